@@ -1,0 +1,53 @@
+"""The decorator for users' workload files. It imports no torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from samebits.errors import InvalidRequestError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    function: Callable[..., Any]
+    inputs: Callable[[], Any]
+    dtypes: tuple[object, ...]
+
+
+# A runner reads what a file added here while importing it. Marking the function instead would
+# lose workloads that are declared in a loop, or that are torch's own built-in functions.
+declared: list[Declaration] = []
+
+
+def workload(
+    *, inputs: Callable[[], Any], dtypes: Sequence[object] = (), name: str | None = None
+) -> Callable[[Function], Function]:
+    """Declare a function, or an `nn.Module`, as a workload. It is returned unchanged.
+
+    Args:
+        inputs: Returns the arguments, as a tuple of tensors and plain values. It is called once,
+            and what it returns is frozen. Tensors with `requires_grad=True` get the gradient
+            checks.
+        dtypes: Make one case for each, converting the floating-point inputs. By default the
+            inputs keep their own.
+        name: The workload's name. By default the function's, or the name of the module's class.
+    """
+    if not callable(inputs):
+        raise InvalidRequestError(
+            f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
+        )
+    several = isinstance(dtypes, Sequence) and not isinstance(dtypes, str)
+
+    def declare(function: Function) -> Function:
+        if not callable(function):
+            raise InvalidRequestError(f"a workload must be callable, not {function!r}")
+        own_name = getattr(function, "__name__", type(function).__name__)
+        declared.append(
+            Declaration(name or own_name, function, inputs, tuple(dtypes) if several else (dtypes,))
+        )
+        return function
+
+    return declare

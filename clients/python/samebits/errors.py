@@ -1,0 +1,17 @@
+"""Every exception that samebits raises on purpose."""
+
+
+class SamebitsError(Exception):
+    """The base of them all."""
+
+
+class InvalidRequestError(SamebitsError, ValueError):
+    """Bad input: an unknown suite, flag or dtype, or a broken workload or settings file."""
+
+
+class NotFoundError(SamebitsError, LookupError):
+    """There is no such sweep."""
+
+
+class UnavailableError(SamebitsError):
+    """The daemon, its store or its Ray cluster cannot be reached, or did not answer in time."""

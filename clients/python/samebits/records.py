@@ -1,0 +1,245 @@
+"""What samebits reports. The protos and the command line's JSON use the same names."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+FlagValue = bool | int | float | str
+
+
+class Check(StrEnum):
+    """What is done with a case."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    GRADCHECK = "gradcheck"
+
+
+class Status(StrEnum):
+    """How an observation ended. Only OK is evidence."""
+
+    OK = "ok"
+    REFUSED = "refused"  # deterministic mode has no implementation
+    UNSUPPORTED = "unsupported"  # the device, dtype or build cannot
+    ERROR = "error"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    LOST = "lost"  # the node went away, or the sweep was cancelled
+
+
+class Kind(StrEnum):
+    """What a finding compares."""
+
+    NONDETERMINISTIC = "nondeterministic"
+    NOT_REENTRANT = "not_reentrant"
+    GRADCHECK_FAILED = "gradcheck_failed"
+    INACCURATE = "inaccurate"
+    DEVICE_MISMATCH = "device_mismatch"
+    CONFIG_MISMATCH = "config_mismatch"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+    @property
+    def rank(self) -> int:
+        """Higher is worse. The members themselves compare as text."""
+        return list(Severity).index(self)
+
+
+class State(StrEnum):
+    """Where a sweep stands."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETE = "complete"  # nothing was lost, whatever was found
+    PARTIAL = "partial"  # some observations are lost
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"  # the request was bad, as with a broken workload file
+    FAILED = "failed"  # samebits could not do it, as when Ray is unreachable
+
+    @property
+    def finished(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """One CPU or accelerator of a node, under one interpreter."""
+
+    id: str
+    node: str
+    vendor: str  # cpu, nvidia, amd or intel
+    model: str
+    torch: str
+    torch_device: str = "cpu"  # torch's name for it on its node, such as cuda:1
+    architecture: str = ""  # a CPU's instruction set as torch uses it; sm_90, gfx942
+    compute_units: int = 0  # 0 for a CPU, whose results depend on `threads` and not on its cores
+    uuid: str = ""
+    serial: str = ""
+    pci_address: str = ""
+    driver: str = ""
+    features: tuple[str, ...] = ()  # of: float64, tf32, avx2, avx512
+    libraries: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)  # variables that change results
+    peer_group: str = ""  # equal among devices that must agree bit for bit
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRequest:
+    """What to sweep. An empty tuple asks for the default."""
+
+    suites: tuple[str, ...] = ()  # default: quick
+    configs: tuple[str, ...] = ()  # names, or key=value,...
+    checks: tuple[Check, ...] = ()
+    dtypes: tuple[str, ...] = ()  # default: each workload's own
+    match: tuple[str, ...] = ()  # globs on workload names
+    devices: tuple[str, ...] = ()  # globs on a device's id, node, vendor, model or torch_device
+    repeats: int = 3  # runs per process
+    processes: int = 2  # fresh processes per device and config
+    timeout_seconds: float = 120.0  # per case, process start aside
+    cases_from: str = ""  # a sweep whose frozen cases are run, in place of `suites`
+    reference_device: str = ""  # a glob; default: a CPU, the same from sweep to sweep
+    rounding_limit: float = 256.0  # error units, for 32- and 64-bit types
+    rounding_limit_16bit: float = 8.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """How the planned observations ended. In a finished sweep the statuses add up to `planned`."""
+
+    workloads: int = 0
+    cases: int = 0
+    planned: int = 0
+    ok: int = 0
+    refused: int = 0
+    unsupported: int = 0
+    error: int = 0
+    crashed: int = 0
+    timeout: int = 0
+    lost: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingCount:
+    kind: Kind
+    severity: Severity
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Divergence:
+    """What one vendor's devices showed under one config."""
+
+    vendor: str
+    runs_compared: int = 0  # ok observations of more than one run
+    runs_differed: int = 0
+    devices_compared: int = 0  # steady, non-random ok observations held against the reference's
+    devices_differed: int = 0
+    max_error_units: dict[str, float] = field(default_factory=dict)  # by dtype
+    nondet_tol: dict[str, float] = field(default_factory=dict)  # by dtype
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfigSummary:
+    """One config of a sweep. Its figures are filled in when the sweep finishes."""
+
+    name: str
+    flags: dict[str, FlagValue] = field(default_factory=dict)
+    coverage: Coverage = Coverage()
+    findings: tuple[FindingCount, ...] = ()
+    divergence: tuple[Divergence, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """Cases by checks by configs by devices, run once."""
+
+    id: str
+    state: State
+    schedule: str = "adhoc"
+    request: SweepRequest = SweepRequest()
+    revision: int = 0  # grows with every change
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    phase: str = ""  # while running: probing, freezing, running, measuring or judging
+    steps_done: int = 0  # of this phase
+    steps_total: int = 0  # 0 when not known
+    reference_device: str = ""
+    coverage: Coverage = Coverage()
+    configs: tuple[ConfigSummary, ...] = ()
+    # What went unexamined, beyond the gaps: a card that torch cannot see, a device with no ok
+    # observation. A sweep with problems is never clean.
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # harmless, such as a flag that does not apply to a device
+    error: str = ""  # why it was rejected or failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What one check of one case gave on one device under one config, over all its runs."""
+
+    suite: str
+    workload: str
+    sample: int = 0  # which of the workload's sets of inputs
+    dtype: str
+    check: Check
+    config: str
+    device: str
+    status: Status
+    reason: str = ""  # why it is not ok
+    runs: int = 0
+    digests: tuple[str, ...] = ()  # the distinct results, in order of first appearance
+    inputs_digest: str = ""
+    seconds: float = 0.0
+    flags: dict[str, FlagValue] = field(default_factory=dict)  # as read back from torch
+    error_units: float | None = None  # against the float64 reference, where there is a verdict
+    nondet_tol: float | None = None  # the largest difference between two backward passes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A judgement made from observations. The same judgement has the same id in every sweep."""
+
+    id: str
+    kind: Kind
+    severity: Severity
+    suite: str
+    workload: str
+    sample: int = 0
+    check: Check
+    dtype: str
+    config: str
+    devices: tuple[str, ...]  # in a device_mismatch, the last is the one compared against
+    other_config: str = ""  # in a config_mismatch, the one compared against
+    runs: int = 0
+    distinct: int = 0
+    max_abs: float | None = None
+    error_units: float | None = None
+    nondet_tol: float | None = None  # in a not_reentrant finding, a value that would pass
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A sweep with its devices, its observations that were not ok, and its findings."""
+
+    sweep: Sweep
+    devices: tuple[Device, ...] = ()
+    gaps: tuple[Observation, ...] = ()
+    findings: tuple[Finding, ...] = ()  # worst first
+
+    def exit_status(self, fail_on: Severity | str = Severity.ERROR) -> int:
+        """0: clean. 1: a finding at or above `fail_on`. 2: rejected. 3: something did not run."""
+        threshold = Severity(fail_on).rank
+        if any(finding.severity.rank >= threshold for finding in self.findings):
+            return 1
+        if self.sweep.state is State.REJECTED:
+            return 2
+        ran = self.sweep.coverage
+        broken = ran.error + ran.crashed + ran.timeout + ran.lost
+        whole = self.sweep.state is State.COMPLETE and not broken and not self.sweep.problems
+        return 0 if whole else 3

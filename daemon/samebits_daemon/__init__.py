@@ -1,0 +1,1 @@
+"""Everything behind the `samebits` command. Not a public API: programs use `samebits`."""

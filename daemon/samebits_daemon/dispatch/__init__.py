@@ -1,0 +1,1 @@
+"""Gets jobs to runners, on this machine or over Ray."""

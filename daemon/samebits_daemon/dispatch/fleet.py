@@ -1,0 +1,61 @@
+"""What a sweep needs of its machines, whether they are this one or a Ray cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from samebits.records import Device
+from samebits_daemon.messages import Batch, Job
+
+
+class NodeLostError(Exception):
+    """The node agent died, failed or did not answer in time. Nothing is retried."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unreached:
+    """Hardware that ought to be swept and cannot be: a card that torch does not see, or a node."""
+
+    node: str
+    vendor: str = ""  # "" for a whole node
+    reason: str  # a whole sentence that names the node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    devices: tuple[Device, ...]  # with unique ids; the nearest node's come first
+    unreached: tuple[Unreached, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Node(Protocol):
+    """A node agent. Any thread may call it, and every call may raise NodeLostError."""
+
+    def missing(self, digests: Sequence[str]) -> list[str]:
+        """Those of the digests that its runners cannot read yet."""
+
+    def put(self, blobs: Sequence[bytes]) -> None:
+        """Make frozen tensors readable by its runners."""
+
+    def start(self, job: Job) -> str:
+        """Begin a job, and return its id at once."""
+
+    def poll(self, job: str) -> Batch:
+        """Wait a fraction of a second, or until the job is done, and take its new results."""
+
+    def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
+        """Tensors that the job wrote: at least the first, and as many more as fit one message."""
+
+    def finish(self, job: str) -> None:
+        """End the job's runner if it still runs, and delete what the job wrote."""
+
+
+class Fleet(Protocol):
+    def discover(self) -> Inventory:
+        """Probe every node now. Raises UnavailableError if the cluster cannot be reached."""
+
+    def node(self, device: Device) -> Node:
+        """The agent for a device that `discover` returned."""
+
+    def close(self) -> None:
+        """End every process that this fleet started, and remove its temporary files."""

@@ -1,0 +1,1 @@
+"""Observations in, findings out. Nothing here reads a file or runs a workload."""

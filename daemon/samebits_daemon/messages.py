@@ -1,0 +1,156 @@
+"""What passes between a sweep, a node agent and a runner.
+
+Everything travels as MessagePack: the ends may run different Pythons, and only one has torch.
+
+A runner is started as `python -m samebits_daemon.runner FD`, where FD is its end of a
+`multiprocessing.connection.Connection`. It is sent one `Setup` and then one `Task` at a time, and
+answers each with one `Result`. It exits when the connection closes or its parent dies.
+"""
+
+from msgspec import Struct
+
+from samebits.records import Check, Device, FlagValue, Status
+from samebits_daemon.model.cases import Case, Suite, Traits, WorkloadInfo
+from samebits_daemon.model.evidence import Runs
+
+
+class Message(Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class Setup(Message, frozen=True):
+    """Set the flags and open the device. Answered by `ReadBack`."""
+
+    device: Device | None  # None: only probe
+    flags: dict[str, FlagValue]
+    inputs_folder: str  # a shelf to read from
+    outputs_folder: str  # a shelf to write to, unless the other has the digest already
+
+
+class Probe(Message, frozen=True):
+    """Describe the CPU and every visible card. Answered by `Probed`."""
+
+    node: str
+
+
+class Load(Message, frozen=True):
+    """Import a suite, before any task that names it. Answered by `Loaded`."""
+
+    suite: Suite
+
+
+class Freeze(Message, frozen=True):
+    """Make a workload's inputs. Answered by `Frozen`."""
+
+    suite: str
+    workload: str
+    dtype: str  # "": as they come
+
+
+class Survey(Message, frozen=True):
+    """Give a case its trial run. Answered by `Surveyed`."""
+
+    case: Case
+
+
+class Observe(Message, frozen=True):
+    """Run one check. Answered by `Ran`."""
+
+    case: Case
+    check: Check
+    repeats: int
+    first: bool  # whether this is the observation's first process
+
+
+class MakeReference(Message, frozen=True):
+    """Run one check in float64. Answered by `Referenced`."""
+
+    case: Case
+    check: Check
+
+
+class Nudge(Message, frozen=True):
+    """See how far rounding can move a reference. Answered by `Moved`."""
+
+    case: Case
+    check: Check
+    flips: bool  # whether discrete choices may flip
+
+
+Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge
+
+
+class ReadBack(Message, frozen=True):
+    flags: dict[str, FlagValue]
+
+
+class Probed(Message, frozen=True):
+    devices: tuple[Device, ...]
+
+
+class Loaded(Message, frozen=True):
+    workloads: tuple[WorkloadInfo, ...]
+
+
+class Frozen(Message, frozen=True):
+    cases: tuple[Case, ...]
+
+
+class Surveyed(Message, frozen=True):
+    traits: Traits
+
+
+class Ran(Message, frozen=True):
+    runs: Runs
+
+
+class Referenced(Message, frozen=True):
+    digest: str
+
+
+class Moved(Message, frozen=True):
+    by_output: dict[str, float]
+
+
+Answer = ReadBack | Probed | Loaded | Frozen | Surveyed | Ran | Referenced | Moved
+
+
+class Result(Message, frozen=True):
+    status: Status
+    reason: str = ""
+    seconds: float = 0.0
+    answer: Answer | None = None
+    tensors: tuple[str, ...] = ()  # the digests that the sweep should collect
+    retire: bool = False  # the device is unusable in this process: start another
+
+
+class Job(Message, frozen=True):
+    """Tasks for one fresh runner, which is replaced only when it dies, hangs or retires."""
+
+    device: Device
+    flags: dict[str, FlagValue]
+    suites: tuple[Suite, ...]
+    tasks: tuple[Task, ...]
+    timeout_seconds: float  # for each task
+
+
+class Batch(Message, frozen=True):
+    """The results that have come in since the last batch: one for each task, in their order."""
+
+    results: tuple[Result, ...]
+    flags: dict[str, FlagValue]  # as read back; empty until a runner has started
+    done: bool
+
+
+def suite_of(task: Task) -> str | None:
+    """The suite that must be loaded before this task."""
+    if isinstance(task, Probe | Load):
+        return None
+    return task.suite if isinstance(task, Freeze) else task.case.suite
+
+
+def inputs_of(task: Task) -> tuple[str, ...]:
+    """The digests that must be on the node before this task."""
+    if isinstance(task, Probe | Load | Freeze):
+        return ()
+    return tuple(filter(None, (task.case.inputs, task.case.upstream)))

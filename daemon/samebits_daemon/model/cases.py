@@ -1,0 +1,57 @@
+"""Suites, their workloads, and the frozen cases made from them."""
+
+from dataclasses import dataclass, field
+
+from samebits.records import Check, Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """A set of workloads. A user's file carries its source: nodes share no file system."""
+
+    name: str
+    digest: str  # of its source; cases are frozen anew when it changes
+    path: str = ""  # where the user's file was read; "" for a built-in suite
+    source: bytes = b""
+    neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadInfo:
+    name: str
+    dtypes: tuple[str, ...] = ()  # run by default; empty: as its inputs come
+    only: tuple[str, ...] | None = None  # the dtypes that can be asked for; None: any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a trial run on a CPU showed about a case."""
+
+    differentiable: bool = False
+    random: bool = False
+    precision: str = ""  # the coarsest floating-point type that it computes in
+    families: tuple[str, ...] = ()  # of: matmul, conv; the ops that TF32 can reach
+    not_unique: str = ""  # an op that had several right answers
+    uninitialised: tuple[str, ...] = ()  # the outputs that are left out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One workload with one set of inputs in one dtype."""
+
+    id: str  # changes with the suite's source and with the inputs
+    suite: str
+    workload: str
+    sample: int = 0
+    dtype: str
+    inputs: str = ""  # a digest; "" if freezing failed
+    upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
+    traits: Traits | None = None  # None if the trial run failed
+    status: Status = Status.OK  # how freezing ended
+    reason: str = ""
+
+    def takes(self, check: Check) -> bool:
+        """Whether the check applies. One that does not is never planned, and is no gap."""
+        if check is Check.FORWARD or self.status is not Status.OK:
+            return True
+        return self.traits.differentiable if self.traits else bool(self.upstream)

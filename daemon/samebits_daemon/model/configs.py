@@ -1,0 +1,55 @@
+"""Configs: named sets of flags, and how they are written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from samebits.errors import InvalidRequestError
+from samebits.records import FlagValue
+from samebits_daemon.model.flags import FLAGS, Flags, spell
+from samebits_daemon.model.names import unknown
+
+PRESETS: Mapping[str, Flags] = {
+    "default": {},
+    "deterministic": {"deterministic": True},
+    "tf32": {"tf32": True},
+    "no_tf32": {"tf32": False},
+    "strict": {"deterministic": True, "tf32": False},
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    flags: dict[str, FlagValue]
+
+
+def parse_flags(raw: Flags) -> dict[str, FlagValue]:
+    """Raises InvalidRequestError for an unknown flag or a value of the wrong type."""
+    for name in raw:
+        if name not in FLAGS:
+            raise unknown("flag", name, FLAGS)
+    return {name: FLAGS[name].parse(value) for name, value in raw.items()}
+
+
+def parse_config(text: str, named: Mapping[str, Flags] = PRESETS) -> Config:
+    """Read `NAME`, `key=value,...` or a mix, in which the `key=value` parts win.
+
+    The config is named after its parts, spelt one way and with the flags in alphabetical order.
+    """
+    bases: list[str] = []
+    raw: dict[str, FlagValue] = {}
+    for part in text.split(","):
+        key, equals, value = (piece.strip() for piece in part.partition("="))
+        if equals and key in raw:
+            raise InvalidRequestError(f"config {text!r} sets {key} twice")
+        if equals:
+            raw[key] = value
+        elif key in named:
+            bases.append(key)
+        elif key in FLAGS:
+            raise InvalidRequestError(f"flag {key} needs a value: write {key}=VALUE")
+        else:
+            raise unknown("config", key, named)
+    own = parse_flags(dict(sorted(raw.items())))
+    flags = {name: value for base in bases for name, value in named[base].items()} | own
+    return Config(",".join([*bases, *(f"{k}={spell(v)}" for k, v in own.items())]), flags)

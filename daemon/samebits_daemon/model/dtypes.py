@@ -1,0 +1,59 @@
+"""The floating-point types, by torch's names."""
+
+from dataclasses import dataclass
+
+from samebits_daemon.model.names import unknown
+
+
+@dataclass(frozen=True)
+class Format:
+    eps: float
+    tiny: float  # the smallest normal number
+
+
+_HALF = Format(2.0**-10, 2.0**-14)
+_SINGLE = Format(2.0**-23, 2.0**-126)
+_DOUBLE = Format(2.0**-52, 2.0**-1022)
+
+FORMATS = {
+    "float8_e4m3fn": Format(2.0**-3, 2.0**-6),
+    "float8_e4m3fnuz": Format(2.0**-3, 2.0**-7),
+    "float8_e5m2": Format(2.0**-2, 2.0**-14),
+    "float8_e5m2fnuz": Format(2.0**-2, 2.0**-15),
+    "bfloat16": Format(2.0**-7, 2.0**-126),
+    "float16": _HALF,
+    "float32": _SINGLE,
+    "float64": _DOUBLE,
+    "complex32": _HALF,
+    "complex64": _SINGLE,
+    "complex128": _DOUBLE,
+}
+TF32_EPS = 2.0**-10
+
+# What a workload's inputs can be converted to.
+REQUESTABLE = ("float32", "bfloat16", "float16", "float64", "complex64", "complex128")
+_ALIASES = {
+    "float": "float32",
+    "fp32": "float32",
+    "bf16": "bfloat16",
+    "half": "float16",
+    "fp16": "float16",
+    "double": "float64",
+    "fp64": "float64",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+}
+
+
+def parse_dtype(text: str) -> str:
+    name = text.strip().lower().removeprefix("torch.")
+    name = _ALIASES.get(name, name)
+    if name not in REQUESTABLE:
+        raise unknown("dtype", text, REQUESTABLE)
+    return name
+
+
+def coarsest(*dtypes: str) -> str:
+    """The least precise floating-point type among these, or "" if there is none."""
+    floating = [dtype for dtype in dtypes if dtype in FORMATS]
+    return max(floating, key=lambda dtype: FORMATS[dtype].eps, default="")

@@ -1,0 +1,78 @@
+"""What is recorded for the judge."""
+
+from dataclasses import dataclass
+
+from samebits.records import Check, Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disagreement:
+    """An analytical and a numerical derivative, along one direction, that do not agree."""
+
+    input: str
+    analytical: float
+    numerical: float
+    allowed: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runs:
+    """What the repeats of one check gave, in one process or in several."""
+
+    count: int = 0
+    digests: tuple[str, ...] = ()  # the distinct results, in order of first appearance
+    kept: tuple[str, ...] = ()  # those stored: each process's first, and its farthest from that
+    differed_in_process: bool = False
+    canonical: str = ""  # the result with its arbitrary choices made one way, if it has any
+    nondet_tol: float | None = None
+    disagreement: Disagreement | None = None
+
+    @property
+    def steady(self) -> bool:
+        return len(self.digests) <= 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    """An observation as the judge needs it. `samebits.Observation` is its public form."""
+
+    case: str
+    check: Check
+    config: str
+    device: str
+    status: Status
+    reason: str = ""
+    seconds: float = 0.0
+    runs: Runs = Runs()
+    error_units: float | None = None  # filled in by judging
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    """The float64 result of one check of one case."""
+
+    case: str
+    check: Check
+    device: str  # the CPU that made it
+    digest: str = ""  # "" if none could be had
+    reason: str = ""  # why not
+    # By output, each made only when a verdict depends on it:
+    floors: dict[str, float] | None = None  # how far nudges move it, discrete choices held
+    flips: dict[str, float] | None = None  # how far it moves when rounding may flip those
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """How far one output of a result is from the same output of another."""
+
+    output: str
+    dtype: str  # the first result's
+    size: int
+    differing: int  # elements
+    max_abs: float  # infinite for a NaN or an infinity on one side only, or another shape
+    index: tuple[int, ...]  # where
+    scale: float  # the second result's largest finite magnitude
+    remark: str = ""  # what an infinite difference consists of
+
+
+Distance = tuple[Difference, ...]

@@ -1,0 +1,1 @@
+"""Built-in workloads and users' files, as a runner sees them."""

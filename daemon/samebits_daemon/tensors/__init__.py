@@ -1,0 +1,1 @@
+"""Tensors outside torch: their format, their digests, their files and their distances."""
