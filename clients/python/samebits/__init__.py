@@ -1,5 +1,7 @@
 """The samebits client: do the same inputs give the same bits?"""
 
+from typing import TYPE_CHECKING
+
 from samebits._workload import workload
 from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError, UnavailableError
 from samebits.records import (
@@ -20,8 +22,31 @@ from samebits.records import (
     SweepRequest,
 )
 
+# Workload files import this package in every runner, where gRPC would cost time and threads.
+if TYPE_CHECKING:
+    from samebits._async_client import AsyncClient
+    from samebits._client import Client
+else:
+
+    def __getattr__(name):
+        if name == "Client":
+            from samebits._client import Client
+
+            return Client
+        if name == "AsyncClient":
+            from samebits._async_client import AsyncClient
+
+            return AsyncClient
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "AsyncClient",
     "Check",
+    "Client",
     "ConfigSummary",
     "Coverage",
     "Device",

@@ -1,0 +1,1 @@
+"""Stubs of the gRPC API, written by proto/generate."""
