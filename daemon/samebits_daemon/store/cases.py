@@ -1,0 +1,102 @@
+"""Frozen cases: those made from each suite, and those that each sweep ran."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from samebits_daemon.model.cases import Case, WorkloadInfo
+from samebits_daemon.store import schema
+from samebits_daemon.store.codec import decode, encode
+from samebits_daemon.store.database import Database, chunks, upsert
+from samebits_daemon.store.schema import frozen, sweep_cases, workload_lists
+from samebits_daemon.store.sweeps import sweep_key
+
+_table = schema.cases
+
+
+def case_keys(connection: sa.Connection, case_ids: Iterable[str]) -> dict[str, int]:
+    keys: dict[str, int] = {}
+    for some in chunks(list(case_ids)):
+        query = sa.select(_table.c.id, _table.c.key).where(_table.c.id.in_(some))
+        keys.update((case_id, key) for case_id, key in connection.execute(query))
+    return keys
+
+
+def cases_by_key(connection: sa.Connection, keys: Iterable[int]) -> dict[int, Case]:
+    found: dict[int, Case] = {}
+    for some in chunks(list(keys)):
+        query = sa.select(_table.c.key, _table.c.record).where(_table.c.key.in_(some))
+        found.update((key, decode(record, Case)) for key, record in connection.execute(query))
+    return found
+
+
+def keys_of_sweep(connection: sa.Connection, sweep: int) -> Sequence[int]:
+    query = sa.select(sweep_cases.c.case_key).where(sweep_cases.c.sweep_key == sweep)
+    return connection.scalars(query.order_by(sweep_cases.c.position)).all()
+
+
+def _put(connection: sa.Connection, cases: Iterable[Case]) -> dict[str, int]:
+    by_id = {case.id: case for case in cases}
+    rows = [
+        {"id": case.id, "workload": case.workload, "dtype": case.dtype, "record": encode(case)}
+        for case in by_id.values()
+    ]
+    upsert(connection, _table, rows, by=["id"])
+    return case_keys(connection, by_id)
+
+
+class Cases:
+    """An `origin` is the caller's name for one version of one suite."""
+
+    _database: Database
+
+    def get_workloads(self, origin: str) -> tuple[WorkloadInfo, ...] | None:
+        query = sa.select(workload_lists.c.record).where(workload_lists.c.origin == origin)
+        with self._database.reading() as connection:
+            record = connection.scalar(query)
+        return None if record is None else decode(record, tuple[WorkloadInfo, ...])
+
+    def put_workloads(self, origin: str, workloads: Iterable[WorkloadInfo]) -> None:
+        row = {"origin": origin, "record": encode(tuple(workloads))}
+        with self._database.writing() as connection:
+            upsert(connection, workload_lists, [row])
+
+    def get_frozen(self, origin: str) -> dict[tuple[str, str], tuple[Case, ...]]:
+        """By workload and requested dtype, in sample order."""
+        with self._database.reading() as connection:
+            rows = connection.execute(frozen.select().where(frozen.c.origin == origin)).all()
+            keys = {(row.workload, row.dtype): decode(row.record, list[int]) for row in rows}
+            found = cases_by_key(connection, {key for some in keys.values() for key in some})
+        return {name: tuple(found[key] for key in some) for name, some in keys.items()}
+
+    def put_frozen(self, origin: str, mapping: Mapping[tuple[str, str], Sequence[Case]]) -> None:
+        """Replace these entries, and leave the origin's others."""
+        with self._database.writing() as connection:
+            keys = _put(connection, (case for some in mapping.values() for case in some))
+            rows = [
+                {
+                    "origin": origin,
+                    "workload": workload,
+                    "dtype": dtype,
+                    "record": encode([keys[case.id] for case in some]),
+                }
+                for (workload, dtype), some in mapping.items()
+            ]
+            upsert(connection, frozen, rows)
+
+    def set_cases(self, sweep_id: str, cases: Sequence[Case]) -> None:
+        with self._database.writing() as connection:
+            sweep = sweep_key(connection, sweep_id)
+            keys = _put(connection, cases)
+            connection.execute(sweep_cases.delete().where(sweep_cases.c.sweep_key == sweep))
+            rows = [
+                {"sweep_key": sweep, "position": position, "case_key": keys[case_id]}
+                for position, case_id in enumerate(dict.fromkeys(case.id for case in cases))
+            ]
+            upsert(connection, sweep_cases, rows)
+
+    def get_cases(self, sweep_id: str) -> list[Case]:
+        with self._database.reading() as connection:
+            keys = keys_of_sweep(connection, sweep_key(connection, sweep_id))
+            found = cases_by_key(connection, keys)
+        return [found[key] for key in keys]

@@ -1,0 +1,100 @@
+"""Findings, listed worst first and otherwise in the order that they were made."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import TypedDict, Unpack
+
+import sqlalchemy as sa
+
+from samebits.records import Check, Finding, Kind, Severity
+from samebits_daemon.store import paging, schema
+from samebits_daemon.store.codec import decode, encode
+from samebits_daemon.store.database import Database, upsert
+from samebits_daemon.store.sweeps import paged_sweep, sweep_key
+
+_LISTING = "findings"
+_WORST_FIRST = [severity.value for severity in sorted(Severity, key=lambda one: -one.rank)]
+_table = schema.findings
+
+
+class FindingFilters(TypedDict, total=False):
+    kinds: Iterable[Kind | str]
+    severities: Iterable[Severity | str]
+    checks: Iterable[Check | str]
+    configs: Iterable[str]
+    devices: Iterable[str]  # any of a finding's
+    dtypes: Iterable[str]
+    match: Iterable[str]  # globs on workload names
+
+
+def _scan(
+    connection: sa.Connection, sweep: int, filters: FindingFilters, start: str, after: int
+) -> Generator[tuple[int, Finding], None, None]:
+    """Matching findings with their keys, from key `after` of severity `start` on."""
+    query = sa.select(_table.c.key, _table.c.workload, _table.c.record)
+    query = query.where(_table.c.sweep_key == sweep).order_by(_table.c.key)
+    for column, chosen in (
+        (_table.c.kind, paging.values(filters.get("kinds", ()), Kind)),
+        (_table.c.check_name, paging.values(filters.get("checks", ()), Check)),
+        (_table.c.config, paging.values(filters.get("configs", ()))),
+        (_table.c.dtype, paging.values(filters.get("dtypes", ()))),
+    ):
+        if chosen:
+            query = query.where(column.in_(chosen))
+    severities = paging.values(filters.get("severities", ()), Severity) or _WORST_FIRST
+    devices = set(paging.values(filters.get("devices", ())))
+    globs = paging.values(filters.get("match", ()))
+    for severity in _WORST_FIRST[_WORST_FIRST.index(start) :]:
+        if severity not in severities:
+            continue
+        unseen = _table.c.key > (after if severity == start else 0)
+        with connection.execute(query.where(_table.c.severity == severity, unseen)) as rows:
+            for key, workload, record in rows:
+                if not globs or paging.matches(workload, globs):
+                    finding = decode(record, Finding)
+                    if not devices or devices.intersection(finding.devices):
+                        yield key, finding
+
+
+class Findings:
+    _database: Database
+
+    def put_findings(self, sweep_id: str, findings: Iterable[Finding]) -> None:
+        """Add findings, replacing those of the same id."""
+        with self._database.writing() as connection:
+            sweep = sweep_key(connection, sweep_id)
+            rows = {
+                finding.id: {
+                    "sweep_key": sweep,
+                    "id": finding.id,
+                    "severity": str(finding.severity),
+                    "kind": str(finding.kind),
+                    "check_name": str(finding.check),
+                    "config": finding.config,
+                    "dtype": finding.dtype,
+                    "workload": finding.workload,
+                    "record": encode(finding),
+                }
+                for finding in findings
+            }
+            upsert(connection, _table, list(rows.values()), by=["sweep_key", "id"])
+
+    def page_findings(
+        self, sweep_id: str, size: int, token: str = "", **filters: Unpack[FindingFilters]
+    ) -> paging.Page[Finding]:
+        paging.check_size(size)
+        parts = (f"({'|'.join(_WORST_FIRST)})", paging.NUMBER)
+        with self._database.reading() as connection:
+            sweep, last = paged_sweep(connection, sweep_id, token, _LISTING, *parts)
+            start, after = last or (_WORST_FIRST[0], "0")
+            with closing(_scan(connection, sweep, filters, start, int(after))) as scan:
+                found = list(islice(scan, size + 1))
+        following = ""
+        if found[size:]:
+            key, finding = found[size - 1]
+            following = paging.make_token(_LISTING, sweep, finding.severity, key)
+        return [finding for _, finding in found[:size]], following
+
+    def list_findings(self, sweep_id: str, **filters: Unpack[FindingFilters]) -> Iterator[Finding]:
+        return paging.follow(lambda token: self.page_findings(sweep_id, 2000, token, **filters))

@@ -1,0 +1,6 @@
+"""Run by alembic, inside the transaction that `store.database` holds."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,162 @@
+"""The tables. A change here needs a migration, and a new `REVISION`.
+
+A `record` is a whole dataclass, as MessagePack by field name. Other columns exist only to be
+filtered or sorted on. Enums are stored as their text.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+
+# SQLite numbers rows by itself only in a column declared INTEGER, which there has 64 bits.
+Key = BigInteger().with_variant(Integer(), "sqlite")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _sweep_key(*, primary_key: bool = False) -> Column[int]:
+    owner = ForeignKey("sweeps.key", ondelete="CASCADE")
+    return Column("sweep_key", Key, owner, primary_key=primary_key, nullable=False)
+
+
+def _record() -> Column[bytes]:
+    return Column("record", LargeBinary, nullable=False)
+
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("key", Key, primary_key=True),  # in order of creation, and never used twice
+    Column("id", Text, nullable=False, unique=True),
+    Column("schedule", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("finished_at", Double),  # Unix time
+    Column("cancel_requested", Boolean, nullable=False),
+    _record(),
+    Index("ix_sweeps_state", "state", "schedule", "finished_at"),
+    sqlite_autoincrement=True,
+)
+
+# Apart from its sweep, which is rewritten several times a second: a plan holds users' source.
+plans = Table("plans", metadata, _sweep_key(primary_key=True), _record())
+
+devices = Table(
+    "devices",
+    metadata,
+    _sweep_key(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    _record(),
+)
+
+workload_lists = Table(
+    "workload_lists", metadata, Column("origin", Text, primary_key=True), _record()
+)
+
+cases = Table(
+    "cases",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("workload", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    _record(),
+)
+
+frozen = Table(
+    "frozen",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("workload", Text, primary_key=True),
+    Column("dtype", Text, primary_key=True),  # as requested
+    _record(),  # the keys of its cases, in sample order
+)
+
+sweep_cases = Table(
+    "sweep_cases",
+    metadata,
+    _sweep_key(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("case_key", Key, ForeignKey("cases.key"), nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# One device under one config in one sweep. Observations arrive lane by lane, so with the lane
+# first in their key a batch fills a few neighbouring pages, and they need no second index.
+lanes = Table(
+    "lanes",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _sweep_key(),
+    Column("device", Text, nullable=False),
+    Column("config", Text, nullable=False),
+    Column("flags", LargeBinary),  # as read back
+    UniqueConstraint("sweep_key", "device", "config"),
+)
+
+observations = Table(
+    "observations",
+    metadata,
+    Column("lane_key", Key, ForeignKey("lanes.key", ondelete="CASCADE"), primary_key=True),
+    Column("case_key", Key, primary_key=True),
+    Column("check_name", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("runs", Integer, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("error_units", Double),
+    Column("digest", LargeBinary),  # the first
+    Column("detail", LargeBinary),  # only what is unusual: see `codec`
+    sqlite_with_rowid=False,
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _sweep_key(),
+    Column("id", Text, nullable=False),
+    Column("severity", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("check_name", Text, nullable=False),
+    Column("config", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    Column("workload", Text, nullable=False),
+    _record(),
+    UniqueConstraint("sweep_key", "id"),
+    Index("ix_findings_severity", "sweep_key", "severity", "key"),
+)
+
+reference_results = Table(
+    "reference_results",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("case_id", Text, primary_key=True),
+    Column("check_name", Text, primary_key=True),
+    _record(),
+)
+
+distances = Table(
+    "distances",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("other_digest", Text, primary_key=True),
+    _record(),
+)

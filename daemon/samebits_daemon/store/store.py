@@ -1,0 +1,50 @@
+"""The store, put together from its parts."""
+
+from pathlib import Path
+from typing import Self
+
+from samebits.records import Report, Status
+from samebits_daemon.store.cases import Cases
+from samebits_daemon.store.database import Database
+from samebits_daemon.store.evidence import Evidence
+from samebits_daemon.store.findings import Findings
+from samebits_daemon.store.measures import Measures
+from samebits_daemon.store.observations import Observations
+from samebits_daemon.store.ownership import Ownership
+from samebits_daemon.store.sweeps import Sweeps
+from samebits_daemon.tensors.shelf import Shelf
+
+
+class Store(Sweeps, Cases, Evidence, Observations, Findings, Measures):
+    """The state under one home folder. Threads may share one, and processes the folder.
+
+    Wherever a sweep's id is taken, so is a unique prefix of it or "latest"; anything else raises
+    NotFoundError. Trouble with the database raises UnavailableError.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self.home = home.absolute()
+        self._database = Database(self.home / "store.sqlite")
+        self._ownership = Ownership(self.home / "running")
+        self.tensors = Shelf(self.home / "tensors")
+
+    def get_report(self, sweep_id: str) -> Report:
+        sweep = self.get_sweep(sweep_id)
+        not_ok = [status for status in Status if status is not Status.OK]
+        return Report(
+            sweep=sweep,
+            devices=tuple(self.list_devices(sweep.id)),
+            gaps=tuple(self.list_observations(sweep.id, statuses=not_ok)),
+            findings=tuple(self.list_findings(sweep.id)),
+        )
+
+    def close(self) -> None:
+        """Unfinished sweeps that this object owns become abandoned."""
+        self._ownership.abandon_all()
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
