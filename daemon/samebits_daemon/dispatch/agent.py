@@ -1,0 +1,133 @@
+"""The node agent: runs jobs on one node, and holds their tensors, with Ray or without."""
+
+import shutil
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from samebits_daemon.dispatch.cards import unseen_cards
+from samebits_daemon.dispatch.fleet import Inventory, NodeLostError, Unreached
+from samebits_daemon.dispatch.job import START_SECONDS, RunningJob, Site
+from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.messages import Batch, Job, Probe, Probed
+from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
+
+POLL_SECONDS = 0.2
+MESSAGE_BYTES = 32 << 20
+
+
+def node_name(environment: Mapping[str, str]) -> str:
+    return environment.get("NODE_NAME", "").strip() or socket.gethostname()
+
+
+class Agent:
+    """A `Node`. It owns `scratch`, and keeps the inputs there unless it is given a shelf."""
+
+    def __init__(
+        self, environment: Mapping[str, str], scratch: Scratch, inputs: Shelf | None = None
+    ) -> None:
+        self.name = node_name(environment)
+        inputs = inputs or Shelf(scratch.folder / "inputs")
+        self._site = Site(environment=dict(environment), inputs=inputs, scratch=scratch)
+        self._jobs: dict[str, RunningJob] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def probe(self, name: str) -> Inventory:
+        """This node's devices, under the name that the fleet knows it by."""
+        job = self._begin(partial(RunningJob, tasks=[Probe(name)], timeout_seconds=START_SECONDS))
+        try:
+            (result,) = self._job(job).take(None).results
+        finally:
+            self.finish(job)
+        if not isinstance(result.answer, Probed):
+            reason = f"Node {name} could not be probed: {result.reason.rstrip('.')}."
+            return Inventory(devices=(), unreached=(Unreached(node=name, reason=reason),))
+        devices = result.answer.devices
+        unseen = unseen_cards(name, devices, self._site.environment)
+        return Inventory(devices=devices, unreached=tuple(unseen))
+
+    def missing(self, digests: Sequence[str]) -> list[str]:
+        with self._disk():
+            return [digest for digest in digests if digest not in self._site.inputs]
+
+    def put(self, blobs: Sequence[bytes]) -> None:
+        with self._disk():
+            for blob in blobs:
+                self._site.inputs.put(blob)
+
+    def start(self, job: Job) -> str:
+        return self._begin(
+            partial(
+                RunningJob,
+                tasks=job.tasks,
+                timeout_seconds=job.timeout_seconds,
+                device=job.device,
+                wanted=job.flags,
+                suites=job.suites,
+            )
+        )
+
+    def poll(self, job: str) -> Batch:
+        return self._job(job).take(POLL_SECONDS)
+
+    def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
+        outputs = self._job(job).outputs
+        blobs: list[bytes] = []
+        size = 0
+        with self._disk():
+            for digest in digests:
+                blob = (outputs if digest in outputs else self._site.inputs).get(digest)
+                size += len(blob)
+                if blobs and size > MESSAGE_BYTES:
+                    break
+                blobs.append(blob)
+        return blobs
+
+    def finish(self, job: str) -> None:
+        if (running := self._jobs.get(job)) is not None:
+            running.cancel()
+            running.join()
+            shutil.rmtree(running.outputs.folder, ignore_errors=True)
+            with self._lock:
+                self._jobs.pop(job, None)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            jobs, self._jobs = self._jobs.values(), {}
+        for running in jobs:
+            running.cancel()
+        for running in jobs:
+            running.join()
+        self._site.scratch.close()
+
+    def _begin(self, run: Callable[[Site, Shelf], RunningJob]) -> str:
+        job = uuid.uuid4().hex
+        with self._lock:
+            self._require_open()
+            self._jobs[job] = run(self._site, Shelf(self._site.scratch.folder / job))
+        return job
+
+    def _job(self, job: str) -> RunningJob:
+        self._require_open()
+        if (running := self._jobs.get(job)) is None:
+            raise NodeLostError(f"node {self.name} has no job {job}")
+        return running
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise NodeLostError(f"the agent of node {self.name} was closed")
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        self._require_open()
+        try:
+            yield
+        except (OSError, DamagedTensorError) as error:
+            raise NodeLostError(f"node {self.name} cannot keep its tensors: {error}") from error

@@ -1,0 +1,158 @@
+"""Takes a job's tasks through as many runners as they need, and gives each exactly one result."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from samebits.records import Device, FlagValue, Status
+from samebits_daemon.dispatch.masks import mask_for
+from samebits_daemon.dispatch.runner_process import RunnerProcess
+from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
+from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
+from samebits_daemon.model import flags
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.tensors.shelf import Shelf
+
+START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
+LOAD_SECONDS = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """What all of a node's runners have in common."""
+
+    environment: Mapping[str, str]
+    inputs: Shelf
+    scratch: Scratch
+
+
+class RunningJob:
+    """Starts at once, in a thread of its own. Without a device, its runner can only probe."""
+
+    def __init__(
+        self,
+        site: Site,
+        outputs: Shelf,
+        tasks: Sequence[Task],
+        *,
+        timeout_seconds: float,
+        device: Device | None = None,
+        wanted: flags.Flags | None = None,
+        suites: Sequence[Suite] = (),
+    ) -> None:
+        self.outputs = outputs
+        self._site = site
+        self._tasks = tasks
+        self._timeout = timeout_seconds
+        self._device = device
+        self._wanted = wanted or {}
+        self._suites = {suite.name: suite for suite in suites}
+
+        self._runner: RunnerProcess | None = None
+        self._loaded: set[str] = set()  # by the present runner
+        self._load_failures: dict[str, Result] = {}
+        self._start_failure: Result | None = None
+
+        self._results: list[Result] = []
+        self._taken = 0
+        self._read_back: dict[str, FlagValue] = {}
+        self._taking = threading.Lock()
+        self._done = threading.Event()
+        self._cancelled = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="samebits-job", daemon=True)
+        self._thread.start()
+
+    def take(self, wait_seconds: float | None) -> Batch:
+        done = self._done.wait(wait_seconds)
+        with self._taking:
+            results = tuple(self._results[self._taken :])
+            self._taken += len(results)
+        return Batch(results, self._read_back, done)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def join(self) -> None:
+        self._thread.join(2 * KILL_SECONDS)
+
+    def _work(self) -> None:
+        try:
+            for task in self._tasks:
+                self._results.append(self._guarded(task))
+        finally:
+            self._done.set()
+            self._retire()
+
+    def _guarded(self, task: Task) -> Result:
+        try:
+            return self._answer(task)
+        except Exception as error:
+            # The runner is in an unknown state, and the next task would meet the same fault.
+            reason = f"the node agent failed: {type(error).__name__}: {error}"
+            self._start_failure = Result(Status.ERROR, reason)
+            return self._start_failure
+
+    def _answer(self, task: Task) -> Result:
+        if self._cancelled.is_set():
+            return Result(Status.LOST, "the job was cancelled")
+        suite = suite_of(task)
+        if suite in self._load_failures:
+            return self._load_failures[suite]
+        if self._start_failure is None and self._runner is None:
+            self._start_failure = self._start()
+        if self._start_failure is not None:
+            return self._start_failure
+        if isinstance(task, Load):
+            return self._load(task.suite)
+        if suite is not None and suite not in self._loaded:
+            if suite not in self._suites:
+                return Result(Status.ERROR, f"the job does not carry suite {suite!r}")
+            if self._load(self._suites[suite]).status is not Status.OK:
+                return self._load_failures[suite]
+        return self._ask(task, self._timeout)
+
+    def _start(self) -> Result | None:
+        """Start a runner, or give the result of every task that is left."""
+        environment = dict(self._site.environment)
+        effective: dict[str, FlagValue] = {}
+        if self._device is not None:
+            if reason := flags.impossible(self._wanted, self._device):
+                return Result(Status.UNSUPPORTED, reason)
+            effective = flags.effective(self._wanted, self._device)
+            environment |= flags.environment(effective) | mask_for(self._device, environment)
+        self.outputs.folder.mkdir(parents=True, exist_ok=True)
+        self._runner = RunnerProcess(environment, self._site.scratch, self._cancelled)
+        folders = str(self._site.inputs.folder.absolute()), str(self.outputs.folder)
+        result = self._ask(
+            Setup(self._device, effective, *folders), START_SECONDS, "while starting"
+        )
+        if result.status is not Status.OK:
+            self._retire()
+            return Result(result.status, result.reason)
+        if isinstance(result.answer, ReadBack):
+            self._read_back = result.answer.flags
+        return None
+
+    def _load(self, suite: Suite) -> Result:
+        seconds = max(self._timeout, LOAD_SECONDS)
+        self._suites[suite.name] = suite
+        result = self._ask(Load(suite), seconds, f"while importing {suite.path or suite.name}")
+        if result.status is not Status.OK:
+            self._load_failures[suite.name] = Result(result.status, result.reason)
+        elif self._runner is not None:
+            self._loaded.add(suite.name)
+        return result
+
+    def _ask(self, message: Setup | Task, seconds: float, doing: str = "") -> Result:
+        if self._runner is None:
+            return Result(Status.ERROR, "the device became unusable before the task began")
+        result = self._runner.ask(message, seconds, doing)
+        if result.retire or not self._runner.alive:
+            self._retire()
+        return result
+
+    def _retire(self) -> None:
+        runner, self._runner = self._runner, None
+        self._loaded.clear()
+        if runner is not None:
+            runner.close()

@@ -1,0 +1,48 @@
+"""This machine as a fleet of one node, with no Ray."""
+
+import os
+import threading
+
+from samebits.errors import UnavailableError
+from samebits.records import Device
+from samebits_daemon.dispatch.agent import Agent
+from samebits_daemon.dispatch.fleet import Inventory, Node, NodeLostError
+from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.tensors.shelf import Shelf
+
+
+class LocalFleet:
+    """Its runners read their inputs straight from `tensors`, so none are copied."""
+
+    def __init__(self, tensors: Shelf) -> None:
+        self._tensors = tensors
+        self._agent: Agent | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def discover(self) -> Inventory:
+        try:
+            agent = self._open()
+            return agent.probe(agent.name)
+        except NodeLostError as error:
+            raise UnavailableError(str(error)) from error
+
+    def node(self, device: Device) -> Node:
+        return self._open()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._agent is not None:
+            self._agent.close()
+
+    def _open(self) -> Agent:
+        with self._lock:
+            if self._agent is None:
+                if self._closed:
+                    raise NodeLostError("the fleet was closed")
+                try:
+                    self._agent = Agent(os.environ, Scratch(), self._tensors)
+                except OSError as error:
+                    raise NodeLostError(f"cannot make a temporary folder: {error}") from error
+            return self._agent

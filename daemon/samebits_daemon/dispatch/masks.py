@@ -1,0 +1,77 @@
+"""The variables that decide which cards a process sees."""
+
+import re
+from collections.abc import Mapping
+
+from samebits.records import Device
+
+_CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_LEVEL_ZERO, _SYCL = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
+MASK_VARIABLES = (_CUDA, _HIP, _ROCR, _LEVEL_ZERO, _SYCL)
+
+# HIP and Level Zero take an empty mask for no mask.
+_NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu"}
+
+
+def mask_for(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
+    """What makes this device the only card in sight, within the node's own masks."""
+    if device.vendor == "cpu":
+        return dict(_NO_CARD)
+    index = int(device.torch_device.partition(":")[2] or 0)
+    if device.vendor == "nvidia":
+        return {_CUDA: _pick(environment.get(_CUDA), index)}
+    if device.vendor == "amd":
+        # ROCr's mask is applied first and renumbers the cards, so it stays as it is.
+        return dict.fromkeys((_HIP, _CUDA), _pick(_hip_mask(environment), index))
+    if device.vendor == "intel":
+        if selected := _sycl_indices(environment):
+            return {_SYCL: f"level_zero:{_pick(selected, index)}"}
+        return {_LEVEL_ZERO: _pick(environment.get(_LEVEL_ZERO), index)}
+    return {}
+
+
+def cards_allowed(vendor: str, count: int, environment: Mapping[str, str]) -> int:
+    """How many of a vendor's `count` cards the node's own masks let through."""
+    if vendor == "nvidia":
+        layers = [environment.get(_CUDA)]
+    elif vendor == "amd":
+        layers = [environment.get(_ROCR), _hip_mask(environment)]
+    elif environment.get(_SYCL) and not re.search(
+        r"(^|;)(level_zero|\*):(?!cpu)", environment[_SYCL]
+    ):
+        return 0
+    else:
+        layers = [environment.get(_LEVEL_ZERO) or None, _sycl_indices(environment)]
+    for mask in layers:
+        if mask is not None:
+            count = min(count, _count_valid(mask, count))
+    return count
+
+
+def _hip_mask(environment: Mapping[str, str]) -> str | None:
+    return environment.get(_HIP, environment.get(_CUDA))
+
+
+def _sycl_indices(environment: Mapping[str, str]) -> str | None:
+    match = re.fullmatch(r"level_zero:([\d.,]+)", environment.get(_SYCL, ""))
+    return match[1] if match else None
+
+
+def _pick(mask: str | None, index: int) -> str:
+    if not mask:
+        return str(index)
+    entries = mask.split(",")
+    if index >= len(entries):
+        raise ValueError(f"the node's mask {mask!r} has no card number {index}")
+    return entries[index].strip()
+
+
+def _count_valid(mask: str, count: int) -> int:
+    """The runtimes stop reading a mask at the first entry that names no card."""
+    cards = set()
+    for entry in map(str.strip, mask.split(",")):
+        card = entry.partition(".")[0]  # 0.1 is a tile of card 0
+        if not (card.startswith(("GPU-", "MIG-")) or (card.isdecimal() and int(card) < count)):
+            break
+        cards.add(card)
+    return len(cards)

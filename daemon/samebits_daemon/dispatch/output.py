@@ -1,0 +1,33 @@
+"""What a child process printed, and how it ended, in words fit for a message."""
+
+import re
+import signal
+
+TAIL_BYTES = 16 * 1024
+LINE_CHARACTERS = 300
+
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Stack dumps follow the line that says what went wrong.
+_NOISE = re.compile(
+    r"""\s*(File\ "|frame\ \#|Exception\ raised\ from|Extension\ modules:|Traceback\ \(
+    |(Current\ thread|Thread)\ 0x|Stack\ \(most|Binary\ file\ "|<no\ Python\ frame>|Garbage-coll
+    |Fatal\ Python\ error:\ (Segmentation|Aborted|Bus|Illegal|Floating)|\W*$)""",
+    re.VERBOSE,
+)
+
+
+def telling_lines(output: bytes, count: int = 1) -> str:
+    """The last lines that say something, as one line of printable text."""
+    lines = _ESCAPE.sub("", output.decode(errors="replace")).splitlines()
+    telling = [line.strip() for line in lines if not _NOISE.match(line)][-count:]
+    text = " | ".join(line[:LINE_CHARACTERS] for line in telling)
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def ending(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    try:
+        return f"was killed by {signal.Signals(-returncode).name}"
+    except ValueError:
+        return f"was killed by signal {-returncode}"
