@@ -29,7 +29,8 @@ class Traits:
 
     differentiable: bool = False
     random: bool = False
-    precision: str = ""  # the coarsest floating-point type that it computes in
+    precision: str = ""  # the coarsest floating-point type that its forward pass computes in
+    backward_precision: str = ""  # the same, over both passes
     families: tuple[str, ...] = ()  # of: matmul, conv; the ops that TF32 can reach
     not_unique: str = ""  # an op that had several right answers
     uninitialised: tuple[str, ...] = ()  # the outputs that are left out
@@ -55,3 +56,9 @@ class Case:
         if check is Check.FORWARD or self.status is not Status.OK:
             return True
         return self.traits.differentiable if self.traits else bool(self.upstream)
+
+    def precision(self, check: Check) -> str:
+        """The type whose rounding this check's results may show, whatever their own type."""
+        if self.traits is None:
+            return ""
+        return self.traits.precision if check is Check.FORWARD else self.traits.backward_precision

@@ -59,13 +59,13 @@ class Flag:
         raise InvalidRequestError(f"flag {self.name} takes {expected}, not {value!r}")
 
 
-def _set_tf32(torch: Any, on: bool) -> None:
+def _set_tf32(torch: Any, value: FlagValue) -> None:
     # These are the old setters. After a write to the new `fp32_precision` ones, the old getters
     # raise, and Inductor still calls them.
-    torch.set_float32_matmul_precision("high" if on else "highest")
-    torch.backends.cudnn.set_flags(_allow_tf32=on)
+    torch.set_float32_matmul_precision("high" if value in (True, "matmul") else "highest")
+    torch.backends.cudnn.allow_tf32 = value in (True, "conv")
     if torch.version.xpu:
-        torch.backends.mkldnn.set_flags(_allow_tf32=on)
+        torch.backends.mkldnn.allow_tf32 = value is True
 
 
 def _read_tf32(torch: Any, device: Device) -> FlagValue:
@@ -120,7 +120,7 @@ _TABLE = (
         type=bool,
         help="torch.backends.mkldnn.enabled: use oneDNN's kernels.",
         vendors=("cpu",),
-        apply=lambda torch, on: torch.backends.mkldnn.set_flags(_enabled=on),
+        apply=lambda torch, on: setattr(torch.backends.mkldnn, "enabled", on),
         read=lambda torch, _: bool(torch.backends.mkldnn.enabled),
     ),
     Flag(

@@ -1,5 +1,7 @@
-"""The one way of saying that a name is not known."""
+"""Ids made from names, and the one way of saying that a name is not known."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -11,3 +13,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InvalidRequestError:
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
     return InvalidRequestError(f"unknown {what} {name!r}: {hint}")
+
+
+def stable_id(*parts: object) -> str:
+    """The same 16 hex digits for the same JSON values, on any machine and in any release."""
+    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=8).hexdigest()

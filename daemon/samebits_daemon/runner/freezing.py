@@ -1,0 +1,51 @@
+"""Makes a workload's inputs, once, and turns them into cases."""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.model.cases import Case, Suite
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.names import stable_id
+from samebits_daemon.runner.inputs import Convert, FrozenInputs, pack_inputs
+from samebits_daemon.runner.outputs import inexact
+from samebits_daemon.runner.subject import seed_everything
+from samebits_daemon.runner.upstream import pack_upstream
+from samebits_daemon.suites.workload import Workload
+from samebits_daemon.tensors.shelf import Bytes
+
+
+def freeze(
+    suite: Suite, workload: Workload, dtype: str, keep: Callable[[list[Bytes]], str]
+) -> Iterator[Case]:
+    name = workload.info.name
+    seed_everything(zlib.crc32(name.encode()))
+    for number, sample in enumerate(workload.samples(dtype)):
+        parts, dtypes = pack_inputs(sample, _converter(getattr(torch, dtype)) if dtype else None)
+        own = dtype if dtype in dtypes else coarsest(*dtypes) or next(iter(dtypes), "float32")
+        upstream = ""
+        if own in FORMATS and FrozenInputs(b"".join(parts)).requires_grad:
+            upstream = keep(pack_upstream(getattr(torch, own)))
+        inputs = keep(parts)
+        yield Case(
+            id=stable_id(suite.name, suite.digest, name, number, own, inputs),
+            suite=suite.name,
+            workload=name,
+            sample=number,
+            dtype=own,
+            inputs=inputs,
+            upstream=upstream,
+        )
+
+
+def _converter(dtype: torch.dtype) -> Convert:
+    def convert(flat: Tensor) -> Tensor:
+        if not inexact(flat) or (flat.is_complex() and not dtype.is_complex):
+            return flat
+        if dtype.is_complex and not flat.is_complex():
+            return torch.complex(flat.double(), flat.double().roll(1)).to(dtype)
+        return flat.to(dtype)
+
+    return convert

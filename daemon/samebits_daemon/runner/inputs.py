@@ -1,0 +1,150 @@
+"""Frozen inputs: a sample as bytes, and fresh copies of it with the same strides and aliasing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.runner import values
+from samebits_daemon.runner.outputs import dtype_name, raw_bytes
+from samebits_daemon.suites.workload import Sample
+from samebits_daemon.tensors import container
+from samebits_daemon.tensors.shelf import Bytes
+
+Convert = Callable[[Tensor], Tensor]
+
+# Kernels choose their path by alignment, so a view keeps its offset modulo this many elements.
+_ALIGNMENT = 64
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_csr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_bsr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
+    torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
+}
+
+
+@dataclass
+class _Span:
+    """The part of one storage that the inputs use, in elements."""
+
+    number: int
+    tensor: Tensor
+    start: int
+    end: int
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.entries: list[dict[str, Any]] = []
+        self.spans: dict[tuple[int, torch.dtype], _Span] = {}
+        self._seen: dict[int, tuple[int, Tensor]] = {}  # holds each tensor, so that ids stay unique
+
+    def add(self, tensor: Tensor, name: str) -> int:
+        if id(tensor) not in self._seen:
+            if tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_mkldnn:
+                raise TypeError(f"{name} cannot be frozen: only dense and sparse tensors can")
+            describe = self._dense if tensor.layout is torch.strided else self._sparse
+            entry = {"name": name, "shape": tensor.shape, **describe(tensor.detach(), name)}
+            self.entries.append(entry | {"requires_grad": tensor.requires_grad})
+            self._seen[id(tensor)] = (len(self.entries) - 1, tensor)
+        return self._seen[id(tensor)][0]
+
+    def _dense(self, tensor: Tensor, _name: str) -> dict[str, Any]:
+        conjugate = tensor.is_conj()
+        tensor = (tensor.conj() if conjugate else tensor).resolve_neg()
+        offset = int(tensor.storage_offset()) if tensor.numel() else 0
+        reach = sum(
+            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        start, end = offset - offset % _ALIGNMENT, offset + reach + 1 if tensor.numel() else 0
+        key = (tensor.untyped_storage().data_ptr(), tensor.dtype)
+        span = self.spans.setdefault(key, _Span(len(self.spans), tensor, start, end))
+        span.start, span.end = min(span.start, start), max(span.end, end)
+        return {"storage": span.number, "strides": tensor.stride(), "offset": offset,
+                "conjugate": conjugate}  # fmt: skip
+
+    def _sparse(self, tensor: Tensor, name: str) -> dict[str, Any]:
+        parts = [getattr(tensor, part)() for part in _SPARSE_PARTS[tensor.layout]]
+        return {
+            "layout": str(tensor.layout).removeprefix("torch."),
+            "parts": [self.add(part, name) for part in parts],
+            "coalesced": tensor.is_sparse and tensor.is_coalesced(),
+        }
+
+
+def pack_inputs(sample: Sample, convert: Convert | None = None) -> tuple[list[Bytes], list[str]]:
+    """The frozen sample, and its tensors' dtypes. `convert` is applied to whole storages."""
+    packer = _Packer()
+    args = [values.encode(v, f"input {i}", packer.add) for i, v in enumerate(sample.args)]
+    kwargs = {k: values.encode(v, f"input {k}", packer.add) for k, v in sample.kwargs.items()}
+    state = {k: values.encode(v, k, packer.add) for k, v in sample.state.items()}
+    spans = list(packer.spans.values())
+    for entry in packer.entries:
+        if "storage" in entry:
+            entry["offset"] -= spans[entry["storage"]].start
+    flats = [s.tensor.as_strided((s.end - s.start,), (1,), s.start).cpu() for s in spans]
+    flats = [convert(flat) for flat in flats] if convert else flats
+    dtypes = [dtype_name(flat.dtype) for flat in flats]
+    header = {"storages": dtypes, "tensors": packer.entries}
+    header |= {"args": args, "kwargs": kwargs, "state": state}
+    return container.pack(header, [raw_bytes(flat) for flat in flats]), dtypes
+
+
+class FrozenInputs:
+    def __init__(self, blob: bytes) -> None:
+        self._header, buffers = container.unpack(bytearray(blob))
+        dtypes = [getattr(torch, name) for name in self._header["storages"]]
+        self._flats = [
+            torch.frombuffer(buffer, dtype=dtype) if len(buffer) else torch.empty(0, dtype=dtype)
+            for buffer, dtype in zip(buffers, dtypes, strict=True)
+        ]
+
+    @property
+    def requires_grad(self) -> bool:
+        return any(entry["requires_grad"] for entry in self._header["tensors"])
+
+    def fresh(
+        self,
+        device: torch.device,
+        convert: Convert | None = None,
+        replace: Mapping[str, Tensor] | None = None,
+    ) -> tuple[Sample, dict[str, Tensor]]:
+        """A new copy of the sample, and those of its tensors that require gradients, by name.
+
+        `convert` is applied to whole storages, on the host. `replace` stands in for some of the
+        tensors that require gradients.
+        """
+        flats = [(convert(f) if convert else f).to(device, copy=True) for f in self._flats]
+        tensors: list[Tensor] = []
+        leaves: dict[str, Tensor] = {}
+        for entry in self._header["tensors"]:
+            tensor = _build(entry, flats, tensors)
+            if entry["requires_grad"]:
+                tensor = (replace or {}).get(entry["name"], tensor.requires_grad_())
+                leaves[entry["name"]] = tensor
+            tensors.append(tensor)
+        args = tuple(values.decode(node, tensors, device) for node in self._header["args"])
+        kwargs, state = (
+            {name: values.decode(node, tensors, device) for name, node in self._header[key].items()}
+            for key in ("kwargs", "state")
+        )
+        return Sample(args, kwargs, state), leaves
+
+
+def _build(entry: dict[str, Any], flats: list[Tensor], earlier: list[Tensor]) -> Tensor:
+    shape = entry["shape"]
+    if "storage" in entry:
+        tensor = flats[entry["storage"]].as_strided(shape, entry["strides"], entry["offset"])
+        return (tensor.conj() if entry["conjugate"] else tensor).detach()
+    parts = [earlier[number] for number in entry["parts"]]
+    if entry["layout"] == "sparse_coo":
+        return torch.sparse_coo_tensor(
+            parts[0], parts[1], shape, is_coalesced=entry["coalesced"], check_invariants=False
+        )
+    layout = getattr(torch, entry["layout"])
+    return torch.sparse_compressed_tensor(
+        parts[0], parts[1], parts[2], shape, layout=layout, check_invariants=False
+    )

@@ -1,0 +1,65 @@
+"""What the dispatch modes share. They see every ATen op that a workload runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Op = Any  # a torch._ops.OpOverload
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class OpMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first op imports the compiler, which takes seconds
+
+    def __torch_dispatch__(
+        self, func: Op, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        return self.run(func, args, kwargs or {})
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        raise NotImplementedError
+
+
+class Stack:
+    """Several modes as one that can be entered again. The last sees each op first."""
+
+    def __init__(self, modes: Sequence[OpMode]) -> None:
+        self._modes = modes
+
+    def __enter__(self) -> None:
+        for mode in self._modes:
+            mode.__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        for mode in reversed(self._modes):
+            mode.__exit__(*failure)
+
+
+def op_name(op: Op) -> str:
+    """Such as `index_put`, for all its overloads and for its in-place form."""
+    return str(op.overloadpacket.__name__).removesuffix("_")
+
+
+def is_view(op: Op) -> bool:
+    return bool(op.is_view) or torch.Tag.inplace_view in op.tags or op_name(op) == "_unsafe_view"
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def arguments(op: Op, args: Args, kwargs: Kwargs) -> Kwargs:
+    """Every argument by the name in the op's schema, defaults included."""
+    schema = op._schema.arguments
+    given = dict(zip((argument.name for argument in schema), args, strict=False)) | kwargs
+    return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}

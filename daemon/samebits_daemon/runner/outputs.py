@@ -1,0 +1,74 @@
+"""What a workload returned, as named tensors and then as a result."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits_daemon.tensors.results import Output, pack_result
+from samebits_daemon.tensors.shelf import Bytes
+
+Tensors = dict[str, Tensor]
+
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor) and not value.is_nested:
+        yield name, value
+    elif isinstance(value, Tensor | tuple | list):
+        items = value.unbind() if isinstance(value, Tensor) else value
+        for index, item in enumerate(items):
+            yield from named_tensors(item, f"{name}[{index}]")
+    elif isinstance(value, Mapping):
+        # Sorted, since a dict built from a set has another order in every process.
+        for key in sorted(value, key=repr):
+            yield from named_tensors(value[key], f"{name}[{key!r}]")
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
+    elif isinstance(value, np.ndarray | np.generic):
+        yield name, torch.from_numpy(np.array(value))
+    elif type(value) in _NUMBERS:
+        yield name, torch.tensor(value, dtype=_NUMBERS[type(value)], device="cpu")
+    elif value is not None and not isinstance(value, str | torch.dtype):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}: a workload returns tensors and numbers, "
+            "or tuples, lists, dicts and dataclasses of them"
+        )
+
+
+def dense(tensor: Tensor) -> Tensor:
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    return dense(tensor.detach()).cpu().resolve_conj().resolve_neg()
+
+
+def raw_bytes(tensor: Tensor) -> Bytes:
+    """A dense CPU tensor's elements in row-major order."""
+    if not tensor.numel():
+        return b""
+    flat = tensor.contiguous().as_strided((tensor.numel(),), (1,))
+    return flat.view(torch.uint8).numpy().data
+
+
+def to_result(tensors: Mapping[str, Tensor]) -> list[Bytes]:
+    hosted = {name: on_host(tensor) for name, tensor in tensors.items()}
+    return pack_result(
+        {n: Output(dtype_name(t.dtype), tuple(t.shape), raw_bytes(t)) for n, t in hosted.items()}
+    )

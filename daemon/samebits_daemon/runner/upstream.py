@@ -1,0 +1,46 @@
+"""Frozen upstream gradients.
+
+They are cut from one frozen vector for each dtype, so they fit outputs of any shape, even one that
+depends on the data, and a node receives them once for all cases.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits_daemon.runner.inputs import Convert, FrozenInputs, pack_inputs
+from samebits_daemon.runner.outputs import Tensors
+from samebits_daemon.suites.workload import Sample
+from samebits_daemon.tensors.shelf import Bytes
+
+_LENGTH = 65_537  # a prime, so that its repeats line up with no row of an output
+_STRIDE = 7_919  # between the starts of two outputs' cuts
+
+
+@cache
+def pack_upstream(dtype: torch.dtype) -> list[Bytes]:
+    uniform = np.random.default_rng(_LENGTH).random(_LENGTH) * 2 - 1
+    return pack_inputs(Sample((torch.from_numpy(uniform).to(dtype.to_real()),)))[0]
+
+
+class Upstream:
+    def __init__(self, blob: bytes) -> None:
+        self._vector: Tensor = FrozenInputs(blob).fresh(torch.device("cpu"))[0].args[0]
+
+    def like(self, outputs: Tensors, convert: Convert | None = None) -> Tensors:
+        """A new tensor for each output, of its shape and dtype and on its device."""
+        made = {}
+        for number, (name, output) in enumerate(outputs.items()):
+            cut = self._cut(number * _STRIDE % _LENGTH, output.numel() * (1 + output.is_complex()))
+            cut = (convert(cut) if convert else cut).to(output.dtype.to_real(), copy=True)
+            if output.is_complex():
+                cut = torch.view_as_complex(cut.view(-1, 2))
+            made[name] = cut.view(output.shape).to(output.device)
+        return made
+
+    def _cut(self, start: int, count: int) -> Tensor:
+        end = start + count
+        vector = self._vector if end <= _LENGTH else self._vector.repeat(end // _LENGTH + 1)
+        return vector[start:end]

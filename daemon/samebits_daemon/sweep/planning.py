@@ -1,0 +1,108 @@
+"""Validates a request and resolves its names, before anything is stored or started."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from samebits.errors import InvalidRequestError
+from samebits.records import Check, SweepRequest
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.configs import PRESETS, parse_config
+from samebits_daemon.model.dtypes import parse_dtype
+from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.names import unknown
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite
+
+DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
+_MOST = {"repeats": 100_000, "processes": 1_000}
+
+
+def make_plan(
+    request: SweepRequest,
+    store: Store,
+    *,
+    suites: Mapping[str, Suite] | None = None,
+    configs: Mapping[str, Flags] | None = None,
+) -> Plan:
+    """Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from`.
+
+    With `suites`, as in a daemon, only those and the built-in ones can be named. Without it a name
+    may be the path of a file. `configs` are named configs beside the presets.
+    """
+    _check_numbers(request)
+    if request.cases_from:
+        request = replace(request, cases_from=store.get_sweep(request.cases_from).id)
+        chosen = _earlier_suites(request, store, suites)
+    else:
+        chosen = _distinct([_suite(name, suites) for name in request.suites or ("quick",)])
+    parsed = {
+        c.name: c
+        for c in (parse_config(t, {**PRESETS, **(configs or {})}) for t in request.configs)
+    }
+    request = replace(
+        request,
+        suites=tuple(suite.name for suite in chosen),
+        configs=tuple(parsed),
+        checks=tuple(dict.fromkeys(map(_check, request.checks))) or DEFAULT_CHECKS,
+        dtypes=tuple(dict.fromkeys(map(parse_dtype, request.dtypes))),
+    )
+    return Plan(request=request, suites=chosen, configs=tuple(parsed.values()))
+
+
+def _check_numbers(request: SweepRequest) -> None:
+    for name, most in _MOST.items():
+        if not 1 <= (value := getattr(request, name)) <= most:
+            raise InvalidRequestError(f"{name} must be from 1 to {most:,}, not {value}")
+    for name in ("timeout_seconds", "rounding_limit", "rounding_limit_16bit"):
+        if not 0 < (value := getattr(request, name)) < math.inf:
+            raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
+
+
+def _check(name: str) -> Check:
+    try:
+        return Check(name)
+    except ValueError:
+        raise unknown("check", name, Check) from None
+
+
+def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:
+    if allowed and name in allowed:
+        return allowed[name]
+    if name in BUILT_IN:
+        return built_in_suite(name)
+    if not name.lower().endswith(".py") and "/" not in name:
+        raise unknown("suite", name, [*BUILT_IN, *(allowed or ())])
+    if allowed is not None:
+        raise InvalidRequestError(
+            f"a daemon takes no file by its path: add {name!r} to `suites` in its settings, "
+            "then ask for it by its name without .py"
+        )
+    return read_suite(Path(name))
+
+
+def _distinct(suites: list[Suite]) -> tuple[Suite, ...]:
+    by_name: dict[str, Suite] = {}
+    for suite in suites:
+        if (other := by_name.setdefault(suite.name, suite)).digest != suite.digest:
+            places = " and ".join(each.path or "the built-in one" for each in (other, suite))
+            raise InvalidRequestError(f"two suites are named {suite.name!r}: {places}")
+    return tuple(by_name.values())
+
+
+def _earlier_suites(
+    request: SweepRequest, store: Store, allowed: Mapping[str, Suite] | None
+) -> tuple[Suite, ...]:
+    """The suites as the earlier sweep ran them, or those of them that the request names."""
+    earlier = {suite.name: suite for suite in store.get_plan(request.cases_from).suites}
+    names = dict.fromkeys(Path(name).stem for name in request.suites) or earlier
+    for name in names:
+        if name not in earlier:
+            raise InvalidRequestError(f"sweep {request.cases_from} did not run suite {name!r}")
+        if allowed is not None and earlier[name].path and name not in allowed:
+            raise InvalidRequestError(
+                f"sweep {request.cases_from} ran {name!r}, which the daemon's settings do not name"
+            )
+    return tuple(earlier[name] for name in names)

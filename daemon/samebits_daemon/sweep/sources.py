@@ -1,0 +1,73 @@
+"""Reads a suite's source, without running it."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from samebits.errors import InvalidRequestError
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.tensors.shelf import digest_of
+
+BUILT_IN = ("quick",)
+_SUITES_FOLDER = Path(__file__).parents[1] / "suites"
+# A neighbour of one of these names would take the place of what the runner itself is built on.
+_NEVER_NEIGHBOURS = {*sys.stdlib_module_names, "samebits", "samebits_daemon", "torch", "numpy"}
+
+
+def built_in_suite(name: str) -> Suite:
+    files = (_SUITES_FOLDER / f"{stem}.py" for stem in (name, "builtin"))
+    return Suite(name=name, digest=digest_of(file.read_bytes() for file in files))
+
+
+def read_suite(path: Path) -> Suite:
+    """A user's file, with the modules beside it that it imports, directly or not."""
+    path = path.expanduser().absolute()
+    if not str(path).isprintable():
+        raise InvalidRequestError(f"the path of a workload file must be printable: {path!r}")
+    source = _read(path)
+    neighbours: dict[str, bytes] = {}
+    waiting = [(path.name, source)]
+    while waiting:
+        for file in _imported_files(path.parent, *waiting.pop()):
+            if file not in neighbours:
+                neighbours[file] = _read(path.parent / file)
+                waiting.append((file, neighbours[file]))
+    named = (part for file in sorted(neighbours) for part in (file.encode(), neighbours[file]))
+    digest = digest_of([source, *named])
+    return Suite(
+        name=path.stem, digest=digest, path=str(path), source=source, neighbours=neighbours
+    )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read workload file {path}: {error.strerror}") from None
+
+
+def _imported_files(folder: Path, file: str, source: bytes) -> Iterator[str]:
+    try:
+        tree = ast.parse(source, file)
+    except (SyntaxError, ValueError) as error:
+        if source.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise InvalidRequestError(f"{folder / file} is UTF-16: save it as UTF-8") from None
+        line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        raise InvalidRequestError(f"{folder / file}{line}: SyntaxError: {cause}") from None
+    for module in _imported_modules(tree, file.split("/")[:-1]):
+        for depth in range(1, len(module) + 1) if module[0] not in _NEVER_NEIGHBOURS else ():
+            stem = "/".join(module[:depth])
+            candidates = (f"{stem}/__init__.py", f"{stem}.py")
+            yield from [each for each in candidates if (folder / each).is_file()][:1]
+
+
+def _imported_modules(tree: ast.AST, package: list[str]) -> Iterator[list[str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            base = base + (node.module.split(".") if node.module else [])
+            yield from ([*base, alias.name] for alias in node.names)

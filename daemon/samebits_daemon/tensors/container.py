@@ -1,0 +1,43 @@
+"""The file format of frozen inputs and results. Reading it runs no code.
+
+    "samebits" | header length, 8 bytes little-endian | JSON header | buffers
+
+The header's `sizes` gives each buffer's length. The header and each buffer are padded to 16 bytes.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from samebits_daemon.tensors.shelf import Bytes
+
+_MAGIC = b"samebits"
+_ALIGNMENT = 16
+
+
+def _padding(size: int) -> int:
+    return -size % _ALIGNMENT
+
+
+def pack(header: dict[str, Any], buffers: Sequence[Bytes]) -> list[Bytes]:
+    """The file, in parts, so that it can be hashed or written without copying the buffers."""
+    sizes = [len(buffer) for buffer in buffers]
+    text = json.dumps({**header, "sizes": sizes}, separators=(",", ":")).encode()
+    text += b" " * _padding(len(text))
+    parts: list[Bytes] = [_MAGIC + len(text).to_bytes(8, "little") + text]
+    for buffer, size in zip(buffers, sizes, strict=True):
+        parts += [buffer, bytes(_padding(size))]
+    return parts
+
+
+def unpack(blob: bytes | bytearray) -> tuple[dict[str, Any], list[memoryview]]:
+    view = memoryview(blob)
+    if view[:8] != _MAGIC:
+        raise ValueError("not a samebits tensor file")
+    start = 16 + int.from_bytes(view[8:16], "little")
+    header = json.loads(bytes(view[16:start]))
+    buffers = []
+    for size in header["sizes"]:
+        buffers.append(view[start : start + size])
+        start += size + _padding(size)
+    return header, buffers
