@@ -38,6 +38,8 @@ class Scratch:
             raise
         finally:
             theirs.close()
+        if detached:
+            self._janitor.wait()
 
     def watch(self, leader: int) -> None:
         """Have this process's group, or session, killed if the owner dies."""

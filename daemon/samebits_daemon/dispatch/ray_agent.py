@@ -1,0 +1,57 @@
+"""A node agent inside a Ray worker: calls arrive as bytes, and runners are kept clear of Ray."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import msgpack
+
+from samebits_daemon.dispatch.agent import Agent
+from samebits_daemon.dispatch.ray_messages import Opening
+from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.messages import Job
+
+_ARGUMENTS: Mapping[str, Any] = {
+    "probe": tuple[str],
+    "missing": tuple[list[str]],
+    "put": tuple[list[bytes]],
+    "start": tuple[Job],
+    "poll": tuple[str],
+    "get": tuple[str, list[str]],
+    "finish": tuple[str],
+    "close": tuple[()],
+}
+
+
+class Endpoint:
+    def __init__(self, opening: bytes) -> None:
+        given = msgpack.decode(opening, type=Opening)
+        if given.environment is None:
+            environment = _node_environment()
+        else:
+            environment = _decoded(given.environment)
+        environment = {k: value for k, value in environment.items() if not k.startswith("RAY_")}
+        self.agent = Agent(environment, Scratch(given.folder, detached=True))
+
+    def call(self, method: str, arguments: bytes) -> bytes:
+        decoded = msgpack.decode(arguments, type=_ARGUMENTS[method])
+        return msgpack.encode(getattr(self.agent, method)(*decoded))
+
+
+def _node_environment() -> dict[str, str]:
+    """What the node was started with. In a worker, Ray has changed thread counts and masks."""
+    raylet = os.environ.get("RAY_RAYLET_PID") or os.getppid()
+    entries = Path(f"/proc/{raylet}/environ").read_bytes().split(b"\0")
+    environment = _decoded(dict(entry.split(b"=", 1) for entry in entries if b"=" in entry))
+    if environment.get("LD_PRELOAD", "").endswith("/ray/core/libjemalloc.so"):
+        del environment["LD_PRELOAD"]
+    # A Ray job's runtime environment may be how samebits and torch came to this node.
+    for name in ("PATH", "PYTHONPATH"):
+        if name in os.environ:
+            environment[name] = os.environ[name]
+    return environment
+
+
+def _decoded(environment: Mapping[bytes, bytes]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}

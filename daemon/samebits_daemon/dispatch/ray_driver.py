@@ -1,0 +1,163 @@
+"""The Ray driver: `python -m samebits_daemon.dispatch.ray_driver FD`, started by a DriverLink.
+
+It is the only process of ours that connects to Ray, because Ray ends a driver that loses its head
+node, with no exception. It relays bytes; deadlines and decisions are its owner's.
+"""
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from multiprocessing.connection import Connection
+from typing import Any
+
+import ray
+from msgspec import msgpack
+from ray.cluster_utils import Cluster
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from samebits_daemon.dispatch import ray_messages as wire
+from samebits_daemon.dispatch.output import telling_lines
+from samebits_daemon.dispatch.ray_settings import NODE_OPTIONS
+
+_THREADS = 128  # every running job has a poll waiting
+
+
+class SamebitsAgent:
+    """Ray sends this class by value, so it can say what is wrong on a node without samebits.
+
+    It must therefore use nothing of this module's, and answer in plain values: (answer, error).
+    """
+
+    def open(self, version: str, opening: bytes) -> tuple[bytes, str]:
+        """The answer is the node's name, even with an error."""
+        name = (os.environ.get("NODE_NAME", "").strip() or os.uname().nodename).encode()
+        try:
+            from samebits_daemon.dispatch import ray_messages
+
+            if (found := ray_messages.version()) != version:
+                return name, f"it has samebits {found}, and this is samebits {version}"
+            from samebits_daemon.dispatch.ray_agent import Endpoint
+
+            self.endpoint = Endpoint(opening)
+        except ImportError as error:
+            return name, f"samebits[runner] is not installed for {sys.executable} ({error})"
+        except Exception as error:
+            return name, f"its agent cannot start: {type(error).__name__}: {error}"
+        return self.endpoint.agent.name.encode(errors="replace"), ""
+
+    def call(self, method: str, arguments: bytes) -> tuple[bytes, str]:
+        try:
+            return self.endpoint.call(method, arguments), ""
+        except Exception as error:
+            return b"", str(error) or type(error).__name__
+
+
+class Driver:
+    def __init__(self, reply: Callable[[wire.Reply], None]) -> None:
+        self._reply = reply
+        self._agents: dict[str, Any] = {}
+        self._cluster: Cluster | None = None
+        self._embedded: list[Any] = []
+        self._agent_class: Any = ray.remote(SamebitsAgent)
+
+    def handle(self, request: wire.AnyRequest) -> None:
+        match request:
+            case wire.Connect():
+                self._connect(request)
+                self._reply(wire.Reply(request.id))
+            case wire.ListNodes():
+                self._reply(wire.Reply(request.id, msgpack.encode(self._members())))
+            case wire.Hire():
+                agent = self._agents[request.agent] = self._agent_class.options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(request.node_id, soft=False),
+                    num_cpus=0,
+                    max_restarts=0,
+                    max_task_retries=0,
+                    max_concurrency=_THREADS,
+                    enable_task_events=False,
+                ).remote()
+                self._relay(request, agent.open.remote(request.version, request.opening))
+            case wire.Call():
+                agent = self._agents[request.agent]
+                self._relay(request, agent.call.remote(request.method, request.arguments))
+            case wire.Dismiss() if request.agent in self._agents:
+                ray.kill(self._agents.pop(request.agent))
+
+    def _connect(self, request: wire.Connect) -> None:
+        address = request.address
+        if not address:
+            self._cluster = Cluster()
+            self._embedded = [self._add_node() for _ in range(1 + request.extra_nodes)]
+            address = self._cluster.address
+        # Ray puts the driver's folder on every worker's import path, where a user's `queue.py`
+        # would stand in for Python's.
+        with contextlib.chdir(request.folder):
+            ray.init(address=address, log_to_driver=False)
+
+    def _add_node(self) -> Any:
+        assert self._cluster is not None
+        return self._cluster.add_node(**NODE_OPTIONS)  # type: ignore[arg-type]
+
+    def _members(self) -> list[wire.Member]:
+        for index, node in enumerate(self._embedded):
+            if index and any(kind == "raylet" for kind, _ in node.dead_processes()):
+                node.kill_all_processes(check_alive=False)
+                self._embedded[index] = self._add_node()
+        if self._embedded:  # ask Ray all the same: that shows that its head still answers
+            alive = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
+            ids = [node.node_id for node in self._embedded]
+            return [wire.Member(node_id, alive[node_id], i) for i, node_id in enumerate(ids)]
+        own = ray.get_runtime_context().get_node_id()
+        nodes = sorted(
+            (node for node in ray.nodes() if node["Alive"]),
+            key=lambda node: (node["NodeID"] != own, node["NodeManagerAddress"], node["NodeID"]),
+        )
+        return [wire.Member(node["NodeID"], node["NodeManagerHostname"], None) for node in nodes]
+
+    def _relay(self, request: wire.Request, reference: Any) -> None:
+        def finished(future: Future[tuple[bytes, str]]) -> None:
+            try:
+                self._reply(wire.Reply(request_id, *future.result()))
+            except BaseException as error:
+                self._reply(_failure(request_id, error))
+
+        request_id = request.id
+        reference.future().add_done_callback(finished)
+
+
+def _failure(request_id: int, error: BaseException) -> wire.Reply:
+    text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
+    words = telling_lines(text.encode(errors="replace"), 4)
+    return wire.Reply(request_id, error=f"{type(error).__name__}: {words}", fatal=True)
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
+    replies: queue.SimpleQueue[wire.Reply] = queue.SimpleQueue()
+
+    def send() -> None:  # not from Ray's callbacks, which must not block
+        with contextlib.suppress(OSError):
+            while True:
+                connection.send_bytes(msgpack.encode(replies.get()))
+
+    threading.Thread(target=send, daemon=True).start()
+    driver = Driver(replies.put)
+    decoder = msgpack.Decoder(wire.AnyRequest)
+    # Nodes are started from this thread, because they die with the thread that starts them.
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            request = decoder.decode(connection.recv_bytes())
+            try:
+                driver.handle(request)
+            except Exception as error:
+                replies.put(_failure(request.id, error))
+    ray.shutdown()  # so that a user's cluster records a job that finished
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+"""Every node of a Ray cluster as a fleet. Only the driver, a child process, imports ray."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec import msgpack
+
+from samebits.errors import InvalidRequestError, UnavailableError
+from samebits.records import Device
+from samebits_daemon.dispatch.fleet import Inventory, Node, NodeLostError, Unreached
+from samebits_daemon.dispatch.ray_link import DriverLink, check_reachable
+from samebits_daemon.dispatch.ray_messages import ListNodes, Member, Opening
+from samebits_daemon.dispatch.ray_node import RayNode
+from samebits_daemon.dispatch.ray_settings import find_address, parse_address
+
+LIST_SECONDS = 30.0
+_AT_ONCE = 256  # nodes
+
+
+@dataclass(frozen=True)
+class ExtraNode:
+    """A further node of an embedded Ray. Its runners get `environment` on top of this process's."""
+
+    name: str
+    environment: Mapping[str, str]
+
+
+class RayFleet:
+    """Embeds Ray unless given an address: HOST:PORT, ray://HOST:PORT or auto."""
+
+    def __init__(self, address: str | None = None, extra_nodes: Sequence[ExtraNode] = ()) -> None:
+        if address is not None and extra_nodes:
+            raise InvalidRequestError("extra nodes can only be added to an embedded Ray")
+        self._auto = address == "auto"
+        self._address = None if address is None or self._auto else parse_address(address)
+        self._extra_nodes = tuple(extra_nodes)
+        self._link: DriverLink | None = None
+        self._nodes: dict[str, RayNode] = {}  # by Ray's id
+        self._names: dict[str, str] = {}  # likewise; a node keeps its name while it lives
+        self._by_device: dict[str, RayNode] = {}
+        self._closed = False
+        self._lock = threading.Lock()  # held briefly, so that `close` never waits for a probe
+        self._discovering = threading.RLock()
+
+    def connect(self) -> None:
+        """Block until Ray is usable, or raise UnavailableError."""
+        with self._discovering:
+            self._connected()
+
+    def discover(self) -> Inventory:
+        with self._discovering, ThreadPoolExecutor(_AT_ONCE, "samebits-probe") as pool:
+            link, members = self._members()
+            for node_id in self._nodes.keys() - {member.node_id for member in members}:
+                self._nodes[node_id].dismiss("it left the cluster")
+            nodes = list(pool.map(lambda member: self._staffed(link, member), members))
+            self._nodes = {m.node_id: node for m, node in zip(members, nodes, strict=True)}
+            notes = self._name_nodes()
+            inventories = list(pool.map(_probe, nodes))
+            if link.failure:
+                raise UnavailableError(link.failure)
+            return self._merge(zip(nodes, inventories, strict=True), notes)
+
+    def node(self, device: Device) -> Node:
+        if (node := self._by_device.get(device.id)) is None:
+            raise NodeLostError(f"no node of this cluster has device {device.id}")
+        return node
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            link = self._link
+        if link is None:
+            return
+        try:
+            if self._auto or self._address:  # an embedded Ray's agents go with the rest of it
+                with ThreadPoolExecutor(_AT_ONCE) as pool:
+                    list(pool.map(_close, self._nodes.values()))
+        finally:
+            link.close()
+
+    def _connected(self) -> DriverLink:
+        if self._link is not None:
+            if not self._link.failure:
+                return self._link
+            self._link.close()
+        address = find_address(os.environ) if self._auto else self._address
+        check_reachable(address)
+        with self._lock:
+            if self._closed:
+                raise UnavailableError("the connection to Ray was closed")
+            try:
+                link = self._link = DriverLink(address)
+            except OSError as error:
+                raise UnavailableError(f"cannot start the Ray driver: {error}") from error
+        self._nodes = {}
+        try:
+            link.connect(len(self._extra_nodes))
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def _members(self) -> tuple[DriverLink, list[Member]]:
+        earlier = self._link
+        link = self._connected()
+        reply = link.ask(ListNodes, LIST_SECONDS)
+        if not reply.error:
+            return link, msgpack.decode(reply.answer, type=list[Member])
+        failure = f"Ray does not list its nodes: {reply.error}{link.log_tail()}"
+        link.close()
+        if link is earlier:  # the head may have been replaced since, or can be
+            return self._members()
+        raise UnavailableError(failure)
+
+    def _staffed(self, link: DriverLink, member: Member) -> RayNode:
+        """The node with its present agent if that still answers, or else with a new one."""
+        if (node := self._nodes.get(member.node_id)) is not None:
+            with suppress(NodeLostError):
+                node.missing([])
+                return node
+            node.dismiss("its agent was replaced")
+        node = RayNode(link, member)
+        opening = Opening()
+        if member.embedded is not None:
+            environment = dict(os.environ)
+            if member.embedded:
+                extra = self._extra_nodes[member.embedded - 1]
+                environment |= {**extra.environment, "NODE_NAME": extra.name}
+            encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+            opening = Opening(encoded, str(link.folder))
+        node.hire(opening)
+        return node
+
+    def _name_nodes(self) -> list[str]:
+        """Make the names unique, since a CPU's id is made from its node's."""
+        names = {key: name for key, name in self._names.items() if key in self._nodes}
+        taken = set(names.values())
+        own_names = {node.own_name for node in self._nodes.values()}
+        notes = []
+        for key, node in self._nodes.items():
+            if not node.own_name:
+                continue
+            if key not in names:
+                names[key] = node.own_name
+                if node.own_name in taken:
+                    suffixed = (f"{node.own_name}-{number}" for number in itertools.count(2))
+                    names[key] = next(n for n in suffixed if n not in taken and n not in own_names)
+                taken.add(names[key])
+            node.name = names[key]
+            if node.name != node.own_name:
+                notes.append(
+                    f"More than one Ray node is named {node.own_name}, so one is called "
+                    f"{node.name} here. Set NODE_NAME on each, so that its devices keep their ids."
+                )
+        self._names = names
+        return notes
+
+    def _merge(self, probed: Iterable[tuple[RayNode, Inventory]], notes: list[str]) -> Inventory:
+        devices: dict[str, Device] = {}
+        unreached: list[Unreached] = []
+        for node, inventory in probed:
+            unreached += inventory.unreached
+            for device in inventory.devices:
+                if device.id not in devices:  # two nodes of one machine see the same cards
+                    devices[device.id] = device
+                    self._by_device[device.id] = node
+        return Inventory(
+            devices=tuple(devices.values()), unreached=tuple(unreached), notes=tuple(notes)
+        )
+
+
+def _probe(node: RayNode) -> Inventory:
+    try:
+        return node.probe()
+    except NodeLostError as error:
+        reason = f"Node {node.name} cannot be swept: {(node.failure or str(error)).rstrip('.')}."
+        return Inventory(devices=(), unreached=(Unreached(node=node.name, reason=reason),))
+
+
+def _close(node: RayNode) -> None:
+    with suppress(NodeLostError):
+        node.close()
