@@ -1,0 +1,38 @@
+"""The `samebits` command.
+
+This module runs with the client alone installed. The commands' modules import only click at the
+top, and what they need when they run, so that `--help` is instant.
+"""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError
+from samebits_daemon.cli import extras
+from samebits_daemon.cli.streams import complain
+
+BAD_INPUT = 2
+INCOMPLETE = 3
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status, which is 1 only for a finding."""
+    try:
+        extras.require("cli")
+        from samebits_daemon.cli.group import invoke
+
+        return invoke(sys.argv[1:] if arguments is None else arguments)
+    except (InvalidRequestError, NotFoundError) as error:
+        complain(str(error))
+        return BAD_INPUT
+    except SamebitsError as error:
+        complain(str(error))
+        return INCOMPLETE
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return INTERRUPTED
+    except Exception:
+        complain(f"unexpected failure, which is a bug in samebits:\n{traceback.format_exc()}")
+        return INCOMPLETE

@@ -1,0 +1,49 @@
+"""`samebits devices`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+import samebits
+from samebits_daemon.cli import options, places
+from samebits_daemon.cli.streams import emit, result_console
+
+if TYPE_CHECKING:
+    from samebits_daemon.dispatch.fleet import Inventory
+
+
+def _discover(ray: str | None, server: str | None) -> "Inventory":
+    from samebits_daemon.cli.interrupts import unwinding
+    from samebits_daemon.dispatch.fleet import Inventory
+    from samebits_daemon.store import default_home
+    from samebits_daemon.tensors.shelf import Shelf
+
+    if server:
+        with samebits.Client(server) as client:
+            return Inventory(devices=tuple(client.list_devices()))
+    places.require_fleet(ray)
+    # A probe reads and writes no tensor, so it needs no store.
+    with unwinding(), places.fleet(ray, Shelf(default_home() / "tensors")) as fleet:
+        return fleet.discover()
+
+
+@click.command()
+@options.ray
+@options.server
+@options.as_json
+def devices(ray: str | None, server: str | None, as_json: bool) -> int:
+    """List the devices that a sweep would use.
+
+    Exits 3 if a node does not answer, or if the system lists a card that torch cannot see.
+    """
+    from samebits_daemon.report.json import document
+    from samebits_daemon.report.listings import devices_text
+
+    options.one_place(ray, server)
+    found = _discover(ray, server)
+    if as_json:
+        emit(document(devices=found.devices, unreached=found.unreached, notes=found.notes))
+    else:
+        problems = [one.reason for one in found.unreached]
+        emit(devices_text(result_console(), found.devices, problems, found.notes))
+    return 3 if found.unreached else 0

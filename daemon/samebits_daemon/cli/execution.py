@@ -1,0 +1,53 @@
+"""Running a sweep to its end, here or through a daemon."""
+
+import dataclasses
+import threading
+
+import samebits
+from samebits.errors import InvalidRequestError
+from samebits.records import Report, State, SweepRequest
+from samebits_daemon.cli import places
+from samebits_daemon.cli.interrupts import cancelling
+from samebits_daemon.cli.progress import progress
+
+
+def run_here(request: SweepRequest, ray: str | None) -> Report:
+    places.require_fleet(ray)
+    from samebits_daemon.sweep.engine import run_sweep
+    from samebits_daemon.sweep.lifecycle import submit
+    from samebits_daemon.sweep.planning import make_plan
+
+    stop = threading.Event()
+    with places.local_store() as store:
+        plan = make_plan(request, store)
+        with cancelling() as cancel_by, places.fleet(ray, store.tensors) as fleet:
+            sweep = submit(store, plan)
+            cancel_by(stop.set)
+            with progress() as on_change:
+                sweep = run_sweep(store, fleet, sweep.id, stop=stop, on_change=on_change)
+        if sweep.state is State.REJECTED:
+            # A typing mistake should not become the latest sweep.
+            store.discard_sweep(sweep.id)
+            raise InvalidRequestError(sweep.error)
+        return store.get_report(sweep.id)
+
+
+def run_through(request: SweepRequest, server: str) -> Report:
+    for suite in request.suites:
+        if suite.endswith(".py") or "/" in suite:
+            raise InvalidRequestError(
+                f"{suite} cannot be run with --server: a daemon takes the names of its suites,"
+                " never code. Leave --server out, or use --ray"
+            )
+    options = dataclasses.asdict(request)
+    with samebits.Client(server) as client:
+        with cancelling() as cancel_by:
+            sweep_id = client.start_sweep(*options.pop("suites"), **options).id
+            cancel_by(lambda: client.cancel_sweep(sweep_id))
+            with progress() as on_change:
+                for sweep in client.watch_sweep(sweep_id):
+                    on_change(sweep)
+        report = client.get_report(sweep_id)
+    if report.sweep.state is State.REJECTED:
+        raise InvalidRequestError(report.sweep.error)
+    return report

@@ -1,0 +1,24 @@
+"""Which extra a command needs, found out without importing any of it."""
+
+from importlib.util import find_spec
+
+from samebits.errors import InvalidRequestError
+
+_CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash")
+_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil")
+_DAEMON = (*_RUNNER, "ray", "grpc_health", "grpc_reflection", "prometheus_client", "pydantic")
+MODULES = {"cli": _CLI, "runner": _RUNNER, "daemon": _DAEMON}
+_PURPOSES = {
+    "cli": "the command line",
+    "runner": "using this machine's devices",
+    "daemon": "using Ray, or serving,",
+}
+_MORE = {"cli": "\nTo run sweeps as well, take '.[runner]'; to serve them, '.[daemon]'."}
+
+
+def require(extra: str) -> None:
+    if missing := [name for name in MODULES[extra] if find_spec(name) is None]:
+        raise InvalidRequestError(
+            f"{_PURPOSES[extra]} needs the `{extra}` extra (missing: {', '.join(missing)}).\n"
+            f"In a checkout of samebits, run: pip install '.[{extra}]'{_MORE.get(extra, '')}"
+        )

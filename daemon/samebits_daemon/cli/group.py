@@ -1,0 +1,77 @@
+"""The list of commands, and the way from click's outcomes to exit statuses."""
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from samebits.errors import InvalidRequestError
+from samebits_daemon.cli import extras
+from samebits_daemon.cli.devices import devices
+from samebits_daemon.cli.run import run
+from samebits_daemon.cli.serve import serve
+from samebits_daemon.cli.streams import silence
+from samebits_daemon.cli.sweeps import cancel, show, sweeps
+
+
+def _needing(extra: str, command: click.Command) -> click.Command:
+    """The same command, whose help can still be read without the extra."""
+
+    def callback(**options: Any) -> Any:
+        extras.require(extra)
+        assert command.callback is not None
+        return command.callback(**options)
+
+    guarded = copy.copy(command)
+    guarded.callback = callback
+    return guarded
+
+
+@click.group(
+    commands=[run, show, sweeps, cancel, devices, _needing("daemon", serve)],
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="samebits", message="samebits %(version)s")
+@click.pass_context
+def samebits(context: click.Context) -> None:
+    """Do the same inputs give the same bits: again, on another device, under other flags?
+
+    Start with `samebits run`, which sweeps the quick suite on this machine.
+
+    \b
+    Exit status:
+      0  no finding at or above --fail-on, and nothing broke
+      1  a finding at or above --fail-on
+      2  bad usage or input
+      3  no such finding, but something did not run
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+        context.exit(2)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequestError(f"argument {argument!r} is not valid UTF-8") from None
+    try:
+        return samebits.main(arguments, prog_name="samebits", standalone_mode=False) or 0
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "samebits"
+        raise InvalidRequestError(f"{error.format_message()} See `{path} --help`.") from None
+    except click.ClickException as error:
+        raise InvalidRequestError(error.format_message()) from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except SystemExit as leaving:
+        # click exits 1 when its own help meets a closed pipe, but 1 means a finding.
+        if not isinstance(leaving.__context__, BrokenPipeError):
+            raise
+        silence(sys.stdout)
+        return 0

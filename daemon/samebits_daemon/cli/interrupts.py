@@ -1,0 +1,69 @@
+"""Ctrl-C, SIGTERM and a closed terminal: cancel in good order, and give up if asked again."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from queue import SimpleQueue
+
+from samebits.errors import SamebitsError
+from samebits_daemon.cli.streams import complain
+
+# `timeout`, and supervisors like it, signal both the process and its group.
+_SAME_REQUEST_SECONDS = 1.0
+
+
+@contextmanager
+def _handling(first: Callable[[], None]) -> Iterator[None]:
+    asked_at = math.inf
+
+    def handle(_number: int, _frame: object) -> None:
+        nonlocal asked_at
+        if asked_at == math.inf:
+            asked_at = time.monotonic()
+            first()
+        elif time.monotonic() - asked_at > _SAME_REQUEST_SECONDS:
+            raise KeyboardInterrupt
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    with ExitStack() as restore:
+        for number in numbers:
+            restore.callback(signal.signal, number, signal.signal(number, handle))
+        yield
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """Any of the signals raises KeyboardInterrupt, so that cleaning up happens."""
+
+    def unwind() -> None:
+        raise KeyboardInterrupt
+
+    with _handling(unwind):
+        yield
+
+
+@contextmanager
+def cancelling() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yields a function that is told, once, how to cancel. An earlier signal waits for that."""
+    # A handler may interrupt code that holds any lock, so it only posts to this queue, whose
+    # `put` is reentrant, and a thread does the cancelling.
+    wishes: SimpleQueue[bool] = SimpleQueue()
+
+    def wait(cancel: Callable[[], object]) -> None:
+        if wishes.get():
+            complain("cancelling; interrupt again to leave without a report")
+            try:
+                cancel()
+            except SamebitsError as error:
+                complain(f"could not cancel: {error}")
+
+    try:
+        with _handling(lambda: wishes.put(True)):
+            yield lambda cancel: threading.Thread(target=wait, args=[cancel], daemon=True).start()
+    finally:
+        wishes.put(False)

@@ -1,0 +1,45 @@
+"""Where a command does its work: in the local store and a fleet, or through a daemon."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import samebits
+from samebits_daemon.cli import extras
+
+if TYPE_CHECKING:
+    from samebits_daemon.dispatch.fleet import Fleet
+    from samebits_daemon.store import Store
+    from samebits_daemon.tensors.shelf import Shelf
+
+
+@contextmanager
+def local_store() -> Iterator["Store"]:
+    from samebits_daemon.store import Store, default_home
+    from samebits_daemon.sweep.lifecycle import close_abandoned
+
+    with Store(default_home()) as store:
+        close_abandoned(store)
+        yield store
+
+
+@contextmanager
+def records(server: str | None) -> Iterator["Store | samebits.Client"]:
+    """Both are read through the same methods."""
+    with samebits.Client(server) if server else local_store() as source:
+        yield source
+
+
+def require_fleet(ray: str | None) -> None:
+    extras.require("daemon" if ray else "runner")
+
+
+def fleet(ray: str | None, tensors: "Shelf") -> "closing[Fleet]":
+    """This machine, or a Ray cluster."""
+    if ray:
+        from samebits_daemon.dispatch.ray_fleet import RayFleet
+
+        return closing(RayFleet(ray))
+    from samebits_daemon.dispatch.local import LocalFleet
+
+    return closing(LocalFleet(tensors))

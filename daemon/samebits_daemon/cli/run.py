@@ -1,0 +1,88 @@
+"""`samebits run`. Its options are named after the fields of `SweepRequest`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from samebits.records import Check, Severity, SweepRequest
+from samebits_daemon.cli import options
+from samebits_daemon.model.configs import PRESETS
+from samebits_daemon.model.flags import FLAGS
+from samebits_daemon.model.names import unknown
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _many(option: str, field: str, metavar: str, text: str) -> Callable[[Function], Function]:
+    return click.option(option, field, metavar=metavar, multiple=True, help=text)
+
+
+def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function], Function]:
+    default = getattr(SweepRequest(), field)
+    text += f"  [default: {default:g}]" if default else ""
+    return click.option(option, field, metavar=metavar, default=default, help=text)
+
+
+def _check(name: str) -> Check:
+    try:
+        return Check(name.strip().lower())
+    except ValueError:
+        raise unknown("check", name, [check.value for check in Check]) from None
+
+
+@click.command(
+    short_help="Sweep suites or workload files, and report.",
+    epilog=f"Configs: {', '.join(PRESETS)}.\n\nFlags: {', '.join(FLAGS)}.",
+)
+@click.argument("suites", metavar="[SUITE | FILE.py]...", nargs=-1)
+@_many(
+    "--config",
+    "configs",
+    "NAME|FLAG=VALUE,...",
+    "Run under this config. Default: default and deterministic, plus tf32 and no_tf32 where there"
+    " is an accelerator.",
+)
+@_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: all three.")
+@_many("--dtype", "dtypes", "NAME", "Convert the inputs to this. Default: each workload's own.")
+@_many("--match", "match", "GLOB", "Only workloads with such a name.")
+@_many("--device", "devices", "GLOB", "Only devices with such an id, node, vendor or model.")
+@_one("--repeats", "repeats", "N", "Runs in each process.")
+@_one("--processes", "processes", "N", "Fresh processes for each device and config.")
+@_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
+@_one("--cases-from", "cases_from", "SWEEP", "Run that sweep's frozen cases, in place of suites.")
+@_one(
+    "--reference-device",
+    "reference_device",
+    "GLOB",
+    "The device that the others are compared with. Default: a CPU.",
+)
+@_one("--rounding-limit", "rounding_limit", "UNITS", "Error units that still count as rounding.")
+@_one("--rounding-limit-16bit", "rounding_limit_16bit", "UNITS", "The same for 16-bit types.")
+@options.ray
+@options.server
+@options.fail_on
+@options.everything
+@options.as_json
+def run(
+    *,
+    checks: tuple[str, ...],
+    ray: str | None,
+    server: str | None,
+    fail_on: Severity,
+    everything: bool,
+    as_json: bool,
+    **fields: Any,
+) -> int:
+    """Sweep suites or workload files, and report. By default: quick, on this machine's devices.
+
+    --config, --check, --dtype, --match and --device can be repeated. Ctrl-C cancels the sweep and
+    reports what had run.
+    """
+    from samebits_daemon.cli.execution import run_here, run_through
+    from samebits_daemon.cli.present import present
+
+    options.one_place(ray, server)
+    request = SweepRequest(checks=tuple(map(_check, checks)), **fields)
+    report = run_through(request, server) if server else run_here(request, ray)
+    return present(report, as_json=as_json, everything=everything, fail_on=fail_on, server=server)

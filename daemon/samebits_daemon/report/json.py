@@ -1,0 +1,39 @@
+"""The `--json` output. Fields may be added within a format, but never renamed or removed."""
+
+import json
+import math
+from typing import Any
+
+import msgspec
+
+from samebits.records import Report
+
+FORMAT = 1
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity and no NaN. Write them as protobuf's JSON does."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value
+
+
+def document(**records: object) -> str:
+    """One object, in ASCII, with `format` first."""
+    compact = json.dumps(_strict(msgspec.to_builtins({"format": FORMAT} | records)))
+    return msgspec.json.format(compact, indent=2) + "\n"
+
+
+def report_document(report: Report) -> str:
+    return document(
+        sweep=report.sweep,
+        devices=report.devices,
+        coverage=report.sweep.coverage,
+        configs=report.sweep.configs,
+        gaps=report.gaps,
+        findings=report.findings,
+    )

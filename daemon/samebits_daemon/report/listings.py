@@ -1,0 +1,69 @@
+"""The tables of `samebits devices` and `samebits sweeps`."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console, Group
+from rich.text import Text
+
+from samebits.records import Device, Severity, Sweep
+from samebits_daemon.report import words
+from samebits_daemon.report.screen import Screen, to_text
+from samebits_daemon.report.sections import STYLES
+
+
+def _columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> str:
+    """Aligned, and never wrapped or cut: ids are copied from here, and lines are searched."""
+    table = [[Text(title, "bold") for title in header], *rows]
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)]
+    with console.capture() as capture:
+        for row in table:
+            for cell, width in zip(row[:-1], widths, strict=False):
+                cell.pad_right(width - cell.cell_len)
+            console.print(Text("  ").join(row), soft_wrap=True)
+    return capture.get()
+
+
+def _cells(*texts: str) -> list[Text]:
+    return [Text(words.one_line(text) or "-") for text in texts]
+
+
+def devices_text(
+    console: Console, devices: Iterable[Device], problems: Iterable[str], notes: Iterable[str]
+) -> str:
+    rows = [
+        _cells(one.id, one.node, one.vendor, one.torch_device, one.torch, words.hardware(one))
+        for one in devices
+    ]
+    screen = Screen(console, everything=True)
+    remarks = [
+        screen.paragraph(text, lines=1, label=label, indent=9)
+        for label, texts in ((Text("problem", "bold magenta"), problems), (Text("note"), notes))
+        for text in texts
+    ]
+    table = _columns(console, ["id", "node", "vendor", "device", "torch", "model"], rows)
+    return table + (to_text(console, Group(Text(), *remarks)) if remarks else "")
+
+
+def _found(sweep: Sweep, severity: Severity) -> Text:
+    if not sweep.state.finished or not sweep.coverage.planned:
+        return Text("-")
+    counts = (some for config in sweep.configs for some in config.findings)
+    number = sum(some.count for some in counts if some.severity is severity)
+    return Text(f"{number:,}", STYLES[severity] if number else "")
+
+
+def sweeps_text(console: Console, sweeps: Iterable[Sweep]) -> str:
+    def row(sweep: Sweep) -> list[Text]:
+        ran = sweep.coverage
+        ok = f"{ran.ok:,} of {ran.planned:,}" if ran.planned else ""
+        schedule = "" if sweep.schedule == "adhoc" else f" ({sweep.schedule})"
+        return [
+            *_cells(sweep.id, words.created(sweep), sweep.state, ok),
+            _found(sweep, Severity.ERROR),
+            _found(sweep, Severity.WARNING),
+            *_cells(words.subject(sweep) + schedule),
+        ]
+
+    header = ["id", "created", "state", "ok", "errors", "warnings", "suites"]
+    return _columns(console, header, map(row, sweeps))

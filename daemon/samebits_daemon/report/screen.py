@@ -1,0 +1,95 @@
+"""Fitting sections of any length onto one screen."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from samebits_daemon.report.words import one_line
+
+LINES = 40
+
+
+@dataclass(eq=False)
+class Section:
+    """A list of items, of which the first `shown` are drawn."""
+
+    size: int
+    draw: Callable[[int], RenderableType]
+    noun: str  # what its items are called when some are left out
+    share: int = 1  # the items that it may add in each turn
+    shown: int = 0
+
+
+class Screen:
+    """Draws for one console. With `everything`, nothing is cut or left out."""
+
+    def __init__(self, console: Console, *, everything: bool) -> None:
+        self.console = console
+        self.everything = everything
+        self.was_cut = False
+
+    def paragraph(
+        self, text: str, *, lines: int, label: Text | None = None, indent: int = 0, style: str = ""
+    ) -> RenderableType:
+        """Users' text, wrapped to the right of a label or an indent, in at most so many lines."""
+        margin = label.copy() if label else Text()
+        margin.pad_right(max(indent - margin.cell_len, 0))
+        width = max(self.console.width - margin.cell_len, 10)
+        if not self.everything:
+            text = text[: 4 * width * lines]  # no need to wrap what cannot be shown
+        wrapped = list(Text(one_line(text), style).wrap(self.console, width, overflow="fold"))
+        if wrapped[lines:] and not self.everything:
+            self.was_cut = True
+            del wrapped[lines:]
+            wrapped[-1].truncate(width - 4, overflow="crop")
+            wrapped[-1].rstrip()
+            wrapped[-1].append(" ...")
+        margins = [margin] + [Text(" " * margin.cell_len)] * (len(wrapped) - 1)
+        return Group(*(Text.assemble(*line) for line in zip(margins, wrapped, strict=True)))
+
+    def cell(self, text: str, width: int) -> Text:
+        """Users' text for a table. A long one keeps both its ends, which tell names apart."""
+        text = one_line(text)
+        if cell_len(text) > width and not self.everything:
+            self.was_cut = True
+            half = (width - 3) // 2
+            text = f"{text[:half]}...{text[-half:]}"
+        return Text(text)
+
+    def height(self, renderable: RenderableType) -> int:
+        return len(self.console.render_lines(renderable, pad=False))
+
+    def fit(self, by_priority: Sequence[Section], room: int) -> None:
+        """Give every section its first item, then let them take turns while there is room."""
+        if self.everything:
+            for section in by_priority:
+                section.shown = section.size
+            return
+        was_cut = self.was_cut
+        heights = dict.fromkeys(by_priority, 0)
+
+        def grow(section: Section, limit: float) -> bool:
+            if section.shown == section.size:
+                return False
+            height = self.height(section.draw(section.shown + 1))
+            if sum(heights.values()) - heights[section] + height > limit:
+                return False
+            heights[section] = height
+            section.shown += 1
+            return True
+
+        for section in by_priority:
+            grow(section, math.inf)
+        while sum(grow(section, room) for section in by_priority for _ in range(section.share)):
+            pass
+        self.was_cut = was_cut  # trial drawings do not count
+
+
+def to_text(console: Console, renderable: RenderableType) -> str:
+    with console.capture() as capture:
+        console.print(renderable)
+    return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())

@@ -1,0 +1,205 @@
+"""The parts of the terminal report."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from samebits.records import (
+    ConfigSummary,
+    Device,
+    Finding,
+    Kind,
+    Observation,
+    Report,
+    Severity,
+    Status,
+)
+from samebits_daemon.report.screen import Screen, Section
+from samebits_daemon.report.words import count, hardware, some_of
+
+T = TypeVar("T")
+
+STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.INFO: "cyan"}
+_MARGIN = 9  # holds the longest label, and a space
+_DEVICES_BY_NAME = 4
+_HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
+_INFO_IS_ROUNDING = (Kind.DEVICE_MISMATCH, Kind.CONFIG_MISMATCH)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _listing(
+    items: Sequence[T], draw: Callable[[T], RenderableType], noun: str, share: int = 1
+) -> Section:
+    return Section(len(items), lambda shown: Group(*map(draw, items[:shown])), noun, share)
+
+
+def _labelled(screen: Screen, label: str, style: str, text: str, lines: int) -> RenderableType:
+    return screen.paragraph(text, lines=lines, label=Text(label, style), indent=_MARGIN)
+
+
+def devices(screen: Screen, report: Report) -> Section:
+    reference = report.sweep.reference_device
+    by_name = screen.everything or len(report.devices) <= _DEVICES_BY_NAME
+    groups = grouped(
+        report.devices,
+        lambda one: one.id if by_name or one.id == reference else (hardware(one), one.torch),
+    )
+    groups.sort(key=lambda group: (group[0].id != reference, -len(group)))
+
+    def draw(group: list[Device]) -> RenderableType:
+        first = group[0]
+        if group[1:]:
+            who = f"{len(group):,} on {count(len({one.node for one in group}), 'node')}"
+        else:
+            compared = first.id == reference and len(report.devices) > 1
+            who = first.id + " (reference)" * compared
+        label = ("devices" if report.devices[1:] else "device") if group is groups[0] else ""
+        return _labelled(screen, label, "bold", f"{who}: {hardware(first)}, torch {first.torch}", 2)
+
+    return _listing(groups, draw, "kind of device", share=2)
+
+
+def _share(part: int, whole: int) -> Text:
+    """A dash where nothing was compared, which must not read as agreement."""
+    return Text(f"{part:,} of {whole:,}") if whole else Text("-", "dim")
+
+
+def _config_row(config: ConfigSummary, compare_devices: bool) -> list[Text]:
+    def total(field: str) -> int:
+        return sum(getattr(vendor, field) for vendor in config.divergence)
+
+    def found(severity: Severity) -> Text:
+        number = sum(some.count for some in config.findings if some.severity is severity)
+        return Text(f"{number:,}", STYLES[severity] if number else "dim")
+
+    ran = config.coverage
+    gaps = sum(getattr(ran, status) for status in Status if status is not Status.OK)
+    row = [_share(ran.ok, ran.planned), Text(f"{gaps:,}", "" if gaps else "dim")]
+    row.append(_share(total("runs_differed"), total("runs_compared")))
+    if compare_devices:
+        row.append(_share(total("devices_differed"), total("devices_compared")))
+    return [*row, Text("/").join(found(severity) for severity in STYLES)]
+
+
+def configs(screen: Screen, report: Report) -> Section:
+    summaries = [config for config in report.sweep.configs if config.coverage.planned]
+    if not report.sweep.state.finished:
+        summaries = []  # their figures are not filled in yet
+    compare_devices = len(report.devices) > 1
+    headers = ["ok", "gaps", "runs\ndiffered"] + ["differ from\nreference"] * compare_devices
+
+    def draw(shown: int) -> RenderableType:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        table.add_column("config", overflow="fold")
+        for header in [*headers, "errors/\nwarnings/info"]:
+            table.add_column(header, justify="right", overflow="fold")
+        for config in summaries[:shown]:
+            table.add_row(screen.cell(config.name, 39), *_config_row(config, compare_devices))
+        return table
+
+    return Section(len(summaries), draw, "config", share=4)
+
+
+def _worst(findings: Sequence[Finding]) -> Finding:
+    return max(findings, key=lambda one: (one.error_units or 0, one.max_abs or 0))
+
+
+def finding_groups(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Worst first. Within a severity the kinds take turns, so that none hides the others."""
+    groups = grouped(findings, lambda one: (one.severity, one.kind, one.suite, one.workload))
+    turns = [
+        (-group[0].severity.rank, turn, group)
+        for alike in grouped(groups, lambda group: (group[0].severity, group[0].kind))
+        for turn, group in enumerate(alike)
+    ]
+    return [group for _, _, group in sorted(turns, key=lambda entry: entry[:2])]
+
+
+def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
+    bullet = Text("  - " if screen.everything else "  ")
+
+    def draw_group(group: list[Finding]) -> RenderableType:
+        first = group[0]
+        title = f"{first.kind}: {first.workload}"
+        if group[1:]:
+            title += f" ({'' if screen.everything else 'worst of '}{len(group):,} findings)"
+        label = Text(first.severity, STYLES[first.severity])
+        return Group(
+            screen.paragraph(title, lines=1, label=label, indent=_MARGIN, style="bold"),
+            *(
+                screen.paragraph(one.message, lines=8, label=bullet)
+                for one in (group if screen.everything else [_worst(group)])
+            ),
+        )
+
+    def draw(shown: int) -> RenderableType:
+        parts = [draw_group(group) for group in groups[:shown]]
+        if groups[shown:]:
+            others = some_of((group[0].workload for group in groups[shown:]), 3)
+            parts.append(_labelled(screen, "more in", "bold", others, 1))
+        return Group(*parts)
+
+    return Section(len(groups), draw, "finding", share=2)
+
+
+def info(screen: Screen, findings: Sequence[Finding]) -> Section:
+    """One line for each kind, all in one item."""
+
+    def line(group: list[Finding]) -> RenderableType:
+        kind = group[0].kind
+        what = "no accuracy verdict" if kind is Kind.INACCURATE else str(kind)
+        if kind in _INFO_IS_ROUNDING:
+            what += " within rounding"
+        names = {one.workload for one in group}
+        where = count(len(names), "workload") if len(names) > 1 else group[0].workload
+        text = f"{what}: {count(len(group), 'finding')} in {where}"
+        return _labelled(screen, "info", STYLES[Severity.INFO], text, 1)
+
+    kinds = grouped(findings, lambda one: one.kind)
+    return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds)), "")
+
+
+def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:
+    groups = grouped(observations, lambda one: (one.status, one.reason))
+    groups.sort(key=lambda group: (group[0].status in _HARMLESS_GAPS, -len(group)))
+
+    def draw(group: list[Observation]) -> RenderableType:
+        status, reason = group[0].status, group[0].reason
+        names = some_of((one.workload for one in group), 2)
+        text = f"{len(group):,} {status} in {names}" + (f": {reason}" if reason else "")
+        style = "bold" if status in _HARMLESS_GAPS else "bold magenta"
+        return Group(
+            _labelled(screen, "gap", style, text, 3),
+            *(
+                screen.paragraph(_where(one), lines=1, label=Text("  - "))
+                for one in (group if screen.everything else ())
+            ),
+        )
+
+    return _listing(groups, draw, "cause of gaps")
+
+
+def _where(gap: Observation) -> str:
+    sample = f" sample {gap.sample}" if gap.sample else ""
+    return f"{gap.workload}{sample} {gap.check} in {gap.dtype} under {gap.config} on {gap.device}"
+
+
+def problems(screen: Screen, texts: Sequence[str]) -> Section:
+    def draw(text: str) -> RenderableType:
+        return _labelled(screen, "problem", "bold magenta", text, 3)
+
+    return _listing(texts, draw, "problem")
+
+
+def notes(screen: Screen, texts: Sequence[str]) -> Section:
+    return _listing(texts, lambda text: _labelled(screen, "note", "dim", text, 2), "note")
