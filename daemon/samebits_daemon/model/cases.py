@@ -1,5 +1,6 @@
 """Suites, their workloads, and the frozen cases made from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from samebits.records import Check, Status
@@ -51,11 +52,16 @@ class Case:
     status: Status = Status.OK  # how freezing ended
     reason: str = ""
 
-    def takes(self, check: Check) -> bool:
-        """Whether the check applies. One that does not is never planned, and is no gap."""
-        if check is Check.FORWARD or self.status is not Status.OK:
-            return True
-        return self.traits.differentiable if self.traits else bool(self.upstream)
+    def checks(self, requested: Sequence[Check]) -> list[Check]:
+        """Those that apply. One that does not is never planned, and is no gap."""
+        if self.status is not Status.OK:
+            return [requested[0]]  # enough to carry the failure
+        differentiable = self.traits.differentiable if self.traits else bool(self.upstream)
+        return [check for check in requested if check is Check.FORWARD or differentiable]
+
+    @property
+    def random(self) -> bool:
+        return self.traits is not None and self.traits.random
 
     def precision(self, check: Check) -> str:
         """The type whose rounding this check's results may show, whatever their own type."""

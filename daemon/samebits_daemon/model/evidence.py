@@ -31,6 +31,24 @@ class Runs:
     def steady(self) -> bool:
         return len(self.digests) <= 1
 
+    @property
+    def comparable(self) -> tuple[str, ...]:
+        """The stored results that stand for these runs beside a reference or another device."""
+        return (self.canonical,) if self.canonical else self.kept
+
+    def then(self, later: "Runs") -> "Runs":
+        """These runs, followed by those of another process."""
+        tolerances = [each.nondet_tol for each in (self, later) if each.nondet_tol is not None]
+        return Runs(
+            count=self.count + later.count,
+            digests=tuple(dict.fromkeys(self.digests + later.digests)),
+            kept=tuple(dict.fromkeys(self.kept + later.kept)),
+            differed_in_process=self.differed_in_process or later.differed_in_process,
+            canonical=self.canonical or later.canonical,
+            nondet_tol=max(tolerances, default=None),
+            disagreement=self.disagreement or later.disagreement,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Observed:

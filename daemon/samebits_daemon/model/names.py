@@ -1,17 +1,22 @@
-"""Ids made from names, and the one way of saying that a name is not known."""
+"""Names in ids and in messages."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from samebits.errors import InvalidRequestError
 
 
+def listed(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InvalidRequestError:
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {listed(choices, 12)}"
     return InvalidRequestError(f"unknown {what} {name!r}: {hint}")
 
 

@@ -5,7 +5,9 @@ Rounding moves a result smoothly, which is the floor, and it can flip a discrete
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -111,8 +113,8 @@ def floors(subject: Subject, check: Check) -> dict[str, float]:
 
     plain = reference(subject, check)
     if discrete := [name for name, output in plain.items() if not inexact(output)]:
-        counts = _movements((plain, nudged(seed, eps, 0.0)) for seed in range(_TRIES))
-        moved |= {name: counts[name] for name in discrete}
+        counts = _from(plain, (partial(nudged, seed, eps, 0.0) for seed in range(_TRIES)))
+        moved |= {name: counts.get(name, 0.0) for name in discrete}
     return {name: value if math.isfinite(value) else 0.0 for name, value in moved.items()}
 
 
@@ -122,7 +124,17 @@ def flips(subject: Subject, check: Check) -> dict[str, float]:
     plain = reference(subject, check)
     # Each pattern goes both ways, so whatever is within reach of flipping flips in one of them.
     rounders = (_Rounder(seed, sign * eps, eps) for seed in range(2) for sign in (1, -1))
-    return _movements((plain, reference(subject, check, widen, r.result)) for r in rounders)
+    return _from(plain, (partial(reference, subject, check, widen, r.result) for r in rounders))
+
+
+def _from(plain: Tensors, tries: Iterable[Callable[[], Tensors]]) -> dict[str, float]:
+    def pairs() -> Iterator[tuple[Tensors, Tensors]]:
+        for run in tries:
+            # A nudge this large can take a value out of an op's domain. That try shows nothing.
+            with suppress(RuntimeError, ValueError, IndexError):
+                yield plain, run()
+
+    return _movements(pairs())
 
 
 def _eps(subject: Subject, check: Check) -> float:

@@ -2,7 +2,7 @@
 
 It takes a few calls for each input and no Jacobian. The allowance is relative to the gradient's
 norm, which is also the size of a projection on a random direction, so a wrong gradient fails at
-any size. (torch's fast mode scales its allowance with the element count, and passes anything large.)
+any size. torch's fast mode scales its allowance with the element count, and passes what is large.
 """
 
 import math

@@ -1,0 +1,120 @@
+"""Compares devices with each other, and configs with each other.
+
+Each is held against one anchor, so the work grows with the devices and not with their pairs.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from samebits.records import Finding, Kind, Severity
+from samebits_daemon.judge.accuracy import TF32_REMARK, Accuracy
+from samebits_daemon.judge.docket import Docket
+from samebits_daemon.judge.repeats import noise
+from samebits_daemon.judge.units import Score, Standing, score
+from samebits_daemon.model.evidence import Observed
+
+Key = TypeVar("Key", bound=Hashable)
+
+_ABOVE_NOISE = 4  # how many times its run-to-run noise a racy op's mismatch must be
+
+
+def config_mismatches(docket: Docket, accuracy: Accuracy) -> Iterator[Finding]:
+    if docket.case.random:
+        return
+    first = next(iter(docket.setting.configs))
+    for on_device in _grouped(docket.ok, lambda each: each.device).values():
+        anchor = next((each for each in on_device if each.config == first), None)
+        for observed in on_device if anchor else ():
+            if anchor and (gap := _gap(docket, observed, anchor, (observed, anchor))):
+                beyond = gap.standing is Standing.BEYOND
+                claim = f"it differs from the result under {first} {gap.amount()}: "
+                claim += gap.against_limit()
+                if beyond and _from_tf32(accuracy, observed, anchor):
+                    claim += f". {TF32_REMARK}"
+                yield docket.finding(
+                    Kind.CONFIG_MISMATCH,
+                    Severity.WARNING if beyond else Severity.INFO,
+                    observed,
+                    claim,
+                    other_config=first,
+                    **gap.figures,
+                )
+
+
+def device_mismatches(docket: Docket, accuracy: Accuracy) -> Iterator[Finding]:
+    devices = docket.setting.devices
+    for in_config in _grouped(docket.ok, lambda each: each.config).values():
+        groups = _grouped(in_config, lambda each: devices[each.device].peer_group).values()
+        # Peers that agree form a camp, and the largest camp speaks for its group.
+        camps = [(peers, _camps(peers)) for peers in groups]
+        anchor_peers, anchor = camps[0][0], camps[0][1][0][0]
+        for peers, (largest, *others) in camps:
+            for camp in others:
+                if gap := _gap(docket, camp[0], largest[0], peers):
+                    yield _device_finding(docket, accuracy, camp, largest[0], gap, peers=True)
+            if peers is anchor_peers or docket.case.random:
+                continue
+            if gap := _gap(docket, largest[0], anchor, [*peers, *anchor_peers]):
+                yield _device_finding(docket, accuracy, largest, anchor, gap, peers=False)
+
+
+def _camps(peers: Sequence[Observed]) -> list[list[Observed]]:
+    return sorted(
+        _grouped(peers, lambda each: each.runs.digests[0]).values(), key=len, reverse=True
+    )
+
+
+def _gap(
+    docket: Docket, observed: Observed, anchor: Observed, witnesses: Iterable[Observed]
+) -> Score | None:
+    """None if they agree, or if a race that the witnesses showed accounts for the difference."""
+    if observed.runs.digests[0] == anchor.runs.digests[0]:
+        return None
+    gap = score(docket, observed.runs.comparable[0], anchor.runs.comparable[0])
+    racy = next((each for each in witnesses if not each.runs.steady), None)
+    if racy is None:
+        return gap
+    spreads = [spread for each in (observed, anchor, racy) if (spread := noise(docket, each))]
+    clear = all(gap.units > _ABOVE_NOISE * spread.units for spread in spreads)
+    return gap if gap.standing is Standing.BEYOND and clear else None
+
+
+def _device_finding(
+    docket: Docket,
+    accuracy: Accuracy,
+    camp: Sequence[Observed],
+    anchor: Observed,
+    gap: Score,
+    *,
+    peers: bool,
+) -> Finding:
+    observed = camp[0]
+    who = f"it and {len(camp) - 1} of its peers differ" if camp[1:] else "it differs"
+    claim = f"{who} from {anchor.device} {gap.amount()}: {gap.against_limit()}"
+    severity = Severity.ERROR if gap.standing is Standing.BEYOND else Severity.INFO
+    if peers:
+        claim += ". The two are peers, and should agree bit for bit"
+        severity = Severity.WARNING if severity is Severity.INFO else severity
+    elif severity is Severity.ERROR and _from_tf32(accuracy, observed, anchor):
+        severity, claim = Severity.WARNING, f"{claim}. {TF32_REMARK}"
+    devices = (*(each.device for each in camp), anchor.device)
+    return docket.finding(
+        Kind.DEVICE_MISMATCH, severity, observed, claim, devices=devices, **gap.figures
+    )
+
+
+def _from_tf32(accuracy: Accuracy, *sides: Observed) -> bool:
+    """Whether one side at least is beyond rounding, and each that is has TF32 to blame."""
+    errors = [(side, accuracy.of(side)) for side in sides]
+    beyond = [(side, e) for side, e in errors if e and e.standing is Standing.BEYOND]
+    return bool(beyond) and all(accuracy.asked_for(side, error) for side, error in beyond)
+
+
+def _grouped(
+    observations: Iterable[Observed], key: Callable[[Observed], Key]
+) -> dict[Key, list[Observed]]:
+    groups = defaultdict(list)
+    for observed in observations:
+        groups[key(observed)].append(observed)
+    return groups

@@ -1,0 +1,108 @@
+"""Adds a sweep up by config: the figures behind the report's table and the metrics."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from samebits.records import (
+    Coverage,
+    Device,
+    Divergence,
+    Finding,
+    FindingCount,
+    Kind,
+    Severity,
+    Status,
+    Sweep,
+)
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.evidence import Observed
+
+
+@dataclass
+class _Vendor:
+    counts: Counter[str] = field(default_factory=Counter)  # by the names of Divergence's fields
+    max_error_units: dict[str, float] = field(default_factory=dict)
+    nondet_tol: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class _Config:
+    statuses: Counter[Status] = field(default_factory=Counter)
+    findings: Counter[tuple[Kind, Severity]] = field(default_factory=Counter)
+    vendors: dict[str, _Vendor] = field(default_factory=lambda: defaultdict(_Vendor))
+
+
+class Tally:
+    def __init__(self, devices: Iterable[Device], reference_device: str) -> None:
+        self._vendors = {device.id: device.vendor for device in devices}
+        self._reference = reference_device
+        self._configs: dict[str, _Config] = defaultdict(_Config)
+        self._with_evidence: set[str] = set()
+
+    def add(
+        self, case: Case, observations: Sequence[Observed], findings: Iterable[Finding] = ()
+    ) -> None:
+        """Takes all the observations of one check, or of several, at once."""
+        for finding in findings:
+            self._configs[finding.config].findings[finding.kind, finding.severity] += 1
+        anchors = {
+            (each.check, each.config): each.runs.digests
+            for each in observations
+            if each.device == self._reference and each.status is Status.OK and each.runs.steady
+        }
+        for observed in observations:
+            config, runs = self._configs[observed.config], observed.runs
+            config.statuses[observed.status] += 1
+            if observed.status is not Status.OK:
+                continue
+            self._with_evidence.add(observed.device)
+            vendor = config.vendors[self._vendors[observed.device]]
+            vendor.counts["runs_compared"] += runs.count > 1
+            vendor.counts["runs_differed"] += not runs.steady
+            anchor = anchors.get((observed.check, observed.config))
+            if anchor and runs.steady and not case.random and observed.device != self._reference:
+                vendor.counts["devices_compared"] += 1
+                vendor.counts["devices_differed"] += runs.digests != anchor
+            _raise_to(vendor.max_error_units, case.dtype, observed.error_units)
+            _raise_to(vendor.nondet_tol, case.dtype, runs.nondet_tol)
+
+    def without_evidence(self) -> list[str]:
+        return [device for device in self._vendors if device not in self._with_evidence]
+
+    def onto(self, sweep: Sweep) -> Sweep:
+        def coverage(statuses: Counter[Status]) -> Coverage:
+            counts = {status.value: statuses[status] for status in Status}
+            return replace(sweep.coverage, planned=statuses.total(), **counts)
+
+        summaries = []
+        for summary in sweep.configs:
+            config = self._configs[summary.name]
+            findings = (
+                FindingCount(kind=kind, severity=severity, count=count)
+                for (kind, severity), count in sorted(config.findings.items())
+            )
+            divergence = (
+                Divergence(
+                    vendor=name,
+                    max_error_units=dict(sorted(vendor.max_error_units.items())),
+                    nondet_tol=dict(sorted(vendor.nondet_tol.items())),
+                    **vendor.counts,
+                )
+                for name, vendor in sorted(config.vendors.items())
+            )
+            summaries.append(
+                replace(
+                    summary,
+                    coverage=coverage(config.statuses),
+                    findings=tuple(findings),
+                    divergence=tuple(divergence),
+                )
+            )
+        everything = sum((config.statuses for config in self._configs.values()), Counter[Status]())
+        return replace(sweep, coverage=coverage(everything), configs=tuple(summaries))
+
+
+def _raise_to(largest: dict[str, float], dtype: str, value: float | None) -> None:
+    if value is not None:
+        largest[dtype] = max(largest.get(dtype, 0.0), value)

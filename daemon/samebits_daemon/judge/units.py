@@ -1,0 +1,127 @@
+"""Rounding or fault: scores a distance in error units.
+
+error_units = max|out - ref| / (eps * max|ref| + floor + tiny)
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+
+from samebits_daemon.judge.docket import Docket, Want
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.evidence import Difference
+
+_DROWNED = "rounding can move this result by as much as its own size"
+_FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
+_UNMEASURED = "how far rounding can move it could not be measured"
+
+
+class Standing(IntEnum):
+    ROUNDING = 0
+    UNDECIDED = 1
+    BEYOND = 2
+
+
+@dataclass(frozen=True)
+class Score:
+    """The score of the output that fares worst."""
+
+    difference: Difference
+    limit: float
+    standing: Standing
+    units: float
+    doubt: str = ""  # why it is undecided
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {"max_abs": self.difference.max_abs, "error_units": self.units}
+
+    def amount(self) -> str:
+        """How much and where."""
+        each = self.difference
+        where = f"{each.output} at {list(each.index)}" if each.index else each.output
+        if each.remark:
+            return f"in {where}: {each.remark}"
+        if each.dtype not in FORMATS:
+            return f"in {each.differing} of {each.size} elements, most in {where}"
+        if not each.max_abs:
+            return "only in choices that are equally right, such as the sign of a zero"
+        return f"by up to {each.max_abs:.2g} in {where}"
+
+    def against_limit(self) -> str:
+        if self.standing is Standing.UNDECIDED:
+            return f"no accuracy verdict, since {self.doubt}"
+        side = "beyond" if self.standing is Standing.BEYOND else "within"
+        units = f"{self.units:,.0f}" if self.units >= 100 else f"{self.units:.3g}"
+        return f"{units} error units, {side} the rounding limit of {self.limit:g}"
+
+
+def worst(scores: Iterable[Score]) -> Score:
+    return max(scores, key=lambda each: (each.standing, each.units / each.limit))
+
+
+def score(docket: Docket, result: str, other: str) -> Score:
+    return worst(_score(docket, each) for each in docket.setting.distance(result, other))
+
+
+def _score(docket: Docket, difference: Difference) -> Score:
+    # A float32 output of work done in 16 bits can be no better than 16 bits.
+    precision = coarsest(difference.dtype, docket.case.precision(docket.check)) or "float32"
+    eps = FORMATS[precision].eps
+    narrow = eps > FORMATS["float32"].eps
+    limit = docket.setting.limit_16bit if narrow else docket.setting.limit
+    scored = partial(Score, difference, limit)
+    if not difference.differing:
+        return scored(Standing.ROUNDING, 0.0)
+    if difference.dtype not in FORMATS:
+        return scored(*_discrete(docket, difference))
+
+    error, scale, tiny = difference.max_abs, difference.scale, FORMATS[difference.dtype].tiny
+    fails_bare = error > limit * eps * (scale + tiny)  # with no floor, and subnormals honoured
+    unit = eps * scale + tiny
+    if error <= unit and not fails_bare:
+        return scored(Standing.ROUNDING, error / unit)
+    if math.isinf(error) and difference.size:
+        return scored(Standing.BEYOND, math.inf)
+
+    floor = _movement(docket, Want.FLOORS, difference)
+    unit += floor or 0.0
+    units = error / unit
+    if units <= limit:
+        if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well
+            return scored(Standing.UNDECIDED, units, _DROWNED)
+        return scored(Standing.ROUNDING, units)
+    if floor is None or (flip := _movement(docket, Want.FLIPS, difference)) is None:
+        return scored(Standing.UNDECIDED, units, _UNMEASURED)
+    if error <= 2 * flip:
+        return scored(Standing.UNDECIDED, units, _FLIPPED)
+    return scored(Standing.BEYOND, units)
+
+
+def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, str]:
+    """Integers that differ are beyond rounding, unless a nudge moves about as many of them."""
+    for want in (Want.FLOORS, Want.FLIPS):
+        moved = _movement(docket, want, difference)
+        if moved is None:
+            return Standing.UNDECIDED, math.inf, _UNMEASURED
+        if math.isinf(moved):
+            return Standing.UNDECIDED, math.inf, _FLIPPED
+        if moved and difference.size and difference.differing <= 2 * moved + 2:
+            return Standing.ROUNDING, difference.differing / moved, ""
+    return Standing.BEYOND, math.inf, ""
+
+
+def _movement(docket: Docket, want: Want, difference: Difference) -> float | None:
+    """0 where there is no reference to nudge, and None where it has yet to be nudged."""
+    reference = docket.reference
+    if reference is None:
+        return 0.0 if docket.case.random else None
+    if not reference.digest:
+        return 0.0
+    moved = reference.floors if want is Want.FLOORS else reference.flips
+    if moved is None:
+        docket.wants.add(want)
+        return None
+    return moved.get(difference.output, 0.0)

@@ -1,0 +1,148 @@
+"""Finds a sweep's cases: those frozen earlier, and the rest frozen now."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from samebits.errors import InvalidRequestError, UnavailableError
+from samebits.records import Device, Status, SweepRequest
+from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
+from samebits_daemon.model.cases import Case, Suite, WorkloadInfo
+from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.names import listed, stable_id, unknown
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.courier import Courier
+
+# With one thread nothing races, so that the same source freezes the same inputs.
+_FLAGS: Flags = {"threads": 1, "tf32": False}
+
+
+def find_cases(store: Store, courier: Courier, plan: Plan, cpu: Device) -> list[Case]:
+    request = plan.request
+    if request.cases_from:
+        return _earlier(store, request)
+    freezer = _Freezer(store, courier, cpu)
+    workloads = freezer.workloads(plan.suites)
+    _require_matches(request, [info.name for _, info in workloads])
+    wanted = [
+        (suite, info.name, dtype)
+        for suite, info in workloads
+        if _selected(request, info.name)
+        for dtype in _dtypes(request, info)
+    ]
+    # A workload with no floating-point input is one case, whichever dtypes are asked for.
+    cases = list({case.id: case for case in freezer.cases(wanted)}.values())
+    if not cases:
+        raise InvalidRequestError(f"no selected workload runs in {listed(request.dtypes, 6)}")
+    return cases
+
+
+def left_out(cases: Sequence[Case]) -> Iterator[str]:
+    partly = {case.workload: None for case in cases if case.traits and case.traits.uninitialised}
+    if partly:
+        yield f"Outputs that hold uninitialised memory are left out, in {listed(list(partly))}."
+
+
+def _selected(request: SweepRequest, workload: str) -> bool:
+    return any(workload == glob or fnmatchcase(workload, glob) for glob in request.match or ("*",))
+
+
+def _require_matches(request: SweepRequest, workloads: Sequence[str]) -> None:
+    for glob in request.match:
+        if not any(_selected(replace(request, match=(glob,)), name) for name in workloads):
+            raise unknown("workload", glob, dict.fromkeys(workloads))
+
+
+def _dtypes(request: SweepRequest, info: WorkloadInfo) -> Sequence[str]:
+    if not request.dtypes:
+        return info.dtypes or ("",)
+    return [dtype for dtype in request.dtypes if info.only is None or dtype in info.only]
+
+
+def _earlier(store: Store, request: SweepRequest) -> list[Case]:
+    cases = [case for case in store.get_cases(request.cases_from) if case.suite in request.suites]
+    if cases:
+        _require_matches(request, [case.workload for case in cases])
+    cases = [case for case in cases if _selected(request, case.workload)]
+    cases = [case for case in cases if not request.dtypes or case.dtype in request.dtypes]
+    if not cases:
+        raise InvalidRequestError(f"sweep {request.cases_from} has no such frozen case")
+    return cases
+
+
+class _Freezer:
+    def __init__(self, store: Store, courier: Courier, cpu: Device) -> None:
+        self._store, self._courier, self._cpu = store, courier, cpu
+
+    def _origin(self, suite: Suite) -> str:
+        """What a suite's frozen cases are kept under."""
+        return stable_id(suite.name, suite.digest)
+
+    def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
+        known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
+        loads = [Load(suite) for suite in suites if known[suite.name] is None]
+        for load, result in self._courier.results(self._cpu, _FLAGS, loads, "freezing"):
+            suite = load.suite
+            if not isinstance(result.answer, Loaded):
+                users_fault = suite.path and result.status is not Status.LOST
+                error = InvalidRequestError if users_fault else UnavailableError
+                raise error(f"cannot load {suite.path or suite.name}: {result.reason}")
+            known[suite.name] = result.answer.workloads
+            self._store.put_workloads(self._origin(suite), result.answer.workloads)
+        return [(suite, info) for suite in suites for info in known[suite.name] or ()]
+
+    def cases(self, wanted: Sequence[tuple[Suite, str, str]]) -> Iterator[Case]:
+        suites = {suite.name: suite for suite, _, _ in wanted}
+        stored = {name: self._store.get_frozen(self._origin(s)) for name, s in suites.items()}
+        frozen: dict[Freeze, tuple[Case, ...] | None] = {}
+        for suite, workload, dtype in wanted:
+            cases = stored[suite.name].get((workload, dtype))
+            whole = cases is not None and all(map(self._is_whole, cases))
+            frozen[Freeze(suite.name, workload, dtype)] = cases if whole else None
+
+        missing = [task for task, cases in frozen.items() if cases is None]
+        failed: dict[Freeze, Case] = {}
+        for task, result in self._courier.results(self._cpu, _FLAGS, missing, "freezing"):
+            if isinstance(result.answer, Frozen):
+                frozen[task] = result.answer.cases
+            else:
+                failed[task] = _failed(task, result.status, result.reason)
+
+        surveyed = self._survey([case for cases in frozen.values() for case in cases or ()])
+        changed: dict[str, dict[tuple[str, str], tuple[Case, ...]]] = {name: {} for name in suites}
+        for task, cases in frozen.items():
+            if cases is None:
+                yield failed[task]
+                continue
+            cases = tuple(surveyed.get(case.id, case) for case in cases)
+            if cases != stored[task.suite].get((task.workload, task.dtype)):
+                changed[task.suite][task.workload, task.dtype] = cases
+            yield from cases
+        for name, entries in changed.items():
+            self._store.put_frozen(self._origin(suites[name]), entries)
+
+    def _is_whole(self, case: Case) -> bool:
+        return all(
+            digest in self._store.tensors for digest in (case.inputs, case.upstream) if digest
+        )
+
+    def _survey(self, cases: Sequence[Case]) -> dict[str, Case]:
+        """A case whose trial run fails is swept all the same, and fails where that can be seen."""
+        tasks = [Survey(case) for case in cases if case.traits is None]
+        return {
+            task.case.id: replace(task.case, traits=result.answer.traits)
+            for task, result in self._courier.results(self._cpu, _FLAGS, tasks, "freezing")
+            if isinstance(result.answer, Surveyed)
+        }
+
+
+def _failed(task: Freeze, status: Status, reason: str) -> Case:
+    return Case(
+        id=stable_id(task.suite, task.workload, task.dtype, status, reason),
+        suite=task.suite,
+        workload=task.workload,
+        dtype=task.dtype or "unknown",
+        status=status,
+        reason=f"while freezing its inputs: {reason}",
+    )

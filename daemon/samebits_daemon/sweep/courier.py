@@ -1,0 +1,127 @@
+"""Takes tasks to a device and brings their results back, moving each tensor only once."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from samebits.records import Device, Status
+from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
+from samebits_daemon.messages import Batch, Job, Result, Task, inputs_of
+from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.sweep.progress import Progress
+from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
+
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+CANCELLED = "the sweep was cancelled"
+_PARCEL_BYTES = 32 << 20
+
+
+class Courier:
+    """Safe to share between threads."""
+
+    def __init__(self, fleet: Fleet, tensors: Shelf, plan: Plan, progress: Progress) -> None:
+        self._fleet, self._tensors, self._plan, self._progress = fleet, tensors, plan, progress
+        self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._collecting: set[str] = set()
+        self._collected = threading.Condition()
+        self._lost: dict[str, str] = {}  # why, by node
+
+    def results(
+        self, device: Device, flags: Flags, tasks: Sequence[AnyTask], phase: str
+    ) -> Iterator[tuple[AnyTask, Result]]:
+        """Run the tasks as a phase of the sweep."""
+        if tasks:
+            self._progress.begin(phase, len(tasks))
+        for batch in self.batches(device, flags, tasks):
+            yield from batch
+            self._progress.advance(len(batch))
+
+    def batches(
+        self,
+        device: Device,
+        flags: Flags,
+        tasks: Sequence[AnyTask],
+        on_read_back: Callable[[Flags], None] = lambda _: None,
+    ) -> Iterator[list[tuple[AnyTask, Result]]]:
+        """Run the tasks in a fresh process. Each gets exactly one result, if only `lost`.
+
+        By the time a result is given out, the tensors that it names are in the store.
+        """
+        done, read_back = 0, False
+        try:
+            for batch in self._run(device, flags, tasks) if tasks else ():
+                if batch.flags and not read_back:
+                    read_back = True
+                    on_read_back(batch.flags)
+                if batch.results:
+                    ours = tasks[done : done + len(batch.results)]
+                    done += len(ours)
+                    yield list(zip(ours, batch.results, strict=True))
+        except NodeLostError as error:
+            self._lost.setdefault(device.node, str(error))
+        if tasks[done:]:
+            lost = Result(Status.LOST, self._lost.get(device.node, CANCELLED))
+            yield [(task, lost) for task in tasks[done:]]
+
+    def _run(self, device: Device, flags: Flags, tasks: Sequence[Task]) -> Iterator[Batch]:
+        if device.node in self._lost or self._progress.stopped():
+            return
+        node = self._fleet.node(device)
+        with self._delivering[device.node]:
+            self._deliver(node, list(dict.fromkeys(d for task in tasks for d in inputs_of(task))))
+        timeout = self._plan.request.timeout_seconds
+        job = node.start(Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout))
+        try:
+            while not self._progress.stopped():
+                batch = node.poll(job)
+                self._collect(node, job, [d for result in batch.results for d in result.tensors])
+                yield batch
+                if batch.done:
+                    return
+        finally:
+            with suppress(NodeLostError):
+                node.finish(job)
+
+    def _deliver(self, node: Node, digests: Sequence[str]) -> None:
+        parcel: list[bytes] = []
+        size = 0
+        for digest in node.missing(digests):
+            # The runner will report a tensor that is not there, against the case that needs it.
+            with suppress(DamagedTensorError):
+                parcel.append(self._tensors.get(digest))
+                size += len(parcel[-1])
+            if size >= _PARCEL_BYTES:
+                node.put(parcel)
+                parcel, size = [], 0
+        if parcel:
+            node.put(parcel)
+
+    def _collect(self, node: Node, job: str, digests: Sequence[str]) -> None:
+        """Fetch what the store lacks. Of many devices that agree, one sends the tensor."""
+        while True:
+            with self._collected:
+                digests = [d for d in dict.fromkeys(digests) if d not in self._tensors]
+                if not digests:
+                    return
+                if not (ours := [digest for digest in digests if digest not in self._collecting]):
+                    self._collected.wait()
+                    continue
+                self._collecting.update(ours)
+            try:
+                self._fetch(node, job, ours)
+            finally:
+                with self._collected:
+                    self._collecting.difference_update(ours)
+                    self._collected.notify_all()
+
+    def _fetch(self, node: Node, job: str, digests: Sequence[str]) -> None:
+        while digests:
+            blobs = node.get(job, digests)
+            for digest, blob in zip(digests, blobs, strict=False):
+                if self._tensors.put(blob) != digest:
+                    raise NodeLostError(f"tensor {digest} was damaged on its way from the node")
+            digests = digests[len(blobs) :]

@@ -1,0 +1,32 @@
+"""Distances between stored results. Each pair of digests is measured once, ever."""
+
+from functools import lru_cache
+
+from samebits_daemon.model.evidence import Distance
+from samebits_daemon.store import Store
+from samebits_daemon.tensors.distance import distance
+from samebits_daemon.tensors.results import unpack_result
+
+_UNSAVED_MOST = 5000
+
+
+class Distances:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._unsaved: dict[tuple[str, str], Distance] = {}
+        self._result = lru_cache(2)(lambda digest: unpack_result(store.tensors.get(digest)))
+        self.between = lru_cache(1024)(self._between)
+
+    def _between(self, result: str, other: str) -> Distance:
+        """Raises DamagedTensorError."""
+        known = self._unsaved.get((result, other)) or self._store.get_distance(result, other)
+        if known is None:
+            if len(self._unsaved) >= _UNSAVED_MOST:
+                self.save()
+            known = distance(self._result(result), self._result(other))
+            self._unsaved[result, other] = known
+        return known
+
+    def save(self) -> None:
+        self._store.put_distances(self._unsaved)
+        self._unsaved = {}

@@ -1,0 +1,83 @@
+"""Puts the recorded observations before the judge, and records the verdicts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from samebits.records import Check, Finding
+from samebits_daemon.judge.docket import Docket, Setting
+from samebits_daemon.judge.tally import Tally
+from samebits_daemon.judge.verdict import judge
+from samebits_daemon.model.evidence import Observed, Reference
+from samebits_daemon.model.names import listed
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.progress import Progress
+from samebits_daemon.sweep.references import References
+from samebits_daemon.tensors.shelf import DamagedTensorError
+
+_UNSAVED_MOST = 5000
+
+
+class Judging:
+    def __init__(
+        self, store: Store, progress: Progress, references: References, tally: Tally
+    ) -> None:
+        self._store, self._progress = store, progress
+        self._references, self._tally = references, tally
+        self._findings: list[Finding] = []
+        self._scored: list[Observed] = []
+        self._damaged: dict[str, None] = {}
+
+    def run(
+        self, setting: Setting, made: Mapping[tuple[str, Check], Reference], count: int
+    ) -> None:
+        """Judges in rounds. Most dockets close in the first, and none asks for a thing twice."""
+        waiting = self._round(self._dockets(setting, made), count)
+        while waiting:
+            self._references.supply(waiting, self._progress.sweep.request.repeats)
+            waiting = self._round(waiting, len(waiting))
+        self._save()
+        if self._damaged:
+            problem = (
+                f"Results of {listed(list(self._damaged))} were damaged in the store, and were "
+                "not judged. The next sweep makes them again."
+            )
+            self._progress.add(problems=[problem])
+
+    def _dockets(
+        self, setting: Setting, made: Mapping[tuple[str, Check], Reference]
+    ) -> Iterator[Docket]:
+        sweep = self._progress.sweep
+        for case, observations in self._store.observations_by_case(sweep.id):
+            for check in case.checks(sweep.request.checks):
+                yield Docket(
+                    setting=setting,
+                    case=case,
+                    check=check,
+                    observations=[each for each in observations if each.check is check],
+                    reference=made.get((case.id, check)),
+                )
+
+    def _round(self, dockets: Iterable[Docket], count: int) -> list[Docket]:
+        self._progress.begin("judging", count)
+        waiting = []
+        for docket in dockets:
+            self._progress.advance(1)
+            try:
+                verdict = judge(docket)
+            except DamagedTensorError:
+                self._damaged[docket.case.workload] = None
+                self._tally.add(docket.case, docket.observations)
+                continue
+            if self._references.is_open(docket):
+                waiting.append(docket)
+                continue
+            self._tally.add(docket.case, verdict.observations, verdict.findings)
+            self._findings += verdict.findings
+            self._scored += [o for o in verdict.observations if o.error_units is not None]
+            if len(self._findings) + len(self._scored) >= _UNSAVED_MOST:
+                self._save()
+        return waiting
+
+    def _save(self) -> None:
+        self._store.put_findings(self._progress.sweep.id, self._findings)
+        self._store.set_error_units(self._progress.sweep.id, self._scored)
+        self._findings, self._scored = [], []

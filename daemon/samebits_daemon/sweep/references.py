@@ -1,0 +1,103 @@
+"""Supplies the evidence that the judge asks for: references, their floors, and control runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from samebits.records import Check, Device, Status
+from samebits_daemon.judge.docket import Control, Docket, Want
+from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
+from samebits_daemon.model.configs import PRESETS, Config
+from samebits_daemon.model.evidence import Reference
+from samebits_daemon.model.names import listed, stable_id
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.courier import Courier
+from samebits_daemon.sweep.observing import Planned, observe
+
+_FLAGS = PRESETS["strict"]
+_PHASE = "measuring"
+# Raise this when references, floors or flips come to be computed otherwise.
+_METHOD = 1
+
+
+class References:
+    def __init__(self, store: Store, courier: Courier, cpus: Sequence[Device]) -> None:
+        self._store, self._courier, self._cpu = store, courier, cpus[0]
+        self._second_cpu = next((cpu for cpu in cpus if cpu.node != self._cpu.node), None)
+        # Under another torch, or on another kind of CPU, float64 may give another answer.
+        self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
+        self._asked: set[tuple[str, Check, Want | Control]] = set()
+        self._failures: dict[str, dict[str, None]] = defaultdict(dict)  # workloads, by reason
+
+    def for_all(self, planned: Planned) -> dict[tuple[str, Check], Reference]:
+        stored = self._store.get_references(self._origin, [case.id for case, _ in planned])
+        known = {key: ref for key, ref in stored.items() if ref.digest in self._store.tensors}
+        missing = [(case, check) for case, check in planned if (case.id, check) not in known]
+        made = list(self._make(self._cpu, missing))
+        self._store.put_references(self._origin, [each for each in made if each.digest])
+        return known | {(each.case, each.check): each for each in made}
+
+    def _make(self, cpu: Device, planned: Planned) -> Iterator[Reference]:
+        tasks = [MakeReference(case, check) for case, check in planned]
+        for task, result in self._courier.results(cpu, _FLAGS, tasks, _PHASE):
+            made = Reference(case=task.case.id, check=task.check, device=cpu.id)
+            if isinstance(result.answer, Referenced):
+                yield replace(made, digest=result.answer.digest)
+            elif result.status in (Status.ERROR, Status.UNSUPPORTED):
+                yield replace(made, reason=result.reason)
+            else:
+                self._failures[result.reason][task.case.workload] = None
+
+    def is_open(self, docket: Docket) -> bool:
+        """Whether it wants anything that has not been tried yet."""
+        return any(self._untried(docket))
+
+    def _untried(self, docket: Docket) -> Iterator[Want | Control]:
+        for want in docket.wants:
+            possible = want is not Want.SECOND_REFERENCE or self._second_cpu
+            if possible and (docket.case.id, docket.check, want) not in self._asked:
+                yield want
+
+    def supply(self, dockets: Sequence[Docket], repeats: int) -> None:
+        wanting: dict[Want | Control, dict[tuple[str, Check], Docket]] = defaultdict(dict)
+        for docket in dockets:
+            for want in list(self._untried(docket)):
+                self._asked.add((docket.case.id, docket.check, want))
+                wanting[want][docket.case.id, docket.check] = docket
+        self._nudge(wanting.pop(Want.FLOORS, {}), wanting.pop(Want.FLIPS, {}))
+        for want, by_key in wanting.items():
+            planned = [(docket.case, docket.check) for docket in by_key.values()]
+            if isinstance(want, Control):
+                setting = dockets[0].setting
+                config = Config(want.config, {**setting.configs[want.config], "tf32": False})
+                device = setting.devices[want.device]
+                for _, ended in observe(self._courier, device, config, planned, repeats, 1):
+                    for observed in ended:
+                        by_key[observed.case, observed.check].controls[want] = observed
+            elif self._second_cpu:
+                for made in self._make(self._second_cpu, planned):
+                    by_key[made.case, made.check].second_reference = made
+
+    def _nudge(
+        self, floors: dict[tuple[str, Check], Docket], flips: dict[tuple[str, Check], Docket]
+    ) -> None:
+        dockets = floors | flips
+        tasks = [Nudge(docket.case, docket.check, flips=False) for docket in floors.values()]
+        tasks += [Nudge(docket.case, docket.check, flips=True) for docket in flips.values()]
+        for task, result in self._courier.results(self._cpu, _FLAGS, tasks, _PHASE):
+            docket = dockets[task.case.id, task.check]
+            if docket.reference and isinstance(result.answer, Moved):
+                moved = result.answer.by_output
+                docket.reference = (
+                    replace(docket.reference, flips=moved)
+                    if task.flips
+                    else replace(docket.reference, floors=moved)
+                )
+            else:
+                self._failures[result.reason][task.case.workload] = None
+        nudged = [docket.reference for docket in dockets.values() if docket.reference]
+        self._store.put_references(self._origin, nudged)
+
+    def problems(self) -> Iterator[str]:
+        for reason, workloads in self._failures.items():
+            yield f"The accuracy of {listed(list(workloads))} was not fully judged: {reason}."
