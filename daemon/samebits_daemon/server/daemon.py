@@ -1,0 +1,132 @@
+"""Puts the daemon together, and takes it apart in the right order."""
+
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
+
+from samebits._address import Address
+from samebits.errors import InvalidRequestError, SamebitsError
+from samebits.v1 import service_pb2, service_pb2_grpc
+from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
+from samebits_daemon.server.servicer import THREADS, Servicer
+from samebits_daemon.server.settings import Settings
+from samebits_daemon.server.sweep_queue import SweepQueue
+from samebits_daemon.server.web import WebServer
+from samebits_daemon.store import Store, default_home
+
+log = logging.getLogger(__name__)
+
+SERVICE_NAME = service_pb2.DESCRIPTOR.services_by_name["SamebitsService"].full_name
+
+_GRPC_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # else a second daemon silently shares the port
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # let watchers ping
+    ("grpc.keepalive_time_ms", 60_000),  # free the slot of a watcher that went silent
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_SWEEP_END_SECONDS = 5.0
+_LAST_ANSWERS_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """As bound: a port 0 has become a real one."""
+
+    grpc: Address
+    http: Address
+
+
+def serve(settings: Settings, *, insecure: bool, on_ready: Callable[[Addresses], None]) -> None:
+    """Run the daemon until SIGTERM or SIGINT."""
+    if not settings.listen.loopback and not insecure:
+        raise InvalidRequestError(
+            f"{settings.listen} is not a loopback address, and gRPC has no authentication or"
+            " encryption: listen on 127.0.0.1, or give --insecure if you trust the network"
+        )
+    signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signals.put(received))
+
+    nodes = [ExtraNode(node.name, node.variables) for node in settings.ray.extra_nodes]
+    fleet = RayFleet(settings.ray.address or None, nodes)
+    stopping = threading.Event()
+    with Store(default_home()) as store, running(settings, store, fleet) as addresses:
+        # Results and metrics are served while Ray starts, or is away. Sweeps wait for it.
+        threading.Thread(target=_connect, args=(fleet, stopping), name="ray", daemon=True).start()
+        on_ready(addresses)
+        log.info("stopping on %s", signal.Signals(signals.get()).name)
+        stopping.set()
+    log.info("stopped")
+
+
+def _connect(fleet: RayFleet, stopping: threading.Event) -> None:
+    try:
+        fleet.connect()
+    except SamebitsError as error:
+        if not stopping.is_set():
+            log.error("%s (each sweep will try again)", error)
+    else:
+        log.info("Ray is ready")
+
+
+@contextmanager
+def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresses]:
+    """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
+    queue = SweepQueue(store, fleet)
+    status = health.HealthServicer()
+    server = grpc.server(ThreadPoolExecutor(THREADS, "grpc"), options=_GRPC_OPTIONS)
+    servicer = Servicer(settings, store, fleet, queue)
+    service_pb2_grpc.add_SamebitsServiceServicer_to_server(servicer, server)
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    reflection.enable_server_reflection(services, server)
+
+    with ExitStack() as stack:  # its callbacks run last to first
+        with _binding(settings.http, "--http") as http:
+            web = stack.enter_context(WebServer(http, store))
+        with _binding(settings.listen, "--listen") as listen:
+            # gRPC logs why it cannot bind, but does not tell its caller.
+            family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+            socket.create_server(listen, family=family).close()
+            port = server.add_insecure_port(str(listen))
+
+        threading.Thread(target=web.serve_forever, args=(0.1,), name="http", daemon=True).start()
+        stack.callback(web.shutdown)
+        server.start()
+        # After the sweeps have ended, so that their watchers hear of it.
+        stack.callback(lambda: server.stop(_LAST_ANSWERS_SECONDS).wait())
+        stack.callback(_end_sweeps, queue, fleet)
+        queue.start()
+        status.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+        stack.callback(status.enter_graceful_shutdown)
+        yield Addresses(listen._replace(port=port), http._replace(port=web.server_address[1]))
+
+
+def _end_sweeps(queue: SweepQueue, fleet: Fleet) -> None:
+    queue.stop()
+    queue.join(_SWEEP_END_SECONDS)
+    fleet.close()  # this also frees a sweep that is stuck waiting for Ray
+    queue.join(_SWEEP_END_SECONDS)
+
+
+@contextmanager
+def _binding(address: Address, option: str) -> Iterator[Address]:
+    try:
+        # `localhost` is two addresses, and gRPC is content with either, even if the other is busy.
+        yield address._replace(host="127.0.0.1") if address.host == "localhost" else address
+    except (OSError, RuntimeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InvalidRequestError(
+            f"cannot listen on {address} ({reason}): choose another address with {option}"
+        ) from None

@@ -1,0 +1,51 @@
+"""The HTTP port."""
+
+import logging
+import socket
+import sys
+from http import HTTPStatus
+from socketserver import ThreadingTCPServer
+from typing import Any
+from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry, MetricsHandler
+
+from samebits._address import Address
+from samebits.errors import SamebitsError
+from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class _Handler(MetricsHandler):
+    timeout = 30  # seconds; a silent client must not keep its thread
+
+    def do_GET(self) -> None:
+        if urlsplit(self.path).path != "/metrics":
+            self.send_error(HTTPStatus.NOT_FOUND, explain="The metrics are at /metrics")
+            return
+        try:
+            super().do_GET()
+        except SamebitsError as error:
+            # Prometheus must see a failed scrape, not a fleet without findings.
+            log.error("cannot serve the metrics: %s", error)
+            self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="The store cannot be read")
+
+
+class WebServer(ThreadingTCPServer):
+    """Not an `http.server.HTTPServer`, which asks DNS for its own name as it binds."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, address: Address, store: Store) -> None:
+        registry = CollectorRegistry(auto_describe=True)
+        registry.register(StoreCollector(store))
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        super().__init__((address.host, address.port), _Handler.factory(registry))
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # the scraper gave up
+            log.exception("an HTTP request failed")
