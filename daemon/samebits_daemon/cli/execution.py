@@ -34,7 +34,7 @@ def run_here(request: SweepRequest, ray: str | None) -> Report:
 
 def run_through(request: SweepRequest, server: str) -> Report:
     for suite in request.suites:
-        if suite.endswith(".py") or "/" in suite:
+        if suite.lower().endswith(".py") or "/" in suite:
             raise InvalidRequestError(
                 f"{suite} cannot be run with --server: a daemon takes the names of its suites,"
                 " never code. Leave --server out, or use --ray"

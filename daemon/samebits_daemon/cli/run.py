@@ -9,7 +9,6 @@ from samebits.records import Check, Severity, SweepRequest
 from samebits_daemon.cli import options
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import FLAGS
-from samebits_daemon.model.names import unknown
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,13 +23,6 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     return click.option(option, field, metavar=metavar, default=default, help=text)
 
 
-def _check(name: str) -> Check:
-    try:
-        return Check(name.strip().lower())
-    except ValueError:
-        raise unknown("check", name, [check.value for check in Check]) from None
-
-
 @click.command(
     short_help="Sweep suites or workload files, and report.",
     epilog=f"Configs: {', '.join(PRESETS)}.\n\nFlags: {', '.join(FLAGS)}.",
@@ -43,7 +35,7 @@ def _check(name: str) -> Check:
     "Run under this config. Default: default and deterministic, plus tf32 and no_tf32 where there"
     " is an accelerator.",
 )
-@_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: all three.")
+@_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: each of them.")
 @_many("--dtype", "dtypes", "NAME", "Convert the inputs to this. Default: each workload's own.")
 @_many("--match", "match", "GLOB", "Only workloads with such a name.")
 @_many("--device", "devices", "GLOB", "Only devices with such an id, node, vendor or model.")
@@ -66,7 +58,6 @@ def _check(name: str) -> Check:
 @options.as_json
 def run(
     *,
-    checks: tuple[str, ...],
     ray: str | None,
     server: str | None,
     fail_on: Severity,
@@ -83,6 +74,6 @@ def run(
     from samebits_daemon.cli.present import present
 
     options.one_place(ray, server)
-    request = SweepRequest(checks=tuple(map(_check, checks)), **fields)
+    request = SweepRequest(**fields)
     report = run_through(request, server) if server else run_here(request, ray)
     return present(report, as_json=as_json, everything=everything, fail_on=fail_on, server=server)

@@ -31,6 +31,7 @@ class Screen:
         self.console = console
         self.everything = everything
         self.was_cut = False
+        self._crowded = False
 
     def paragraph(
         self, text: str, *, lines: int, label: Text | None = None, indent: int = 0, style: str = ""
@@ -39,6 +40,8 @@ class Screen:
         margin = label.copy() if label else Text()
         margin.pad_right(max(indent - margin.cell_len, 0))
         width = max(self.console.width - margin.cell_len, 10)
+        if self._crowded:
+            lines = (lines + 1) // 3 or 1
         if not self.everything:
             text = text[: 4 * width * lines]  # no need to wrap what cannot be shown
         wrapped = list(Text(one_line(text), style).wrap(self.console, width, overflow="fold"))
@@ -54,6 +57,7 @@ class Screen:
     def cell(self, text: str, width: int) -> Text:
         """Users' text for a table. A long one keeps both its ends, which tell names apart."""
         text = one_line(text)
+        width //= 2 if self._crowded else 1
         if cell_len(text) > width and not self.everything:
             self.was_cut = True
             half = (width - 3) // 2
@@ -82,6 +86,8 @@ class Screen:
             section.shown += 1
             return True
 
+        firsts = Group(*(section.draw(1) for section in by_priority if section.size))
+        self._crowded = self.height(firsts) > room  # then long texts are cut shorter
         for section in by_priority:
             grow(section, math.inf)
         while sum(grow(section, room) for section in by_priority for _ in range(section.share)):

@@ -101,8 +101,10 @@ def configs(screen: Screen, report: Report) -> Section:
     def draw(shown: int) -> RenderableType:
         table = Table(box=None, pad_edge=False, header_style="bold")
         table.add_column("config", overflow="fold")
-        for header in [*headers, "errors/\nwarnings/info"]:
+        for header in headers:
             table.add_column(header, justify="right", overflow="fold")
+        wide = screen.console.width >= 80
+        table.add_column("errors/\nwarnings/info", justify="right", overflow="fold", no_wrap=wide)
         for config in summaries[:shown]:
             table.add_row(screen.cell(config.name, 39), *_config_row(config, compare_devices))
         return table
@@ -149,7 +151,7 @@ def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
             parts.append(_labelled(screen, "more in", "bold", others, 1))
         return Group(*parts)
 
-    return Section(len(groups), draw, "finding", share=2)
+    return Section(len(groups), draw, "finding", share=3)
 
 
 def info(screen: Screen, findings: Sequence[Finding]) -> Section:

@@ -10,7 +10,7 @@ from samebits_daemon.report import sections, words
 from samebits_daemon.report.screen import LINES, Screen, Section, to_text
 from samebits_daemon.report.words import count
 
-_CLOSING_LINES = 4
+_CLOSING_LINES = 5
 _BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)
 _PLURALS = {"kind of device": "kinds of device", "cause of gaps": "causes of gaps"}
 
