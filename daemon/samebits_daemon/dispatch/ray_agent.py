@@ -1,10 +1,14 @@
 """A node agent inside a Ray worker: calls arrive as bytes, and runners are kept clear of Ray."""
 
 import os
+import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from msgspec import msgpack
 
 from samebits_daemon.dispatch.agent import Agent
@@ -27,21 +31,30 @@ _ARGUMENTS: Mapping[str, Any] = {
 class Endpoint:
     def __init__(self, opening: bytes) -> None:
         given = msgpack.decode(opening, type=Opening)
+        raylet = psutil.Process(int(os.environ.get("RAY_RAYLET_PID") or os.getppid()))
         if given.environment is None:
-            environment = _node_environment()
+            environment = _node_environment(raylet.pid)
         else:
             environment = _decoded(given.environment)
         environment = {k: value for k, value in environment.items() if not k.startswith("RAY_")}
         self.agent = Agent(environment, Scratch(given.folder, detached=True))
+        threading.Thread(target=_die_with, args=[raylet], daemon=True).start()
 
     def call(self, method: str, arguments: bytes) -> bytes:
         decoded = msgpack.decode(arguments, type=_ARGUMENTS[method])
         return msgpack.encode(getattr(self.agent, method)(*decoded))
 
 
-def _node_environment() -> dict[str, str]:
+def _die_with(raylet: psutil.Process) -> None:
+    """A worker can outlive a raylet that was killed, and its runners would hold their cards."""
+    with suppress(psutil.NoSuchProcess):
+        while raylet.is_running() and raylet.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    os._exit(1)  # the janitor does the rest
+
+
+def _node_environment(raylet: int) -> dict[str, str]:
     """What the node was started with. In a worker, Ray has changed thread counts and masks."""
-    raylet = os.environ.get("RAY_RAYLET_PID") or os.getppid()
     entries = Path(f"/proc/{raylet}/environ").read_bytes().split(b"\0")
     environment = _decoded(dict(entry.split(b"=", 1) for entry in entries if b"=" in entry))
     if environment.get("LD_PRELOAD", "").endswith("/ray/core/libjemalloc.so"):

@@ -104,7 +104,9 @@ class Driver:
 
     def _members(self) -> list[wire.Member]:
         for index, node in enumerate(self._embedded):
-            if index and any(kind == "raylet" for kind, _ in node.dead_processes()):
+            if dead := {kind for kind, _ in node.dead_processes()} & {"raylet", "gcs_server"}:
+                if index == 0:
+                    raise RuntimeError(f"the head's {min(dead)} has died")
                 node.kill_all_processes(check_alive=False)
                 self._embedded[index] = self._add_node()
         if self._embedded:  # ask Ray all the same: that shows that its head still answers
@@ -131,7 +133,9 @@ class Driver:
 
 def _failure(request_id: int, error: BaseException) -> wire.Reply:
     text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
-    words = telling_lines(text.encode(errors="replace"), 4)
+    # An actor's death is told with a line for each of its ids, and the cause comes last.
+    lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 4
+    words = telling_lines(text.encode(errors="replace"), lines)
     return wire.Reply(request_id, error=f"{type(error).__name__}: {words}", fatal=True)
 
 

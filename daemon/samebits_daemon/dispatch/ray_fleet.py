@@ -3,10 +3,11 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from msgspec import msgpack
 
@@ -20,6 +21,9 @@ from samebits_daemon.dispatch.ray_settings import find_address, parse_address
 
 LIST_SECONDS = 30.0
 _AT_ONCE = 256  # nodes
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -53,14 +57,14 @@ class RayFleet:
             self._connected()
 
     def discover(self) -> Inventory:
-        with self._discovering, ThreadPoolExecutor(_AT_ONCE, "samebits-probe") as pool:
+        with self._discovering:
             link, members = self._members()
             for node_id in self._nodes.keys() - {member.node_id for member in members}:
                 self._nodes[node_id].dismiss("it left the cluster")
-            nodes = list(pool.map(lambda member: self._staffed(link, member), members))
+            nodes = _at_once(lambda member: self._staffed(link, member), members)
             self._nodes = {m.node_id: node for m, node in zip(members, nodes, strict=True)}
             notes = self._name_nodes()
-            inventories = list(pool.map(_probe, nodes))
+            inventories = _at_once(_probe, nodes)
             if link.failure:
                 raise UnavailableError(link.failure)
             return self._merge(zip(nodes, inventories, strict=True), notes)
@@ -78,8 +82,7 @@ class RayFleet:
             return
         try:
             if self._auto or self._address:  # an embedded Ray's agents go with the rest of it
-                with ThreadPoolExecutor(_AT_ONCE) as pool:
-                    list(pool.map(_close, self._nodes.values()))
+                _at_once(_close, self._nodes.values())
         finally:
             link.close()
 
@@ -172,6 +175,14 @@ class RayFleet:
         return Inventory(
             devices=tuple(devices.values()), unreached=tuple(unreached), notes=tuple(notes)
         )
+
+
+def _at_once(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    pool = ThreadPoolExecutor(_AT_ONCE, "samebits-node")
+    try:
+        return list(pool.map(action, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a slow node
 
 
 def _probe(node: RayNode) -> Inventory:

@@ -42,7 +42,13 @@ def check_reachable(address: Address | None) -> None:
     if address is None:
         return
     try:
-        socket.create_connection((address.host, address.port), _REACH_SECONDS).close()
+        with socket.create_connection((address.host, address.port), _REACH_SECONDS) as head:
+            plain = os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true")
+            if plain and not _speaks_grpc(head):
+                raise UnavailableError(
+                    f"cannot use Ray at {address}: what listens there does not answer as Ray does. "
+                    "A head's port is usually 6379, and one with TLS needs RAY_USE_TLS=1"
+                )
     except OSError as error:
         raise UnavailableError(
             f"cannot reach Ray at {address}: {error.strerror or error}"
@@ -53,6 +59,15 @@ def check_reachable(address: Address | None) -> None:
             f"cannot use Ray at {address}: no Ray node runs on this machine. Join the cluster "
             f"with `ray start --address={address}`, or give a ray://HOST:PORT address"
         )
+
+
+def _speaks_grpc(server: socket.socket) -> bool:
+    """An HTTP/2 server answers a client's preface with a frame of type 4, its settings."""
+    try:
+        server.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
+        return server.recv(9)[3:4] == b"\4"
+    except OSError:
+        return False
 
 
 class DriverLink:

@@ -107,14 +107,15 @@ def quiet_environment(
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             # A greedy workload should cost its runner, not the agent that Ray would pick.
             "RAY_memory_monitor_refresh_ms": "0",
+            "RAY_worker_niceness": "0",  # runners inherit it, and their deadlines are in wall time
         }
     else:
         environment.pop("RAY_ADDRESS", None)
         for name in environment.keys() & _PATH_VARIABLES:  # the driver changes folder
             environment[name] = str(Path(environment[name]).absolute())
-        # By default Ray tries a wrong port for ten minutes.
+        # By default Ray tries a head that does not answer twenty times.
         environment.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")
-        environment.setdefault("RAY_py_gcs_connect_timeout_s", "3")
+        environment.setdefault("RAY_py_gcs_connect_timeout_s", "5")
     if address is None or address.loopback:
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, loopback only
     return environment | {
