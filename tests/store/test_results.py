@@ -7,7 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samebits import Check, InvalidRequestError, Kind, Observation, Severity, Status
+from samebits import (
+    Check,
+    InvalidRequestError,
+    Kind,
+    Observation,
+    Severity,
+    Status,
+    UnavailableError,
+)
 from samebits_daemon.model.cases import Traits, WorkloadInfo
 from samebits_daemon.model.evidence import Difference, Disagreement, Reference, Runs
 from samebits_daemon.store import Store
@@ -211,7 +219,7 @@ def test_a_finding_is_replaced_by_id(store):
     assert list(store.list_findings("s1")) == [worse, finding("a")]
 
 
-def test_an_observation_takes_under_100_bytes(tmp_path):
+def test_an_observation_takes_under_120_bytes(tmp_path):
     cases = [case(sample=number) for number in range(200)]
     with Store(tmp_path) as store:
         store.create_sweep(sweep(), PLAN)
@@ -219,4 +227,16 @@ def test_an_observation_takes_under_100_bytes(tmp_path):
         for node in range(100):
             batch = [observed(one, device=f"{node}/cpu", error_units=0.7) for one in cases]
             store.add_observations("s1", batch)
-    assert (tmp_path / "store.sqlite").stat().st_size / 20_000 < 100
+    assert (tmp_path / "store.sqlite").stat().st_size / 20_000 < 120
+
+
+def test_a_batch_that_fails_leaves_nothing_and_can_be_given_again(store):
+    store.create_sweep(sweep(), PLAN)
+    store.set_cases("s1", [case()])
+    store.add_observations("s1", [observed(case())])
+    good = observed(case(), device="b/cpu")
+    with pytest.raises(UnavailableError, match="NOT NULL"):
+        store.add_observations("s1", [good, replace(good, config="mixed", seconds=None)])
+    assert [one.device for one in store.list_observations("s1")] == ["a/cpu"]
+    store.add_observations("s1", [good])
+    assert [one.device for one in store.list_observations("s1")] == ["a/cpu", "b/cpu"]

@@ -5,6 +5,7 @@ Everything is MessagePack by field name, so a field that is added with a default
 
 import dataclasses
 import re
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -43,6 +44,8 @@ def _usual(count: int, digest: bytes | None) -> Runs:
     return Runs(count=count, digests=digests, kept=digests)
 
 
+# Devices that agree have equal runs, so in a fleet most calls are repeats.
+@lru_cache(maxsize=4096)
 def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
     """An observation's `digest` and `detail` columns."""
     first = runs.digests[0] if runs.digests else ""
@@ -58,6 +61,7 @@ def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
     return digest, encode(_Detail(reason, unusual))
 
 
+@lru_cache(maxsize=4096)
 def unpack_runs(count: int, digest: bytes | None, detail: bytes | None) -> tuple[Runs, str]:
     """The runs and the reason that `pack_runs` was given."""
     usual = _usual(count, digest)

@@ -3,8 +3,9 @@
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -106,6 +107,14 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
 
 
+def _upsert(table: sa.Table, columns: Iterable[str], by: Sequence[str] = ()) -> sa.Insert:
+    by = by or [column.name for column in table.primary_key]
+    insert = sqlite.insert(table)  # PostgreSQL's takes the same calls
+    if others := {name: insert.excluded[name] for name in columns if name not in by}:
+        return insert.on_conflict_do_update(index_elements=by, set_=others)
+    return insert.on_conflict_do_nothing(index_elements=by)
+
+
 def upsert(
     connection: sa.Connection,
     table: sa.Table,
@@ -113,15 +122,19 @@ def upsert(
     by: Sequence[str] = (),
 ) -> None:
     """Insert rows, updating those that match on `by` (by default the primary key)."""
-    if not rows:
-        return
-    by = by or [column.name for column in table.primary_key]
-    insert = sqlite.insert(table)  # PostgreSQL's takes the same calls
-    others = {name: insert.excluded[name] for name in rows[0] if name not in by}
-    if others:
-        connection.execute(insert.on_conflict_do_update(index_elements=by, set_=others), rows)
-    else:
-        connection.execute(insert.on_conflict_do_nothing(index_elements=by), rows)
+    if rows:
+        connection.execute(_upsert(table, rows[0], by), rows)
+
+
+@cache
+def _upsert_text(table: sa.Table) -> str:
+    return str(_upsert(table, table.columns.keys()).compile(dialect=sqlite.dialect()))
+
+
+def upsert_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
+    """Whole rows of plain values, straight to the driver: several times as fast as `upsert`."""
+    if rows:
+        connection.exec_driver_sql(_upsert_text(table), rows)
 
 
 def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:

@@ -10,7 +10,7 @@ from samebits_daemon.store import paging
 from samebits_daemon.store.cases import cases_by_key
 from samebits_daemon.store.codec import decode
 from samebits_daemon.store.database import Database, chunks
-from samebits_daemon.store.evidence import observed_from
+from samebits_daemon.store.evidence import observed_from, select_rows
 from samebits_daemon.store.schema import cases, lanes, observations, sweep_cases
 from samebits_daemon.store.sweeps import paged_sweep
 
@@ -33,7 +33,7 @@ def _query(connection: sa.Connection, sweep: int, filters: ObservationFilters, a
         own_lanes = own_lanes.where(lanes.c.config.in_(configs))
     if devices := paging.values(filters.get("devices", ())):
         own_lanes = own_lanes.where(lanes.c.device.in_(devices))
-    query = observations.select().where(observations.c.lane_key.in_(own_lanes))
+    query = select_rows(sweep).where(observations.c.lane_key.in_(own_lanes))
     if statuses := paging.values(filters.get("statuses", ()), Status):
         query = query.where(observations.c.status.in_(statuses))
     if checks := paging.values(filters.get("checks", ()), Check):
@@ -47,7 +47,7 @@ def _query(connection: sa.Connection, sweep: int, filters: ObservationFilters, a
         own_cases = own_cases.where(cases.c.workload.in_(chosen))
     if dtypes or globs:
         query = query.where(observations.c.case_key.in_(own_cases))
-    return query.order_by(*observations.primary_key)
+    return query
 
 
 def _publish(connection: sa.Connection, rows: Sequence[Any]) -> list[Observation]:

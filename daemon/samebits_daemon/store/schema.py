@@ -121,9 +121,21 @@ observations = Table(
     Column("status", Text, nullable=False),
     Column("runs", Integer, nullable=False),
     Column("seconds", Double, nullable=False),
-    Column("error_units", Double),
     Column("digest", LargeBinary),  # the first
     Column("detail", LargeBinary),  # only what is unusual: see `codec`
+    sqlite_with_rowid=False,
+)
+
+# The judge goes case by case. As a column of `observations`, each case would rewrite a page of
+# every lane.
+accuracy = Table(
+    "accuracy",
+    metadata,
+    _sweep_key(primary_key=True),
+    Column("case_key", Key, primary_key=True),
+    Column("lane_key", Key, primary_key=True),
+    Column("check_name", Text, primary_key=True),
+    Column("error_units", Double),
     sqlite_with_rowid=False,
 )
 

@@ -107,12 +107,23 @@ def _results() -> None:
         *_text("check_name", "status"),
         sa.Column("runs", sa.Integer, nullable=False),
         sa.Column("seconds", sa.Double, nullable=False),
-        sa.Column("error_units", sa.Double),
         sa.Column("digest", sa.LargeBinary),
         sa.Column("detail", sa.LargeBinary),
         sa.PrimaryKeyConstraint("lane_key", "case_key", "check_name", name="pk_observations"),
         sa.ForeignKeyConstraint(
             ["lane_key"], ["lanes.key"], ondelete="CASCADE", name="fk_observations_lane_key"
+        ),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "accuracy",
+        _part_of_sweep("accuracy"),
+        sa.Column("case_key", Key, nullable=False),
+        sa.Column("lane_key", Key, nullable=False),
+        *_text("check_name"),
+        sa.Column("error_units", sa.Double),
+        sa.PrimaryKeyConstraint(
+            "sweep_key", "case_key", "lane_key", "check_name", name="pk_accuracy"
         ),
         sqlite_with_rowid=False,
     )
