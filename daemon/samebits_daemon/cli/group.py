@@ -12,7 +12,6 @@ from samebits_daemon.cli import extras
 from samebits_daemon.cli.devices import devices
 from samebits_daemon.cli.run import run
 from samebits_daemon.cli.serve import serve
-from samebits_daemon.cli.streams import silence
 from samebits_daemon.cli.sweeps import cancel, show, sweeps
 
 
@@ -60,6 +59,7 @@ def invoke(arguments: Sequence[str]) -> int:
             argument.encode()
         except UnicodeEncodeError:
             raise InvalidRequestError(f"argument {argument!r} is not valid UTF-8") from None
+    stdout = sys.stdout
     try:
         return samebits.main(arguments, prog_name="samebits", standalone_mode=False) or 0
     except click.UsageError as error:
@@ -69,9 +69,9 @@ def invoke(arguments: Sequence[str]) -> int:
         raise InvalidRequestError(error.format_message()) from None
     except click.Abort:
         raise KeyboardInterrupt from None
-    except SystemExit as leaving:
-        # click exits 1 when its own help meets a closed pipe, but 1 means a finding.
-        if not isinstance(leaving.__context__, BrokenPipeError):
+    except SystemExit:
+        # When its own help meets a closed pipe, click swaps standard output for a quiet one and
+        # exits 1, which here would mean a finding.
+        if sys.stdout is stdout:
             raise
-        silence(sys.stdout)
         return 0
