@@ -38,6 +38,7 @@ def user_cluster(head="head", environment=None, **options):
     """Yields a UserCluster of one node. Meanwhile this process's environment holds its token."""
     scratch = ray_scratch()
     quiet = quiet_environment(os.environ, scratch.folder)
+    quiet["TMPDIR"] = str(scratch.folder)  # agents still alive at the end leave nothing either
     # Notice a dead node in seconds.
     quiet |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
     with subprocess.Popen(
