@@ -183,6 +183,15 @@ def test_on_change_may_be_a_coroutine(daemon):
     assert asyncio.run(sweep()).sweep == changes[-1]
 
 
+def test_an_asyncio_client_keeps_to_one_loop(daemon):
+    client = samebits.AsyncClient(daemon.address)
+    with asyncio.Runner() as first, asyncio.Runner() as second:
+        first.run(client.get_sweep("large"))
+        with pytest.raises(SamebitsError, match="another event loop"):
+            second.run(client.get_sweep("large"))
+        first.run(client.close())
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

@@ -1,16 +1,19 @@
 """A real `samebits serve`, on embedded Ray, scraped by a real Prometheus."""
 
 import os
+import re
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
-from samebits import Client, InvalidRequestError, State
+from samebits import Client, InvalidRequestError, State, UnavailableError
 from tests.server.daemon import SAMEBITS, eventually, series, started, value
 from tests.server.prometheus import promtool, scraping
 
@@ -133,6 +136,11 @@ def test_prometheus_gets_the_divergence_per_config(daemon, report, tmp_path):
         ((_, finished),) = query("samebits_sweep_last_success_timestamp_seconds")
         assert finished == pytest.approx(report.sweep.finished_at.timestamp(), abs=1e-3)
 
+        # The manual's queries ask what is wrong, and here nothing is.
+        manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+        questions = re.findall(r"\? \| `(.+)` \|", manual)
+        assert [query(question.replace("\\|", "|")) for question in questions] == [[]] * 4
+
 
 def test_promtool_finds_nothing_wrong(daemon, report):
     text = daemon.scrape()
@@ -187,6 +195,19 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
         third.process.send_signal(signal.SIGINT)  # while Ray still starts
         assert third.process.wait(60) == 0
         assert "Traceback" not in third.log.read_text()
+
+
+def test_it_serves_while_its_cluster_is_away(tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        cluster = f"127.0.0.1:{reserved.getsockname()[1]}"
+        with started(tmp_path, "--ray", cluster) as daemon, Client(daemon.address) as client:
+            sweep = client.sweep().sweep
+            assert sweep.state is State.FAILED
+            assert f"cannot reach Ray at {cluster}" in sweep.error
+            with pytest.raises(UnavailableError, match="cannot reach Ray"):
+                client.list_devices()
+            assert series(daemon.scrape(), "findings") == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The asyncio client."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
@@ -11,6 +12,7 @@ from samebits import _calls
 from samebits._address import DEFAULT_ADDRESS
 from samebits._calls import DEFAULT_TIMEOUT, FindingFilters, ObservationFilters, SweepOptions
 from samebits._convert import from_proto
+from samebits.errors import SamebitsError
 from samebits.records import Device, Finding, Observation, Report, Sweep
 from samebits.v1 import service_pb2, service_pb2_grpc
 
@@ -26,6 +28,7 @@ class AsyncClient:
     ) -> None:
         self._endpoint = _calls.Endpoint(address, timeout)
         self._channel: grpc.aio.Channel | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._stub: Any = None
 
     async def __aenter__(self) -> Self:
@@ -150,4 +153,7 @@ class AsyncClient:
                 endpoint = self._endpoint
                 self._channel = grpc.aio.insecure_channel(endpoint.target, endpoint.options)
                 self._stub = service_pb2_grpc.SamebitsServiceStub(self._channel)
+                self._loop = asyncio.get_running_loop()
+            if self._loop is not asyncio.get_running_loop():
+                raise SamebitsError("this client belongs to another event loop: make one in each")
             yield
