@@ -32,8 +32,8 @@ def test_a_small_report_in_full():
     assert re.fullmatch(r"sweep    3f9a1c27, 2026-01-0\d \d\d:\d\d, complete in 41 s", first)
     assert rest.splitlines() == [
         "suite    quick: 34 workloads, 96 cases, 3 runs in each of 2 processes",
-        "devices  a/cpu (reference): Xeon, torch 2.13.0+cpu",
-        "         b/cpu: Xeon (avx2), torch 2.13.0+cpu",
+        "devices  a/cpu (reference), Xeon, torch 2.13.0+cpu",
+        "         b/cpu, Xeon (avx2), torch 2.13.0+cpu",
         "",
         "                               runs  differ from        errors/",
         "config           ok  gaps  differed    reference  warnings/info",
@@ -97,7 +97,7 @@ def test_info_findings_are_spelt_out_when_they_fail_the_run():
 def test_many_devices_are_grouped():
     cards = [device(f"n{n // 8}/{n}", vendor="amd", model="MI300X") for n in range(512)]
     text = prose(report(devices=[device(), *cards]))
-    assert "a/cpu (reference): Xeon, torch 2.13.0+cpu 512 on 64 nodes: MI300X" in text
+    assert "a/cpu (reference), Xeon, torch 2.13.0+cpu 512 on 64 nodes, MI300X" in text
 
 
 @pytest.mark.parametrize(

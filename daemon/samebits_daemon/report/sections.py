@@ -64,7 +64,7 @@ def devices(screen: Screen, report: Report) -> Section:
             compared = first.id == reference and len(report.devices) > 1
             who = first.id + " (reference)" * compared
         label = ("devices" if report.devices[1:] else "device") if group is groups[0] else ""
-        return _labelled(screen, label, "bold", f"{who}: {hardware(first)}, torch {first.torch}", 2)
+        return _labelled(screen, label, "bold", f"{who}, {hardware(first)}, torch {first.torch}", 2)
 
     return _listing(groups, draw, "kind of device", share=2)
 
