@@ -68,11 +68,7 @@ class Docket:
         case = self.case
         identity = (case.suite, case.workload, case.sample, case.dtype, self.check)
         sample = f"sample {case.sample}, " if case.sample else ""
-        figures = {
-            "devices": (observed.device,),
-            "runs": observed.runs.count,
-            "distinct": len(observed.runs.digests),
-        } | figures
+        figures.setdefault("devices", (observed.device,))
         return Finding(
             id=stable_id(kind, *identity, observed.config, observed.device),
             kind=kind,
@@ -83,6 +79,8 @@ class Docket:
             check=self.check,
             dtype=case.dtype,
             config=observed.config,
+            runs=observed.runs.count,
+            distinct=len(observed.runs.digests),
             message=f"{case.workload} ({sample}{self.check}, {case.dtype}) on {observed.device} "
             f"under {observed.config}: {claim}.",
             **figures,

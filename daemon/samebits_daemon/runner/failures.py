@@ -27,6 +27,9 @@ _CANNOT = re.compile(
 )
 _LONGEST_REASON = 600
 
+# Never to be mistaken for something that the workload cannot do.
+DEVICE_ERRORS = (torch.AcceleratorError, torch.OutOfMemoryError)
+
 
 class UnsupportedError(Exception):
     """The check cannot be made on this case or device. The message is the whole reason."""

@@ -137,7 +137,9 @@ class FrozenInputs:
 def _build(entry: dict[str, Any], flats: list[Tensor], earlier: list[Tensor]) -> Tensor:
     shape = entry["shape"]
     if "storage" in entry:
-        tensor = flats[entry["storage"]].as_strided(shape, entry["strides"], entry["offset"])
+        tensor: Tensor = flats[entry["storage"]].as_strided(
+            shape, entry["strides"], entry["offset"]
+        )
         return (tensor.conj() if entry["conjugate"] else tensor).detach()
     parts = [earlier[number] for number in entry["parts"]]
     if entry["layout"] == "sparse_coo":

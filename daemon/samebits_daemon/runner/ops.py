@@ -1,6 +1,7 @@
 """What the dispatch modes share. They see every ATen op that a workload runs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,6 +14,9 @@ Kwargs = dict[str, Any]
 
 
 class OpMode(TorchDispatchMode):
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first op imports the compiler, which takes seconds
@@ -29,7 +33,7 @@ class OpMode(TorchDispatchMode):
 class Stack:
     """Several modes as one that can be entered again. The last sees each op first."""
 
-    def __init__(self, modes: Sequence[OpMode]) -> None:
+    def __init__(self, modes: Sequence[AbstractContextManager[object]]) -> None:
         self._modes = modes
 
     def __enter__(self) -> None:

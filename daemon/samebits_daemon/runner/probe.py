@@ -112,7 +112,7 @@ def _cpu(node: str) -> Device:
 
 
 def _gpu(node: str, index: int) -> Device:
-    card = torch.cuda.get_device_properties(index)
+    card: Any = torch.cuda.get_device_properties(index)
     address = f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
     # NVIDIA builds have `gcnArchName` too, so the build tells the vendor.
     if torch.version.hip:

@@ -107,7 +107,7 @@ def _indexing() -> Iterator[Workload]:
         "index_put_accumulate",
         lambda total, index, source: total.index_put((index,), source, accumulate=True),
         # The CPU's two threads overlap reliably only on this many.
-        lambda: (torch.zeros(1000), indices(1000, 1_000_000), values(1_000_000, grad=False)),
+        lambda: (torch.zeros(1000), indices(1000, 2_000_000), values(2_000_000, grad=False)),
         FLOAT32,
     )
     for name, function in (("scatter_add", torch.scatter_add), ("index_add", torch.index_add)):

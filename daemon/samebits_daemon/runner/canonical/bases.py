@@ -13,12 +13,16 @@ from samebits_daemon.runner.ops import Kwargs
 _SAME_VALUE = 32  # values within this many eps of the largest count as one repeated value
 
 
+def _on_host(vectors: Tensor) -> Tensor:
+    return vectors.cpu().to(torch.complex128 if vectors.is_complex() else torch.float64)
+
+
 def _rotation(vectors: Tensor) -> Tensor:
     """The unitary Q for which `vectors @ Q` depends only on the columns' span."""
-    host = vectors.cpu().to(torch.complex128 if vectors.is_complex() else torch.float64)
+    host = _on_host(vectors)
     probe = np.random.default_rng(0).random(tuple(host.shape)) - 0.5
     left, _, right = torch.linalg.svd(host.mH @ torch.from_numpy(probe).to(host.dtype))
-    rotation: Tensor = (left @ right).to(vectors.dtype).to(vectors.device)
+    rotation: Tensor = left @ right
     return rotation
 
 
@@ -26,8 +30,7 @@ def _rotate(vectors: Tensor, *companions: Tensor) -> None:
     if vectors.numel():
         rotation = _rotation(vectors)
         for each in (vectors, *companions):
-            # Elementwise, since a matmul might be allowed to use TF32.
-            each.copy_(sum(each[:, [i]] * rotation[i] for i in range(len(rotation))))
+            each.copy_((_on_host(each) @ rotation).to(each.dtype))
 
 
 def _clusters(values: Tensor, eps: float) -> Iterator[slice]:

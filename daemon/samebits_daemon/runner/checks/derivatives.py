@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.evidence import Disagreement
-from samebits_daemon.runner.failures import UnsupportedError
+from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.runner.outputs import Tensors, on_host
 from samebits_daemon.runner.subject import gradients
 
@@ -114,7 +114,7 @@ class _Comparison:
         try:
             outputs = self._function(self._leaves({name: moved}))
         except (RuntimeError, ValueError) as error:
-            if isinstance(error, torch.AcceleratorError | torch.OutOfMemoryError):
+            if isinstance(error, DEVICE_ERRORS):
                 raise
             raise UnsupportedError(f"{name} is on the edge of what the workload takes") from error
         values = _flat(outputs[each] for each in self._outputs)

@@ -10,10 +10,10 @@ from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
-from samebits_daemon.runner.failures import PartialError, UnsupportedError, classify
+from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
 from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, to_result
-from samebits_daemon.runner.reference import WIDE, float64_default, widen
+from samebits_daemon.runner.reference import WIDE, Widened, float64_default, widen
 from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, gradients
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
@@ -76,16 +76,20 @@ def _correctness(subject: Subject) -> Disagreement | None:
     def function(leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
         return subject.call(subject.inputs.fresh(subject.device, widen, leaves)[0], mode)
 
-    leaves = subject.inputs.fresh(subject.device, widen)[1]
-    if any(leaf.layout is not torch.strided for leaf in leaves.values()):
+    def leaves() -> Tensors:
+        return subject.inputs.fresh(subject.device, widen)[1]
+
+    if any(leaf.layout is not torch.strided for leaf in leaves().values()):
         raise UnsupportedError("a sparse input cannot be perturbed")
-    with float64_default():
-        try:
-            function(leaves, _StaysWide())
-        except RuntimeError as error:
-            status, reason = classify(error)
-            if status is Status.REFUSED or isinstance(error, torch.AcceleratorError):
-                raise
-            raise UnsupportedError(f"it does not run in float64: {reason}") from error
-        leaves = subject.inputs.fresh(subject.device, widen)[1]
-        return compare_derivatives(function, leaves, subject.upstream_for)
+    # A workload that captures float32 weights runs in float64 only when each op is widened.
+    for mode in (NO_MODE, Widened("float64")):
+        with float64_default(), mode:
+            try:
+                function(leaves(), _StaysWide())
+            except RuntimeError as error:
+                status, reason = classify(error)
+                if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
+                    raise
+                continue
+            return compare_derivatives(function, leaves(), subject.upstream_for)
+    raise UnsupportedError(f"it does not run in float64: {reason}")

@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _never_the_real_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAMEBITS_HOME", str(tmp_path_factory.mktemp("home")))
+        # Tests run several runners on few cores, where threads that spin starve each other.
+        patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+        yield

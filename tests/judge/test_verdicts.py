@@ -1,0 +1,185 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits import ConfigSummary, State, Status, Sweep
+from samebits_daemon.judge.docket import Control, Want
+from samebits_daemon.judge.tally import Tally
+from samebits_daemon.judge.verdict import judge
+from samebits_daemon.model.cases import Traits
+from tests.judge.bench import DEVICES, EPS, Bench, off_by
+
+
+def verdicts(bench, **more):
+    return sorted((f.kind, f.severity, *f.devices) for f in judge(bench.docket(**more)).findings)
+
+
+def test_agreement_gives_no_finding_and_an_error_score():
+    verdict = judge(Bench().saw("c1", 3).saw("n1", 3).docket())
+    assert verdict.findings == []
+    assert [each.error_units for each in verdict.observations] == pytest.approx([3, 3])
+
+
+def test_a_message_says_what_where_how_much_and_against_which_limit():
+    (found,) = judge(Bench().saw("c1", 1000).docket()).findings
+    assert found.message == (
+        "w (forward, float32) on c1 under default: it differs from the float64 reference by up to "
+        "0.00012 in output at [1]: 1,000 error units, beyond the rounding limit of 256. "
+        "The reference was made on c1."
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "severity"), [("default", "warning"), ("deterministic", "error")]
+)
+def test_a_race_is_an_error_only_where_determinism_was_promised(config, severity):
+    bench = Bench(config).saw("n1", 0, 4, config=config)
+    assert verdicts(bench) == [("nondeterministic", severity, "n1")]
+
+
+def test_a_races_noise_is_not_reported_again():
+    bench = Bench("default", "threads=1").saw("c1", 0).saw("n1", 2, 4).saw("n2", 6)
+    bench.saw("n1", 9, config="threads=1")
+    assert verdicts(bench) == [("nondeterministic", "warning", "n1")]
+
+
+def test_a_race_hides_no_fault():
+    assert verdicts(Bench().saw("c1", 0).saw("n1", 9000, 9004)) == [
+        ("device_mismatch", "error", "n1", "c1"),
+        ("inaccurate", "error", "n1"),
+        ("nondeterministic", "warning", "n1"),
+    ]
+
+
+def test_peers_that_agree_share_one_mismatch_with_the_reference_device():
+    bench = Bench().saw("c1", 0).saw("n1", 2).saw("n2", 2)
+    assert verdicts(bench) == [("device_mismatch", "info", "n1", "n2", "c1")]
+
+
+def test_a_peer_that_differs_by_one_bit_is_never_mere_info():
+    bench = Bench().saw("n1", 0.5).saw("n2", 0).saw("n3", 0)
+    assert verdicts(bench) == [("device_mismatch", "warning", "n1", "n2")]
+
+
+def test_a_config_beyond_rounding_is_a_warning_beside_its_inaccuracy():
+    bench = Bench("default", "threads=1").saw("c1", 0).saw("c1", 999, config="threads=1")
+    assert verdicts(bench) == [("config_mismatch", "warning", "c1"), ("inaccurate", "error", "c1")]
+
+
+def test_the_limit_can_be_set():
+    assert verdicts(Bench(limit=2).saw("c1", 3)) == [("inaccurate", "error", "c1")]
+
+
+def test_only_ok_is_evidence():
+    assert verdicts(Bench().saw("c1", 0).saw("n1", 9000, status=Status.CRASHED)) == []
+
+
+def test_a_random_case_is_compared_with_peers_only():
+    bench = Bench(traits=Traits(random=True)).saw("c1", 0).saw("n1", 9000).saw("n2", 9000)
+    assert verdicts(bench, reference=None) == []
+    assert verdicts(bench.saw("n3", 0), reference=None) == [
+        ("device_mismatch", "error", "n3", "n1")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("units", "floor", "flip", "wants"),
+    [
+        (0.5, None, None, set()),
+        (2, None, None, {Want.FLOORS}),
+        (2, 0.0, None, set()),
+        (999, 0.0, None, {Want.FLIPS}),
+        (999, 0.0, 0.0, {Want.SECOND_REFERENCE}),
+    ],
+)
+def test_evidence_is_asked_for_only_when_it_matters(units, floor, flip, wants):
+    docket = Bench(floor=floor, flip=flip).saw("c1", units).docket()
+    judge(docket)
+    assert docket.wants == wants
+
+
+def test_the_floor_excuses_ill_conditioning():
+    assert verdicts(Bench(floor=10 * EPS).saw("c1", 999)) == []
+
+
+@pytest.mark.parametrize("evidence", [{"floor": 0.1}, {"flip": 0.5}, {"floor": None}])
+def test_zeros_are_never_called_rounding(evidence):
+    verdict = judge(Bench(**evidence).saw("c1", [0.0, 0.0]).docket())
+    (found,) = verdict.findings
+    assert (found.severity, verdict.observations[0].error_units) == ("info", None)
+    assert "no accuracy verdict" in found.message
+
+
+def test_without_a_reference_it_says_so_and_measures_against_the_cpu():
+    bench = Bench().saw("c1", 0).saw("n1", 999)
+    none = replace(bench.reference, digest="", reason="it raised")
+    assert verdicts(bench, reference=none) == [
+        ("device_mismatch", "error", "n1", "c1"),
+        ("inaccurate", "info", "c1"),
+        ("inaccurate", "info", "n1"),
+    ]
+
+
+@pytest.mark.parametrize(("second", "severity"), [(999, "info"), (0, "error")])
+def test_a_reference_condemns_everyone_only_if_a_second_agrees(second, severity):
+    bench = Bench().saw("c1", 999).saw("n1", 999)
+    found = verdicts(bench, second_reference=bench.referenced(off_by(second), device="c2"))
+    assert found == [("inaccurate", severity, "c1"), ("inaccurate", severity, "n1")]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "family", "units", "units_without", "severity"),
+    [
+        (True, "matmul", 2000, 1, "warning"),
+        ("conv", "conv", 2000, 1, "warning"),
+        ("conv", "matmul", 2000, 1, "error"),  # the flag does not reach the op
+        (False, "conv", 2000, 1, "error"),
+        (None, "conv", 2000, 1, "error"),  # nor the device
+        (True, "conv", 17 * 8192, 1, "error"),  # too much even for TF32
+        (True, "conv", 2000, 2000, "error"),  # it stays with the flag off
+    ],
+)
+def test_tf32_excuses_only_its_own_error(allowed, family, units, units_without, severity):
+    read_back = {("n1", "default"): {} if allowed is None else {"tf32": allowed}}
+    bench = Bench(traits=Traits(families=(family,)), read_back=read_back)
+    bench.saw("c1", 0).saw("n1", units)
+    controls = {Control("n1", "default"): bench.observed("n1", units_without)}
+    found = judge(bench.docket(controls=controls)).findings
+    assert [(f.kind, f.severity) for f in found] == [
+        ("inaccurate", severity),
+        ("device_mismatch", severity),
+    ]
+    assert all(("tf32=false" in each.message) == (severity == "warning") for each in found)
+
+
+ROWS = st.dictionaries(
+    st.tuples(st.sampled_from(list(DEVICES)), st.sampled_from(["default", "deterministic"])),
+    st.lists(st.sampled_from([0, 1, 5, 999]), min_size=1, max_size=2, unique=True),
+)
+
+
+@given(ROWS, st.randoms())
+def test_the_order_of_arrival_never_matters_and_ids_are_unique(rows, random):
+    bench = Bench("default", "deterministic")
+    for (device, config), units in rows.items():
+        bench.saw(device, *units, config=config)
+    found = judge(bench.docket()).findings
+    shuffled = random.sample(bench.observations, len(rows))
+    assert judge(bench.docket(observations=shuffled)).findings == found
+    assert len({each.id for each in found}) == len(found)
+
+
+def test_the_ratios_count_only_what_was_compared():
+    bench = Bench().saw("c1", 0).saw("n1", 2).saw("n2", 0).saw("n3", 1, 3)
+    tally = Tally(DEVICES.values(), "c1")
+    tally.add(bench.case, judge(bench.docket()).observations)
+    configs = (ConfigSummary(name="default"),)
+    sweep = Sweep(id="s", state=State.RUNNING, created_at=datetime.now(UTC), configs=configs)
+    cpu, nvidia = tally.onto(sweep).configs[0].divergence
+    assert (cpu.runs_compared, cpu.devices_compared) == (1, 0)
+    assert (nvidia.runs_differed, nvidia.runs_compared) == (1, 3)
+    assert (nvidia.devices_differed, nvidia.devices_compared) == (1, 2)
+    assert nvidia.max_error_units == pytest.approx({"float32": 3})

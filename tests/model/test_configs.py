@@ -1,0 +1,77 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits import Device, InvalidRequestError
+from samebits_daemon.model import flags
+from samebits_daemon.model.configs import parse_config
+from samebits_daemon.model.dtypes import parse_dtype
+from samebits_daemon.model.names import stable_id
+
+CPU = Device(id="cpu:a", node="a", vendor="cpu", model="m", torch="2", features=("avx2",))
+
+
+def test_a_preset_and_flags_mix_and_the_flags_win():
+    config = parse_config(" threads=4 , strict,tf32=ON")
+    assert config.name == "strict,tf32=true,threads=4"
+    assert config.flags.items() >= {"deterministic": True, "tf32": True, "threads": 4}.items()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("determinstic", "unknown config 'determinstic': did you mean 'deterministic'?"),
+        ("thread=2", "unknown flag 'thread': did you mean 'threads'?"),
+        ("threads", "flag threads needs a value: write threads=VALUE"),
+        ("threads=0", "flag threads takes a whole number from 1 to 1024, not '0'"),
+        ("threads=1.5", "flag threads takes a whole number from 1 to 1024, not '1.5'"),
+        ("tf32=maybe", "flag tf32 takes true or false, not 'maybe'"),
+        ("nondet_tol=nan", "flag nondet_tol takes a number from 0 up, not 'nan'"),
+        ("cpu_isa=neon", "flag cpu_isa takes one of default, avx2, avx512, not 'neon'"),
+        ("tf32=1,tf32=0", "config 'tf32=1,tf32=0' sets tf32 twice"),
+    ],
+)
+def test_a_bad_config_names_its_fault(text, message):
+    with pytest.raises(InvalidRequestError) as raised:
+        parse_config(text)
+    assert str(raised.value) == message
+
+
+@given(
+    st.fixed_dictionaries(
+        {"threads": st.integers(1, 1024)},
+        optional={"tf32": st.booleans(), "nondet_tol": st.floats(0, 1e9)},
+    ),
+    st.randoms(),
+)
+def test_a_config_has_one_name_however_it_is_written_and_that_name_reads_back(chosen, random):
+    parts = [f"{name} = {value}" for name, value in chosen.items()]
+    config = parse_config(",".join(random.sample(parts, len(parts))))
+    assert config.flags == chosen
+    assert config == parse_config(",".join(parts)) == parse_config(config.name)
+
+
+@given(st.text())
+def test_any_text_is_a_config_or_a_clear_error(text):
+    try:
+        assert parse_config(text).name
+    except InvalidRequestError as error:
+        assert "config" in str(error) or "flag" in str(error)  # noqa: PT017
+
+
+def test_a_runner_sets_only_what_applies_and_two_threads_unless_told():
+    assert flags.effective({"tf32": True, "mkldnn": False}, CPU) == {"threads": 2, "mkldnn": False}
+
+
+def test_an_instruction_set_that_the_processor_lacks_is_impossible():
+    assert flags.impossible({"cpu_isa": "avx2"}, CPU) == ""
+    assert "cpu_isa=avx512" in flags.impossible({"cpu_isa": "avx512"}, CPU)
+
+
+@pytest.mark.parametrize("text", ["fp16", "half", "torch.float16", " Float16 "])
+def test_a_dtype_has_many_spellings(text):
+    assert parse_dtype(text) == "float16"
+
+
+def test_ids_never_change_since_stores_hold_them():
+    assert stable_id("inaccurate", "quick", 0) == "c7d33a5d0afc299b"

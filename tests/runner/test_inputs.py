@@ -1,0 +1,82 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits_daemon.runner.inputs import FrozenInputs, pack_inputs
+from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.suites.workload import Sample
+
+CPU = torch.device("cpu")
+DTYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float16, torch.float32]
+DTYPES += [torch.float64, torch.complex64, torch.float8_e4m3fn]
+VIEWS = [
+    lambda t: t.transpose(0, -1),
+    lambda t: t[1:],
+    lambda t: t[..., ::2],
+    lambda t: t[:1].expand(3, *t.shape[1:]) if len(t) else t,
+    lambda t: t[:0],
+    lambda t: t.conj(),
+]
+
+
+def frozen(*args, **kwargs):
+    return FrozenInputs(b"".join(pack_inputs(Sample(args, kwargs))[0]))
+
+
+def thawed(*args):
+    return frozen(*args).fresh(CPU)[0].args
+
+
+@given(st.sampled_from(DTYPES), st.lists(st.sampled_from(VIEWS), max_size=4))
+def test_any_view_of_any_dtype_comes_back_with_its_values_strides_and_alignment(dtype, views):
+    tensor = (torch.arange(4 * 5 * 6) % 7).view(4, 5, 6).to(dtype)
+    for view in views:
+        tensor = view(tensor)
+    (copy,) = thawed(tensor)
+    assert (copy.dtype, copy.shape, copy.stride()) == (dtype, tensor.shape, tensor.stride())
+    assert b"".join(to_result({"x": copy})) == b"".join(to_result({"x": tensor}))
+    if tensor.numel():
+        assert copy.data_ptr() % 64 == tensor.data_ptr() % 64
+
+
+def test_every_call_gets_its_own_copy_in_which_aliases_still_alias():
+    base = torch.zeros(4)
+    inputs = frozen(base, base[2:], base)
+    whole, tail, same = inputs.fresh(CPU)[0].args
+    tail += 1
+    assert whole.tolist() == [0, 0, 1, 1]
+    assert same is whole
+    assert inputs.fresh(CPU)[0].args[0].tolist() == [0, 0, 0, 0]
+
+
+def test_a_slice_freezes_without_the_rest_of_its_storage():
+    assert len(b"".join(pack_inputs(Sample((torch.zeros(1_000_000)[500_000:500_010],)))[0])) < 1000
+
+
+def test_plain_values_keep_their_types():
+    plain = (1, True, -0.0, math.inf, 1j, "é", None, [(1,), {2: "x"}], slice(1, None), ...)
+    plain += (torch.Size([2]), torch.bfloat16, torch.channels_last, range(3))
+    assert repr(thawed(*plain)) == repr(plain)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_tensor_comes_back_sparse(layout):
+    (copy,) = thawed(torch.eye(3).to_sparse(layout=layout))
+    assert copy.layout == layout
+    assert torch.equal(copy.to_dense(), torch.eye(3))
+
+
+def test_tensors_that_require_gradients_are_named_leaves():
+    one = torch.ones(2, requires_grad=True)
+    _, leaves = frozen(torch.ones(1), [one * 2], weight=one).fresh(CPU)
+    assert list(leaves) == ["input 1[0]", "input weight"]
+    assert all(leaf.is_leaf and leaf.requires_grad for leaf in leaves.values())
+
+
+def test_what_cannot_be_frozen_is_named():
+    with pytest.raises(TypeError, match=r"input 1\[0\] is a function, which cannot be frozen"):
+        frozen(1, [lambda: 0])

@@ -1,0 +1,97 @@
+import shutil
+
+import pytest
+
+from samebits import InvalidRequestError, SweepRequest
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.sources import read_suite
+from tests.sweeping import sweep
+
+FILE = """
+import os, torch, samebits
+from parts.scaling import scale
+
+@samebits.workload(inputs=lambda: (torch.tensor(list(os.urandom(32))).float(),))
+def scaled(x):
+    return scale(x)
+"""
+BRIEF = {"configs": ("default",), "processes": 1}
+
+
+@pytest.fixture
+def file(tmp_path):
+    folder = tmp_path / "my wörk"
+    (folder / "parts").mkdir(parents=True)
+    (folder / "parts" / "scaling.py").write_text("from .factor import F\nscale = lambda x: x * F")
+    (folder / "parts" / "factor.py").write_text("F = 2")
+    (folder / "mine.py").write_bytes(b"\xef\xbb\xbf" + FILE.replace("\n", "\r\n").encode())
+    return folder / "mine.py"
+
+
+def only(swept):
+    (observed,) = swept.observations()
+    assert observed.status == "ok", observed.reason
+    return observed.inputs_digest, observed.digests
+
+
+def test_inputs_stay_until_their_source_changes_and_an_old_sweeps_can_be_run_again(tmp_path, file):
+    first = sweep(tmp_path, file, **BRIEF)
+    assert only(sweep(tmp_path, file, **BRIEF)) == only(first)
+
+    (file.parent / "parts" / "factor.py").write_text("F = 4")
+    assert only(sweep(tmp_path, file, **BRIEF))[0] != only(first)[0]
+
+    shutil.rmtree(file.parent)
+    assert only(sweep(tmp_path, cases_from=first.report.sweep.id, **BRIEF)) == only(first)
+
+
+def test_damaged_inputs_are_an_error_once_and_never_a_finding(tmp_path, file):
+    digest, _ = only(sweep(tmp_path, file, **BRIEF))
+    stored = next(tmp_path.rglob(digest))
+    stored.write_bytes(stored.read_bytes()[:-1] + b"\x01")
+    damaged = sweep(tmp_path, file, **BRIEF)
+    assert "does not match its digest" in damaged.report.gaps[0].reason
+    assert (damaged.report.findings, damaged.report.exit_status()) == ((), 3)
+    assert only(sweep(tmp_path, file, **BRIEF))
+
+
+def test_a_file_takes_along_the_neighbours_that_it_imports_and_no_others(file):
+    (file.parent / "unrelated.py").write_text("")
+    (file.parent / "os.py").write_text("")
+    assert set(read_suite(file).neighbours) == {"parts/scaling.py", "parts/factor.py"}
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "message"),
+    [
+        ("import nonesuch", {}, "No module named 'nonesuch' (bad.py, line 1)"),
+        ("x = 1", {}, "it has no workloads"),
+        (FILE + FILE, {}, "two workloads are named 'scaled'"),
+        (FILE.replace("(inputs=", "(dtypes=['flot32'], inputs="), {}, "did you mean 'float32'?"),
+        (FILE, {"match": ("scaeld",)}, "unknown workload 'scaeld': did you mean 'scaled'?"),
+        (FILE, {"checks": ("backward",)}, "requires_grad=True"),
+        (FILE, {"devices": ("cuda:77",)}, "no device matches 'cuda:77'"),
+    ],
+    ids=["import", "empty", "twice", "dtype", "match", "check", "device"],
+)
+def test_a_sweep_that_could_show_nothing_is_rejected(tmp_path, file, source, asked, message):
+    file.with_name("bad.py").write_text(source)
+    report = sweep(tmp_path, file.with_name("bad.py"), **asked).report
+    assert (report.sweep.state, report.exit_status()) == ("rejected", 2)
+    assert message in report.sweep.error
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"suites": ("quik",)}, "unknown suite 'quik': did you mean 'quick'"),
+        ({"suites": ("absent.py",)}, "cannot read workload file .*absent.py: No such file"),
+        ({"repeats": 0}, "repeats must be from 1"),
+        ({"timeout_seconds": float("nan")}, "timeout_seconds must be a number above 0"),
+        ({"checks": ("foward",)}, "did you mean 'forward'"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_starts(tmp_path, asked, message):
+    with Store(tmp_path) as store, pytest.raises(InvalidRequestError, match=message):
+        make_plan(SweepRequest(**asked), store)

@@ -1,0 +1,44 @@
+"""Runs real sweeps inside the test's process, and looks things up in them."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+from samebits import Observation, Report, Severity, SweepRequest
+from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.engine import run_sweep
+from samebits_daemon.sweep.lifecycle import submit
+from samebits_daemon.sweep.planning import make_plan
+
+
+def having(records, workload, **fields):
+    wanted = {"workload": workload, **fields} if workload else fields
+    return [r for r in records if all(getattr(r, name) == value for name, value in wanted.items())]
+
+
+@dataclass
+class Swept:
+    report: Report
+    all_observations: list[Observation]
+
+    def findings(self, workload=None, **fields):
+        return having(self.report.findings, workload, **fields)
+
+    def observations(self, workload=None, **fields):
+        return having(self.all_observations, workload, **fields)
+
+    def alarms(self, workload=None, **fields):
+        """The messages of its warnings and errors, provided that it really ran."""
+        assert self.observations(workload, status="ok"), self.observations(workload)
+        return [f.message for f in self.findings(workload, **fields) if f.severity != Severity.INFO]
+
+
+def sweep(home, *suites, fleet=None, stop=None, on_change=None, **request):
+    """`fleet` makes a fleet from the store's tensors. By default it is this machine."""
+    with Store(home) as store:
+        plan = make_plan(SweepRequest(suites=tuple(map(str, suites)), **request), store)
+        with closing((fleet or LocalFleet)(store.tensors)) as machines:
+            done = run_sweep(
+                store, machines, submit(store, plan).id, stop=stop, on_change=on_change
+            )
+        return Swept(store.get_report(done.id), list(store.list_observations(done.id)))
