@@ -132,6 +132,9 @@ class Job(Message, frozen=True):
     suites: tuple[Suite, ...]
     tasks: tuple[Task, ...]
     timeout_seconds: float  # for each task
+    # Preparing cases and references needs no fresh process, and starting one takes seconds.
+    lingers: bool = False  # its runner waits for more tasks until the job is finished
+    continues: str = ""  # a lingering job that is done, to which these tasks are added
 
 
 class Batch(Message, frozen=True):

@@ -13,6 +13,9 @@ class Check(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
     GRADCHECK = "gradcheck"
+    GRADGRADCHECK = "gradgradcheck"
+    TRANSFORMS = "transforms"
+    VARIANTS = "variants"
 
 
 class Status(StrEnum):
@@ -36,6 +39,7 @@ class Kind(StrEnum):
     INACCURATE = "inaccurate"
     DEVICE_MISMATCH = "device_mismatch"
     CONFIG_MISMATCH = "config_mismatch"
+    VARIANT_MISMATCH = "variant_mismatch"
 
 
 class Severity(StrEnum):
@@ -165,7 +169,7 @@ class Sweep:
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    phase: str = ""  # while running: probing, freezing, running, measuring or judging
+    phase: str = ""  # while running: probing, freezing, running or judging
     steps_done: int = 0  # of this phase
     steps_total: int = 0  # 0 when not known
     reference_device: str = ""
@@ -190,7 +194,7 @@ class Observation:
     config: str
     device: str
     status: Status
-    reason: str = ""  # why it is not ok
+    reason: str = ""  # why it is not ok; if it is, which of its variants could not run
     runs: int = 0
     digests: tuple[str, ...] = ()  # the distinct results, in order of first appearance
     inputs_digest: str = ""
@@ -215,6 +219,7 @@ class Finding:
     config: str
     devices: tuple[str, ...]  # in a device_mismatch, the last is the one compared against
     other_config: str = ""  # in a config_mismatch, the one compared against
+    variant: str = ""  # under transforms and variants, which form, such as vmap_vjp or split
     runs: int = 0
     distinct: int = 0
     max_abs: float | None = None

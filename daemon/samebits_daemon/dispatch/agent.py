@@ -60,6 +60,9 @@ class Agent:
                 self._site.inputs.put(blob)
 
     def start(self, job: Job) -> str:
+        if job.continues:
+            self._job(job.continues).extend(job.tasks)
+            return job.continues
         return self._begin(
             partial(
                 RunningJob,
@@ -68,6 +71,7 @@ class Agent:
                 device=job.device,
                 wanted=job.flags,
                 suites=job.suites,
+                lingers=job.lingers,
             )
         )
 

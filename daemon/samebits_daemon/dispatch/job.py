@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 from samebits.records import Device, FlagValue, Status
 from samebits_daemon.dispatch.masks import mask_for
@@ -39,10 +40,14 @@ class RunningJob:
         device: Device | None = None,
         wanted: flags.Flags | None = None,
         suites: Sequence[Suite] = (),
+        lingers: bool = False,
     ) -> None:
         self.outputs = outputs
         self._site = site
-        self._tasks = tasks
+        self._waiting: SimpleQueue[Sequence[Task] | None] = SimpleQueue()  # None: no more
+        self._waiting.put(tasks)
+        if not lingers:
+            self._waiting.put(None)
         self._timeout = timeout_seconds
         self._device = device
         self._wanted = wanted or {}
@@ -69,16 +74,23 @@ class RunningJob:
             self._taken += len(results)
         return Batch(results, self._read_back, done)
 
+    def extend(self, tasks: Sequence[Task]) -> None:
+        self._done.clear()
+        self._waiting.put(tasks)
+
     def cancel(self) -> None:
         self._cancelled.set()
+        self._waiting.put(None)
 
     def join(self) -> None:
         self._thread.join(2 * KILL_SECONDS)
 
     def _work(self) -> None:
         try:
-            for task in self._tasks:
-                self._results.append(self._guarded(task))
+            while (tasks := self._waiting.get()) is not None:
+                for task in tasks:
+                    self._results.append(self._guarded(task))
+                self._done.set()
         finally:
             self._done.set()
             self._retire()

@@ -27,7 +27,7 @@ STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.
 _MARGIN = 9  # holds the longest label, and a space
 _DEVICES_BY_NAME = 4
 _HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
-_INFO_IS_ROUNDING = (Kind.DEVICE_MISMATCH, Kind.CONFIG_MISMATCH)
+_INFO_IS_ROUNDING = (Kind.DEVICE_MISMATCH, Kind.CONFIG_MISMATCH, Kind.VARIANT_MISMATCH)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

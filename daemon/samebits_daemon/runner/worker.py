@@ -74,12 +74,14 @@ class Worker:
                 return m.Probed(probe(task.node))
             case m.Load():
                 seed_everything()  # weights made at import must be the same in every process
-                workloads = load_suite(task.suite)
+                with _never_refusing():
+                    workloads = load_suite(task.suite)
                 self._suites[task.suite.name] = (task.suite, workloads, torch.get_default_dtype())
                 return m.Loaded(tuple(workload.info for workload in workloads.values()))
             case m.Freeze():
                 suite, workload = self._workload(task.suite, task.workload)
-                return m.Frozen(tuple(freeze(suite, workload, task.dtype, self._keep)))
+                with _never_refusing():
+                    return m.Frozen(tuple(freeze(suite, workload, task.dtype, self._keep)))
             case m.Observe():
                 return m.Ran(CHECKS[task.check](self._subject(task.case), task, self._keep))
         with _never_refusing():
@@ -137,7 +139,7 @@ class Worker:
 
 @contextmanager
 def _never_refusing() -> Iterator[None]:
-    """A trial run and a reference are wanted even of an op that has no deterministic form."""
+    """Inputs, a trial run and a reference are wanted even of an op that has no deterministic form."""
     mode = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode(min(mode, 1))
     try:

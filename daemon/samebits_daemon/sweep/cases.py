@@ -8,14 +8,10 @@ from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Status, SweepRequest
 from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
 from samebits_daemon.model.cases import Case, Suite, WorkloadInfo
-from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import listed, stable_id, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
-
-# With one thread nothing races, so that the same source freezes the same inputs.
-_FLAGS: Flags = {"threads": 1, "tf32": False}
 
 
 def find_cases(store: Store, courier: Courier, plan: Plan, cpu: Device) -> list[Case]:
@@ -82,7 +78,7 @@ class _Freezer:
     def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
         known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
         loads = [Load(suite) for suite in suites if known[suite.name] is None]
-        for load, result in self._courier.results(self._cpu, _FLAGS, loads, "freezing"):
+        for load, result in self._courier.prepare(self._cpu, loads, "freezing"):
             suite = load.suite
             if not isinstance(result.answer, Loaded):
                 users_fault = suite.path and result.status is not Status.LOST
@@ -103,7 +99,7 @@ class _Freezer:
 
         missing = [task for task, cases in frozen.items() if cases is None]
         failed: dict[Freeze, Case] = {}
-        for task, result in self._courier.results(self._cpu, _FLAGS, missing, "freezing"):
+        for task, result in self._courier.prepare(self._cpu, missing, "freezing"):
             if isinstance(result.answer, Frozen):
                 frozen[task] = result.answer.cases
             else:
@@ -132,7 +128,7 @@ class _Freezer:
         tasks = [Survey(case) for case in cases if case.traits is None]
         return {
             task.case.id: replace(task.case, traits=result.answer.traits)
-            for task, result in self._courier.results(self._cpu, _FLAGS, tasks, "freezing")
+            for task, result in self._courier.prepare(self._cpu, tasks, "freezing")
             if isinstance(result.answer, Surveyed)
         }
 

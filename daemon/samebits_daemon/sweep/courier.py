@@ -9,6 +9,7 @@ from typing import TypeVar
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
 from samebits_daemon.messages import Batch, Job, Result, Task, inputs_of
+from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.sweep.progress import Progress
@@ -29,16 +30,22 @@ class Courier:
         self._collecting: set[str] = set()
         self._collected = threading.Condition()
         self._lost: dict[str, str] = {}  # why, by node
+        self._lingering: dict[str, tuple[Node, str]] = {}  # jobs, by device
 
-    def results(
-        self, device: Device, flags: Flags, tasks: Sequence[AnyTask], phase: str
+    def prepare(
+        self, cpu: Device, tasks: Sequence[AnyTask], phase: str
     ) -> Iterator[tuple[AnyTask, Result]]:
-        """Run the tasks as a phase of the sweep."""
+        """Freeze, survey or make references: under `strict`, in one runner for the whole sweep."""
         if tasks:
             self._progress.begin(phase, len(tasks))
-        for batch in self.batches(device, flags, tasks):
+        for batch in self.batches(cpu, PRESETS["strict"], tasks, lingers=True):
             yield from batch
             self._progress.advance(len(batch))
+
+    def close(self) -> None:
+        for node, job in self._lingering.values():
+            with suppress(NodeLostError):
+                node.finish(job)
 
     def batches(
         self,
@@ -46,6 +53,8 @@ class Courier:
         flags: Flags,
         tasks: Sequence[AnyTask],
         on_read_back: Callable[[Flags], None] = lambda _: None,
+        *,
+        lingers: bool = False,
     ) -> Iterator[list[tuple[AnyTask, Result]]]:
         """Run the tasks in a fresh process. Each gets exactly one result, if only `lost`.
 
@@ -53,7 +62,7 @@ class Courier:
         """
         done, read_back = 0, False
         try:
-            for batch in self._run(device, flags, tasks) if tasks else ():
+            for batch in self._run(device, flags, tasks, lingers) if tasks else ():
                 if batch.flags and not read_back:
                     read_back = True
                     on_read_back(batch.flags)
@@ -67,14 +76,21 @@ class Courier:
             lost = Result(Status.LOST, self._lost.get(device.node, CANCELLED))
             yield [(task, lost) for task in tasks[done:]]
 
-    def _run(self, device: Device, flags: Flags, tasks: Sequence[Task]) -> Iterator[Batch]:
+    def _run(
+        self, device: Device, flags: Flags, tasks: Sequence[Task], lingers: bool
+    ) -> Iterator[Batch]:
         if device.node in self._lost or self._progress.stopped():
             return
         node = self._fleet.node(device)
         with self._delivering[device.node]:
             self._deliver(node, list(dict.fromkeys(d for task in tasks for d in inputs_of(task))))
         timeout = self._plan.request.timeout_seconds
-        job = node.start(Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout))
+        earlier = self._lingering[device.id][1] if lingers and device.id in self._lingering else ""
+        job = node.start(
+            Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout, lingers, earlier)
+        )
+        if lingers:
+            self._lingering[device.id] = (node, job)
         try:
             while not self._progress.stopped():
                 batch = node.poll(job)
@@ -83,8 +99,9 @@ class Courier:
                 if batch.done:
                     return
         finally:
-            with suppress(NodeLostError):
-                node.finish(job)
+            if not lingers:
+                with suppress(NodeLostError):
+                    node.finish(job)
 
     def _deliver(self, node: Node, digests: Sequence[str]) -> None:
         parcel: list[bytes] = []

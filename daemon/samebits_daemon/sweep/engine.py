@@ -1,9 +1,10 @@
-"""Runs one sweep: probe, freeze, run, measure, judge."""
+"""Runs one sweep: probe, freeze, run, judge."""
 
 import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import closing
 
 from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
 from samebits.records import ConfigSummary, Coverage, State, Sweep
@@ -13,6 +14,7 @@ from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import REFERENCED
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
+from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.cases import find_cases, left_out
 from samebits_daemon.sweep.courier import CANCELLED, Courier
@@ -39,7 +41,9 @@ def run_sweep(
     on_change = on_change or (lambda _: None)
     progress = Progress(store, store.get_sweep(sweep_id), stop or threading.Event(), on_change)
     try:
-        sweep = _run(store, fleet, progress)
+        plan = store.get_plan(sweep_id)
+        with closing(Courier(fleet, store.tensors, plan, progress)) as courier:
+            sweep = _run(store, fleet, plan, courier, progress)
     except InvalidRequestError as error:
         sweep = break_off(store, progress.sweep, str(error), State.REJECTED)
     except (SamebitsError, OSError) as error:
@@ -53,8 +57,7 @@ def run_sweep(
     return sweep
 
 
-def _run(store: Store, fleet: Fleet, progress: Progress) -> Sweep:
-    plan = store.get_plan(progress.sweep.id)
+def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress) -> Sweep:
     request = plan.request
     progress.change(state=State.RUNNING, started_at=now(), phase="probing")
     inventory = _discover(fleet, progress)
@@ -70,7 +73,6 @@ def _run(store: Store, fleet: Fleet, progress: Progress) -> Sweep:
         configs=tuple(ConfigSummary(name=config.name, flags=config.flags) for config in configs),
     )
 
-    courier = Courier(fleet, store.tensors, plan, progress)
     cases = find_cases(store, courier, plan, selection.cpus[0])
     planned = [(case, check) for case in cases for check in case.checks(request.checks)]
     if not planned:

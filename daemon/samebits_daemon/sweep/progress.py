@@ -33,7 +33,11 @@ class Progress:
             self._on_change(self.sweep)
 
     def begin(self, phase: str, steps: int = 0) -> None:
-        self.change(phase=phase, steps_done=0, steps_total=steps)
+        """Begin a phase, or add steps to the present one."""
+        if phase == self.sweep.phase:
+            self.change(steps_total=self.sweep.steps_total + steps)
+        else:
+            self.change(phase=phase, steps_done=0, steps_total=steps)
 
     def advance(self, steps: int, ended: Iterable[Status] = ()) -> None:
         with self._lock:

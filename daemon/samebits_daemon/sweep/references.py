@@ -7,15 +7,13 @@ from dataclasses import replace
 from samebits.records import Check, Device, Status
 from samebits_daemon.judge.docket import Control, Docket, Want
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
-from samebits_daemon.model.configs import PRESETS, Config
+from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.names import listed, stable_id
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.observing import Planned, observe
 
-_FLAGS = PRESETS["strict"]
-_PHASE = "measuring"
 # Raise this when references, floors or flips come to be computed otherwise.
 _METHOD = 1
 
@@ -39,7 +37,7 @@ class References:
 
     def _make(self, cpu: Device, planned: Planned) -> Iterator[Reference]:
         tasks = [MakeReference(case, check) for case, check in planned]
-        for task, result in self._courier.results(cpu, _FLAGS, tasks, _PHASE):
+        for task, result in self._courier.prepare(cpu, tasks, "judging"):
             made = Reference(case=task.case.id, check=task.check, device=cpu.id)
             if isinstance(result.answer, Referenced):
                 yield replace(made, digest=result.answer.digest)
@@ -84,7 +82,7 @@ class References:
         dockets = floors | flips
         tasks = [Nudge(docket.case, docket.check, flips=False) for docket in floors.values()]
         tasks += [Nudge(docket.case, docket.check, flips=True) for docket in flips.values()]
-        for task, result in self._courier.results(self._cpu, _FLAGS, tasks, _PHASE):
+        for task, result in self._courier.prepare(self._cpu, tasks, "judging"):
             docket = dockets[task.case.id, task.check]
             if docket.reference and isinstance(result.answer, Moved):
                 moved = result.answer.by_output

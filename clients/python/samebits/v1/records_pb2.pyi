@@ -35,6 +35,12 @@ class _CheckEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     """The gradients of its inputs, from frozen upstream gradients."""
     CHECK_GRADCHECK: _Check.ValueType  # 3
     """Analytical against numerical gradients, and two backward passes against each other."""
+    CHECK_GRADGRADCHECK: _Check.ValueType  # 4
+    """The same, for the gradients of its gradients."""
+    CHECK_TRANSFORMS: _Check.ValueType  # 5
+    """grad, vjp, jvp, vmap and their compositions, against plain loops and autograd."""
+    CHECK_VARIANTS: _Check.ValueType  # 6
+    """Equivalent forms: grouped and split, a row and its batch, memory layouts, a user's own."""
 
 class Check(_Check, metaclass=_CheckEnumTypeWrapper):
     """What is done with a case."""
@@ -46,6 +52,12 @@ CHECK_BACKWARD: Check.ValueType  # 2
 """The gradients of its inputs, from frozen upstream gradients."""
 CHECK_GRADCHECK: Check.ValueType  # 3
 """Analytical against numerical gradients, and two backward passes against each other."""
+CHECK_GRADGRADCHECK: Check.ValueType  # 4
+"""The same, for the gradients of its gradients."""
+CHECK_TRANSFORMS: Check.ValueType  # 5
+"""grad, vjp, jvp, vmap and their compositions, against plain loops and autograd."""
+CHECK_VARIANTS: Check.ValueType  # 6
+"""Equivalent forms: grouped and split, a row and its batch, memory layouts, a user's own."""
 global___Check = Check
 
 class _Status:
@@ -109,6 +121,8 @@ class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """Two devices under one config."""
     KIND_CONFIG_MISMATCH: _Kind.ValueType  # 6
     """A config and the sweep's first config, on one device."""
+    KIND_VARIANT_MISMATCH: _Kind.ValueType  # 7
+    """Two forms of one computation that should agree."""
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
     """What a finding compares."""
@@ -126,6 +140,8 @@ KIND_DEVICE_MISMATCH: Kind.ValueType  # 5
 """Two devices under one config."""
 KIND_CONFIG_MISMATCH: Kind.ValueType  # 6
 """A config and the sweep's first config, on one device."""
+KIND_VARIANT_MISMATCH: Kind.ValueType  # 7
+"""Two forms of one computation that should agree."""
 global___Kind = Kind
 
 class _Severity:
@@ -690,7 +706,7 @@ class Sweep(google.protobuf.message.Message):
     revision: builtins.int
     """Grows with every change."""
     phase: builtins.str
-    """While running: probing, freezing, running, measuring or judging."""
+    """While running: probing, freezing, running or judging."""
     steps_done: builtins.int
     """The finished steps of this phase."""
     steps_total: builtins.int
@@ -887,6 +903,7 @@ class Finding(google.protobuf.message.Message):
     ERROR_UNITS_FIELD_NUMBER: builtins.int
     NONDET_TOL_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    VARIANT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The same judgement has the same id in every sweep."""
     kind: global___Kind.ValueType
@@ -919,6 +936,8 @@ class Finding(google.protobuf.message.Message):
     """In a not_reentrant finding, a value that would pass; else unset."""
     message: builtins.str
     """What, where, how much and against which limit."""
+    variant: builtins.str
+    """Under the transforms and variants checks, which form, such as vmap_vjp or split; else empty."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Device ids. In a device mismatch, the last is the one compared against."""
@@ -943,9 +962,10 @@ class Finding(google.protobuf.message.Message):
         error_units: builtins.float | None = ...,
         nondet_tol: builtins.float | None = ...,
         message: builtins.str = ...,
+        variant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "error_units", b"error_units", "max_abs", b"max_abs", "nondet_tol", b"nondet_tol"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "workload", b"workload"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "variant", b"variant", "workload", b"workload"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_error_units", b"_error_units"]) -> typing.Literal["error_units"] | None: ...
     @typing.overload
