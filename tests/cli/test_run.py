@@ -178,7 +178,8 @@ def test_cancelling_reports_and_leaves_nothing_behind(shared, how):
             assert shared("cancel", "latest").stdout.startswith("Asked sweep")
         assert_cancelled(process)
     assert not any(child.is_running() for child in children)
-    assert list(shared.temporary.iterdir()) == []
+    # torch makes its own cache folder whenever its compiler is imported, cancelled or not.
+    assert [one for one in shared.temporary.iterdir() if "torchinductor" not in one.name] == []
 
 
 def test_a_run_that_was_killed_is_not_shown_as_running(samebits):

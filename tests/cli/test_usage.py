@@ -78,6 +78,15 @@ def test_a_daemon_that_is_not_there_is_exit_3(capsys, command):
     assert f"cannot reach a daemon at {address}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["run", "devices"])
+def test_a_ray_cluster_that_is_not_there_is_exit_3(capsys, command):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert main([command, "--ray", address]) == 3
+    assert address in "".join(capsys.readouterr())
+
+
 def test_a_store_that_cannot_be_opened_is_exit_3(capsys, tmp_path):
     (tmp_path / "state").write_text("a file")
     assert main(["sweeps"]) == 3
