@@ -75,6 +75,7 @@ class Nudge(Message, frozen=True):
     case: Case
     check: Check
     flips: bool  # whether discrete choices may flip
+    lowered_to: str = ""  # a lower precision than the case's own, in which to let them
 
 
 Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge
@@ -84,8 +85,15 @@ class ReadBack(Message, frozen=True):
     flags: dict[str, FlagValue]
 
 
+class BrokenCard(Struct, frozen=True):
+    vendor: str
+    index: int | None  # None: the vendor's cards could not even be counted
+    reason: str
+
+
 class Probed(Message, frozen=True):
-    devices: tuple[Device, ...]
+    devices: tuple[Device, ...]  # without their ids
+    broken: tuple[BrokenCard, ...] = ()
 
 
 class Loaded(Message, frozen=True):

@@ -3,6 +3,7 @@ import signal
 import socket
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,12 +106,14 @@ def test_a_port_that_is_not_rays(monkeypatch):
                 fleet.connect()
 
 
-def test_a_card_that_two_nodes_see_is_covered_once():
-    card = Device(id="GPU-1", node="a", vendor="nvidia", model="", torch="")
+def test_a_card_is_covered_once_on_one_machine_and_told_from_its_twin_on_another():
+    card = Device(id="nvidia:GPU-1", node="a", vendor="nvidia", model="", torch="", uuid="GPU-1")
     fleet = RayFleet()
-    probed = [(name, Inventory(devices=(replace(card, node=name),))) for name in "ab"]
-    assert fleet._merge(probed, []).devices == (card,)
-    assert fleet.node(card) == "a"
+    nodes = [SimpleNamespace(name=name, machine=on) for name, on in ("a1", "b1", "c2")]
+    probed = [(node, Inventory(devices=(replace(card, node=node.name),))) for node in nodes]
+    devices = fleet._merge(probed, []).devices
+    assert [device.id for device in devices] == ["nvidia:GPU-1", "nvidia:c/GPU-1"]
+    assert [fleet.node(device).name for device in devices] == ["a", "c"]
 
 
 @pytest.mark.parametrize(

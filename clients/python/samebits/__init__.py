@@ -12,6 +12,7 @@ from samebits.records import (
     Divergence,
     Finding,
     FindingCount,
+    Inventory,
     Kind,
     Observation,
     Report,
@@ -20,6 +21,7 @@ from samebits.records import (
     Status,
     Sweep,
     SweepRequest,
+    Unreached,
 )
 
 # Workload files import this package in every runner, where gRPC would cost time and threads.
@@ -54,6 +56,7 @@ __all__ = [
     "Finding",
     "FindingCount",
     "InvalidRequestError",
+    "Inventory",
     "Kind",
     "NotFoundError",
     "Observation",
@@ -65,5 +68,6 @@ __all__ = [
     "Sweep",
     "SweepRequest",
     "UnavailableError",
+    "Unreached",
     "workload",
 ]

@@ -13,7 +13,7 @@ from samebits._address import DEFAULT_ADDRESS
 from samebits._calls import DEFAULT_TIMEOUT, FindingFilters, ObservationFilters, SweepOptions
 from samebits._convert import from_proto
 from samebits.errors import SamebitsError
-from samebits.records import Device, Finding, Observation, Report, Sweep
+from samebits.records import Device, Finding, Inventory, Observation, Report, Sweep
 from samebits.v1 import service_pb2, service_pb2_grpc
 
 
@@ -114,6 +114,11 @@ class AsyncClient:
         request = _calls.naming(service_pb2.ListDevicesRequest, sweep_id)
         response = await self._call("ListDevices", request)
         return [from_proto(device, Device) for device in response.devices]
+
+    async def get_inventory(self) -> Inventory:
+        """Probe the fleet: its devices, and the hardware that cannot be swept."""
+        response = await self._call("GetInventory", service_pb2.GetInventoryRequest())
+        return from_proto(response.inventory, Inventory)
 
     def list_findings(
         self, sweep_id: str, **filters: Unpack[FindingFilters]

@@ -10,7 +10,7 @@ from samebits import _calls
 from samebits._address import DEFAULT_ADDRESS
 from samebits._calls import DEFAULT_TIMEOUT, FindingFilters, ObservationFilters, SweepOptions
 from samebits._convert import from_proto
-from samebits.records import Device, Finding, Observation, Report, Sweep
+from samebits.records import Device, Finding, Inventory, Observation, Report, Sweep
 from samebits.v1 import service_pb2, service_pb2_grpc
 
 
@@ -109,6 +109,11 @@ class Client:
         request = _calls.naming(service_pb2.ListDevicesRequest, sweep_id)
         response = self._call(self._stub.ListDevices, request)
         return [from_proto(device, Device) for device in response.devices]
+
+    def get_inventory(self) -> Inventory:
+        """Probe the fleet: its devices, and the hardware that cannot be swept."""
+        request = service_pb2.GetInventoryRequest()
+        return from_proto(self._call(self._stub.GetInventory, request).inventory, Inventory)
 
     def list_findings(self, sweep_id: str, **filters: Unpack[FindingFilters]) -> Iterator[Finding]:
         """Findings, worst first.

@@ -15,6 +15,8 @@ class Declaration:
     function: Callable[..., Any]
     inputs: Callable[[], Any]
     dtypes: tuple[object, ...]
+    same_as: Callable[..., Any] | None = None
+    batch_dim: int | tuple[int | None, ...] | None = None
 
 
 # A runner reads what a file added here while importing it. Marking the function instead would
@@ -23,7 +25,12 @@ declared: list[Declaration] = []
 
 
 def workload(
-    *, inputs: Callable[[], Any], dtypes: Sequence[object] = (), name: str | None = None
+    *,
+    inputs: Callable[[], Any],
+    dtypes: Sequence[object] = (),
+    name: str | None = None,
+    same_as: Callable[..., Any] | None = None,
+    batch_dim: int | tuple[int | None, ...] | None = None,
 ) -> Callable[[Function], Function]:
     """Declare a function, or an `nn.Module`, as a workload. It is returned unchanged.
 
@@ -34,7 +41,17 @@ def workload(
         dtypes: Make one case for each, converting the floating-point inputs. By default the
             inputs keep their own.
         name: The workload's name. By default the function's, or the name of the module's class.
+        same_as: Another function of the same inputs that should agree, for the `variants` check.
+        batch_dim: The dimension along which rows are independent, for the same check. A tuple
+            gives it for each argument, with None for one that has no batch.
     """
+    if same_as is not None and not callable(same_as):
+        raise InvalidRequestError(f"same_as= takes a function, not {same_as!r}")
+    dims = batch_dim if isinstance(batch_dim, tuple) else (batch_dim,)
+    if not all(dim is None or type(dim) is int for dim in dims):
+        raise InvalidRequestError(
+            f"batch_dim= takes a number or a tuple of them, not {batch_dim!r}"
+        )
     if not callable(inputs):
         raise InvalidRequestError(
             f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
@@ -45,9 +62,8 @@ def workload(
         if not callable(function):
             raise InvalidRequestError(f"a workload must be callable, not {function!r}")
         own_name = getattr(function, "__name__", type(function).__name__)
-        declared.append(
-            Declaration(name or own_name, function, inputs, tuple(dtypes) if several else (dtypes,))
-        )
+        wanted = tuple(dtypes) if several else (dtypes,)
+        declared.append(Declaration(name or own_name, function, inputs, wanted, same_as, batch_dim))
         return function
 
     return declare

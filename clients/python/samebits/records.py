@@ -75,7 +75,7 @@ class Device:
 
     id: str
     node: str
-    vendor: str  # cpu, nvidia, amd or intel
+    vendor: str  # cpu, nvidia, amd or intel; for any other backend, torch's name for it
     model: str
     torch: str
     torch_device: str = "cpu"  # torch's name for it on its node, such as cuda:1
@@ -89,6 +89,27 @@ class Device:
     libraries: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)  # variables that change results
     peer_group: str = ""  # equal among devices that must agree bit for bit
+    interpreter: str = ""  # the name of a further install of torch; "" for samebits' own
+    partition: str = ""  # NVIDIA's MIG profile, AMD's partition modes, or Intel's tile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unreached:
+    """Hardware that ought to be swept and cannot be: a card, an install, or a whole node."""
+
+    node: str
+    vendor: str = ""  # "" unless it is a card
+    interpreter: str = ""  # the further install that it concerns, if any
+    reason: str  # a whole sentence that names the node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """What a probe of the fleet found."""
+
+    devices: tuple[Device, ...] = ()  # with unique ids; the nearest node's come first
+    unreached: tuple[Unreached, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """`samebits devices`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import click
 
@@ -8,30 +8,27 @@ import samebits
 from samebits_daemon.cli import options, places
 from samebits_daemon.cli.streams import emit, result_console
 
-if TYPE_CHECKING:
-    from samebits_daemon.dispatch.fleet import Inventory
 
-
-def _discover(ray: str | None, server: str | None) -> "Inventory":
+def _discover(ray: str | None, server: str | None, pythons: Sequence[str]) -> samebits.Inventory:
     from samebits_daemon.cli.interrupts import unwinding
-    from samebits_daemon.dispatch.fleet import Inventory
     from samebits_daemon.store import default_home
     from samebits_daemon.tensors.shelf import Shelf
 
     if server:
         with samebits.Client(server) as client:
-            return Inventory(devices=tuple(client.list_devices()))
+            return client.get_inventory()
     places.require_fleet(ray)
     # A probe reads and writes no tensor, so it needs no store.
-    with unwinding(), places.fleet(ray, Shelf(default_home() / "tensors")) as fleet:
+    with unwinding(), places.fleet(ray, Shelf(default_home() / "tensors"), pythons) as fleet:
         return fleet.discover()
 
 
 @click.command()
+@options.python
 @options.ray
 @options.server
 @options.as_json
-def devices(ray: str | None, server: str | None, as_json: bool) -> int:
+def devices(pythons: tuple[str, ...], ray: str | None, server: str | None, as_json: bool) -> int:
     """List the devices that a sweep would use.
 
     Exits 3 if a node does not answer, or if the system lists a card that torch cannot see.
@@ -39,8 +36,8 @@ def devices(ray: str | None, server: str | None, as_json: bool) -> int:
     from samebits_daemon.report.json import document
     from samebits_daemon.report.listings import devices_text
 
-    options.one_place(ray, server)
-    found = _discover(ray, server)
+    options.one_place(ray, server, pythons)
+    found = _discover(ray, server, pythons)
     if as_json:
         emit(document(devices=found.devices, unreached=found.unreached, notes=found.notes))
     else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from collections.abc import Sequence
 
 import samebits
 from samebits.errors import InvalidRequestError
@@ -11,7 +12,7 @@ from samebits_daemon.cli.interrupts import cancelling
 from samebits_daemon.cli.progress import progress
 
 
-def run_here(request: SweepRequest, ray: str | None) -> Report:
+def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> Report:
     places.require_fleet(ray)
     from samebits_daemon.sweep.engine import run_sweep
     from samebits_daemon.sweep.lifecycle import submit
@@ -20,7 +21,7 @@ def run_here(request: SweepRequest, ray: str | None) -> Report:
     stop = threading.Event()
     with places.local_store() as store:
         plan = make_plan(request, store)
-        with cancelling() as cancel_by, places.fleet(ray, store.tensors) as fleet:
+        with cancelling() as cancel_by, places.fleet(ray, store.tensors, pythons) as fleet:
             sweep = submit(store, plan)
             cancel_by(stop.set)
             with progress() as on_change:

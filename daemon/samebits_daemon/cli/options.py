@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
+
 import click
 
 from samebits.errors import InvalidRequestError
@@ -31,9 +33,29 @@ server = click.option(
 ray = click.option(
     "--ray", metavar="ADDRESS", callback=_address, help="Use this Ray cluster, with no daemon."
 )
+python = click.option(
+    "--python",
+    "pythons",
+    metavar="[NAME=]PATH",
+    multiple=True,
+    help="Also use the torch of this Python, as further devices.",
+)
+observations = click.option(
+    "--observations", is_flag=True, help="With --json: list every observation, not only the gaps."
+)
 
 
-def one_place(ray: str | None, server: str | None) -> None:
+def json_only(observations: bool, as_json: bool) -> None:
+    if observations and not as_json:
+        raise InvalidRequestError("--observations adds to the JSON, so it needs --json")
+
+
+def one_place(ray: str | None, server: str | None, pythons: Sequence[str]) -> None:
+    if pythons and server:
+        raise InvalidRequestError(
+            "--python and --server cannot be combined: a daemon takes no paths. "
+            "List the install under [interpreters] in its settings"
+        )
     if ray and server:
         raise InvalidRequestError(
             "--ray and --server cannot be combined: a daemon uses its own Ray cluster"

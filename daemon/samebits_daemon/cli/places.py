@@ -1,6 +1,6 @@
 """Where a command does its work: in the local store and a fleet, or through a daemon."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
@@ -34,12 +34,15 @@ def require_fleet(ray: str | None) -> None:
     extras.require("daemon" if ray else "runner")
 
 
-def fleet(ray: str | None, tensors: "Shelf") -> "closing[Fleet]":
+def fleet(ray: str | None, tensors: "Shelf", pythons: Sequence[str]) -> "closing[Fleet]":
     """This machine, or a Ray cluster."""
+    from samebits_daemon.dispatch.interpreters import parse_interpreters
+
+    interpreters = parse_interpreters(pythons)
     if ray:
         from samebits_daemon.dispatch.ray_fleet import RayFleet
 
-        return closing(RayFleet(ray))
+        return closing(RayFleet(ray, interpreters=interpreters))
     from samebits_daemon.dispatch.local import LocalFleet
 
-    return closing(LocalFleet(tensors))
+    return closing(LocalFleet(tensors, interpreters))

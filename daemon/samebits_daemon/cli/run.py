@@ -38,7 +38,12 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 @_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: each of them.")
 @_many("--dtype", "dtypes", "NAME", "Convert the inputs to this. Default: each workload's own.")
 @_many("--match", "match", "GLOB", "Only workloads with such a name.")
-@_many("--device", "devices", "GLOB", "Only devices with such an id, node, vendor or model.")
+@_many(
+    "--device",
+    "devices",
+    "GLOB",
+    "Only devices with such an id, node, vendor, model or interpreter.",
+)
 @_one("--repeats", "repeats", "N", "Runs in each process.")
 @_one("--processes", "processes", "N", "Fresh processes for each device and config.")
 @_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
@@ -51,29 +56,41 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 )
 @_one("--rounding-limit", "rounding_limit", "UNITS", "Error units that still count as rounding.")
 @_one("--rounding-limit-16bit", "rounding_limit_16bit", "UNITS", "The same for 16-bit types.")
+@options.python
 @options.ray
 @options.server
 @options.fail_on
 @options.everything
 @options.as_json
+@options.observations
 def run(
     *,
+    pythons: tuple[str, ...],
     ray: str | None,
     server: str | None,
     fail_on: Severity,
     everything: bool,
     as_json: bool,
+    observations: bool,
     **fields: Any,
 ) -> int:
     """Sweep suites or workload files, and report. By default: quick, on this machine's devices.
 
-    --config, --check, --dtype, --match and --device can be repeated. Ctrl-C cancels the sweep and
-    reports what had run.
+    --config, --check, --dtype, --match, --device and --python can be repeated. Ctrl-C cancels the
+    sweep and reports what had run.
     """
     from samebits_daemon.cli.execution import run_here, run_through
     from samebits_daemon.cli.present import present
 
-    options.one_place(ray, server)
+    options.one_place(ray, server, pythons)
+    options.json_only(observations, as_json)
     request = SweepRequest(**fields)
-    report = run_through(request, server) if server else run_here(request, ray)
-    return present(report, as_json=as_json, everything=everything, fail_on=fail_on, server=server)
+    report = run_through(request, server) if server else run_here(request, ray, pythons)
+    return present(
+        report,
+        as_json=as_json,
+        everything=everything,
+        fail_on=fail_on,
+        server=server,
+        observations=observations,
+    )

@@ -42,7 +42,15 @@ def sweeps(limit: int | None, server: str | None, as_json: bool) -> None:
 @options.fail_on
 @options.everything
 @options.as_json
-def show(sweep: str, server: str | None, fail_on: Severity, everything: bool, as_json: bool) -> int:
+@options.observations
+def show(
+    sweep: str,
+    server: str | None,
+    fail_on: Severity,
+    everything: bool,
+    as_json: bool,
+    observations: bool,
+) -> int:
     """Print a sweep's report again.
 
     SWEEP is an id, the start of one, or `latest`, which is the default. The exit status is the
@@ -50,9 +58,17 @@ def show(sweep: str, server: str | None, fail_on: Severity, everything: bool, as
     """
     from samebits_daemon.cli.present import present
 
+    options.json_only(observations, as_json)
     with places.records(server) as source:
         report = source.get_report(sweep)
-    return present(report, as_json=as_json, everything=everything, fail_on=fail_on, server=server)
+    return present(
+        report,
+        as_json=as_json,
+        everything=everything,
+        fail_on=fail_on,
+        server=server,
+        observations=observations,
+    )
 
 
 @click.command()

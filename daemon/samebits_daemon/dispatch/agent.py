@@ -5,14 +5,19 @@ import socket
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from samebits_daemon.dispatch.cards import unseen_cards
-from samebits_daemon.dispatch.fleet import Inventory, NodeLostError, Unreached
+from samebits.records import Inventory
+from samebits_daemon.dispatch.fleet import NodeLostError
+from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.job import START_SECONDS, RunningJob, Site
+from samebits_daemon.dispatch.probing import Prober
 from samebits_daemon.dispatch.scratch import Scratch
-from samebits_daemon.messages import Batch, Job, Probe, Probed
+from samebits_daemon.dispatch.turns import Turns
+from samebits_daemon.messages import Batch, Job, Probe, Result
 from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
 
 POLL_SECONDS = 0.2
@@ -27,28 +32,48 @@ class Agent:
     """A `Node`. It owns `scratch`, and keeps the inputs there unless it is given a shelf."""
 
     def __init__(
-        self, environment: Mapping[str, str], scratch: Scratch, inputs: Shelf | None = None
+        self,
+        environment: Mapping[str, str],
+        scratch: Scratch,
+        inputs: Shelf | None = None,
+        interpreters: Interpreters | None = None,
     ) -> None:
         self.name = node_name(environment)
-        inputs = inputs or Shelf(scratch.folder / "inputs")
-        self._site = Site(environment=dict(environment), inputs=inputs, scratch=scratch)
+        self._site = Site(
+            environment=dict(environment),
+            inputs=inputs or Shelf(scratch.folder / "inputs"),
+            scratch=scratch,
+            interpreters=interpreters or {},
+            turns=Turns(),
+        )
         self._jobs: dict[str, RunningJob] = {}
         self._lock = threading.Lock()
         self._closed = False
 
     def probe(self, name: str) -> Inventory:
         """This node's devices, under the name that the fleet knows it by."""
-        job = self._begin(partial(RunningJob, tasks=[Probe(name)], timeout_seconds=START_SECONDS))
-        try:
-            (result,) = self._job(job).take(None).results
-        finally:
-            self.finish(job)
-        if not isinstance(result.answer, Probed):
-            reason = f"Node {name} could not be probed: {result.reason.rstrip('.')}."
-            return Inventory(devices=(), unreached=(Unreached(node=name, reason=reason),))
-        devices = result.answer.devices
-        unseen = unseen_cards(name, devices, self._site.environment)
-        return Inventory(devices=devices, unreached=tuple(unseen))
+
+        def ask(interpreter: str, mask: Mapping[str, str]) -> Result:
+            def run(site: Site, outputs: Shelf) -> RunningJob:
+                site = replace(site, environment={**site.environment, **mask})
+                tasks = [Probe(name)]
+                return RunningJob(
+                    site, outputs, tasks, timeout_seconds=START_SECONDS, interpreter=interpreter
+                )
+
+            job = self._begin(run)
+            try:
+                return self._job(job).take(None).results[0]
+            finally:
+                self.finish(job)
+
+        return Prober(name, self._site.environment, self._site.interpreters, ask).inventory()
+
+    def machine(self) -> str:
+        """Equal among the nodes and containers of one machine."""
+        with suppress(OSError):
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return socket.gethostname()
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         with self._disk():
@@ -72,6 +97,7 @@ class Agent:
                 wanted=job.flags,
                 suites=job.suites,
                 lingers=job.lingers,
+                interpreter=job.device.interpreter,
             )
         )
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from samebits.records import Device
-from samebits_daemon.dispatch.fleet import Unreached
+from samebits.records import Device, Unreached
 from samebits_daemon.dispatch.masks import cards_allowed
 
 _DISPLAY, _ACCELERATOR = "0x03", "0x1200"  # PCI classes; AMD Instinct cards are the second
@@ -45,14 +44,7 @@ def unseen_cards(
     folders = sorted((root / "sys/bus/pci/devices").glob("*"))
     unreached = []
     for vendor_id, vendor in _VENDORS.items():
-        cards = [
-            _Card(folder.name, _driver(folder))
-            for folder in folders
-            if _read(folder / "vendor") == vendor_id
-            and _read(folder / "class").startswith(vendor.classes)
-            and not _is_built_in(folder, vendor)
-            and _is_ours(folder, root)
-        ]
+        cards = _cards(vendor_id, folders, root)
         visible = [device for device in seen if device.vendor == vendor.name]
         slots = {_slot(device.pci_address) for device in visible}
         suspects = [card for card in cards if _slot(card.address) not in slots]
@@ -66,6 +58,28 @@ def unseen_cards(
             reason = _explain(node, vendor, suspects, count, seen)
             unreached.append(Unreached(node=node, vendor=vendor.name, reason=reason))
     return unreached
+
+
+def listed_cards(environment: Mapping[str, str], root: Path = Path("/")) -> list[tuple[str, int]]:
+    """The vendor and number of each card that torch ought to see."""
+    folders = sorted((root / "sys/bus/pci/devices").glob("*"))
+    return [
+        (vendor.name, index)
+        for key, vendor in _VENDORS.items()
+        for index in range(cards_allowed(vendor.name, len(_cards(key, folders, root)), environment))
+    ]
+
+
+def _cards(vendor_id: str, folders: Sequence[Path], root: Path) -> list[_Card]:
+    vendor = _VENDORS[vendor_id]
+    return [
+        _Card(folder.name, _driver(folder))
+        for folder in folders
+        if _read(folder / "vendor") == vendor_id
+        and _read(folder / "class").startswith(vendor.classes)
+        and not _is_built_in(folder, vendor)
+        and _is_ours(folder, root)
+    ]
 
 
 def _explain(

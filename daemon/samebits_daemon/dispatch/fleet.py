@@ -1,31 +1,16 @@
 """What a sweep needs of its machines, whether they are this one or a Ray cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from samebits.records import Device
+from samebits.records import Inventory as Inventory
+from samebits.records import Unreached as Unreached
 from samebits_daemon.messages import Batch, Job
 
 
 class NodeLostError(Exception):
     """The node agent died, failed or did not answer in time. Nothing is retried."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Unreached:
-    """Hardware that ought to be swept and cannot be: a card that torch does not see, or a node."""
-
-    node: str
-    vendor: str = ""  # "" for a whole node
-    reason: str  # a whole sentence that names the node
-
-
-@dataclass(frozen=True, kw_only=True)
-class Inventory:
-    devices: tuple[Device, ...]  # with unique ids; the nearest node's come first
-    unreached: tuple[Unreached, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 class Node(Protocol):

@@ -2,20 +2,26 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from queue import SimpleQueue
 
 from samebits.records import Device, FlagValue, Status
+from samebits_daemon.dispatch import interpreters
 from samebits_daemon.dispatch.masks import mask_for
 from samebits_daemon.dispatch.runner_process import RunnerProcess
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
+from samebits_daemon.dispatch.turns import Turns
 from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
 from samebits_daemon.model import flags
 from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.names import listed
 from samebits_daemon.tensors.shelf import Shelf
 
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
+# So that a card's runner is warned of every op that falls back to the CPU, from any thread.
+_WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,8 @@ class Site:
     environment: Mapping[str, str]
     inputs: Shelf
     scratch: Scratch
+    interpreters: interpreters.Interpreters
+    turns: Turns
 
 
 class RunningJob:
@@ -41,6 +49,7 @@ class RunningJob:
         wanted: flags.Flags | None = None,
         suites: Sequence[Suite] = (),
         lingers: bool = False,
+        interpreter: str = "",
     ) -> None:
         self.outputs = outputs
         self._site = site
@@ -50,6 +59,8 @@ class RunningJob:
             self._waiting.put(None)
         self._timeout = timeout_seconds
         self._device = device
+        self._interpreter = interpreter
+        self._lingers = lingers
         self._wanted = wanted or {}
         self._suites = {suite.name: suite for suite in suites}
 
@@ -88,12 +99,20 @@ class RunningJob:
     def _work(self) -> None:
         try:
             while (tasks := self._waiting.get()) is not None:
-                for task in tasks:
-                    self._results.append(self._guarded(task))
-                self._done.set()
+                with self._turn():
+                    for task in tasks:
+                        self._results.append(self._guarded(task))
+                    self._done.set()
+                    if not self._lingers:
+                        self._retire()  # only now is the card's memory free
         finally:
             self._done.set()
             self._retire()
+
+    def _turn(self) -> AbstractContextManager[None]:
+        if self._device is None:
+            return nullcontext()
+        return self._site.turns.taken(self._device, self._cancelled)
 
     def _guarded(self, task: Task) -> Result:
         try:
@@ -132,8 +151,14 @@ class RunningJob:
                 return Result(Status.UNSUPPORTED, reason)
             effective = flags.effective(self._wanted, self._device)
             environment |= flags.environment(effective) | mask_for(self._device, environment)
+            if self._device.vendor != "cpu":
+                environment |= _WARN_OF_FALLBACKS
+        command: Sequence[str] = interpreters.OWN_COMMAND
+        if self._interpreter:
+            command = interpreters.guest_command(self._site.interpreters[self._interpreter])
+            environment = interpreters.guest_environment(environment)
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
-        self._runner = RunnerProcess(environment, self._site.scratch, self._cancelled)
+        self._runner = RunnerProcess(environment, self._site.scratch, self._cancelled, command)
         folders = str(self._site.inputs.folder.absolute()), str(self.outputs.folder)
         result = self._ask(
             Setup(self._device, effective, *folders), START_SECONDS, "while starting"
@@ -159,6 +184,15 @@ class RunningJob:
         if self._runner is None:
             return Result(Status.ERROR, "the device became unusable before the task began")
         result = self._runner.ask(message, seconds, doing)
+        on_card = self._device is not None and self._device.vendor != "cpu"
+        ops = list(self._runner.fell_back) if on_card else []
+        if ops and not doing and result.status in (Status.OK, Status.UNSUPPORTED, Status.REFUSED):
+            # It is the CPU's result, and would pass for the card's agreeing with the CPU.
+            reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
+            once = "" in ops  # this process will not warn again
+            result = Result(
+                Status.UNSUPPORTED, reason, result.seconds, retire=result.retire or once
+            )
         if result.retire or not self._runner.alive:
             self._retire()
         return result

@@ -3,10 +3,11 @@
 import os
 import threading
 
-from samebits.errors import UnavailableError
+from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device
 from samebits_daemon.dispatch.agent import Agent
 from samebits_daemon.dispatch.fleet import Inventory, Node, NodeLostError
+from samebits_daemon.dispatch.interpreters import Interpreters, require_present
 from samebits_daemon.dispatch.scratch import Scratch
 from samebits_daemon.tensors.shelf import Shelf
 
@@ -14,7 +15,9 @@ from samebits_daemon.tensors.shelf import Shelf
 class LocalFleet:
     """Its runners read their inputs straight from `tensors`, so none are copied."""
 
-    def __init__(self, tensors: Shelf) -> None:
+    def __init__(self, tensors: Shelf, interpreters: Interpreters | None = None) -> None:
+        self._interpreters = interpreters or {}
+        require_present(self._interpreters)
         self._tensors = tensors
         self._agent: Agent | None = None
         self._lock = threading.Lock()
@@ -23,9 +26,15 @@ class LocalFleet:
     def discover(self) -> Inventory:
         try:
             agent = self._open()
-            return agent.probe(agent.name)
+            inventory = agent.probe(agent.name)
         except NodeLostError as error:
             raise UnavailableError(str(error)) from error
+        working = {device.interpreter for device in inventory.devices}
+        for unreached in inventory.unreached:
+            # Here, unlike on a cluster's node, it is the very Python that the user named.
+            if unreached.interpreter and unreached.interpreter not in working:
+                raise InvalidRequestError(unreached.reason)
+        return inventory
 
     def node(self, device: Device) -> Node:
         return self._open()
@@ -42,7 +51,7 @@ class LocalFleet:
                 if self._closed:
                     raise NodeLostError("the fleet was closed")
                 try:
-                    self._agent = Agent(os.environ, Scratch(), self._tensors)
+                    self._agent = Agent(os.environ, Scratch(), self._tensors, self._interpreters)
                 except OSError as error:
                     raise NodeLostError(f"cannot make a temporary folder: {error}") from error
             return self._agent

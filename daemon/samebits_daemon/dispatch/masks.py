@@ -10,20 +10,24 @@ _LEVEL_ZERO, _SYCL = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 MASK_VARIABLES = (_CUDA, _HIP, _ROCR, _LEVEL_ZERO, _SYCL)
 
 # HIP and Level Zero take an empty mask for no mask.
-_NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu"}
+NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu"}
 
 
 def mask_for(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
     """What makes this device the only card in sight, within the node's own masks."""
     if device.vendor == "cpu":
-        return dict(_NO_CARD)
-    index = int(device.torch_device.partition(":")[2] or 0)
-    if device.vendor == "nvidia":
+        return dict(NO_CARD)
+    return card_mask(device.vendor, int(device.torch_device.partition(":")[2] or 0), environment)
+
+
+def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[str, str]:
+    """Empty for a backend whose mask is not known."""
+    if vendor == "nvidia":
         return {_CUDA: _pick(environment.get(_CUDA), index)}
-    if device.vendor == "amd":
+    if vendor == "amd":
         # ROCr's mask is applied first and renumbers the cards, so it stays as it is.
         return dict.fromkeys((_HIP, _CUDA), _pick(_hip_mask(environment), index))
-    if device.vendor == "intel":
+    if vendor == "intel":
         if selected := _sycl_indices(environment):
             return {_SYCL: f"level_zero:{_pick(selected, index)}"}
         return {_LEVEL_ZERO: _pick(environment.get(_LEVEL_ZERO), index)}

@@ -14,6 +14,16 @@ _NOISE = re.compile(
     |Fatal\ Python\ error:\ (Segmentation|Aborted|Bus|Illegal|Floating)|\W*$)""",
     re.VERBOSE,
 )
+# XPU's warning in each of its wordings. Unless asked for more, it warns once and names no op.
+_FALLBACK = re.compile(
+    rb"The operator '([\w:.]+?)'? ?(?:is not currently supported )?on the \w+ backend "
+    rb"(?:is falling|and will fall) back to run on the CPU|Aten Op fallback from XPU to CPU"
+)
+
+
+def fallbacks(output: bytes) -> list[str]:
+    """The ops that a backend says it ran on the CPU, with "" for one that it did not name."""
+    return [name.decode() for name in _FALLBACK.findall(output)] if b"CPU" in output else []
 
 
 def telling_lines(output: bytes, count: int = 1) -> str:

@@ -18,6 +18,7 @@ from samebits_daemon.messages import Job
 
 _ARGUMENTS: Mapping[str, Any] = {
     "probe": tuple[str],
+    "machine": tuple[()],
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
     "start": tuple[Job],
@@ -37,7 +38,8 @@ class Endpoint:
         else:
             environment = _decoded(given.environment)
         environment = {k: value for k, value in environment.items() if not k.startswith("RAY_")}
-        self.agent = Agent(environment, Scratch(given.folder, detached=True))
+        scratch = Scratch(given.folder, detached=True)
+        self.agent = Agent(environment, scratch, interpreters=given.interpreters)
         threading.Thread(target=_die_with, args=[raylet], daemon=True).start()
 
     def call(self, method: str, arguments: bytes) -> bytes:

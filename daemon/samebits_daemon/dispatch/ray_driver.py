@@ -56,6 +56,13 @@ class SamebitsAgent:
             return b"", str(error) or type(error).__name__
 
 
+class SamebitsGpuReservation:
+    """Does nothing but be given a node's GPUs. Ray's own listings show it by this name."""
+
+    def ready(self) -> tuple[bytes, str]:
+        return b"", ""
+
+
 class Driver:
     def __init__(self, reply: Callable[[wire.Reply], None]) -> None:
         self._reply = reply
@@ -63,6 +70,7 @@ class Driver:
         self._cluster: Cluster | None = None
         self._embedded: list[Any] = []
         self._agent_class: Any = ray.remote(SamebitsAgent)
+        self._reservation_class: Any = ray.remote(SamebitsGpuReservation)
 
     def handle(self, request: wire.AnyRequest) -> None:
         match request:
@@ -81,6 +89,14 @@ class Driver:
                     enable_task_events=False,
                 ).remote()
                 self._relay(request, agent.open.remote(request.version, request.opening))
+            case wire.Reserve():
+                holder = self._agents[request.agent] = self._reservation_class.options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(request.node_id, soft=False),
+                    num_cpus=0,
+                    num_gpus=request.gpus,
+                    max_restarts=0,
+                ).remote()
+                self._relay(request, holder.ready.remote())
             case wire.Call():
                 agent = self._agents[request.agent]
                 self._relay(request, agent.call.remote(request.method, request.arguments))
@@ -118,7 +134,10 @@ class Driver:
             (node for node in ray.nodes() if node["Alive"]),
             key=lambda node: (node["NodeID"] != own, node["NodeManagerAddress"], node["NodeID"]),
         )
-        return [wire.Member(node["NodeID"], node["NodeManagerHostname"], None) for node in nodes]
+        return [
+            wire.Member(n["NodeID"], n["NodeManagerHostname"], None, n["Resources"].get("GPU", 0))
+            for n in nodes
+        ]
 
     def _relay(self, request: wire.Request, reference: Any) -> None:
         def finished(future: Future[tuple[bytes, str]]) -> None:

@@ -12,11 +12,14 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from samebits.errors import InvalidRequestError, UnavailableError
-from samebits.records import Device
-from samebits_daemon.dispatch.fleet import Inventory, Node, NodeLostError, Unreached
+from samebits.records import Device, Inventory, Unreached
+from samebits_daemon.dispatch.fleet import Node, NodeLostError
+from samebits_daemon.dispatch.identity import of_its_node
+from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.ray_link import DriverLink, check_reachable
 from samebits_daemon.dispatch.ray_messages import ListNodes, Member, Opening
 from samebits_daemon.dispatch.ray_node import RayNode
+from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.dispatch.ray_settings import find_address, parse_address
 
 LIST_SECONDS = 30.0
@@ -37,12 +40,21 @@ class ExtraNode:
 class RayFleet:
     """Embeds Ray unless given an address: HOST:PORT, ray://HOST:PORT or auto."""
 
-    def __init__(self, address: str | None = None, extra_nodes: Sequence[ExtraNode] = ()) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        extra_nodes: Sequence[ExtraNode] = (),
+        *,
+        interpreters: Interpreters | None = None,
+        gpu_wait_seconds: float = WAIT_SECONDS,
+    ) -> None:
         if address is not None and extra_nodes:
             raise InvalidRequestError("extra nodes can only be added to an embedded Ray")
         self._auto = address == "auto"
         self._address = None if address is None or self._auto else parse_address(address)
         self._extra_nodes = tuple(extra_nodes)
+        self._interpreters = dict(interpreters or {})
+        self._gpu_wait_seconds = gpu_wait_seconds
         self._link: DriverLink | None = None
         self._nodes: dict[str, RayNode] = {}  # by Ray's id
         self._names: dict[str, str] = {}  # likewise; a node keeps its name while it lives
@@ -127,15 +139,15 @@ class RayFleet:
                 node.missing([])
                 return node
             node.dismiss("its agent was replaced")
-        node = RayNode(link, member)
-        opening = Opening()
+        node = RayNode(link, member, self._gpu_wait_seconds)
+        opening = Opening(interpreters=self._interpreters)
         if member.embedded is not None:
             environment = dict(os.environ)
             if member.embedded:
                 extra = self._extra_nodes[member.embedded - 1]
                 environment |= {**extra.environment, "NODE_NAME": extra.name}
             encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
-            opening = Opening(encoded, str(link.folder))
+            opening = Opening(encoded, str(link.folder), self._interpreters)
         node.hire(opening)
         return node
 
@@ -166,12 +178,17 @@ class RayFleet:
     def _merge(self, probed: Iterable[tuple[RayNode, Inventory]], notes: list[str]) -> Inventory:
         devices: dict[str, Device] = {}
         unreached: list[Unreached] = []
+        seen_by: dict[tuple[str, ...], RayNode] = {}
         for node, inventory in probed:
             unreached += inventory.unreached
             for device in inventory.devices:
-                if device.id not in devices:  # two nodes of one machine see the same cards
-                    devices[device.id] = device
-                    self._by_device[device.id] = node
+                card = (node.machine, device.vendor, device.uuid, device.pci_address)
+                # Two nodes of one machine see the same cards. One of them sweeps each.
+                if (device.uuid or device.pci_address) and seen_by.setdefault(card, node) != node:
+                    continue
+                unique = of_its_node(device) if device.id in devices else device
+                devices[unique.id] = unique
+                self._by_device[unique.id] = node
         return Inventory(
             devices=tuple(devices.values()), unreached=tuple(unreached), notes=tuple(notes)
         )

@@ -132,7 +132,7 @@ class DriverLink:
         try:
             return future.result(seconds)
         except TimeoutError:
-            return Reply(number, error=f"no answer in {seconds:g} s", fatal=True)
+            return Reply(number, error=f"no answer in {seconds:g} s", fatal=True, late=True)
         finally:
             with self._lock:
                 self._waiting.pop(number, None)

@@ -31,6 +31,14 @@ class Hire(Request, frozen=True):
     opening: bytes
 
 
+class Reserve(Request, frozen=True):
+    """Have an actor hold a node's GPUs until it is dismissed. Answered once it has them."""
+
+    agent: str
+    node_id: str
+    gpus: float
+
+
 class Call(Request, frozen=True):
     """Call an agent. The driver reads neither the arguments nor the answer."""
 
@@ -43,7 +51,7 @@ class Dismiss(Request, frozen=True):
     agent: str
 
 
-AnyRequest = Connect | ListNodes | Hire | Call | Dismiss
+AnyRequest = Connect | ListNodes | Hire | Reserve | Call | Dismiss
 
 
 class Reply(Struct, frozen=True, array_like=True):
@@ -51,19 +59,22 @@ class Reply(Struct, frozen=True, array_like=True):
     answer: bytes = b""
     error: str = ""
     fatal: bool = False  # the agent is gone, as opposed to this one call having failed
+    late: bool = False  # there was no answer by the deadline
 
 
 class Member(Struct, frozen=True):
     node_id: str
     host: str
     embedded: int | None  # 0 for an embedded head, then the extra nodes in their order
+    gpus: float = 0  # as Ray counts them
 
 
 class Opening(Struct, frozen=True):
-    """For an embedded node's agent. A user's nodes have their own environment and folders."""
+    """For a node's agent. A user's nodes have their own environment and folders."""
 
     environment: dict[bytes, bytes] | None = None  # bytes, since it need not be valid UTF-8
     folder: str | None = None
+    interpreters: dict[str, str] | None = None
 
 
 def version() -> str:

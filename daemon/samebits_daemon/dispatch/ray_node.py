@@ -2,16 +2,20 @@
 
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from msgspec import msgpack
 
-from samebits_daemon.dispatch.agent import MESSAGE_BYTES
-from samebits_daemon.dispatch.fleet import Inventory, NodeLostError
+from samebits.records import Inventory, Status
+from samebits_daemon.dispatch.agent import MESSAGE_BYTES, POLL_SECONDS
+from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.job import START_SECONDS
 from samebits_daemon.dispatch.ray_link import DriverLink
 from samebits_daemon.dispatch.ray_messages import Call, Hire, Member, Opening, version
-from samebits_daemon.messages import Batch, Job
+from samebits_daemon.dispatch.ray_reservation import Reservation
+from samebits_daemon.messages import Batch, Job, Result
 
 CALL_SECONDS = 60.0
 HIRE_SECONDS = 120.0
@@ -21,16 +25,28 @@ _CLOSE_SECONDS = 5.0
 Answer = TypeVar("Answer")
 
 
+@dataclass
+class _CardJob:
+    """A job that starts only once the node's GPUs are reserved."""
+
+    job: Job
+    reserved: Future[str]
+    started: str = ""  # the agent's id for it
+
+
 class RayNode:
     """A `Node`. One that is lost stays lost: the next `discover` hires another agent."""
 
-    def __init__(self, link: DriverLink, member: Member) -> None:
+    def __init__(self, link: DriverLink, member: Member, gpu_wait_seconds: float) -> None:
         self.name = member.host  # the fleet's name for it, unique once the fleet has set it
         self.own_name = ""  # what the node calls itself
+        self.machine = ""
         self.failure = ""
         self._link = link
         self._node_id = member.node_id
         self._agent = uuid.uuid4().hex
+        self._reservation = Reservation(link, member, gpu_wait_seconds) if member.gpus else None
+        self._card_jobs: dict[str, _CardJob] = {}
 
     def hire(self, opening: Opening) -> None:
         """Start the agent. If that fails, the node is lost and `failure` says why."""
@@ -47,7 +63,11 @@ class RayNode:
             self.own_name = self.name
 
     def probe(self) -> Inventory:
-        return self._call("probe", Inventory, self.name, seconds=2 * START_SECONDS + CALL_SECONDS)
+        if self._reservation is not None:
+            self._reservation.renew()
+        self.machine = self._call("machine", str)
+        # Up to three rounds of runners: every card at once, none, and each alone.
+        return self._call("probe", Inventory, self.name, seconds=4 * START_SECONDS + CALL_SECONDS)
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         return self._call("missing", list[str], list(digests))
@@ -65,16 +85,33 @@ class RayNode:
             self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
 
     def start(self, job: Job) -> str:
-        return self._call("start", str, job)
+        if self._reservation is None or job.device.vendor == "cpu":
+            return self._call("start", str, job)
+        ticket = uuid.uuid4().hex
+        self._card_jobs[ticket] = _CardJob(job, self._reservation.enter())
+        return ticket
 
     def poll(self, job: str) -> Batch:
-        return self._call("poll", Batch, job)
+        if (card_job := self._card_jobs.get(job)) is not None and not card_job.started:
+            if not self.failure:  # else the call below raises
+                if not wait([card_job.reserved], POLL_SECONDS).done:
+                    return Batch((), {}, done=False)
+                if why := card_job.reserved.result():
+                    reason = f"the GPUs of node {self.name} could not be reserved: {why}"
+                    return Batch((Result(Status.LOST, reason),) * len(card_job.job.tasks), {}, True)
+            card_job.started = self._call("start", str, card_job.job)
+        return self._call("poll", Batch, self._agents_id(job))
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
+        job = self._agents_id(job)
         return self._call("get", list[bytes], job, list(digests), seconds=TRANSFER_SECONDS)
 
     def finish(self, job: str) -> None:
-        self._call("finish", type(None), job)
+        try:
+            self._call("finish", type(None), self._agents_id(job))
+        finally:
+            if self._card_jobs.pop(job, None) is not None and self._reservation is not None:
+                self._reservation.leave()
 
     def close(self) -> None:
         self._call("close", type(None), seconds=_CLOSE_SECONDS)
@@ -84,6 +121,9 @@ class RayNode:
         if not self.failure:
             self.failure = why
             self._link.dismiss(self._agent, why)
+
+    def _agents_id(self, job: str) -> str:
+        return self._card_jobs[job].started if job in self._card_jobs else job
 
     def _call(self, method: str, kind: type[Answer], *arguments: Any, seconds: float = 0) -> Answer:
         if not self.failure:

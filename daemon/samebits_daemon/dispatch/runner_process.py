@@ -6,22 +6,22 @@ import signal
 import socket
 import struct
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 
 from samebits.records import Status
-from samebits_daemon.dispatch.output import TAIL_BYTES, ending, telling_lines
+from samebits_daemon.dispatch.output import TAIL_BYTES, ending, fallbacks, telling_lines
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
 from samebits_daemon.messages import Result, Setup, Task
 
 _TICK_SECONDS = 0.05  # how soon a cancellation, or a death that closes no socket, is noticed
 _EXIT_SECONDS = 2.0
 _CHUNK_BYTES = 1 << 16
+_OVERLAP_BYTES = 512  # a warning may straddle two chunks
 # The framing of multiprocessing's Connection, whose own reads and writes take no deadline.
 _LENGTH = struct.Struct("!I")
 
@@ -34,16 +34,17 @@ class RunnerProcess:
         environment: Mapping[str, str],
         scratch: Scratch,
         cancelled: threading.Event,
-        python: str = sys.executable,
+        command: Sequence[str],
     ) -> None:
         self._scratch = scratch
         self._cancelled = cancelled
         self._decoder = msgspec.msgpack.Decoder(Result)
         self._tail = b""
+        self.fell_back: dict[str, None] = {}  # the ops of the last task that ran on the CPU
         self._socket, theirs = socket.socketpair()
         try:
             self._process = subprocess.Popen(
-                [python, "-P", "-m", "samebits_daemon.runner", str(theirs.fileno())],
+                [*command, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -71,9 +72,11 @@ class RunnerProcess:
         began = time.monotonic()
         self._drain()
         self._tail = b""  # what an earlier task printed explains nothing about this one
+        self.fell_back = {}
         answer = self._exchange(msgspec.msgpack.encode(message), began + seconds)
         took = time.monotonic() - began
         if answer is not None:
+            self._drain_all()  # whatever it printed before it answered is in the pipe by now
             try:
                 return self._decoder.decode(answer)
             except msgspec.DecodeError as error:
@@ -137,8 +140,14 @@ class RunnerProcess:
         if not chunk:
             self._events.unregister(self._output)
             self._printing = False
+        self.fell_back |= dict.fromkeys(fallbacks(self._tail[-_OVERLAP_BYTES:] + chunk))
         self._tail = (self._tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
         return bool(chunk)
+
+    def _drain_all(self) -> None:
+        for _ in range(16):  # bounded: a process that left the group may go on printing
+            if not self._drain():
+                return
 
     def _exited(self) -> bool:
         # It is not reaped here, so that its group's id stays ours until the group is killed.
@@ -166,7 +175,6 @@ class RunnerProcess:
         self._scratch.forget(self._process.pid)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(KILL_SECONDS)
-        for _ in range(16):  # bounded: a process that left the group may go on printing
-            self._drain()
+        self._drain_all()
         self._output.close()
         self._socket.close()

@@ -28,7 +28,7 @@ def document(**records: object) -> str:
     return msgspec.json.format(compact, indent=2) + "\n"
 
 
-def report_document(report: Report) -> str:
+def report_document(report: Report, **more: object) -> str:
     return document(
         sweep=report.sweep,
         devices=report.devices,
@@ -36,4 +36,5 @@ def report_document(report: Report) -> str:
         configs=report.sweep.configs,
         gaps=report.gaps,
         findings=report.findings,
+        **more,
     )

@@ -3,16 +3,17 @@
 import os
 import platform
 import re
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from samebits.records import Device
+from samebits_daemon.messages import BrokenCard, Probed
 from samebits_daemon.model.flags import cpu_isa
 from samebits_daemon.model.names import stable_id
+from samebits_daemon.runner import cards
+from samebits_daemon.runner.failures import classify
+from samebits_daemon.runner.fallback import announce_fallbacks
 
 # Variables that change results without showing anywhere else. Peers agree on them.
 _VARIABLES = {
@@ -49,10 +50,22 @@ _VARIABLES = {
 }
 
 
-def probe(node: str) -> tuple[Device, ...]:
-    cards = [_gpu(node, index) for index in range(torch.cuda.device_count())]
-    cards += [_xpu(node, index) for index in range(torch.xpu.device_count())]
-    return tuple(_with_peers(device) for device in (_cpu(node), *cards))
+def probe(node: str) -> Probed:
+    devices, broken = [_cpu(node)], []
+    for kind in cards.backends():
+        try:
+            count = cards.count(kind)
+        except Exception as error:
+            broken.append(BrokenCard(cards.vendor_of(kind), None, _words(error)))
+            continue
+        packages = cards.kernel_packages() if count else {}
+        for index in range(count):
+            try:
+                card = cards.describe(kind, index, node)
+                devices.append(replace(card, libraries=card.libraries | packages))
+            except Exception as error:
+                broken.append(BrokenCard(cards.vendor_of(kind), index, _words(error)))
+    return Probed(tuple(map(_with_peers, devices)), tuple(broken))
 
 
 def open_device(device: Device) -> torch.device:
@@ -60,29 +73,44 @@ def open_device(device: Device) -> torch.device:
     opened = torch.device(device.torch_device)
     if opened.type == "cpu":
         return opened
-    module = torch.get_device_module(opened)
-    visible = [_uuid(module.get_device_properties(i)) for i in range(module.device_count())]
-    meant = device.uuid.removeprefix("GPU-")
-    if meant not in visible:
-        raise RuntimeError(f"the runner for card {device.uuid} sees {visible or 'no card'}")
-    opened = torch.device(opened.type, visible.index(meant))
-    module.set_device(opened)
+    # A mask leaves it as card 0. A plug-in has no mask, so there it keeps its number.
+    count = cards.count(opened.type)
+    index = 0 if count == 1 else opened.index
+    found = cards.describe(opened.type, index) if index < count else None
+    if found is None or _identity(found) != _identity(device):
+        seen = _identity(found) if found else f"{count or 'no'} cards"
+        raise RuntimeError(f"the runner for {_identity(device)} sees {seen}")
+    opened = torch.device(opened.type, index)
+    if set_device := getattr(torch.get_device_module(opened), "set_device", None):
+        set_device(opened)
+    announce_fallbacks()
     return opened
+
+
+def _identity(card: Device) -> str:
+    return " ".join(filter(None, (card.model, card.uuid, card.pci_address)))
+
+
+def _words(error: Exception) -> str:
+    return classify(error)[1]
 
 
 def _with_peers(device: Device) -> Device:
     names = _VARIABLES.get(device.vendor, ())
     environment = {name: os.environ[name] for name in names if name in os.environ}
+    # Two builds of one version may differ in their source, their compiler or its options.
+    settings = re.findall(r"Build settings:.*", torch.__config__.show())
     group = stable_id(
         *(device.vendor, device.model, device.architecture, device.compute_units, device.features),
         *(device.driver, device.torch, device.libraries, environment),
+        *(torch.version.git_version, settings),
     )
     return replace(device, environment=environment, peer_group=group)
 
 
 def _cpu(node: str) -> Device:
     info: dict[str, str] = {}
-    for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines():
+    for line in cards.read("proc/cpuinfo").split("\n\n")[0].splitlines():
         key, _, value = line.partition(":")
         info[key.strip()] = value.strip()
     has = set((info.get("flags") or info.get("Features") or "").split())
@@ -100,7 +128,7 @@ def _cpu(node: str) -> Device:
     libraries["processor"] = stable_id([info.get(key) for key in numbers], vector)
     libraries["libc"] = "-".join(platform.libc_ver())
     return Device(
-        id=f"cpu:{node}",
+        id="",
         node=node,
         vendor="cpu",
         model=info.get("model name") or platform.machine(),
@@ -109,75 +137,3 @@ def _cpu(node: str) -> Device:
         features=("float64", *(name for name, flags in needs.items() if flags <= has)),
         libraries=libraries,
     )
-
-
-def _gpu(node: str, index: int) -> Device:
-    card: Any = torch.cuda.get_device_properties(index)
-    address = f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
-    # NVIDIA builds have `gcnArchName` too, so the build tells the vendor.
-    if torch.version.hip:
-        vendor, uuid = "amd", _uuid(card)
-        architecture = card.gcnArchName.partition(":")[0]
-        tf32 = architecture.startswith(("gfx94", "gfx95"))
-        libraries = {"hip": torch.version.hip, "miopen": _convolution_library()}
-        driver = _read("/sys/module/amdgpu/version") or f"linux-{platform.release()}"
-        serial = _read(f"/sys/bus/pci/devices/{address}/serial_number")
-    else:
-        vendor, uuid = "nvidia", f"GPU-{_uuid(card)}"  # as nvidia-smi and DCGM write it
-        architecture = f"sm_{card.major}{card.minor}"
-        tf32 = card.major >= 8
-        libraries = {"cuda": str(torch.version.cuda), "cudnn": _convolution_library()}
-        version = re.search(r"\s(\d+\.\d+(\.\d+)?)\s", _read("/proc/driver/nvidia/version"))
-        driver, serial = version[1] if version else _read("/sys/module/nvidia/version"), ""
-    return Device(
-        id=f"{vendor}:{uuid}",
-        node=node,
-        vendor=vendor,
-        model=card.name,
-        torch=str(torch.__version__),
-        torch_device=f"cuda:{index}",
-        architecture=architecture,
-        compute_units=card.multi_processor_count,
-        uuid=uuid,
-        serial=serial,
-        pci_address=address,
-        driver=driver,
-        features=("float64", "tf32") if tf32 else ("float64",),
-        libraries=libraries,
-    )
-
-
-def _xpu(node: str, index: int) -> Device:
-    card = torch.xpu.get_device_properties(index)
-    has = {"float64": card.has_fp64, "tf32": card.has_subgroup_matrix_multiply_accumulate}
-    return Device(
-        id=f"intel:{_uuid(card)}",
-        node=node,
-        vendor="intel",
-        model=card.name,
-        torch=str(torch.__version__),
-        torch_device=f"xpu:{index}",
-        architecture=f"{card.architecture:#x}",
-        compute_units=card.max_compute_units,
-        uuid=_uuid(card),
-        driver=card.driver_version,
-        features=tuple(name for name, present in has.items() if present),
-        libraries={"sycl": str(torch.version.xpu)},
-    )
-
-
-def _uuid(card: Any) -> str:
-    return str(card.uuid)
-
-
-def _convolution_library() -> str:
-    with suppress(RuntimeError):  # raised when the installed one is not the one torch was built for
-        return str(torch.backends.cudnn.version())
-    return "unusable"
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""

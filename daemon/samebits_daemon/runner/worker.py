@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -13,10 +13,12 @@ from samebits_daemon import messages as m
 from samebits_daemon.model.cases import Case, Suite
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.runner import nudging
-from samebits_daemon.runner.checks import gradcheck, repeats
+from samebits_daemon.runner.checks import gradcheck, repeats, transforms, variants
+from samebits_daemon.runner.checks.pairs import observe_pairs
 from samebits_daemon.runner.failures import PartialError, UnsupportedError, classify
-from samebits_daemon.runner.flags import ActiveFlags
+from samebits_daemon.runner.flags import ActiveFlags, isolate_caches
 from samebits_daemon.runner.freezing import freeze
+from samebits_daemon.runner.health import settled
 from samebits_daemon.runner.inputs import FrozenInputs
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.runner.probe import open_device, probe
@@ -32,6 +34,9 @@ CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs]] = {
     Check.FORWARD: repeats.observe,
     Check.BACKWARD: repeats.observe,
     Check.GRADCHECK: gradcheck.observe,
+    Check.GRADGRADCHECK: gradcheck.observe,
+    Check.TRANSFORMS: partial(observe_pairs, transforms.pairs),
+    Check.VARIANTS: partial(observe_pairs, variants.pairs),
 }
 
 
@@ -54,24 +59,25 @@ class Worker:
         status, reason, answer = Status.OK, "", None
         try:
             answer = self._answer(task)
-            self._synchronize()  # an accelerator reports its errors late
         except BaseException as error:  # a workload may even call sys.exit
             status, reason = classify(error)
             answer = m.Ran(error.runs) if isinstance(error, PartialError) else None
         seconds = time.perf_counter() - started
         tensors = tuple(dict.fromkeys(self._kept)) if status is Status.OK else ()
-        return m.Result(status, reason, seconds, answer, tensors, retire=not self._recover())
+        result = m.Result(status, reason, seconds, answer, tensors, retire=not self._recover())
+        return settled(self._device, result)
 
     def _answer(self, task: m.Setup | m.Task) -> m.Answer:
         match task:
             case m.Setup():
                 if task.device is None:
                     return m.ReadBack({})
+                isolate_caches(self._outputs.folder)
                 self._flags = ActiveFlags(task.flags, task.device)
                 self._device = open_device(task.device)
                 return m.ReadBack(self._flags.read_back)
             case m.Probe():
-                return m.Probed(probe(task.node))
+                return probe(task.node)
             case m.Load():
                 seed_everything()  # weights made at import must be the same in every process
                 with _never_refusing():
@@ -83,19 +89,23 @@ class Worker:
                 with _never_refusing():
                     return m.Frozen(tuple(freeze(suite, workload, task.dtype, self._keep)))
             case m.Observe():
-                return m.Ran(CHECKS[task.check](self._subject(task.case), task, self._keep))
+                subject = self._subject(task.case, task.check)
+                if reason := subject.workload.lacks(task.case, task.check, self._device):
+                    raise UnsupportedError(reason)
+                return m.Ran(CHECKS[task.check](subject, task, self._keep))
         with _never_refusing():
-            return self._examine(task, self._subject(task.case))
+            return self._examine(task)
 
-    def _examine(self, task: m.Survey | m.MakeReference | m.Nudge, subject: Subject) -> m.Answer:
-        match task:
-            case m.Survey():
-                return m.Surveyed(survey(subject))
-            case m.MakeReference():
-                return m.Referenced(self._keep(to_result(reference(subject, task.check))))
-            case m.Nudge():
-                measure = nudging.flips if task.flips else nudging.floors
-                return m.Moved(measure(subject, task.check))
+    def _examine(self, task: m.Survey | m.MakeReference | m.Nudge) -> m.Answer:
+        if isinstance(task, m.Survey):
+            subjects = (self._subject(task.case, c) for c in (Check.FORWARD, Check.BACKWARD))
+            return m.Surveyed(survey(*subjects))
+        subject = self._subject(task.case, task.check)
+        if isinstance(task, m.MakeReference):
+            return m.Referenced(self._keep(to_result(reference(subject, task.check))))
+        if task.flips:
+            return m.Moved(nudging.flips(subject, task.check, task.lowered_to))
+        return m.Moved(nudging.floors(subject, task.check))
 
     def _workload(self, suite_name: str, name: str) -> tuple[Suite, Workload]:
         suite, workloads, default_dtype = self._suites[suite_name]
@@ -106,10 +116,13 @@ class Worker:
         torch.set_default_dtype(default_dtype)
         return suite, workloads[name]
 
-    def _subject(self, case: Case) -> Subject:
+    def _subject(self, case: Case, check: Check) -> Subject:
+        workload = self._workload(case.suite, case.workload)[1]
         return Subject(
             case=case,
-            workload=self._workload(case.suite, case.workload)[1],
+            workload=workload,
+            function=workload.function(case, check),
+            flags=self._flags.read_back if self._flags else {},
             inputs=self._frozen(case.inputs),
             upstream=self._upstream(case.upstream) if case.upstream else None,
             device=self._device,
@@ -123,14 +136,9 @@ class Worker:
             self._kept.append(digest)
         return digest
 
-    def _synchronize(self) -> None:
-        if self._device.type != "cpu":
-            torch.get_device_module(self._device).synchronize()
-
     def _recover(self) -> bool:
-        """Make ready for the next task. False if the device or the flags are past mending."""
+        """Make ready for the next task. False if the flags are past mending."""
         try:
-            self._synchronize()
             torch.set_default_dtype(torch.float32)
             return self._flags is None or self._flags.restore()
         except Exception:

@@ -18,6 +18,7 @@ from samebits._address import Address
 from samebits.errors import InvalidRequestError, SamebitsError
 from samebits.v1 import service_pb2, service_pb2_grpc
 from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.dispatch.interpreters import require_present
 from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
 from samebits_daemon.server.servicer import THREADS, Servicer
 from samebits_daemon.server.settings import Settings
@@ -59,7 +60,14 @@ def serve(settings: Settings, *, insecure: bool, on_ready: Callable[[Addresses],
         signal.signal(number, lambda received, _: signals.put(received))
 
     nodes = [ExtraNode(node.name, node.variables) for node in settings.ray.extra_nodes]
-    fleet = RayFleet(settings.ray.address or None, nodes)
+    if not settings.ray.address:
+        require_present(settings.interpreters)
+    fleet = RayFleet(
+        settings.ray.address or None,
+        nodes,
+        interpreters=settings.interpreters,
+        gpu_wait_seconds=settings.ray.gpu_wait_seconds,
+    )
     stopping = threading.Event()
     with Store(default_home()) as store, running(settings, store, fleet) as addresses:
         # Results and metrics are served while Ray starts, or is away. Sweeps wait for it.

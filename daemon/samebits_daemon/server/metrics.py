@@ -114,4 +114,6 @@ def _add_device(gauges: _Gauges, device: Device) -> None:
         pci_address=device.pci_address,
         driver=device.driver,
         torch=device.torch,
+        interpreter=device.interpreter,
+        partition=device.partition,
     )

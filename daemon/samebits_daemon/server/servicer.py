@@ -13,7 +13,7 @@ from grpc import ServicerContext
 from samebits._codes import code_of
 from samebits._convert import from_proto, known_members, to_proto
 from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
-from samebits.records import Check, Kind, Severity, Status, SweepRequest
+from samebits.records import Check, Inventory, Kind, Severity, Status, SweepRequest
 from samebits.v1 import records_pb2 as records
 from samebits.v1 import service_pb2 as api
 from samebits.v1.service_pb2_grpc import SamebitsServiceServicer
@@ -96,12 +96,14 @@ class Servicer(SamebitsServiceServicer):
             if request.sweep_id:
                 devices = self._store.list_devices(request.sweep_id)
             else:
-                with self._probes.taken():
-                    inventory = self._fleet.discover()
-                for unreached in inventory.unreached:
-                    log.warning("%s", unreached.reason)
-                devices = list(inventory.devices)
+                devices = list(self._discover().devices)
             return api.ListDevicesResponse(devices=[to_proto(d, records.Device) for d in devices])
+
+    def GetInventory(
+        self, request: api.GetInventoryRequest, context: ServicerContext
+    ) -> api.GetInventoryResponse:
+        with _answering(context):
+            return api.GetInventoryResponse(inventory=to_proto(self._discover(), records.Inventory))
 
     def ListFindings(
         self, request: api.ListFindingsRequest, context: ServicerContext
@@ -144,6 +146,13 @@ class Servicer(SamebitsServiceServicer):
                 sweep_id=sweep.id,
                 revision=sweep.revision,
             )
+
+    def _discover(self) -> Inventory:
+        with self._probes.taken():
+            inventory = self._fleet.discover()
+        for unreached in inventory.unreached:
+            log.warning("%s", unreached.reason)
+        return inventory
 
     def _plan(self, request: SweepRequest) -> Plan:
         suites = _SuiteFiles(self._settings.suites)

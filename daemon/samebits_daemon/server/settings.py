@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainValidator,
     ValidationError,
     ValidationInfo,
@@ -21,6 +22,8 @@ from pydantic import (
 
 from samebits._address import DEFAULT_ADDRESS, Address, parse_address
 from samebits.errors import InvalidRequestError
+from samebits_daemon.dispatch import interpreters
+from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.model import flags
 from samebits_daemon.model.configs import PRESETS, parse_flags
 from samebits_daemon.model.names import unknown
@@ -47,6 +50,12 @@ def _suite_file(text: object, info: ValidationInfo) -> Path:
     return path
 
 
+def _python(text: object, info: ValidationInfo) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"expected a path in quotes, not {text!r}")
+    return interpreters.absolute(text, Path(info.context or "."))
+
+
 def _config_name(name: str) -> str:
     if name in PRESETS:
         raise ValueError(f"{name!r} is a preset: choose another name")
@@ -65,6 +74,9 @@ def _refuse_repeats(what: str, names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{count} {what} are named {name!r}")
+
+
+_InterpreterName = Annotated[str, AfterValidator(interpreters.check_name)]
 
 
 class _Table(BaseModel):
@@ -103,6 +115,7 @@ class NodeSettings(_Table):
 class RaySettings(_Table):
     address: str = ""  # "": embed Ray
     extra_nodes: tuple[NodeSettings, ...] = ()
+    gpu_wait_seconds: Annotated[float, Field(gt=0, le=86_400, strict=True)] = WAIT_SECONDS
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -121,6 +134,7 @@ class Settings(_Table):
         Annotated[str, AfterValidator(_config_name)],
         Annotated[dict[str, Any], AfterValidator(parse_flags)],
     ] = {}
+    interpreters: dict[_InterpreterName, Annotated[str, PlainValidator(_python)]] = {}
     ray: RaySettings = RaySettings()
 
     @field_validator("suites")
@@ -177,5 +191,5 @@ def with_options(
             raise InvalidRequestError(
                 "--ray cannot go with the settings' ray.extra_nodes, which join the embedded Ray"
             )
-        changes["ray"] = RaySettings(address=ray)
+        changes["ray"] = settings.ray.model_copy(update={"address": ray})
     return settings.model_copy(update=changes)

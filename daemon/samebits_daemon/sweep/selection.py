@@ -17,7 +17,7 @@ _VENDORS = {"cpu": "cpu", "nvidia": "cuda", "amd": "cuda", "intel": "xpu"}
 @dataclass(frozen=True)
 class Selection:
     devices: tuple[Device, ...]  # the reference device first
-    cpus: tuple[Device, ...]  # selected or not; the first freezes inputs and makes references
+    cpus: tuple[Device, ...]  # under samebits' own torch, selected or not; the first freezes
     problems: tuple[str, ...]
 
 
@@ -36,14 +36,18 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
 
     def preferred(candidates: Iterable[Device]) -> list[Device]:
         return sorted(
-            candidates, key=lambda each: (each.vendor != "cpu", each.id != last_reference)
+            candidates,
+            key=lambda one: (bool(one.interpreter), one.vendor != "cpu", one.id != last_reference),
         )
 
     wanted = request.reference_device or "*"
     if not (matching := preferred(device for device in devices if _matches(wanted, device))):
         raise _no_match("reference device", wanted, devices)
     reference = matching[0]
-    cpus = preferred(device for device in inventory.devices if device.vendor == "cpu")
+    cpus = preferred(d for d in inventory.devices if d.vendor == "cpu" and not d.interpreter)
+    if not cpus:
+        reasons = " ".join(each.reason for each in inventory.unreached)
+        raise UnavailableError(f"no CPU can freeze the inputs. {reasons}".strip())
     return Selection(
         devices=tuple(sorted(devices, key=lambda each: (each is not reference, each.id))),
         cpus=tuple(sorted(cpus, key=lambda each: each is not reference)),
@@ -59,9 +63,19 @@ def default_configs(devices: Sequence[Device]) -> tuple[Config, ...]:
 
 
 def idle_flags(configs: Sequence[Config], devices: Sequence[Device]) -> Iterator[str]:
-    for name in dict.fromkeys(name for config in configs for name in config.flags):
-        if idle := [device.id for device in devices if not FLAGS[name].applies_to(device)]:
-            yield f"The flag {name} does not apply to {listed(idle)}, and changes nothing there."
+    """Notes on the flags that change nothing somewhere."""
+    names_by_place: dict[str, dict[str, None]] = {}
+    for config in configs:
+        for name in config.flags:
+            needs = FLAGS[name].needs
+            idle = [each.id for each in devices if not FLAGS[name].applies(each, config.flags)]
+            if idle:
+                unmet = needs and not config.flags.get(needs)
+                place = f"without {needs}=true" if unmet else f"to {listed(idle)}"
+                names_by_place.setdefault(place, {})[name] = None
+    for place, names in names_by_place.items():
+        subject = "flags {} do" if len(names) > 1 else "flag {} does"
+        yield f"The {subject.format(', '.join(names))} not apply {place}."
 
 
 def _any_name(glob: str, names: Iterable[str]) -> bool:
@@ -71,15 +85,16 @@ def _any_name(glob: str, names: Iterable[str]) -> bool:
 def _matches(glob: str, device: Device) -> bool:
     kind = device.torch_device.partition(":")[0]
     names = (device.id, device.node, device.vendor, device.model, device.torch_device, kind)
-    return _any_name(glob, names)
+    return _any_name(glob, filter(None, (*names, device.interpreter)))
 
 
 def _might_match(glob: str, unreached: Unreached) -> bool:
-    """Only its node and perhaps its vendor are known."""
-    names = [unreached.node]
+    """Only its node and perhaps its vendor and install are known."""
+    names = [unreached.node, *filter(None, [unreached.interpreter])]
+    suffix = f"@{unreached.interpreter}" if unreached.interpreter else ""
     for vendor in [unreached.vendor] if unreached.vendor else _VENDORS:
         kind = _VENDORS.get(vendor, vendor)
-        names += [vendor, f"{vendor}:{unreached.node}", kind, f"{kind}:0"]
+        names += [vendor, f"{vendor}:{unreached.node}{suffix}", kind, f"{kind}:0"]
     return _any_name(glob, names)
 
 

@@ -298,12 +298,14 @@ class Device(google.protobuf.message.Message):
     LIBRARIES_FIELD_NUMBER: builtins.int
     ENVIRONMENT_FIELD_NUMBER: builtins.int
     PEER_GROUP_FIELD_NUMBER: builtins.int
+    INTERPRETER_FIELD_NUMBER: builtins.int
+    PARTITION_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The hardware's own, so it survives restarts and upgrades."""
     node: builtins.str
     """The node's NODE_NAME if set, else its host name."""
     vendor: builtins.str
-    """cpu, nvidia, amd or intel."""
+    """cpu, nvidia, amd or intel; for any other backend, torch's name for it."""
     model: builtins.str
     """The product name."""
     torch: builtins.str
@@ -324,6 +326,10 @@ class Device(google.protobuf.message.Message):
     """The version of a card's driver."""
     peer_group: builtins.str
     """Equal among devices that must agree bit for bit."""
+    interpreter: builtins.str
+    """The name of a further install of torch. Empty for samebits' own."""
+    partition: builtins.str
+    """NVIDIA's MIG profile, AMD's partition modes, or Intel's tile."""
     @property
     def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Those that it has of: float64, tf32, avx2, avx512."""
@@ -355,10 +361,74 @@ class Device(google.protobuf.message.Message):
         libraries: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         environment: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         peer_group: builtins.str = ...,
+        interpreter: builtins.str = ...,
+        partition: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "compute_units", b"compute_units", "driver", b"driver", "environment", b"environment", "features", b"features", "id", b"id", "libraries", b"libraries", "model", b"model", "node", b"node", "pci_address", b"pci_address", "peer_group", b"peer_group", "serial", b"serial", "torch", b"torch", "torch_device", b"torch_device", "uuid", b"uuid", "vendor", b"vendor"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "compute_units", b"compute_units", "driver", b"driver", "environment", b"environment", "features", b"features", "id", b"id", "interpreter", b"interpreter", "libraries", b"libraries", "model", b"model", "node", b"node", "partition", b"partition", "pci_address", b"pci_address", "peer_group", b"peer_group", "serial", b"serial", "torch", b"torch", "torch_device", b"torch_device", "uuid", b"uuid", "vendor", b"vendor"]) -> None: ...
 
 global___Device = Device
+
+@typing.final
+class Unreached(google.protobuf.message.Message):
+    """Hardware that ought to be swept and cannot be: a card, an install, or a whole node."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: builtins.int
+    VENDOR_FIELD_NUMBER: builtins.int
+    INTERPRETER_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    node: builtins.str
+    """The node's name."""
+    vendor: builtins.str
+    """Empty unless it is a card."""
+    interpreter: builtins.str
+    """The further install that it concerns, if any."""
+    reason: builtins.str
+    """A whole sentence that names the node."""
+    def __init__(
+        self,
+        *,
+        node: builtins.str = ...,
+        vendor: builtins.str = ...,
+        interpreter: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["interpreter", b"interpreter", "node", b"node", "reason", b"reason", "vendor", b"vendor"]) -> None: ...
+
+global___Unreached = Unreached
+
+@typing.final
+class Inventory(google.protobuf.message.Message):
+    """What a probe of the fleet found."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DEVICES_FIELD_NUMBER: builtins.int
+    UNREACHED_FIELD_NUMBER: builtins.int
+    NOTES_FIELD_NUMBER: builtins.int
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
+        """The nearest node's come first."""
+
+    @property
+    def unreached(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Unreached]:
+        """A sweep that would have used any of these is not clean."""
+
+    @property
+    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Harmless remarks, such as two nodes having one name."""
+
+    def __init__(
+        self,
+        *,
+        devices: collections.abc.Iterable[global___Device] | None = ...,
+        unreached: collections.abc.Iterable[global___Unreached] | None = ...,
+        notes: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["devices", b"devices", "notes", b"notes", "unreached", b"unreached"]) -> None: ...
+
+global___Inventory = Inventory
 
 @typing.final
 class SweepRequest(google.protobuf.message.Message):

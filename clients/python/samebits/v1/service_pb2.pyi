@@ -259,6 +259,39 @@ class ListDevicesResponse(google.protobuf.message.Message):
 global___ListDevicesResponse = ListDevicesResponse
 
 @typing.final
+class GetInventoryRequest(google.protobuf.message.Message):
+    """Asks for a probe of the fleet."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetInventoryRequest = GetInventoryRequest
+
+@typing.final
+class GetInventoryResponse(google.protobuf.message.Message):
+    """The fleet as it is now."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    INVENTORY_FIELD_NUMBER: builtins.int
+    @property
+    def inventory(self) -> samebits.v1.records_pb2.Inventory:
+        """Always set."""
+
+    def __init__(
+        self,
+        *,
+        inventory: samebits.v1.records_pb2.Inventory | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["inventory", b"inventory"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["inventory", b"inventory"]) -> None: ...
+
+global___GetInventoryResponse = GetInventoryResponse
+
+@typing.final
 class ListFindingsRequest(google.protobuf.message.Message):
     """Asks for a page of findings. A finding must match one value of each filter that is not empty."""
 

@@ -49,6 +49,11 @@ class SamebitsServiceStub(object):
                 request_serializer=samebits_dot_v1_dot_service__pb2.ListDevicesRequest.SerializeToString,
                 response_deserializer=samebits_dot_v1_dot_service__pb2.ListDevicesResponse.FromString,
                 )
+        self.GetInventory = channel.unary_unary(
+                '/samebits.v1.SamebitsService/GetInventory',
+                request_serializer=samebits_dot_v1_dot_service__pb2.GetInventoryRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.GetInventoryResponse.FromString,
+                )
         self.ListFindings = channel.unary_unary(
                 '/samebits.v1.SamebitsService/ListFindings',
                 request_serializer=samebits_dot_v1_dot_service__pb2.ListFindingsRequest.SerializeToString,
@@ -114,6 +119,13 @@ class SamebitsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetInventory(self, request, context):
+        """Probes every node of the fleet, and also says what could not be reached.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListFindings(self, request, context):
         """Reads a sweep's findings, worst first. They are complete once its state is final.
         """
@@ -160,6 +172,11 @@ def add_SamebitsServiceServicer_to_server(servicer, server):
                     servicer.ListDevices,
                     request_deserializer=samebits_dot_v1_dot_service__pb2.ListDevicesRequest.FromString,
                     response_serializer=samebits_dot_v1_dot_service__pb2.ListDevicesResponse.SerializeToString,
+            ),
+            'GetInventory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetInventory,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.GetInventoryRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.GetInventoryResponse.SerializeToString,
             ),
             'ListFindings': grpc.unary_unary_rpc_method_handler(
                     servicer.ListFindings,
@@ -285,6 +302,23 @@ class SamebitsService(object):
         return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListDevices',
             samebits_dot_v1_dot_service__pb2.ListDevicesRequest.SerializeToString,
             samebits_dot_v1_dot_service__pb2.ListDevicesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetInventory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/GetInventory',
+            samebits_dot_v1_dot_service__pb2.GetInventoryRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.GetInventoryResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

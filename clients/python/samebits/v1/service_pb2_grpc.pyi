@@ -68,6 +68,12 @@ class SamebitsServiceStub:
     ]
     """Reads the devices of a sweep, or probes every node of the fleet, which takes seconds."""
 
+    GetInventory: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.GetInventoryRequest,
+        samebits.v1.service_pb2.GetInventoryResponse,
+    ]
+    """Probes every node of the fleet, and also says what could not be reached."""
+
     ListFindings: grpc.UnaryUnaryMultiCallable[
         samebits.v1.service_pb2.ListFindingsRequest,
         samebits.v1.service_pb2.ListFindingsResponse,
@@ -129,6 +135,12 @@ class SamebitsServiceAsyncStub:
         samebits.v1.service_pb2.ListDevicesResponse,
     ]
     """Reads the devices of a sweep, or probes every node of the fleet, which takes seconds."""
+
+    GetInventory: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.GetInventoryRequest,
+        samebits.v1.service_pb2.GetInventoryResponse,
+    ]
+    """Probes every node of the fleet, and also says what could not be reached."""
 
     ListFindings: grpc.aio.UnaryUnaryMultiCallable[
         samebits.v1.service_pb2.ListFindingsRequest,
@@ -203,6 +215,14 @@ class SamebitsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[samebits.v1.service_pb2.ListDevicesResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListDevicesResponse]]:
         """Reads the devices of a sweep, or probes every node of the fleet, which takes seconds."""
+
+    @abc.abstractmethod
+    def GetInventory(
+        self,
+        request: samebits.v1.service_pb2.GetInventoryRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.GetInventoryResponse, collections.abc.Awaitable[samebits.v1.service_pb2.GetInventoryResponse]]:
+        """Probes every node of the fleet, and also says what could not be reached."""
 
     @abc.abstractmethod
     def ListFindings(
