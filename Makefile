@@ -18,12 +18,13 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test lint format proto clean FORCE
+.PHONY: help setup demo test test-hardware lint format proto clean FORCE
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo     start a daemon, sweep the quick suite, print the report and metrics'
 	@echo 'make test     run the tests (PYTEST_ARGS=... to choose some)'
+	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
 	@echo 'make proto    write the gRPC stubs again'
@@ -37,6 +38,9 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-hardware: setup
+	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)
 
 lint: setup .venv-protoc/.installed
 	$(BIN)/ruff check .

@@ -77,7 +77,7 @@ def test_each_metric_has_its_labels(text):
         "observations": {"schedule", "config", "status"},
         "config_info": {"config", "deterministic", "threads"},
         "device_info": {"device", "hostname", "device_uuid", "vendor", "model"}
-        | {"serial_number", "pci_address", "driver", "torch"},
+        | {"serial_number", "pci_address", "driver", "torch", "interpreter", "partition"},
         "sweep_last_success_timestamp_seconds": {"schedule"},
         "sweep_duration_seconds": {"schedule"},
     }

@@ -1,11 +1,11 @@
 """Finds a node's devices under each install, in such a way that a broken card hides no other."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samebits.records import Device, Inventory, Status, Unreached
+from samebits_daemon.dispatch.at_once import at_once
 from samebits_daemon.dispatch.cards import listed_cards, unseen_cards
 from samebits_daemon.dispatch.guest import REFUSAL
 from samebits_daemon.dispatch.identity import hardware_id, identified
@@ -26,8 +26,7 @@ class Prober:
     root: Path = Path("/")  # holds sys, proc and dev
 
     def inventory(self) -> Inventory:
-        with ThreadPoolExecutor(thread_name_prefix="samebits-probe") as pool:
-            installs = list(pool.map(self._install, ["", *self.interpreters]))
+        installs = at_once(self._install, ["", *self.interpreters])
         devices = [device for install in installs for device in install.devices]
         unreached = [each for install in installs for each in install.unreached]
         if devices:
@@ -58,8 +57,7 @@ class Prober:
                 problem = self._unreached(name, "could not be probed for cards", result.reason)
                 return Inventory(devices=tuple(identified(devices, name)), unreached=(problem,))
 
-        with ThreadPoolExecutor(thread_name_prefix="samebits-probe") as pool:
-            retried = list(pool.map(lambda card: self._alone(name, card), broken))
+        retried = at_once(lambda card: self._alone(name, card), broken)
         devices += [each for each in retried if isinstance(each, Device)]
         return Inventory(
             devices=tuple(identified(devices, name)),

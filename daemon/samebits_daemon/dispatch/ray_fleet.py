@@ -3,16 +3,15 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from msgspec import msgpack
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Inventory, Unreached
+from samebits_daemon.dispatch.at_once import at_once
 from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.identity import of_its_node
 from samebits_daemon.dispatch.interpreters import Interpreters
@@ -23,10 +22,6 @@ from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.dispatch.ray_settings import find_address, parse_address
 
 LIST_SECONDS = 30.0
-_AT_ONCE = 256  # nodes
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -73,10 +68,10 @@ class RayFleet:
             link, members = self._members()
             for node_id in self._nodes.keys() - {member.node_id for member in members}:
                 self._nodes[node_id].dismiss("it left the cluster")
-            nodes = _at_once(lambda member: self._staffed(link, member), members)
+            nodes = at_once(lambda member: self._staffed(link, member), members)
             self._nodes = {m.node_id: node for m, node in zip(members, nodes, strict=True)}
             notes = self._name_nodes()
-            inventories = _at_once(_probe, nodes)
+            inventories = at_once(_probe, nodes)
             if link.failure:
                 raise UnavailableError(link.failure)
             return self._merge(zip(nodes, inventories, strict=True), notes)
@@ -94,7 +89,7 @@ class RayFleet:
             return
         try:
             if self._auto or self._address:  # an embedded Ray's agents go with the rest of it
-                _at_once(_close, self._nodes.values())
+                at_once(_close, self._nodes.values())
         finally:
             link.close()
 
@@ -192,14 +187,6 @@ class RayFleet:
         return Inventory(
             devices=tuple(devices.values()), unreached=tuple(unreached), notes=tuple(notes)
         )
-
-
-def _at_once(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    pool = ThreadPoolExecutor(_AT_ONCE, "samebits-node")
-    try:
-        return list(pool.map(action, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a slow node
 
 
 def _probe(node: RayNode) -> Inventory:

@@ -1,0 +1,24 @@
+"""`make test-hardware`: the tests that need a card. `make test` leaves this folder out."""
+
+import pytest
+
+from tests.vendors.command import samebits
+
+
+@pytest.fixture(scope="session")
+def inventory():
+    return samebits("devices", "--json")
+
+
+@pytest.fixture(scope="session")
+def cards(inventory):
+    found = [device for device in inventory.devices if device.vendor != "cpu"]
+    if not found:
+        torch = inventory.devices[0].torch if inventory.devices else "here"
+        reasons = "".join(f" {each.reason}" for each in inventory.unreached)
+        pytest.exit(
+            f"these tests need an NVIDIA, AMD or Intel card, and torch {torch} sees none.{reasons} "
+            "To install your vendor's torch: make test-hardware TORCH_INDEX=URL",
+            returncode=1,
+        )
+    return found
