@@ -45,7 +45,8 @@ class Bench:
         return digest
 
     def referenced(self, values, floor=0.0, flip=0.0, device="c1"):
-        floors, flips = (None if each is None else {"output": each} for each in (floor, flip))
+        floors = None if floor is None else {"output": floor}
+        flips = {} if flip is None else {"": {"output": flip}, "float16": {}}
         digest = self.stored(values, "float64")
         return Reference(
             case="c", check=Check.FORWARD, device=device, digest=digest, floors=floors, flips=flips

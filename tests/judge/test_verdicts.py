@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import ConfigSummary, State, Status, Sweep
-from samebits_daemon.judge.docket import Control, Want
+from samebits_daemon.judge.docket import Control, Flips, Want
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.cases import Traits
@@ -91,7 +91,7 @@ def test_a_random_case_is_compared_with_peers_only():
         (0.5, None, None, set()),
         (2, None, None, {Want.FLOORS}),
         (2, 0.0, None, set()),
-        (999, 0.0, None, {Want.FLIPS}),
+        (999, 0.0, None, {Flips()}),
         (999, 0.0, 0.0, {Want.SECOND_REFERENCE}),
     ],
 )
@@ -146,7 +146,7 @@ def test_tf32_excuses_only_its_own_error(allowed, family, units, units_without, 
     read_back = {("n1", "default"): {} if allowed is None else {"tf32": allowed}}
     bench = Bench(traits=Traits(families=(family,)), read_back=read_back)
     bench.saw("c1", 0).saw("n1", units)
-    controls = {Control("n1", "default"): bench.observed("n1", units_without)}
+    controls = {Control("n1", "default", "tf32"): bench.observed("n1", units_without)}
     found = judge(bench.docket(controls=controls)).findings
     assert [(f.kind, f.severity) for f in found] == [
         ("inaccurate", severity),

@@ -67,7 +67,7 @@ def test_the_judge_gets_the_control_run_and_the_second_reference_that_it_asks_fo
 
 def test_a_lost_nodes_work_is_lost_and_not_moved(tmp_path, file):
     swept = sweep(tmp_path, file, fleet=OneGone, configs=("default",), match=("product",))
-    assert [(o.device, o.status, o.reason) for o in swept.observations()] == [
+    assert sorted((o.device, o.status, o.reason) for o in swept.observations()) == [
         ("cpu:a", "ok", ""),
         ("cpu:b", "lost", "node b is gone"),
     ]

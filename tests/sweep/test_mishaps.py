@@ -49,7 +49,7 @@ def swept(tmp_path_factory):
         ("raises", "error", ["ZeroDivisionError: division by zero (mishaps.py, line 15)"]),
         ("not_written", "error", ["NotImplementedError"]),
         ("returns_nothing", "error", ["returned no tensor"]),
-        ("no_such_kernel", "unsupported", ["Half"]),
+        ("no_such_kernel", "unsupported", ["Low precision"]),
         ("segfaults_freezing", "crashed", ["while freezing", "SIGSEGV"]),
         ("hangs_freezing", "timeout", ["while freezing", "5 s"]),
         ("raises_freezing", "error", ["while freezing", "KeyError: 'weights'"]),

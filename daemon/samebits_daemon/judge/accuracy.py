@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from samebits.records import Finding, Kind, Severity, Status
-from samebits_daemon.judge.docket import Control, Docket, Want
-from samebits_daemon.judge.units import Score, Standing, score, worst
-from samebits_daemon.model.dtypes import FORMATS, TF32_EPS
+from samebits.records import Finding, Kind, Severity
+from samebits_daemon.judge.docket import Docket, Want
+from samebits_daemon.judge.lowering import explained_by, lowered_by
+from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
 from samebits_daemon.model.evidence import Observed
-
-_TF32_LIMIT = 16  # error units of TF32's own precision
-TF32_REMARK = "TF32 explains it, and it goes away with tf32=false"
 
 
 class Accuracy:
@@ -29,7 +26,8 @@ class Accuracy:
             return None
         results = observed.runs.comparable
         if results not in self._by_results:
-            self._by_results[results] = self._against(results, reference.digest)
+            scored = self._against(results, reference.digest)
+            self._by_results[results] = allowing_for_choices(self._docket, scored, observed)
         return self._by_results[results]
 
     def _against(self, results: tuple[str, ...], reference: str) -> Score:
@@ -49,33 +47,9 @@ class Accuracy:
                         first, standing=Standing.UNDECIDED, doubt=doubt
                     )
 
-    def asked_for(self, observed: Observed, error: Score) -> bool:
-        """Whether the error is the lower precision that TF32 was allowed to use."""
-        docket = self._docket
-        allowed = docket.setting.read_back.get((observed.device, observed.config), {}).get("tf32")
-        families = docket.case.traits.families if docket.case.traits else ()
-        if not (allowed in families or (allowed is True and families)):
-            return False
-        single = FORMATS["float32"].eps
-        own = FORMATS.get(error.difference.dtype)
-        if not own or own.eps != single or error.units * single / TF32_EPS > _TF32_LIMIT:
-            return False
-        control = self._control(observed)
-        if control is None or control.status is not Status.OK:
-            return False
-        without = self.of(control)
-        return without is not None and without.standing is not Standing.BEYOND
-
-    def _control(self, observed: Observed) -> Observed | None:
-        docket, configs = self._docket, self._docket.setting.configs
-        flags = {**configs[observed.config], "tf32": False}
-        for other in docket.ok:
-            if other.device == observed.device and configs[other.config] == flags:
-                return other
-        wanted = Control(observed.device, observed.config)
-        if wanted not in docket.controls:
-            docket.wants.add(wanted)
-        return docket.controls.get(wanted)
+    def lowered_by(self, observed: Observed) -> str:
+        """The flag that explains an error beyond rounding, or ""."""
+        return lowered_by(self._docket, observed, self.of)
 
     def findings(self) -> Iterator[Finding]:
         docket = self._docket
@@ -94,8 +68,8 @@ class Accuracy:
     def _finding(self, observed: Observed, error: Score, made_on: str) -> Finding:
         severity = Severity.INFO
         claim = f"it differs from the float64 reference {error.amount()}: {error.against_limit()}"
-        if error.standing is Standing.BEYOND and self.asked_for(observed, error):
-            severity, claim = Severity.WARNING, f"{claim}. {TF32_REMARK}"
+        if flag := self.lowered_by(observed):
+            severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
         elif error.standing is Standing.BEYOND:
             again = f" and again on {self._confirmed_on}" if self._confirmed_on else ""
             severity, claim = Severity.ERROR, f"{claim}. The reference was made on {made_on}{again}"

@@ -31,16 +31,26 @@ class Want(Enum):
     """Evidence about a reference that is made only when a verdict depends on it."""
 
     FLOORS = auto()
-    FLIPS = auto()
     SECOND_REFERENCE = auto()
 
 
 @dataclass(frozen=True)
+class Flips:
+    """How far a reference moves when rounding may flip its discrete choices."""
+
+    lowered_to: str = ""  # in this precision, and not the case's own
+
+
+@dataclass(frozen=True)
 class Control:
-    """A run on this device under this config, but with TF32 off."""
+    """A run on this device under this config, but with a flag that lowers precision off."""
 
     device: str
     config: str
+    flag: str
+
+
+Wanted = Want | Flips | Control
 
 
 @dataclass(kw_only=True)
@@ -54,7 +64,7 @@ class Docket:
     reference: Reference | None = None  # None if none was sought
     second_reference: Reference | None = None
     controls: dict[Control, Observed] = field(default_factory=dict)
-    wants: set[Want | Control] = field(default_factory=set)
+    wants: set[Wanted] = field(default_factory=set)
 
     @cached_property
     def ok(self) -> list[Observed]:
@@ -67,10 +77,12 @@ class Docket:
     ) -> Finding:
         case = self.case
         identity = (case.suite, case.workload, case.sample, case.dtype, self.check)
+        # Which form races worst is chance, so only a mismatch has the form in its id.
+        mismatching = figures["variant"] if kind is Kind.VARIANT_MISMATCH else ""
         sample = f"sample {case.sample}, " if case.sample else ""
         figures.setdefault("devices", (observed.device,))
         return Finding(
-            id=stable_id(kind, *identity, observed.config, observed.device),
+            id=stable_id(kind, *identity, observed.config, observed.device, mismatching),
             kind=kind,
             severity=severity,
             suite=case.suite,

@@ -8,15 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from samebits.records import Finding, Kind, Severity
-from samebits_daemon.judge.accuracy import TF32_REMARK, Accuracy
+from samebits_daemon.judge.accuracy import Accuracy
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.repeats import noise
-from samebits_daemon.judge.units import Score, Standing, score
+from samebits_daemon.judge.lowering import explained_by
+from samebits_daemon.judge.repeats import above_noise
+from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score
 from samebits_daemon.model.evidence import Observed
 
 Key = TypeVar("Key", bound=Hashable)
-
-_ABOVE_NOISE = 4  # how many times its run-to-run noise a racy op's mismatch must be
 
 
 def config_mismatches(docket: Docket, accuracy: Accuracy) -> Iterator[Finding]:
@@ -30,8 +29,8 @@ def config_mismatches(docket: Docket, accuracy: Accuracy) -> Iterator[Finding]:
                 beyond = gap.standing is Standing.BEYOND
                 claim = f"it differs from the result under {first} {gap.amount()}: "
                 claim += gap.against_limit()
-                if beyond and _from_tf32(accuracy, observed, anchor):
-                    claim += f". {TF32_REMARK}"
+                if beyond and (flag := _lowered_by(accuracy, observed, anchor)):
+                    claim += f". {explained_by(flag)}"
                 yield docket.finding(
                     Kind.CONFIG_MISMATCH,
                     Severity.WARNING if beyond else Severity.INFO,
@@ -72,12 +71,9 @@ def _gap(
     if observed.runs.digests[0] == anchor.runs.digests[0]:
         return None
     gap = score(docket, observed.runs.comparable[0], anchor.runs.comparable[0])
+    gap = allowing_for_choices(docket, gap, observed, anchor)
     racy = next((each for each in witnesses if not each.runs.steady), None)
-    if racy is None:
-        return gap
-    spreads = [spread for each in (observed, anchor, racy) if (spread := noise(docket, each))]
-    clear = all(gap.units > _ABOVE_NOISE * spread.units for spread in spreads)
-    return gap if gap.standing is Standing.BEYOND and clear else None
+    return gap if racy is None or above_noise(docket, gap, observed, anchor, racy) else None
 
 
 def _device_finding(
@@ -96,19 +92,19 @@ def _device_finding(
     if peers:
         claim += ". The two are peers, and should agree bit for bit"
         severity = Severity.WARNING if severity is Severity.INFO else severity
-    elif severity is Severity.ERROR and _from_tf32(accuracy, observed, anchor):
-        severity, claim = Severity.WARNING, f"{claim}. {TF32_REMARK}"
+    elif severity is Severity.ERROR and (flag := _lowered_by(accuracy, observed, anchor)):
+        severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
     devices = (*(each.device for each in camp), anchor.device)
     return docket.finding(
         Kind.DEVICE_MISMATCH, severity, observed, claim, devices=devices, **gap.figures
     )
 
 
-def _from_tf32(accuracy: Accuracy, *sides: Observed) -> bool:
-    """Whether one side at least is beyond rounding, and each that is has TF32 to blame."""
-    errors = [(side, accuracy.of(side)) for side in sides]
-    beyond = [(side, e) for side, e in errors if e and e.standing is Standing.BEYOND]
-    return bool(beyond) and all(accuracy.asked_for(side, error) for side, error in beyond)
+def _lowered_by(accuracy: Accuracy, *sides: Observed) -> str:
+    """The flag to blame, if every side that is beyond rounding has one."""
+    beyond = [s for s in sides if (error := accuracy.of(s)) and error.standing is Standing.BEYOND]
+    flags = [accuracy.lowered_by(side) for side in beyond]
+    return flags[0] if flags and all(flags) else ""
 
 
 def _grouped(

@@ -4,25 +4,39 @@ from collections.abc import Iterator
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.units import Score, score, worst
+from samebits_daemon.judge.units import Score, Standing, score, worst
 from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.names import listed
 
 # The largest difference in a few passes is about the median of many, so a `nondet_tol` needs room.
 _NONDET_MARGIN = 3
+_ABOVE_NOISE = 4  # how many times its run-to-run noise a racy op's mismatch must be
 
 
-def noise(docket: Docket, observed: Observed) -> Score | None:
+def _noise(docket: Docket, observed: Observed) -> Score | None:
     """How far its runs are apart, or None if they all agree."""
-    first, *others = observed.runs.kept
-    return worst(score(docket, other, first) for other in others) if others else None
+    runs = observed.runs
+    series = [each.results for each in runs.variants] or [runs.kept]
+    scores = [score(docket, other, results[0]) for results in series for other in results[1:]]
+    return worst(scores) if scores else None
+
+
+def above_noise(docket: Docket, gap: Score, *racy: Observed) -> bool:
+    """Whether a mismatch is more than these observations' own races can account for."""
+    # Colliding writes differ wildly from run to run, but are compared with one winner chosen.
+    spreads = [_noise(docket, each) for each in racy if not each.runs.canonical]
+    clear = all(gap.units > _ABOVE_NOISE * spread.units for spread in spreads if spread)
+    return gap.standing is Standing.BEYOND and clear
 
 
 def nondeterministic(docket: Docket) -> Iterator[Finding]:
     for observed in docket.ok:
-        if (spread := noise(docket, observed)) is None:
+        if (spread := _noise(docket, observed)) is None:
             continue
         runs = observed.runs
         claim = f"{runs.count} runs gave {len(runs.digests)} different results"
+        if racing := [each.name for each in runs.variants if each.results[1:]]:
+            claim += f" in {listed(racing)}"
         if not runs.differed_in_process:
             claim += ", though the runs within each process agreed"
         claim += f". They should be the same bits, and differ {spread.amount()}"
@@ -31,6 +45,7 @@ def nondeterministic(docket: Docket) -> Iterator[Finding]:
             _severity(docket, observed),
             observed,
             f"{claim} ({spread.against_limit()})",
+            variant=racing[0] if racing else "",
             **spread.figures,
         )
 
@@ -65,5 +80,6 @@ def gradient_checks(docket: Docket) -> Iterator[Finding]:
 
 
 def _severity(docket: Docket, observed: Observed) -> Severity:
-    promised = docket.setting.configs[observed.config].get("deterministic")
+    flags = docket.setting.configs[observed.config]
+    promised = flags.get("deterministic") and not flags.get("warn_only")
     return Severity.ERROR if promised else Severity.WARNING

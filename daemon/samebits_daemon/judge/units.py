@@ -5,13 +5,13 @@ error_units = max|out - ref| / (eps * max|ref| + floor + tiny)
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 
-from samebits_daemon.judge.docket import Docket, Want
+from samebits_daemon.judge.docket import Docket, Flips, Want
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.model.evidence import Difference
+from samebits_daemon.model.evidence import Difference, Observed
 
 _DROWNED = "rounding can move this result by as much as its own size"
 _FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
@@ -33,6 +33,7 @@ class Score:
     standing: Standing
     units: float
     doubt: str = ""  # why it is undecided
+    floor: float = 0.0
 
     @property
     def figures(self) -> dict[str, float]:
@@ -66,6 +67,14 @@ def score(docket: Docket, result: str, other: str) -> Score:
     return worst(_score(docket, each) for each in docket.setting.distance(result, other))
 
 
+def allowing_for_choices(docket: Docket, scored: Score, *sides: Observed) -> Score:
+    """Compiled code cannot be brought to one of several right answers, as eager code is."""
+    op = docket.case.traits.not_unique if docket.case.traits else ""
+    if op and scored.standing is Standing.BEYOND and not all(s.runs.canonical for s in sides):
+        return replace(scored, standing=Standing.UNDECIDED, doubt=f"{op} has several right answers")
+    return scored
+
+
 def _score(docket: Docket, difference: Difference) -> Score:
     # A float32 output of work done in 16 bits can be no better than 16 bits.
     precision = coarsest(difference.dtype, docket.case.precision(docket.check)) or "float32"
@@ -86,24 +95,24 @@ def _score(docket: Docket, difference: Difference) -> Score:
     if math.isinf(error) and difference.size:
         return scored(Standing.BEYOND, math.inf)
 
-    floor = _movement(docket, Want.FLOORS, difference)
+    floor = movement(docket, Want.FLOORS, difference)
     unit += floor or 0.0
     units = error / unit
     if units <= limit:
         if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well
             return scored(Standing.UNDECIDED, units, _DROWNED)
         return scored(Standing.ROUNDING, units)
-    if floor is None or (flip := _movement(docket, Want.FLIPS, difference)) is None:
+    if floor is None or (flip := movement(docket, Flips(), difference)) is None:
         return scored(Standing.UNDECIDED, units, _UNMEASURED)
     if error <= 2 * flip:
         return scored(Standing.UNDECIDED, units, _FLIPPED)
-    return scored(Standing.BEYOND, units)
+    return scored(Standing.BEYOND, units, floor=floor)
 
 
 def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, str]:
     """Integers that differ are beyond rounding, unless a nudge moves about as many of them."""
-    for want in (Want.FLOORS, Want.FLIPS):
-        moved = _movement(docket, want, difference)
+    for want in (Want.FLOORS, Flips()):
+        moved = movement(docket, want, difference)
         if moved is None:
             return Standing.UNDECIDED, math.inf, _UNMEASURED
         if math.isinf(moved):
@@ -113,14 +122,14 @@ def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, 
     return Standing.BEYOND, math.inf, ""
 
 
-def _movement(docket: Docket, want: Want, difference: Difference) -> float | None:
+def movement(docket: Docket, want: Want | Flips, difference: Difference) -> float | None:
     """0 where there is no reference to nudge, and None where it has yet to be nudged."""
     reference = docket.reference
     if reference is None:
         return 0.0 if docket.case.random else None
-    if not reference.digest:
+    if reference.reason:
         return 0.0
-    moved = reference.floors if want is Want.FLOORS else reference.flips
+    moved = reference.flips.get(want.lowered_to) if isinstance(want, Flips) else reference.floors
     if moved is None:
         docket.wants.add(want)
         return None

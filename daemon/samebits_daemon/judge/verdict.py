@@ -8,10 +8,11 @@ from samebits_daemon.judge.docket import Docket
 from samebits_daemon.judge.mismatches import config_mismatches, device_mismatches
 from samebits_daemon.judge.repeats import gradient_checks, nondeterministic
 from samebits_daemon.judge.units import Standing
+from samebits_daemon.judge.variants import variant_mismatches
 from samebits_daemon.model.evidence import Observed
 
-# The checks whose results are held against a reference, other devices and other configs.
-REFERENCED = (Check.FORWARD, Check.BACKWARD)
+GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
+PAIRED = (Check.TRANSFORMS, Check.VARIANTS)
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,11 @@ class Verdict:
 def judge(docket: Docket) -> Verdict:
     """Afterwards `docket.wants` holds the evidence that could still change the verdict."""
     docket.wants.clear()
-    if docket.check not in REFERENCED:
+    if docket.check in GRADCHECKS:
         return Verdict(list(gradient_checks(docket)), list(docket.observations))
+    if docket.check in PAIRED:
+        findings = [*nondeterministic(docket), *variant_mismatches(docket)]
+        return Verdict(findings, list(docket.observations))
 
     accuracy = Accuracy(docket)
     findings = [

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from samebits.records import Check, Status
 
+SURVEY_METHOD = 1  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
@@ -15,6 +17,7 @@ class Suite:
     path: str = ""  # where the user's file was read; "" for a built-in suite
     source: bytes = b""
     neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file
+    from_torch: bool = False  # torch supplies its inputs, so torch's version is part of its source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +31,15 @@ class WorkloadInfo:
 class Traits:
     """What a trial run on a CPU showed about a case."""
 
+    method: int = 0
     differentiable: bool = False
     random: bool = False
     precision: str = ""  # the coarsest floating-point type that its forward pass computes in
     backward_precision: str = ""  # the same, over both passes
-    families: tuple[str, ...] = ()  # of: matmul, conv; the ops that TF32 can reach
+    families: tuple[str, ...] = ()  # of: matmul, conv; the ops that lower precision can reach
     not_unique: str = ""  # an op that had several right answers
     uninitialised: tuple[str, ...] = ()  # the outputs that are left out
+    variants: tuple[str, ...] = ()  # of: split, same_as, row, and the layouts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +61,14 @@ class Case:
         """Those that apply. One that does not is never planned, and is no gap."""
         if self.status is not Status.OK:
             return [requested[0]]  # enough to carry the failure
-        differentiable = self.traits.differentiable if self.traits else bool(self.upstream)
-        return [check for check in requested if check is Check.FORWARD or differentiable]
+        traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
+        applies = {
+            Check.FORWARD: True,
+            # Another form would draw other random numbers.
+            Check.TRANSFORMS: traits.differentiable and not traits.random,
+            Check.VARIANTS: traits.variants and not traits.random,
+        }
+        return [check for check in requested if applies.get(check, traits.differentiable)]
 
     @property
     def random(self) -> bool:

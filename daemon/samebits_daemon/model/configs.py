@@ -1,7 +1,9 @@
 """Configs: named sets of flags, and how they are written."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 from samebits.errors import InvalidRequestError
 from samebits.records import FlagValue
@@ -13,8 +15,18 @@ PRESETS: Mapping[str, Flags] = {
     "deterministic": {"deterministic": True},
     "tf32": {"tf32": True},
     "no_tf32": {"tf32": False},
-    "strict": {"deterministic": True, "tf32": False},
+    "strict": {
+        "deterministic": True,
+        "tf32": False,
+        "cudnn_benchmark": False,
+        "fp16_reduced_precision_reduction": False,
+        "bf16_reduced_precision_reduction": False,
+        "fp16_accumulation": False,
+    },
+    "compiled": {"compile": True},
+    "compiled_deterministic": {"compile": True, "deterministic": True},
 }
+_MOST_IN_A_MATRIX = 256
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,19 @@ def parse_flags(raw: Flags) -> dict[str, FlagValue]:
         if name not in FLAGS:
             raise unknown("flag", name, FLAGS)
     return {name: FLAGS[name].parse(value) for name, value in raw.items()}
+
+
+def parse_configs(text: str, named: Mapping[str, Flags] = PRESETS) -> list[Config]:
+    """Read a config in which any name or value may be `a|b`, for every combination of them."""
+    choices = []
+    for part in text.split(","):
+        key, equals, values = part.partition("=") if "=" in part else ("", "", part)
+        choices.append([key + equals + value for value in values.split("|")])
+    if (count := math.prod(map(len, choices))) > _MOST_IN_A_MATRIX:
+        raise InvalidRequestError(
+            f"{text!r} makes {count} configs; {_MOST_IN_A_MATRIX} is the most"
+        )
+    return [parse_config(",".join(parts), named) for parts in product(*choices)]
 
 
 def parse_config(text: str, named: Mapping[str, Flags] = PRESETS) -> Config:

@@ -28,10 +28,11 @@ FORMATS = {
     "complex64": _SINGLE,
     "complex128": _DOUBLE,
 }
-TF32_EPS = 2.0**-10
 
 # What a workload's inputs can be converted to.
-REQUESTABLE = ("float32", "bfloat16", "float16", "float64", "complex64", "complex128")
+CONVERTIBLE = ("float32", "bfloat16", "float16", "float64", "complex64", "complex128")
+# These can be asked for only of a suite that makes its inputs in them.
+OTHERS = ("complex32", "int64", "int32", "int16", "int8", "uint8", "bool")
 _ALIASES = {
     "float": "float32",
     "fp32": "float32",
@@ -45,11 +46,14 @@ _ALIASES = {
 }
 
 
-def parse_dtype(text: str) -> str:
+def canonical_dtype(text: str) -> str:
     name = text.strip().lower().removeprefix("torch.")
-    name = _ALIASES.get(name, name)
-    if name not in REQUESTABLE:
-        raise unknown("dtype", text, REQUESTABLE)
+    return _ALIASES.get(name, name)
+
+
+def parse_dtype(text: str, known: tuple[str, ...] = CONVERTIBLE + OTHERS) -> str:
+    if (name := canonical_dtype(text)) not in known:
+        raise unknown("dtype", text, known)
     return name
 
 

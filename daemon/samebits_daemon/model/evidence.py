@@ -1,6 +1,6 @@
 """What is recorded for the judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from samebits.records import Check, Status
 
@@ -16,6 +16,15 @@ class Disagreement:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One form under `transforms` or `variants`, by the digests of its results."""
+
+    name: str
+    results: tuple[str, ...]  # the distinct ones
+    plain: str  # what they should equal; made in the first process
+
+
+@dataclass(frozen=True, kw_only=True)
 class Runs:
     """What the repeats of one check gave, in one process or in several."""
 
@@ -26,6 +35,8 @@ class Runs:
     canonical: str = ""  # the result with its arbitrary choices made one way, if it has any
     nondet_tol: float | None = None
     disagreement: Disagreement | None = None
+    variants: tuple[Variant, ...] = ()
+    skipped: tuple[tuple[str, str], ...] = ()  # the forms that could not run, each with its reason
 
     @property
     def steady(self) -> bool:
@@ -39,6 +50,11 @@ class Runs:
     def then(self, later: "Runs") -> "Runs":
         """These runs, followed by those of another process."""
         tolerances = [each.nondet_tol for each in (self, later) if each.nondet_tol is not None]
+        more = {each.name: each.results for each in later.variants}
+        variants = tuple(
+            replace(each, results=tuple(dict.fromkeys(each.results + more.get(each.name, ()))))
+            for each in self.variants
+        )
         return Runs(
             count=self.count + later.count,
             digests=tuple(dict.fromkeys(self.digests + later.digests)),
@@ -47,6 +63,8 @@ class Runs:
             canonical=self.canonical or later.canonical,
             nondet_tol=max(tolerances, default=None),
             disagreement=self.disagreement or later.disagreement,
+            variants=variants or later.variants,
+            skipped=self.skipped or later.skipped,
         )
 
 
@@ -72,11 +90,12 @@ class Reference:
     case: str
     check: Check
     device: str  # the CPU that made it
-    digest: str = ""  # "" if none could be had
-    reason: str = ""  # why not
+    digest: str = ""  # "" if none could be had, or if only its floors are of use
+    reason: str = ""  # why none could be had
     # By output, each made only when a verdict depends on it:
     floors: dict[str, float] | None = None  # how far nudges move it, discrete choices held
-    flips: dict[str, float] | None = None  # how far it moves when rounding may flip those
+    # How far it moves when rounding may flip those, by precision; "" is the case's own.
+    flips: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

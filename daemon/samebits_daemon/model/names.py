@@ -14,7 +14,7 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InvalidRequestError:
-    choices = list(known)
+    choices = list(map(str, known))
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {listed(choices, 12)}"
     return InvalidRequestError(f"unknown {what} {name!r}: {hint}")

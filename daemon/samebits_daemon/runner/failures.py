@@ -24,6 +24,8 @@ _CANNOT = re.compile(
     r"|Unsupported dtype (Half|BFloat16|ComplexHalf)"
     r"|derivative for \S+ is not implemented"
     r"|requires compiling PyTorch with"
+    r"|No available kernel\. Aborting|No viable backend for scaled_dot_product_attention"
+    r"|Jiterator is only supported on"
 )
 _LONGEST_REASON = 600
 
@@ -49,7 +51,7 @@ def classify(error: BaseException) -> tuple[Status, str]:
         status = Status.UNSUPPORTED
     elif isinstance(error, RuntimeError) and _REFUSAL in text:
         status, text = Status.REFUSED, text[: text.index(_REFUSAL) + len(_REFUSAL)]
-    elif isinstance(error, RuntimeError) and _CANNOT.search(text):
+    elif isinstance(error, RuntimeError | AssertionError) and _CANNOT.search(text):
         status, text = Status.UNSUPPORTED, text.split(". ")[0]
     else:
         status, text = Status.ERROR, _describe(error, text[:_LONGEST_REASON])

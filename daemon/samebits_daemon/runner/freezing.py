@@ -11,7 +11,7 @@ from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.runner.inputs import Convert, FrozenInputs, pack_inputs
 from samebits_daemon.runner.outputs import inexact
-from samebits_daemon.runner.subject import seed_everything
+from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.upstream import pack_upstream
 from samebits_daemon.suites.workload import Workload
 from samebits_daemon.tensors.shelf import Bytes
@@ -23,8 +23,10 @@ def freeze(
     name = workload.info.name
     seed_everything(zlib.crc32(name.encode()))
     for number, sample in enumerate(workload.samples(dtype)):
-        parts, dtypes = pack_inputs(sample, _converter(getattr(torch, dtype)) if dtype else None)
-        own = dtype if dtype in dtypes else coarsest(*dtypes) or next(iter(dtypes), "float32")
+        convert = _converter(getattr(torch, dtype)) if dtype and not workload.typed else None
+        parts, dtypes = pack_inputs(sample, convert)
+        own = coarsest(*dtypes) or next(iter(dtypes), "float32")
+        own = dtype if workload.typed or dtype in dtypes else own
         upstream = ""
         if own in FORMATS and FrozenInputs(b"".join(parts)).requires_grad:
             upstream = keep(pack_upstream(getattr(torch, own)))

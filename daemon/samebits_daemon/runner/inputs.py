@@ -1,5 +1,6 @@
 """Frozen inputs: a sample as bytes, and fresh copies of it with the same strides and aliasing."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from samebits_daemon.tensors import container
 from samebits_daemon.tensors.shelf import Bytes
 
 Convert = Callable[[Tensor], Tensor]
+Arrange = Callable[[str, Tensor], Tensor]  # given a tensor with its name
 
 # Kernels choose their path by alignment, so a view keeps its offset modulo this many elements.
 _ALIGNMENT = 64
@@ -106,25 +108,32 @@ class FrozenInputs:
     def requires_grad(self) -> bool:
         return any(entry["requires_grad"] for entry in self._header["tensors"])
 
+    def converted(self, convert: Convert) -> "FrozenInputs":
+        """`convert` is applied to whole storages, on the host."""
+        other = copy.copy(self)
+        other._flats = [convert(flat) for flat in self._flats]
+        return other
+
     def fresh(
         self,
         device: torch.device,
-        convert: Convert | None = None,
         replace: Mapping[str, Tensor] | None = None,
+        arrange: Arrange | None = None,
     ) -> tuple[Sample, dict[str, Tensor]]:
         """A new copy of the sample, and those of its tensors that require gradients, by name.
 
-        `convert` is applied to whole storages, on the host. `replace` stands in for some of the
-        tensors that require gradients.
+        `replace` stands in for some of those. `arrange` is applied to every tensor.
         """
-        flats = [(convert(f) if convert else f).to(device, copy=True) for f in self._flats]
+        flats = [flat.to(device, copy=True) for flat in self._flats]
         tensors: list[Tensor] = []
         leaves: dict[str, Tensor] = {}
         for entry in self._header["tensors"]:
-            tensor = _build(entry, flats, tensors)
+            name, tensor = entry["name"], _build(entry, flats, tensors)
+            if arrange:
+                tensor = arrange(name, tensor).detach()
             if entry["requires_grad"]:
-                tensor = (replace or {}).get(entry["name"], tensor.requires_grad_())
-                leaves[entry["name"]] = tensor
+                tensor = replace[name] if replace and name in replace else tensor.requires_grad_()
+                leaves[name] = tensor
             tensors.append(tensor)
         args = tuple(values.decode(node, tensors, device) for node in self._header["args"])
         kwargs, state = (

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,8 +17,11 @@ from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.runner.ops import Op
 from samebits_daemon.runner.outputs import Tensors, inexact, on_host
-from samebits_daemon.runner.reference import WIDE, reference, widen
+from samebits_daemon.runner.reference import reference
 from samebits_daemon.runner.subject import Subject
+from samebits_daemon.runner.widening import WIDE, widen
+
+Result = TypeVar("Result")
 
 _TRIES = 3
 _TINY_NUDGE = 2.0**-32
@@ -72,15 +76,18 @@ class _Nudger:
 
 
 class _Rounder(_Nudger):
-    """Plays a device that computes in the case's precision and rounds as badly as it may."""
+    """Plays a device that computes in one precision and rounds as badly as it may."""
+
+    def __init__(self, seed: int, sign: int, eps: float, kernel_error: float) -> None:
+        super().__init__(seed, sign * eps, eps)
+        self._kernel_error = sign * kernel_error
 
     def _shift(self, op: Op, values: Tensor, noise: Tensor) -> Tensor:
         finite = values.nan_to_num(0, 0, 0)
         reach = finite.abs() * self._amount
         # A sum that nearly cancels is off by a share of its terms, and can change its sign.
         if torch.Tag.pointwise not in op.tags and finite.min() < 0 < finite.max():
-            eps = math.copysign(min(self._grid, FORMATS["float32"].eps), self._amount)
-            reach += _KERNEL_ERROR * eps * finite.square().mean().sqrt()
+            reach += self._kernel_error * finite.square().mean().sqrt()
         return reach * noise.sign() * self._inexact(values)
 
 
@@ -105,36 +112,40 @@ def floors(subject: Subject, check: Check) -> dict[str, float]:
         nudger = _Nudger(seed, amount, grid)
         return reference(subject, check, nudger.input, nudger.result)
 
+    def one_way(seed: int) -> tuple[Tensors, Tensors]:
+        return nudged(seed, _TINY_NUDGE), nudged(seed, 2 * _TINY_NUDGE)
+
     # Two nudges far too small to flip a choice, along one direction so that they break exact ties
     # the same way. The movement between them, scaled up, is that of a nudge by eps.
-    pairs = ((nudged(seed, _TINY_NUDGE), nudged(seed, 2 * _TINY_NUDGE)) for seed in range(_TRIES))
-    slopes = _movements(pairs)
+    slopes = _movements(_surviving(partial(one_way, seed) for seed in range(_TRIES)))
     moved = {name: slope * eps / _TINY_NUDGE for name, slope in slopes.items()}
 
-    plain = reference(subject, check)
+    plain = next(_surviving([partial(reference, subject, check)]), {})
     if discrete := [name for name, output in plain.items() if not inexact(output)]:
-        counts = _from(plain, (partial(nudged, seed, eps, 0.0) for seed in range(_TRIES)))
+        tries = _surviving(partial(nudged, seed, eps, 0.0) for seed in range(_TRIES))
+        counts = _movements((plain, each) for each in tries)
         moved |= {name: counts.get(name, 0.0) for name in discrete}
     return {name: value if math.isfinite(value) else 0.0 for name, value in moved.items()}
 
 
-def flips(subject: Subject, check: Check) -> dict[str, float]:
+def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
     """The movement when every computed value is rounded. The inputs are exact, and stay so."""
     eps = _eps(subject, check)
-    plain = reference(subject, check)
+    kernel_error = _KERNEL_ERROR * min(eps, FORMATS["float32"].eps)
+    if lowered_to:  # such a kernel rounds its operands as well
+        eps = kernel_error = FORMATS[lowered_to].eps
     # Each pattern goes both ways, so whatever is within reach of flipping flips in one of them.
-    rounders = (_Rounder(seed, sign * eps, eps) for seed in range(2) for sign in (1, -1))
-    return _from(plain, (partial(reference, subject, check, widen, r.result) for r in rounders))
+    rounders = [_Rounder(seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)]
+    plain = next(_surviving([partial(reference, subject, check)]), {})
+    tries = _surviving(partial(reference, subject, check, widen, r.result) for r in rounders)
+    return _movements((plain, each) for each in tries)
 
 
-def _from(plain: Tensors, tries: Iterable[Callable[[], Tensors]]) -> dict[str, float]:
-    def pairs() -> Iterator[tuple[Tensors, Tensors]]:
-        for run in tries:
-            # A nudge this large can take a value out of an op's domain. That try shows nothing.
-            with suppress(RuntimeError, ValueError, IndexError):
-                yield plain, run()
-
-    return _movements(pairs())
+def _surviving(tries: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """A nudge can take a value out of an op's domain. That try shows nothing."""
+    for run in tries:
+        with suppress(RuntimeError, ValueError, IndexError):
+            yield run()
 
 
 def _eps(subject: Subject, check: Check) -> float:

@@ -1,79 +1,33 @@
 """The float64 reference: the same workload on the same inputs, with every op widened."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
-
-import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from contextlib import suppress
 
 from samebits.records import Check
-from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.runner.canonical import Canonical
+from samebits_daemon.runner.checks import transforms, variants
+from samebits_daemon.runner.checks.pairs import CANNOT
 from samebits_daemon.runner.inputs import Convert
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, is_view, tensors_in
-from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact
+from samebits_daemon.runner.ops import OpMode, Stack
+from samebits_daemon.runner.outputs import Tensors
 from samebits_daemon.runner.subject import Subject
-
-WIDE = (torch.float64, torch.complex128)
-Disturb = Callable[[Op, Tensor], None]
-
-
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64
-
-
-def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(_wide(tensor.dtype)) if inexact(tensor) else tensor
-
-
-@contextmanager
-def float64_default() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
-
-
-class Widened(OpMode):
-    """Keeps a workload in float64 where it asks for less, as with `.float()` or a captured weight.
-
-    A cast to below the case's own type stays: that rounding is part of what the workload means.
-    """
-
-    def __init__(self, dtype: str, disturb: Disturb | None = None) -> None:
-        super().__init__()
-        self._eps = FORMATS[coarsest(dtype) or "float32"].eps
-        self._disturb = disturb
-
-    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
-        if is_view(op):
-            return op(*args, **kwargs)
-        args, kwargs = tree_map_only(torch.dtype, self._widen_dtype, (args, kwargs))
-        dtypes = {tensor.dtype for tensor in tensors_in((args, kwargs)) if inexact(tensor)}
-        mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
-        if mixed and not op._schema.is_mutable:
-            args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
-        result = op(*args, **kwargs)
-        if self._disturb:
-            for tensor in tensors_in(result):
-                self._disturb(op, tensor)
-        return result
-
-    def _widen_dtype(self, dtype: torch.dtype) -> torch.dtype:
-        known = FORMATS.get(dtype_name(dtype))
-        return _wide(dtype) if known and known.eps <= self._eps else dtype
+from samebits_daemon.runner.widening import Disturb, Widened, float64_default, own_limits, widen
 
 
 def reference(
     subject: Subject, check: Check, convert: Convert = widen, disturb: Disturb | None = None
 ) -> Tensors:
-    traits = subject.case.traits
-    modes: list[OpMode] = [Canonical(subject.case.dtype)] if traits and traits.not_unique else []
-    with float64_default():
-        return subject.evaluate(
-            check, convert, Stack([*modes, Widened(subject.case.dtype, disturb)])
-        )
+    """For `transforms` and `variants`, their plain forms."""
+    case, wide = subject.case, subject.converted(convert)
+    modes: list[OpMode] = [Canonical(case.dtype)] if case.traits and case.traits.not_unique else []
+    mode = Stack([*modes, Widened(case.dtype, disturb)])
+    with float64_default(), own_limits(case.dtype):
+        if check in (Check.FORWARD, Check.BACKWARD):
+            return wide.evaluate(check, mode)
+        with mode:
+            if check is Check.VARIANTS:
+                return variants.plain(wide)
+            found: Tensors = {}
+            for pair in transforms.pairs(wide):
+                with suppress(*CANNOT):
+                    found |= pair.plain()
+            return found

@@ -1,89 +1,138 @@
-"""A case made ready to run: its workload, its verified inputs and the device."""
+"""A case made ready to run: its workload, its verified inputs, the device and the flags."""
 
-import random
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from samebits.records import Check
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.flags import Flags
+from samebits_daemon.runner.execution import as_configured
 from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.inputs import Convert, FrozenInputs
 from samebits_daemon.runner.outputs import Tensors, dense, named_tensors
+from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.upstream import Upstream
-from samebits_daemon.suites.workload import Sample, Workload
+from samebits_daemon.suites.workload import Call, Sample, Workload
 
 Mode = AbstractContextManager[object]
 NO_MODE: Mode = nullcontext()
 
 
-def seed_everything(seed: int = 0) -> None:
-    torch.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Subject:
     case: Case
     workload: Workload
+    function: Call  # the workload's, or the form of it that this check takes
     inputs: FrozenInputs
     upstream: Upstream | None
     device: torch.device
     features: tuple[str, ...]
+    flags: Flags
+
+    def converted(self, convert: Convert) -> Self:
+        """The same, with its inputs and upstream gradients in another type, or nudged."""
+        upstream = self.upstream.converted(convert) if self.upstream else None
+        return replace(self, inputs=self.inputs.converted(convert), upstream=upstream)
+
+    def require_eager(self, check: Check) -> None:
+        if self.flags.get("compile"):
+            raise UnsupportedError(f"{check} runs in eager mode only")
+
+    @cached_property
+    def _calls(self) -> tuple[Call, Call]:
+        return as_configured(self.function, self.flags, self.device)
 
     def call(self, sample: Sample, mode: Mode = NO_MODE) -> Tensors:
+        """Under a mode the call is eager, since a mode does not see inside compiled code."""
         traits = self.case.traits
         if traits is None or traits.random:
-            seed_everything()
+            seed_everything(device=self.device)
+        function = self._calls[mode is not NO_MODE]
         # So that tensors made inside the workload land on the device under test.
         with mode, NO_MODE if self.device.type == "cpu" else self.device:
-            returned = self.workload.call(sample)
+            returned = function(sample)
         outputs = dict(named_tensors(returned))
-        if not outputs:
+        if not outputs and not isinstance(returned, tuple | list):
             raise TypeError("the workload returned no tensor")
+        if not outputs:
+            return {"length of output": torch.tensor(len(returned), device="cpu")}
         left_out = traits.uninitialised if traits else ()
         outputs = {name: tensor for name, tensor in outputs.items() if name not in left_out}
         if not outputs:
             raise UnsupportedError("its output is uninitialised memory")
         return outputs
 
-    def upstream_for(self, outputs: Tensors, convert: Convert | None = None) -> Tensors:
-        """The frozen gradient of each output that takes one."""
-        wanting = {name: output for name, output in outputs.items() if output.requires_grad}
-        if self.upstream is None or not wanting:
-            raise UnsupportedError("no output depends on an input that requires a gradient")
-        return self.upstream.like(wanting, convert)
+    def at(self, leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
+        """The outputs, with these in place of the inputs that require gradients."""
+        return self.call(self.inputs.fresh(self.device, leaves)[0], mode)
 
-    def evaluate(
-        self, check: Check, convert: Convert | None = None, mode: Mode = NO_MODE
-    ) -> Tensors:
+    def leaves(self) -> Tensors:
+        return self.inputs.fresh(self.device)[1]
+
+    def weights_for(self, tensors: Tensors) -> Tensors:
+        """Frozen values in the shape of each tensor."""
+        if self.upstream is None or not tensors:
+            raise UnsupportedError("no output depends on an input that requires a gradient")
+        return self.upstream.like(tensors)
+
+    def upstream_for(self, outputs: Tensors) -> Tensors:
+        """The frozen gradient of each output that takes one."""
+        return self.weights_for({name: out for name, out in outputs.items() if out.requires_grad})
+
+    def evaluate(self, check: Check, mode: Mode = NO_MODE) -> Tensors:
         """One run on a fresh copy of the inputs: its outputs for FORWARD, else its gradients."""
-        sample, leaves = self.inputs.fresh(self.device, convert)
+        sample, leaves = self.inputs.fresh(self.device)
         outputs = self.call(sample, mode)
         if check is Check.FORWARD:
             return outputs
-        upstream = self.upstream_for(outputs, convert)
+        upstream = self.upstream_for(outputs)
         with mode:
-            found = gradients(outputs, leaves, upstream)
-        return {f"gradient of {name}": gradient for name, gradient in found.items()}
+            return as_gradients(gradients(outputs, leaves, upstream))
+
+
+def as_gradients(found: Tensors) -> Tensors:
+    return {f"gradient of {name}": gradient for name, gradient in found.items()}
 
 
 def gradients(
-    outputs: Tensors, leaves: Tensors, upstream: Tensors, *, retain: bool = False
+    outputs: Tensors,
+    leaves: Tensors,
+    upstream: Tensors,
+    *,
+    retain: bool = False,
+    differentiable: bool = False,
 ) -> Tensors:
     """One backward pass. An input that the outputs do not depend on gets zeros."""
     found: tuple[Tensor | None, ...] = torch.autograd.grad(
         [dense(outputs[name]) for name in upstream],
         list(leaves.values()),
         list(upstream.values()),
-        retain_graph=retain,
+        retain_graph=retain or differentiable,
+        create_graph=differentiable,
         allow_unused=True,
     )
     return {
         name: torch.zeros_like(leaf) if gradient is None else gradient
         for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
     }
+
+
+def differentiable_once(found: Tensors) -> bool:
+    """Whether these gradients passed through a `once_differentiable` backward.
+
+    Autograd cuts the graph there, and a second pass would give zeros with no error.
+    """
+    waiting = [gradient.grad_fn for gradient in found.values()]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if node.name() == "torch::autograd::Error":
+                return True
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False

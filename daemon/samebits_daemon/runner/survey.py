@@ -1,6 +1,7 @@
 """The trial run, which learns a case's traits by watching its ops and never from its name."""
 
 import random
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,13 +10,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits_daemon.model.cases import Traits
+from samebits_daemon.model.cases import SURVEY_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.runner.canonical import Canonical
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, is_view, op_name, tensors_in
+from samebits_daemon.runner.checks.layouts import layouts_for
+from samebits_daemon.runner.ops import (
+    Args,
+    Kwargs,
+    Op,
+    OpMode,
+    Stack,
+    arguments,
+    is_view,
+    op_name,
+    tensors_in,
+)
 from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, on_host
-from samebits_daemon.runner.reference import Widened, float64_default, widen
-from samebits_daemon.runner.subject import Subject, gradients, seed_everything
+from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.subject import Subject, gradients
+from samebits_daemon.runner.widening import Widened, float64_default, widen
 
 _ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted"}
 _ALLOCATING |= {"new_empty", "new_empty_strided"}
@@ -33,6 +46,9 @@ class _Watch(OpMode):
         self.names: set[str] = set()
         self.precision = ""
         self.random = False
+        self.grouped = False
+        self.inputs: list[Tensor] = []
+        self.reads_memory = False  # of an input, so that its layout is part of the meaning
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         given = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)]
@@ -42,6 +58,9 @@ class _Watch(OpMode):
         self.random |= not torch.equal(before, generator.get_state())
         name = op_name(op)
         self.names.add(name)
+        self.grouped |= name == "convolution" and arguments(op, args, kwargs)["groups"] > 1
+        if name.startswith(("as_strided", "resize")):
+            self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):
             dtype = dtype_name(tensor.dtype)
             if name in _ALLOCATING and tensor.layout is torch.strided:
@@ -52,37 +71,41 @@ class _Watch(OpMode):
         return result
 
 
-def survey(subject: Subject) -> Traits:
+def survey(subject: Subject, for_gradients: Subject) -> Traits:
     try:
-        return _survey(subject, wide=False)
+        return _survey(subject, for_gradients, [])
     except RuntimeError:
         # The CPU may lack this dtype where an accelerator has it.
+        dtype = subject.case.dtype
         with float64_default():
-            traits = _survey(subject, wide=True)
-        own = coarsest(subject.case.dtype)
-        return replace(traits, precision=own, backward_precision=own)
+            wide = (subject.converted(widen), for_gradients.converted(widen))
+            traits = _survey(*wide, [Widened(dtype)])
+        return replace(traits, precision=coarsest(dtype), backward_precision=coarsest(dtype))
 
 
-def _survey(subject: Subject, *, wide: bool) -> Traits:
+def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Traits:
     dtype = subject.case.dtype
+    canonical = Canonical(dtype)
 
-    def forward(watch: _Watch) -> tuple[Tensors, Tensors]:
-        sample, leaves = subject.inputs.fresh(subject.device, widen if wide else None)
-        modes = [canonical, watch, *([Widened(dtype)] if wide else [])]
-        return subject.call(sample, Stack(modes)), leaves
+    def forward(of: Subject, watch: _Watch) -> tuple[Tensors, Tensors]:
+        sample, leaves = of.inputs.fresh(of.device)
+        watch.inputs = list(tensors_in((sample.args, sample.kwargs, sample.state)))
+        return of.call(sample, Stack([canonical, watch, *modes])), leaves
 
-    watch, canonical = _Watch(dtype), Canonical(dtype)
+    watch = _Watch(dtype)
     seed_everything()
     before = _other_generators()
-    outputs, leaves = forward(watch)
-    drew_elsewhere = before != _other_generators()
-    precision = watch.precision
+    outputs, leaves = forward(subject, watch)
+    drew = watch.random or before != _other_generators()
+    precision, variants = watch.precision, tuple(_variants(subject, watch))
 
     uninitialised: tuple[str, ...] = ()
     if watch.names & _ALLOCATING:
-        poisoned, _ = forward(_Watch(dtype, fill=float("nan")))
+        poisoned, _ = forward(subject, _Watch(dtype, fill=float("nan")))
         uninitialised = tuple(n for n in outputs if _shows_fill(outputs[n], poisoned.get(n)))
 
+    if leaves and for_gradients.function is not subject.function:
+        outputs, leaves = forward(for_gradients, watch)
     kept = {name: output for name, output in outputs.items() if name not in uninitialised}
     differentiable = bool(leaves) and any(output.requires_grad for output in kept.values())
     if differentiable:
@@ -93,8 +116,9 @@ def _survey(subject: Subject, *, wide: bool) -> Traits:
                 gradients(kept, leaves, upstream)
 
     return Traits(
+        method=SURVEY_METHOD,
         differentiable=differentiable,
-        random=watch.random or drew_elsewhere,
+        random=drew,
         precision=precision,
         backward_precision=watch.precision,
         families=tuple(
@@ -104,7 +128,23 @@ def _survey(subject: Subject, *, wide: bool) -> Traits:
         ),
         not_unique=canonical.seen,
         uninitialised=uninitialised,
+        variants=variants if kept else (),
     )
+
+
+def _variants(subject: Subject, watch: _Watch) -> Iterator[str]:
+    if watch.grouped:
+        yield "split"
+    if subject.workload.same_as:
+        yield "same_as"
+    if subject.workload.batch_dim is not None:
+        yield "row"
+    if not watch.reads_memory and all(each.layout is torch.strided for each in watch.inputs):
+        yield from layouts_for(watch.inputs)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
 
 
 def _other_generators() -> object:

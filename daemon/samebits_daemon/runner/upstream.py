@@ -4,6 +4,7 @@ They are cut from one frozen vector for each dtype, so they fit outputs of any s
 depends on the data, and a node receives them once for all cases.
 """
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -28,13 +29,19 @@ def pack_upstream(dtype: torch.dtype) -> list[Bytes]:
 class Upstream:
     def __init__(self, blob: bytes) -> None:
         self._vector: Tensor = FrozenInputs(blob).fresh(torch.device("cpu"))[0].args[0]
+        self._convert: Convert = lambda cut: cut
 
-    def like(self, outputs: Tensors, convert: Convert | None = None) -> Tensors:
+    def converted(self, convert: Convert) -> "Upstream":
+        other = copy.copy(self)
+        other._convert = convert
+        return other
+
+    def like(self, outputs: Tensors) -> Tensors:
         """A new tensor for each output, of its shape and dtype and on its device."""
         made = {}
         for number, (name, output) in enumerate(outputs.items()):
             cut = self._cut(number * _STRIDE % _LENGTH, output.numel() * (1 + output.is_complex()))
-            cut = (convert(cut) if convert else cut).to(output.dtype.to_real(), copy=True)
+            cut = self._convert(cut).to(output.dtype.to_real(), copy=True)
             if output.is_complex():
                 cut = torch.view_as_complex(cut.view(-1, 2))
             made[name] = cut.view(output.shape).to(output.device)

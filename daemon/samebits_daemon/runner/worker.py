@@ -23,7 +23,8 @@ from samebits_daemon.runner.inputs import FrozenInputs
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.runner.probe import open_device, probe
 from samebits_daemon.runner.reference import reference
-from samebits_daemon.runner.subject import Subject, seed_everything
+from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.survey import survey
 from samebits_daemon.runner.upstream import Upstream
 from samebits_daemon.suites.loading import load_suite
@@ -147,7 +148,7 @@ class Worker:
 
 @contextmanager
 def _never_refusing() -> Iterator[None]:
-    """Inputs, a trial run and a reference are wanted even of an op that has no deterministic form."""
+    """Inputs, trial runs and references are wanted even of an op with no deterministic form."""
     mode = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode(min(mode, 1))
     try:

@@ -8,7 +8,8 @@ import torch
 from samebits._workload import Declaration
 from samebits_daemon.suites.workload import Workload, from_declaration
 
-COMMON_DTYPES = ("float32", "bfloat16", "float16")
+FLOAT32, NARROW = ("float32",), ("bfloat16", "float16")
+COMMON_DTYPES = FLOAT32 + NARROW
 
 
 def values(*shape: int, scale: float = 1.0, grad: bool = True) -> torch.Tensor:
@@ -24,6 +25,10 @@ def define(
     function: Callable[..., Any],
     inputs: Callable[[], tuple[Any, ...]],
     dtypes: tuple[str, ...] = COMMON_DTYPES,
+    *,
+    batch_dim: int | None = None,
+    only: bool = False,
 ) -> Workload:
-    """A workload in these dtypes. It can also be asked for in float64, and in no other."""
-    return from_declaration(Declaration(name, function, inputs, dtypes), (*dtypes, "float64"))
+    """A workload in these dtypes. Unless `only`, it can also be asked for in float64."""
+    declaration = Declaration(name, function, inputs, dtypes, batch_dim=batch_dim)
+    return from_declaration(declaration, dtypes if only else (*dtypes, "float64"))

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from samebits_daemon.suites.builtin import define, indices, values
+from samebits_daemon.suites.builtin import FLOAT32, define, indices, values
 from samebits_daemon.suites.workload import Workload
 
-# Long atomic accumulations are truly inaccurate in 16 bits.
-FLOAT32 = ("float32",)
+_by_rows = partial(define, batch_dim=0)
 
 
 def workloads() -> list[Workload]:
@@ -20,11 +19,11 @@ def workloads() -> list[Workload]:
 
 
 def _products() -> Iterator[Workload]:
-    yield define("matmul", torch.matmul, lambda: (values(128, 512), values(512, 128)))
-    yield define("matmul_long_inner", torch.matmul, lambda: (values(16, 8192), values(8192, 16)))
-    yield define("matmul_batched", torch.bmm, lambda: (values(8, 64, 96), values(8, 96, 64)))
-    yield define("matvec", torch.mv, lambda: (values(256, 512), values(512)))
-    yield define(
+    yield _by_rows("matmul", torch.matmul, lambda: (values(128, 512), values(512, 128)))
+    yield _by_rows("matmul_long_inner", torch.matmul, lambda: (values(16, 8192), values(8192, 16)))
+    yield _by_rows("matmul_batched", torch.bmm, lambda: (values(8, 64, 96), values(8, 96, 64)))
+    yield _by_rows("matvec", torch.mv, lambda: (values(256, 512), values(512)))
+    yield _by_rows(
         "linear", F.linear, lambda: (values(4, 48, 256), values(192, 256, scale=0.06), values(192))
     )
 
@@ -34,26 +33,31 @@ def _convolutions() -> Iterator[Workload]:
         return values(*image), values(*kernel, scale=0.1), values(out)
 
     image = (4, 16, 24, 24)
-    yield define("conv1d", F.conv1d, lambda: inputs((4, 16, 512), 16, 16, 5, out=16))
-    yield define("conv2d", F.conv2d, lambda: inputs(image, 16, 16, 3, 3, out=16))
-    yield define("conv3d", F.conv3d, lambda: inputs((2, 8, 12, 12, 12), 8, 8, 3, 3, 3, out=8))
-    yield define(
+    yield _by_rows("conv1d", F.conv1d, lambda: inputs((4, 16, 512), 16, 16, 5, out=16))
+    yield _by_rows("conv2d", F.conv2d, lambda: inputs(image, 16, 16, 3, 3, out=16))
+    yield _by_rows("conv3d", F.conv3d, lambda: inputs((2, 8, 12, 12, 12), 8, 8, 3, 3, 3, out=8))
+    yield _by_rows(
         "conv2d_strided",
         partial(F.conv2d, stride=2, padding=1),
         lambda: inputs(image, 32, 16, 3, 3, out=32),
     )
-    yield define(
+    yield _by_rows(
         "conv2d_grouped", partial(F.conv2d, groups=4), lambda: inputs(image, 16, 4, 3, 3, out=16)
     )
-    yield define(
+    yield _by_rows(
+        "conv2d_grouped_no_bias",
+        partial(F.conv2d, groups=2),
+        lambda: inputs(image, 8, 8, 3, 3, out=8)[:2],
+    )
+    yield _by_rows(
         "conv2d_depthwise", partial(F.conv2d, groups=16), lambda: inputs(image, 16, 1, 3, 3, out=16)
     )
-    yield define(
+    yield _by_rows(
         "conv_transpose2d",
         partial(F.conv_transpose2d, stride=2),
         lambda: inputs((4, 16, 16, 16), 16, 8, 3, 3, out=8),
     )
-    yield define(
+    yield _by_rows(
         "conv_transpose2d_grouped",
         partial(F.conv_transpose2d, groups=2),
         lambda: inputs(image, 16, 4, 3, 3, out=8),
@@ -66,18 +70,18 @@ def _attention() -> Iterator[Workload]:
         return tuple(values(1, 2, 320, 32) for _ in "qkv")
 
     attend = F.scaled_dot_product_attention
-    yield define("attention", attend, inputs)
-    yield define("attention_causal", partial(attend, is_causal=True), inputs)
+    yield _by_rows("attention", attend, inputs)
+    yield _by_rows("attention_causal", partial(attend, is_causal=True), inputs)
 
 
 def _norms() -> Iterator[Workload]:
-    yield define(
+    yield _by_rows(
         "layer_norm",
         F.layer_norm,
         lambda: (values(128, 512), (512,), values(512), values(512)),
     )
-    yield define("rms_norm", F.rms_norm, lambda: (values(128, 512), (512,), values(512)))
-    yield define(
+    yield _by_rows("rms_norm", F.rms_norm, lambda: (values(128, 512), (512,), values(512)))
+    yield _by_rows(
         "group_norm", F.group_norm, lambda: (values(8, 32, 16, 16), 8, values(32), values(32))
     )
     yield define(
@@ -90,18 +94,19 @@ def _norms() -> Iterator[Workload]:
 def _reductions() -> Iterator[Workload]:
     yield define("sum", torch.sum, lambda: (values(200_000),))
     yield define("sum_columns", partial(torch.sum, dim=0), lambda: (values(512, 256),))
-    yield define("mean_rows", partial(torch.mean, dim=1), lambda: (values(64, 2048),))
+    yield _by_rows("mean_rows", partial(torch.mean, dim=1), lambda: (values(64, 2048),))
     yield define("variance", torch.var, lambda: (values(131_072),))
     yield define("vector_norm", torch.linalg.vector_norm, lambda: (values(64, 1024), 2, 1))
     yield define("cumsum", partial(torch.cumsum, dim=1), lambda: (values(256, 256),))
     yield define("logsumexp", partial(torch.logsumexp, dim=1), lambda: (values(64, 1024),))
-    yield define("softmax", partial(torch.softmax, dim=-1), lambda: (values(64, 1024),))
+    yield _by_rows("softmax", partial(torch.softmax, dim=-1), lambda: (values(64, 1024),))
     yield define("log_softmax", partial(torch.log_softmax, dim=0), lambda: (values(256, 256),))
     yield define("gelu", F.gelu, lambda: (values(65_537),))
     yield define("sigmoid", torch.sigmoid, lambda: (values(65_537),))
 
 
 def _indexing() -> Iterator[Workload]:
+    """In float32 only: long atomic accumulations are truly inaccurate in 16 bits."""
     count = 100_000
     yield define(
         "index_put_accumulate",

@@ -8,8 +8,9 @@ import torch
 
 from samebits._workload import Declaration
 from samebits.errors import InvalidRequestError
-from samebits_daemon.model.cases import WorkloadInfo
-from samebits_daemon.model.dtypes import parse_dtype
+from samebits.records import Check
+from samebits_daemon.model.cases import Case, WorkloadInfo
+from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,26 @@ class Sample:
     state: dict[str, torch.Tensor] = field(default_factory=dict)  # a module's parameters, buffers
 
 
-@dataclass(frozen=True)
+Call = Callable[[Sample], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Workload:
     info: WorkloadInfo
-    call: Callable[[Sample], Any]
     samples: Callable[[str], Iterable[Sample]]  # given the dtype asked for, or ""
+    typed: bool = False  # its samples come in that dtype, and are not converted
+    function: Callable[[Case, Check], Call]
+    # Why the suite knows that a device cannot, or "".
+    lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
+    same_as: Call | None = None
+    same_as_shares_state: bool = False
+    batch_dim: int | tuple[int | None, ...] | None = None
+
+
+def _caller(function: Callable[..., Any]) -> Call:
+    if isinstance(function, torch.nn.Module):
+        return lambda s: torch.func.functional_call(function, s.state, s.args, s.kwargs)
+    return lambda sample: function(*sample.args, **sample.kwargs)
 
 
 def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = None) -> Workload:
@@ -33,7 +49,9 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
     if not isinstance(name, str) or not name.isprintable():
         raise InvalidRequestError(f"a workload's name must be printable text, not {name!r}")
     try:
-        dtypes = tuple(dict.fromkeys(parse_dtype(str(dtype)) for dtype in declaration.dtypes))
+        dtypes = tuple(
+            dict.fromkeys(parse_dtype(str(each), CONVERTIBLE) for each in declaration.dtypes)
+        )
     except InvalidRequestError as error:
         raise InvalidRequestError(f"workload {name}: {error}") from None
 
@@ -50,9 +68,12 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
             return [Sample((), made, state)]
         return [Sample(tuple(made), {}, state)]
 
-    def call(sample: Sample) -> Any:
-        if isinstance(function, torch.nn.Module):
-            return torch.func.functional_call(function, sample.state, sample.args, sample.kwargs)
-        return function(*sample.args, **sample.kwargs)
-
-    return Workload(WorkloadInfo(name=name, dtypes=dtypes, only=only), call, samples)
+    call, other = _caller(function), declaration.same_as
+    return Workload(
+        info=WorkloadInfo(name=name, dtypes=dtypes, only=only),
+        samples=samples,
+        function=lambda *_: call,
+        same_as=None if other is None else _caller(other),
+        same_as_shares_state=isinstance(other, torch.nn.Module),
+        batch_dim=declaration.batch_dim,
+    )

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Status, SweepRequest
 from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
-from samebits_daemon.model.cases import Case, Suite, WorkloadInfo
+from samebits_daemon.model.cases import SURVEY_METHOD, Case, Suite, WorkloadInfo
+from samebits_daemon.model.dtypes import CONVERTIBLE
 from samebits_daemon.model.names import listed, stable_id, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
@@ -53,7 +54,7 @@ def _require_matches(request: SweepRequest, workloads: Sequence[str]) -> None:
 def _dtypes(request: SweepRequest, info: WorkloadInfo) -> Sequence[str]:
     if not request.dtypes:
         return info.dtypes or ("",)
-    return [dtype for dtype in request.dtypes if info.only is None or dtype in info.only]
+    return [dtype for dtype in request.dtypes if dtype in (info.only or CONVERTIBLE)]
 
 
 def _earlier(store: Store, request: SweepRequest) -> list[Case]:
@@ -73,7 +74,7 @@ class _Freezer:
 
     def _origin(self, suite: Suite) -> str:
         """What a suite's frozen cases are kept under."""
-        return stable_id(suite.name, suite.digest)
+        return stable_id(suite.name, suite.digest, self._cpu.torch if suite.from_torch else "")
 
     def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
         known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
@@ -125,7 +126,8 @@ class _Freezer:
 
     def _survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""
-        tasks = [Survey(case) for case in cases if case.traits is None]
+        stale = (case for case in cases if not case.traits or case.traits.method != SURVEY_METHOD)
+        tasks = [Survey(replace(case, traits=None)) for case in stale]
         return {
             task.case.id: replace(task.case, traits=result.answer.traits)
             for task, result in self._courier.prepare(self._cpu, tasks, "freezing")

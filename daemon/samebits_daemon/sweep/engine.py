@@ -11,7 +11,7 @@ from samebits.records import ConfigSummary, Coverage, State, Sweep
 from samebits_daemon.dispatch.fleet import Fleet, Inventory
 from samebits_daemon.judge.docket import Setting
 from samebits_daemon.judge.tally import Tally
-from samebits_daemon.judge.verdict import REFERENCED
+from samebits_daemon.judge.verdict import GRADCHECKS
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
@@ -92,6 +92,12 @@ def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Pro
     )
 
     recorded = observe_all(store, courier, progress, planned, devices, configs)
+    if recorded.skipped:
+        counts = ", ".join(
+            f"{name} on {len(ids)}" for name, ids in sorted(recorded.skipped.items())
+        )
+        note = f"Some forms could not run on some cases: {counts}. Each observation says why."
+        progress.add(notes=[note])
     sweep = _judge(store, courier, progress, planned, selection, configs, recorded)
     whole = State.PARTIAL if sweep.coverage.lost else State.COMPLETE
     return finish(store, sweep, State.CANCELLED if progress.stopped() else whole)
@@ -111,7 +117,7 @@ def _judge(
         [
             (case, check)
             for case, check in planned
-            if check in REFERENCED and not case.random and (case.id, check) in recorded.ran
+            if check not in GRADCHECKS and not case.random and (case.id, check) in recorded.ran
         ]
     )
     distances = Distances(store)

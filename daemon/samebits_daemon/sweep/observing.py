@@ -20,6 +20,7 @@ Planned = Sequence[tuple[Case, Check]]
 @dataclass
 class Recorded:
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)  # by device and config
+    skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
     ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
 
 
@@ -48,6 +49,9 @@ def observe_all(
         ):
             store.add_observations(sweep.id, ended)
             recorded.ran.update((o.case, o.check) for o in ended if o.status is Status.OK)
+            for observed in ended:
+                for name, _ in observed.runs.skipped:
+                    recorded.skipped.setdefault(name, {})[observed.case] = None
             progress.advance(steps, (observed.status for observed in ended))
 
     def observe_device(device: Device) -> None:
@@ -101,7 +105,7 @@ def observe(
                 so_far[key] = replace(
                     so_far[key],
                     status=result.status,
-                    reason=result.reason,
+                    reason=result.reason or _not_run(runs),
                     seconds=so_far[key].seconds + result.seconds,
                     runs=so_far[key].runs.then(runs),
                 )
@@ -110,3 +114,7 @@ def observe(
                 if over:
                     ended.append(so_far.pop(key))
             yield steps, ended
+
+
+def _not_run(runs: Runs) -> str:
+    return "; ".join(f"{name} could not run: {why}" for name, why in runs.skipped)

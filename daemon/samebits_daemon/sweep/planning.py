@@ -8,7 +8,7 @@ from pathlib import Path
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import Suite
-from samebits_daemon.model.configs import PRESETS, parse_config
+from samebits_daemon.model.configs import PRESETS, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import unknown
@@ -38,10 +38,8 @@ def make_plan(
         chosen = _earlier_suites(request, store, suites)
     else:
         chosen = _distinct([_suite(name, suites) for name in request.suites or ("quick",)])
-    parsed = {
-        c.name: c
-        for c in (parse_config(t, {**PRESETS, **(configs or {})}) for t in request.configs)
-    }
+    named = {**PRESETS, **(configs or {})}
+    parsed = {c.name: c for text in request.configs for c in parse_configs(text, named)}
     request = replace(
         request,
         suites=tuple(suite.name for suite in chosen),

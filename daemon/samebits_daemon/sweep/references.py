@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from samebits.records import Check, Device, Status
-from samebits_daemon.judge.docket import Control, Docket, Want
+from samebits_daemon.judge.docket import Control, Docket, Flips, Want, Wanted
+from samebits_daemon.judge.verdict import PAIRED
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
+from samebits_daemon.model.flags import turned_off
 from samebits_daemon.model.names import listed, stable_id
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
@@ -24,15 +26,25 @@ class References:
         self._second_cpu = next((cpu for cpu in cpus if cpu.node != self._cpu.node), None)
         # Under another torch, or on another kind of CPU, float64 may give another answer.
         self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
-        self._asked: set[tuple[str, Check, Want | Control]] = set()
+        self._asked: set[tuple[str, Check, Wanted]] = set()
         self._failures: dict[str, dict[str, None]] = defaultdict(dict)  # workloads, by reason
 
     def for_all(self, planned: Planned) -> dict[tuple[str, Check], Reference]:
         stored = self._store.get_references(self._origin, [case.id for case, _ in planned])
-        known = {key: ref for key, ref in stored.items() if ref.digest in self._store.tensors}
+        known = {
+            key: each
+            for key, each in stored.items()
+            if key[1] in PAIRED or each.digest in self._store.tensors
+        }
         missing = [(case, check) for case, check in planned if (case.id, check) not in known]
-        made = list(self._make(self._cpu, missing))
+        made = list(self._make(self._cpu, [each for each in missing if each[1] not in PAIRED]))
         self._store.put_references(self._origin, [each for each in made if each.digest])
+        # Forms are held against each other, and need only the floors.
+        made += [
+            Reference(case=case.id, check=check, device=self._cpu.id)
+            for case, check in missing
+            if check in PAIRED
+        ]
         return known | {(each.case, each.check): each for each in made}
 
     def _make(self, cpu: Device, planned: Planned) -> Iterator[Reference]:
@@ -50,24 +62,25 @@ class References:
         """Whether it wants anything that has not been tried yet."""
         return any(self._untried(docket))
 
-    def _untried(self, docket: Docket) -> Iterator[Want | Control]:
+    def _untried(self, docket: Docket) -> Iterator[Wanted]:
         for want in docket.wants:
             possible = want is not Want.SECOND_REFERENCE or self._second_cpu
             if possible and (docket.case.id, docket.check, want) not in self._asked:
                 yield want
 
     def supply(self, dockets: Sequence[Docket], repeats: int) -> None:
-        wanting: dict[Want | Control, dict[tuple[str, Check], Docket]] = defaultdict(dict)
+        wanting: dict[Wanted, dict[tuple[str, Check], Docket]] = defaultdict(dict)
         for docket in dockets:
             for want in list(self._untried(docket)):
                 self._asked.add((docket.case.id, docket.check, want))
                 wanting[want][docket.case.id, docket.check] = docket
-        self._nudge(wanting.pop(Want.FLOORS, {}), wanting.pop(Want.FLIPS, {}))
         for want, by_key in wanting.items():
             planned = [(docket.case, docket.check) for docket in by_key.values()]
-            if isinstance(want, Control):
+            if want is Want.FLOORS or isinstance(want, Flips):
+                self._nudge(by_key, want)
+            elif isinstance(want, Control):
                 setting = dockets[0].setting
-                config = Config(want.config, {**setting.configs[want.config], "tf32": False})
+                config = Config(want.config, turned_off(setting.configs[want.config], want.flag))
                 device = setting.devices[want.device]
                 for _, ended in observe(self._courier, device, config, planned, repeats, 1):
                     for observed in ended:
@@ -76,21 +89,19 @@ class References:
                 for made in self._make(self._second_cpu, planned):
                     by_key[made.case, made.check].second_reference = made
 
-    def _nudge(
-        self, floors: dict[tuple[str, Check], Docket], flips: dict[tuple[str, Check], Docket]
-    ) -> None:
-        dockets = floors | flips
-        tasks = [Nudge(docket.case, docket.check, flips=False) for docket in floors.values()]
-        tasks += [Nudge(docket.case, docket.check, flips=True) for docket in flips.values()]
+    def _nudge(self, dockets: dict[tuple[str, Check], Docket], want: Wanted) -> None:
+        flips, lowered_to = (True, want.lowered_to) if isinstance(want, Flips) else (False, "")
+        tasks = [Nudge(each.case, each.check, flips, lowered_to) for each in dockets.values()]
         for task, result in self._courier.prepare(self._cpu, tasks, "judging"):
             docket = dockets[task.case.id, task.check]
-            if docket.reference and isinstance(result.answer, Moved):
+            if (reference := docket.reference) and isinstance(result.answer, Moved):
                 moved = result.answer.by_output
-                docket.reference = (
-                    replace(docket.reference, flips=moved)
-                    if task.flips
-                    else replace(docket.reference, floors=moved)
-                )
+                if flips:
+                    docket.reference = replace(
+                        reference, flips=reference.flips | {lowered_to: moved}
+                    )
+                else:
+                    docket.reference = replace(reference, floors=moved)
             else:
                 self._failures[result.reason][task.case.workload] = None
         nudged = [docket.reference for docket in dockets.values() if docket.reference]

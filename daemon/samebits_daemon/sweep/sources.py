@@ -9,15 +9,20 @@ from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.tensors.shelf import digest_of
 
-BUILT_IN = ("quick",)
+# Each with the modules that make its inputs.
+BUILT_IN = {
+    "quick": ("quick", "builtin"),
+    "stress": ("stress", "blocks", "builtin"),
+    "opinfo": ("opinfo",),
+}
 _SUITES_FOLDER = Path(__file__).parents[1] / "suites"
 # A neighbour of one of these names would take the place of what the runner itself is built on.
 _NEVER_NEIGHBOURS = {*sys.stdlib_module_names, "samebits", "samebits_daemon", "torch", "numpy"}
 
 
 def built_in_suite(name: str) -> Suite:
-    files = (_SUITES_FOLDER / f"{stem}.py" for stem in (name, "builtin"))
-    return Suite(name=name, digest=digest_of(file.read_bytes() for file in files))
+    digest = digest_of((_SUITES_FOLDER / f"{stem}.py").read_bytes() for stem in BUILT_IN[name])
+    return Suite(name=name, digest=digest, from_torch=name == "opinfo")
 
 
 def read_suite(path: Path) -> Suite:

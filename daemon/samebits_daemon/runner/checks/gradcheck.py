@@ -1,39 +1,95 @@
-"""The `gradcheck` check: reentrancy in the case's own dtype, then correctness in float64."""
+"""`gradcheck` and `gradgradcheck`: reentrancy in the case's own dtype, then correctness in float64.
+
+The second is the first, applied to the function from inputs and upstream gradients to gradients.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from samebits.records import Status
+from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
-from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, to_result
-from samebits_daemon.runner.reference import WIDE, Widened, float64_default, widen
-from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, gradients
+from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, to_result
+from samebits_daemon.runner.subject import (
+    NO_MODE,
+    Subject,
+    as_gradients,
+    differentiable_once,
+    gradients,
+)
+from samebits_daemon.runner.widening import WIDE, Widened, float64_default, widen
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
 from samebits_daemon.tensors.shelf import digest_of
 
 
+class _FirstOrder:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    def leaves(self) -> Tensors:
+        return self._subject.leaves()
+
+    def __call__(self, leaves: Tensors) -> Tensors:
+        return self._subject.at(leaves)
+
+
+class _SecondOrder(_FirstOrder):
+    _PREFIX = "the upstream gradient of "
+
+    def leaves(self) -> Tensors:
+        upstream = self._subject.upstream_for(self._subject.at(super().leaves()))
+        return super().leaves() | {
+            self._PREFIX + n: t.requires_grad_() for n, t in upstream.items()
+        }
+
+    def __call__(self, leaves: Tensors) -> Tensors:
+        inputs = {n: leaf for n, leaf in leaves.items() if not n.startswith(self._PREFIX)}
+        upstream = {n.removeprefix(self._PREFIX): t for n, t in leaves.items() if n not in inputs}
+        found = gradients(self._subject.at(inputs), inputs, upstream, differentiable=True)
+        if differentiable_once(found):
+            raise UnsupportedError("a backward pass in it is marked once_differentiable")
+        # A gradient with no graph claims to be constant, and differences must test that too.
+        found = {name: dense(gradient) for name, gradient in found.items()}
+        return as_gradients(
+            {n: t if t.requires_grad else t.detach().requires_grad_() for n, t in found.items()}
+        )
+
+
 def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
-    runs = _reentrancy(subject, max(2, task.repeats))
+    order = _FirstOrder
+    if task.check is Check.GRADGRADCHECK:
+        subject.require_eager(task.check)  # compiled code has no double backward
+        order = _SecondOrder
+    with _reusable_graphs(subject):
+        runs = _reentrancy(subject, order(subject), max(2, task.repeats))
     if not task.first:
         return runs
     try:
-        return replace(runs, disagreement=_correctness(subject))
+        wide = subject.converted(widen)
+        return replace(runs, disagreement=_correctness(wide, order(wide)))
     except UnsupportedError as error:
         raise PartialError(str(error), runs) from error
 
 
-def _reentrancy(subject: Subject, passes: int) -> Runs:
+def _reusable_graphs(subject: Subject) -> Any:
+    if not subject.flags.get("compile"):
+        return NO_MODE
+    from torch._functorch import config
+
+    return config.patch(donated_buffer=False)  # or a compiled backward pass runs only once
+
+
+def _reentrancy(subject: Subject, function: _FirstOrder, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
-    sample, leaves = subject.inputs.fresh(subject.device)
-    outputs = subject.call(sample)
+    leaves = function.leaves()
+    outputs = function(leaves)
     digests: list[str] = []
     recent: list[bytes] = []  # the first result, and the last that differed
     widest = 0.0
@@ -69,27 +125,20 @@ class _StaysWide(OpMode):
         return result
 
 
-def _correctness(subject: Subject) -> Disagreement | None:
-    if "float64" not in subject.features:
+def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
+    if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
-
-    def function(leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
-        return subject.call(subject.inputs.fresh(subject.device, widen, leaves)[0], mode)
-
-    def leaves() -> Tensors:
-        return subject.inputs.fresh(subject.device, widen)[1]
-
-    if any(leaf.layout is not torch.strided for leaf in leaves().values()):
+    if any(leaf.layout is not torch.strided for leaf in wide.leaves().values()):
         raise UnsupportedError("a sparse input cannot be perturbed")
     # A workload that captures float32 weights runs in float64 only when each op is widened.
-    for mode in (NO_MODE, Widened("float64")):
+    for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
         with float64_default(), mode:
             try:
-                function(leaves(), _StaysWide())
+                wide.at(wide.leaves(), _StaysWide())
             except RuntimeError as error:
                 status, reason = classify(error)
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
                 continue
-            return compare_derivatives(function, leaves(), subject.upstream_for)
+            return compare_derivatives(function, function.leaves(), wide.upstream_for)
     raise UnsupportedError(f"it does not run in float64: {reason}")

@@ -29,7 +29,8 @@ def observe(subject: Subject, task: Observe, keep: Keep) -> Runs:
                 farthest, reach = blob, gap
 
     canonical = ""
-    if task.first and subject.case.traits and subject.case.traits.not_unique:
+    not_unique = subject.case.traits and subject.case.traits.not_unique
+    if task.first and not_unique and not subject.flags.get("compile"):
         canonical = keep(to_result(subject.evaluate(task.check, mode=Canonical(task.case.dtype))))
     return Runs(
         count=task.repeats,

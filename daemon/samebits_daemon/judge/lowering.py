@@ -1,0 +1,69 @@
+"""Lower precision can be asked for. Decides whether an error is only that."""
+
+from collections.abc import Callable
+
+from samebits.records import Status
+from samebits_daemon.judge.docket import Control, Docket, Flips
+from samebits_daemon.judge.units import Score, Standing, movement
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.flag import Lowering
+from samebits_daemon.model.flags import FLAGS, spell, turned_off
+
+_LIMIT = 16  # error units of the lower precision
+
+
+def explained_by(flag: str) -> str:
+    return f"Lower precision explains it: it goes away with {flag}={spell(FLAGS[flag].off)}"
+
+
+def lowered_by(
+    docket: Docket, observed: Observed, measure: Callable[[Observed], Score | None]
+) -> str:
+    """The flag that was on for one of the case's ops, allows an error of this size, and takes it
+    away when off. "" if there is none, or if `measure` finds nothing beyond rounding."""
+    error = measure(observed)
+    if error is None or error.standing is not Standing.BEYOND:
+        return ""
+    for name, value in docket.setting.read_back.get((observed.device, observed.config), {}).items():
+        lowering = FLAGS[name].lowers.get(value)
+        if lowering and _reaches(docket, lowering) and _allows(docket, lowering, error):
+            control = _control(docket, Control(observed.device, observed.config, name))
+            without = measure(control) if control and control.status is Status.OK else None
+            if without and without.standing is not Standing.BEYOND:
+                return name
+    return ""
+
+
+def _own_eps(docket: Docket) -> float:
+    return FORMATS[
+        docket.case.precision(docket.check) or coarsest(docket.case.dtype) or "float32"
+    ].eps
+
+
+def _reaches(docket: Docket, lowering: Lowering) -> bool:
+    families = docket.case.traits.families if docket.case.traits else ()
+    right_type = _own_eps(docket) in {FORMATS[dtype].eps for dtype in lowering.dtypes}
+    return right_type and any(family in lowering.families for family in families)
+
+
+def _allows(docket: Docket, lowering: Lowering, error: Score) -> bool:
+    difference, eps = error.difference, FORMATS[lowering.precision].eps
+    floating = difference.dtype in FORMATS
+    unit = eps * difference.scale + error.floor * eps / _own_eps(docket)
+    if floating and difference.max_abs <= _LIMIT * unit:
+        return True
+    # At that precision a relu or a max flips, and moves a gradient by far more than its eps.
+    flip = movement(docket, Flips(lowering.precision), difference) or 0.0
+    return (difference.max_abs if floating else difference.differing) <= 2 * flip
+
+
+def _control(docket: Docket, wanted: Control) -> Observed | None:
+    configs = docket.setting.configs
+    flags = turned_off(configs[wanted.config], wanted.flag)
+    for other in docket.ok:
+        if other.device == wanted.device and configs[other.config] == flags:
+            return other
+    if wanted not in docket.controls:
+        docket.wants.add(wanted)
+    return docket.controls.get(wanted)

@@ -1,0 +1,140 @@
+"""The `variants` check: equivalent forms of a case, on their outputs and every gradient."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.runner.checks.layouts import LAYOUTS
+from samebits_daemon.runner.checks.pairs import Pair
+from samebits_daemon.runner.checks.splitting import Split
+from samebits_daemon.runner.failures import DEVICE_ERRORS
+from samebits_daemon.runner.inputs import Arrange
+from samebits_daemon.runner.outputs import Tensors
+from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, as_gradients, gradients
+
+
+def plain(
+    subject: Subject,
+    arrange: Arrange | None = None,
+    mode: Mode = NO_MODE,
+    upstream_for: Callable[[Tensors], Tensors] | None = None,
+) -> Tensors:
+    sample, leaves = subject.inputs.fresh(subject.device, arrange=arrange)
+    outputs = subject.call(sample, mode)
+    if not leaves or not any(output.requires_grad for output in outputs.values()):
+        return outputs
+    upstream = (upstream_for or subject.upstream_for)(outputs)
+    return outputs | as_gradients(gradients(outputs, leaves, upstream))
+
+
+def pairs(subject: Subject) -> Iterator[Pair]:
+    whole = plain(subject)  # if the plain form fails, that is the observation's own status
+    for name in subject.case.traits.variants if subject.case.traits else ():
+        if name in LAYOUTS:
+            yield Pair(
+                name, partial(plain, subject, partial(_laid_out, name)), partial(plain, subject)
+            )
+        elif name == "split":
+            yield Pair(name, partial(_split, subject), partial(plain, subject))
+        elif name == "same_as":
+            yield _same_as(subject)
+        elif name == "row":
+            yield from _rows(subject, whole)
+
+
+def _laid_out(layout: str, _name: str, tensor: Tensor) -> Tensor:
+    return LAYOUTS[layout](tensor) if tensor.numel() > 1 else tensor
+
+
+def _split(subject: Subject) -> Tensors:
+    mode = Split()
+    found = plain(subject, mode=mode)
+    mode.require_some()
+    return found
+
+
+def _same_as(subject: Subject) -> Pair:
+    other = subject.workload.same_as
+    assert other is not None
+    # A function that stands in for a module has no part in the module's parameters.
+    state = subject.inputs.fresh(subject.device)[0].state
+    apart = () if subject.workload.same_as_shares_state else as_gradients(state)
+
+    def shared(of: Subject) -> Tensors:
+        if apart and not set(of.leaves()) - set(state):
+            return of.at({})
+        return {name: tensor for name, tensor in plain(of).items() if name not in apart}
+
+    form = partial(shared, replace(subject, function=other))
+    return Pair("same_as", form, partial(shared, subject), promised=True)
+
+
+def _rows(subject: Subject, whole: Tensors) -> Iterator[Pair]:
+    """The first row alone, and the last, which a kernel may treat as a remainder."""
+    dims, size = _batched_inputs(subject, whole)
+    out_dim = next(iter(dims.values()))
+    outputs = {name: t for name, t in whole.items() if not name.startswith("gradient of ")}
+    cuts = dict.fromkeys(outputs, out_dim) | {f"gradient of {n}": dim for n, dim in dims.items()}
+    cuts = {name: dim for name, dim in cuts.items() if name in whole}
+
+    def alone(row: int) -> Tensors:
+        def upstream_for(_: Tensors) -> Tensors:
+            return {n: t.narrow(out_dim, row, 1) for n, t in subject.upstream_for(outputs).items()}
+
+        found = plain(subject, _cutter(dims, row), upstream_for=upstream_for)
+        return {name: found[name] for name in cuts}
+
+    def in_batch(row: int) -> Tensors:
+        found = plain(subject)
+        return {name: found[name].narrow(dim, row, 1) for name, dim in cuts.items()}
+
+    for name, row in {"first_row": 0, "last_row": size - 1}.items():
+        yield Pair(name, partial(alone, row), partial(in_batch, row), promised=True)
+
+
+def _cutter(dims: dict[str, int], row: int) -> Arrange:
+    return lambda name, t: t.narrow(dims[name], row, 1).clone() if name in dims else t
+
+
+def _batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], int]:
+    """The inputs to cut, with their dimensions, and the size of the batch."""
+    declared = subject.workload.batch_dim
+    sample = subject.inputs.fresh(subject.device)[0]
+    given = [*enumerate(sample.args), *sample.kwargs.items()]
+    shapes = {f"input {key}": arg.shape for key, arg in given if isinstance(arg, Tensor)}
+    choices: list[dict[str, int]] = []
+    with suppress(IndexError, StopIteration):
+        if isinstance(declared, tuple):
+            choices = [{f"input {i}": dim for i, dim in enumerate(declared) if dim is not None}]
+        elif declared is not None:
+            # Sizes alone cannot tell a batch of 64 from a weight of 64 by 64, so fewer come first.
+            first = next(iter(shapes))
+            size = shapes[first][declared : declared + 1 or None]
+            alike = [
+                n for n, shape in shapes.items() if shape[declared : declared + 1 or None] == size
+            ]
+            choices = [dict.fromkeys(alike[: n + 1], declared) for n in range(len(alike))]
+    for dims in choices:
+        try:
+            name, dim = next(iter(dims.items()))
+            rows = shapes[name][dim]
+            with torch.no_grad():
+                alone = subject.call(
+                    subject.inputs.fresh(subject.device, arrange=_cutter(dims, 0))[0]
+                )
+            if all(
+                whole[n].shape[dim] == rows and t.shape == whole[n].narrow(dim, 0, 1).shape
+                for n, t in alone.items()
+            ):
+                return dims, rows
+        except (RuntimeError, ValueError, LookupError, StopIteration) as error:
+            if isinstance(error, DEVICE_ERRORS):
+                raise
+    raise ValueError(
+        f"batch_dim={declared} does not fit: one row of the inputs must give one row of every "
+        "output. To name each argument's dimension, give a tuple such as (0, None)"
+    )

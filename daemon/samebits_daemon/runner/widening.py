@@ -1,0 +1,78 @@
+"""Makes a workload compute in float64, and mean there what it means in its own type."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+from samebits_daemon.runner.outputs import dtype_name, inexact
+
+WIDE = (torch.float64, torch.complex128)
+Disturb = Callable[[Op, Tensor], None]
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.to(_wide(tensor.dtype)) if inexact(tensor) else tensor
+
+
+@contextmanager
+def float64_default() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def own_limits(dtype: str) -> Iterator[None]:
+    """Code that asks `torch.finfo(x.dtype)` for an epsilon or a mask value gets the case's own."""
+    real = torch.finfo
+    own = getattr(torch, coarsest(dtype) or "float32")
+
+    def finfo(asked: torch.dtype = torch.float64) -> torch.finfo:
+        return real(own if asked in WIDE else asked)
+
+    with mock.patch.object(torch, "finfo", finfo):
+        yield
+
+
+class Widened(OpMode):
+    """Keeps a workload in float64 where it asks for less, as with `.float()` or a captured weight.
+
+    A cast to below the case's own type stays: that rounding is part of what the workload means.
+    """
+
+    def __init__(self, dtype: str, disturb: Disturb | None = None) -> None:
+        super().__init__()
+        self._eps = FORMATS[coarsest(dtype) or "float32"].eps
+        self._disturb = disturb
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        if is_view(op):
+            return op(*args, **kwargs)
+        args, kwargs = tree_map_only(torch.dtype, self._widen_dtype, (args, kwargs))
+        dtypes = {tensor.dtype for tensor in tensors_in((args, kwargs)) if inexact(tensor)}
+        mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
+        if mixed and not op._schema.is_mutable:
+            args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
+        result = op(*args, **kwargs)
+        if self._disturb:
+            for tensor in tensors_in(result):
+                self._disturb(op, tensor)
+        return result
+
+    def _widen_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        known = FORMATS.get(dtype_name(dtype))
+        return _wide(dtype) if known and known.eps <= self._eps else dtype

@@ -1,0 +1,130 @@
+"""Every op in torch's own test database, on its own samples."""
+
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from samebits.records import Check
+from samebits_daemon.model.cases import Case, WorkloadInfo
+from samebits_daemon.model.dtypes import CONVERTIBLE, OTHERS
+from samebits_daemon.runner import values
+from samebits_daemon.runner.failures import UnsupportedError
+from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.suites.workload import Call, Sample, Workload
+
+OpInfo = Any
+SampleInput = Any
+
+_SEED = 1234  # as in torch's own tests, before each sample
+_DEVICE_TYPES = ("cpu", "cuda", "xpu")
+# Stands for an argument that is code, such as a distance function. That cannot be frozen, and is
+# taken from the sample as the runner's own torch makes it.
+_LIVE = "<taken from OpInfo>"
+# OpInfo's dtypes for a GPU follow the card that is present, and a CPU does the freezing.
+_ON_ANY_CARD = ("float32", "float16", "bfloat16")
+
+
+def workloads() -> list[Workload]:
+    return [_workload(op) for op in op_db]
+
+
+def _workload(op: OpInfo) -> Workload:
+    supported = {dtype for kind in _DEVICE_TYPES for dtype in op.supported_dtypes(kind)}
+    dtypes = tuple(name for name in CONVERTIBLE + OTHERS if getattr(torch, name) in supported)
+    return Workload(
+        info=WorkloadInfo(
+            name=op.full_name, dtypes=dtypes or _ON_ANY_CARD, only=dtypes or _ON_ANY_CARD
+        ),
+        samples=partial(_samples, op),
+        typed=True,
+        function=partial(_function, op),
+        lacks=partial(_lacks, op),
+    )
+
+
+def _lacks(op: OpInfo, case: Case, check: Check, device: torch.device) -> str:
+    dtype = getattr(torch, case.dtype)
+    kind = device.type if device.type in _DEVICE_TYPES else "cpu"
+    on_rocm = kind == "cuda" and torch.version.hip  # OpInfo itself goes by a test variable
+    if dtype not in (op.dtypesIfROCM if on_rocm else op.supported_dtypes(kind)):
+        return f"OpInfo lists no {case.dtype} for this op on {kind}"
+    differentiates = check is not Check.FORWARD and case.traits and case.traits.differentiable
+    backward = op.backward_dtypesIfROCM if on_rocm else op.supported_backward_dtypes(kind)
+    if differentiates and dtype not in backward:
+        return f"OpInfo lists no {case.dtype} backward for this op on {kind}"
+    if check is Check.GRADGRADCHECK and not op.supports_gradgrad:
+        return "OpInfo lists no double backward for this op"
+    return ""
+
+
+def _made(op: OpInfo, dtype_name: str) -> list[SampleInput]:
+    dtype = getattr(torch, dtype_name)
+    differentiable = any(dtype in op.supported_backward_dtypes(kind) for kind in _DEVICE_TYPES)
+    made: list[SampleInput] = []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            seed_everything(_SEED)
+            for sample in op.sample_inputs("cpu", dtype, differentiable, set_seed=False):
+                made.append(sample)
+                seed_everything(_SEED)
+        return made
+    except Exception as error:
+        if dtype in op.supported_dtypes("cpu"):
+            raise
+        raise UnsupportedError(f"a CPU cannot make this op's {dtype_name} samples") from error
+
+
+def _samples(op: OpInfo, dtype: str) -> Iterator[Sample]:
+    for made in _made(op, dtype):
+        args = tuple(map(_frozen, (made.input, *made.args)))
+        yield Sample(args, {name: _frozen(value) for name, value in made.kwargs.items()})
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, str) and value == "cpu":
+        return torch.device("cpu")  # which becomes the device under test, as the word would not
+    try:
+        values.encode(value, "", lambda *_: 0)
+    except TypeError:
+        return _LIVE
+    return value
+
+
+def _is_live(value: Any) -> bool:
+    return isinstance(value, str) and value == _LIVE
+
+
+@lru_cache(maxsize=2)
+def _live_samples(name: str, dtype: str) -> list[SampleInput]:
+    return _made(next(op for op in op_db if op.full_name == name), dtype)
+
+
+def _live(op: OpInfo, case: Case) -> SampleInput:
+    samples = _live_samples(op.full_name, case.dtype)
+    if case.sample >= len(samples):
+        raise UnsupportedError(f"this torch's OpInfo has no sample {case.sample} of this op")
+    return samples[case.sample]
+
+
+def _function(op: OpInfo, case: Case, check: Check) -> Call:
+    # For gradients, OpInfo wraps the ops that read half of a matrix or leave masked values
+    # undefined, and takes only the well-defined part of outputs such as eigenvectors.
+    wrapped = check is not Check.FORWARD and bool(case.upstream)
+    live = _live(op, case) if wrapped else None
+
+    def call(sample: Sample) -> Any:
+        args, kwargs = sample.args, sample.kwargs
+        if any(map(_is_live, (*args, *kwargs.values()))):
+            made = _live(op, case)
+            own = zip(args, (made.input, *made.args), strict=True)
+            args = tuple(theirs if _is_live(ours) else ours for ours, theirs in own)
+            kwargs = {key: made.kwargs[key] if _is_live(v) else v for key, v in kwargs.items()}
+        if live is None:
+            return op.op(*args, **kwargs)
+        return live.output_process_fn_grad(op.gradcheck_wrapper(op.op, *args, **kwargs))
+
+    return call
