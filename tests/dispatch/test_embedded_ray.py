@@ -97,7 +97,10 @@ class TestTwoNodes:
         (agent,) = (p for p in raylet.children() if "SamebitsAgent" in str(p.cmdline()))
         raylet.kill()
         jobs.eventually(lambda: jobs.gone(agent.pid))
-        assert cpus(fleet.discover()) == fleet.devices
+        # Its parent cannot see that it died until its last thread has gone.
+        jobs.eventually(lambda: jobs.gone(raylet.pid) and raylet.num_threads() == 1)
+        inventory = fleet.discover()
+        assert cpus(inventory) == fleet.devices, inventory.unreached
 
     def test_a_killed_driver_fails_calls_and_is_replaced(self, fleet, tmp_path):
         device = fleet.devices[0]
