@@ -18,7 +18,7 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test test-hardware lint format proto clean FORCE
+.PHONY: help setup demo test test-hardware lint format proto docs clean FORCE
 .DELETE_ON_ERROR:
 
 help:
@@ -28,6 +28,7 @@ help:
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
 	@echo 'make proto    write the gRPC stubs again'
+	@echo 'make docs     write the tables of docs/flags.md again'
 	@echo 'make setup    only install, into .venv (TORCH=SPEC and TORCH_INDEX=URL pick torch)'
 	@echo 'make clean    remove the environments and caches'
 
@@ -59,6 +60,10 @@ format: setup
 
 proto: .venv-protoc/.installed
 	proto/generate clients/python
+
+docs: setup
+	sed -i '/^## Presets$$/,$$d' docs/flags.md
+	$(BIN)/samebits flags --markdown >> docs/flags.md
 
 clean:
 	rm -rf .venv .venv-protoc .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis

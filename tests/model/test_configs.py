@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from samebits import Device, InvalidRequestError
 from samebits_daemon.model import flags
-from samebits_daemon.model.configs import parse_config
+from samebits_daemon.model.configs import parse_config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.names import stable_id
 
@@ -75,3 +75,34 @@ def test_a_dtype_has_many_spellings(text):
 
 def test_ids_never_change_since_stores_hold_them():
     assert stable_id("inaccurate", "quick", 0) == "c7d33a5d0afc299b"
+
+
+def test_a_matrix_is_the_cross_product_in_the_order_written():
+    assert [each.name for each in parse_configs("default|strict,threads=1|4")] == [
+        "default,threads=1",
+        "default,threads=4",
+        "strict,threads=1",
+        "strict,threads=4",
+    ]
+
+
+def test_a_runaway_matrix_is_refused():
+    with pytest.raises(InvalidRequestError, match="makes 300 configs"):
+        parse_configs("threads=" + "|".join(map(str, range(1, 301))))
+
+
+def test_a_flag_that_needs_another_is_not_set_without_it():
+    assert "max_autotune" not in flags.effective({"max_autotune": True}, CPU)
+    assert flags.effective({"max_autotune": True, "compile": True}, CPU)["max_autotune"] is True
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("bf16", "bfloat16"), ("half", "float16"), ("0", "off")]
+)
+def test_autocast_takes_a_dtypes_other_names(text, value):
+    assert parse_config(f"autocast={text}").flags == {"autocast": value}
+
+
+def test_turning_tf32_off_leaves_nothing_that_wins_over_it():
+    config = {"matmul_precision": "high", "threads": 1}
+    assert flags.turned_off(config, "tf32") == {"threads": 1, "tf32": False}

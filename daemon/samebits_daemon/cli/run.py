@@ -8,7 +8,6 @@ import click
 from samebits.records import Check, Severity, SweepRequest
 from samebits_daemon.cli import options
 from samebits_daemon.model.configs import PRESETS
-from samebits_daemon.model.flags import FLAGS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +24,8 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 
 @click.command(
     short_help="Sweep suites or workload files, and report.",
-    epilog=f"Configs: {', '.join(PRESETS)}.\n\nFlags: {', '.join(FLAGS)}.",
+    epilog=f"Configs: {', '.join(PRESETS)}.\n\n`samebits flags` lists the flags. Quote a matrix: "
+    "--config 'threads=1|2,tf32=on|off' makes four configs.",
 )
 @click.argument("suites", metavar="[SUITE | FILE.py]...", nargs=-1)
 @_many(
@@ -35,7 +35,7 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     "Run under this config. Default: default and deterministic, plus tf32 and no_tf32 where there"
     " is an accelerator.",
 )
-@_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: each of them.")
+@_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: the first three.")
 @_many("--dtype", "dtypes", "NAME", "Convert the inputs to this. Default: each workload's own.")
 @_many("--match", "match", "GLOB", "Only workloads with such a name.")
 @_many(

@@ -7,7 +7,7 @@ from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket, Want
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
-from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.evidence import NO_VERDICT, Observed
 
 
 class Accuracy:
@@ -58,9 +58,7 @@ class Accuracy:
         for observed in docket.ok:
             error = self.of(observed)
             if error is None:
-                claim = (
-                    f"no accuracy verdict, since it has no float64 reference: {reference.reason}"
-                )
+                claim = f"{NO_VERDICT}, since it has no float64 reference: {reference.reason}"
                 yield docket.finding(Kind.INACCURATE, Severity.INFO, observed, claim)
             elif error.standing is not Standing.ROUNDING:
                 yield self._finding(observed, error, reference.device)

@@ -11,7 +11,7 @@ from functools import partial
 
 from samebits_daemon.judge.docket import Docket, Flips, Want
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.model.evidence import Difference, Observed
+from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
 
 _DROWNED = "rounding can move this result by as much as its own size"
 _FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
@@ -53,7 +53,7 @@ class Score:
 
     def against_limit(self) -> str:
         if self.standing is Standing.UNDECIDED:
-            return f"no accuracy verdict, since {self.doubt}"
+            return f"{NO_VERDICT}, since {self.doubt}"
         side = "beyond" if self.standing is Standing.BEYOND else "within"
         units = f"{self.units:,.0f}" if self.units >= 100 else f"{self.units:.3g}"
         return f"{units} error units, {side} the rounding limit of {self.limit:g}"

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from samebits.records import Check, Status
 
+NO_VERDICT = "no accuracy verdict"  # in the message of every finding that is undecided
+
 
 @dataclass(frozen=True, kw_only=True)
 class Disagreement:

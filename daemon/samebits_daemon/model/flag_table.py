@@ -104,7 +104,7 @@ TABLE = (
     Flag(
         name="compile", type=bool,
         help="Run under Inductor, with static shapes and empty caches in every process.",
-        set_by="`torch.compile`", read_by="Dynamo's count of compiled graphs, for each case",
+        set_by="`torch.compile`", read_by="Dynamo's count of captured ops, for each case",
         environment=lambda on: {"TORCHINDUCTOR_COMPILE_THREADS": "1"} if on else {},
         apply=lambda _, on: on and switches.inductor(),
     ),

@@ -18,6 +18,7 @@ from samebits.records import (
     Severity,
     Status,
 )
+from samebits_daemon.model.evidence import NO_VERDICT
 from samebits_daemon.report.screen import Screen, Section
 from samebits_daemon.report.words import count, hardware, some_of
 
@@ -27,7 +28,6 @@ STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.
 _MARGIN = 9  # holds the longest label, and a space
 _DEVICES_BY_NAME = 4
 _HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
-_INFO_IS_ROUNDING = (Kind.DEVICE_MISMATCH, Kind.CONFIG_MISMATCH, Kind.VARIANT_MISMATCH)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -158,17 +158,27 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
     """One line for each kind, all in one item."""
 
     def line(group: list[Finding]) -> RenderableType:
-        kind = group[0].kind
-        what = "no accuracy verdict" if kind is Kind.INACCURATE else str(kind)
-        if kind in _INFO_IS_ROUNDING:
-            what += " within rounding"
+        first = group[0]
+        what = f"{first.kind} within rounding" if NO_VERDICT not in first.message else NO_VERDICT
         names = {one.workload for one in group}
         where = count(len(names), "workload") if len(names) > 1 else group[0].workload
         text = f"{what}: {count(len(group), 'finding')} in {where}"
         return _labelled(screen, "info", STYLES[Severity.INFO], text, 1)
 
-    kinds = grouped(findings, lambda one: one.kind)
+    kinds = grouped(findings, lambda one: NO_VERDICT in one.message or one.kind)
     return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds)), "")
+
+
+def tolerances(screen: Screen, report: Report) -> Section:
+    """What the gradchecks measured under a `nondet_tol`, which no finding says when it is enough."""
+    lines = [
+        f"{config.name}, {vendor.vendor}, {dtype}: backward passes differed by up to {needed:.2g}"
+        for config in report.sweep.configs
+        if config.flags.get("nondet_tol")
+        for vendor in config.divergence
+        for dtype, needed in vendor.nondet_tol.items()
+    ]
+    return _listing(lines, lambda text: _labelled(screen, "needed", "cyan", text, 2), "tolerance")
 
 
 def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:

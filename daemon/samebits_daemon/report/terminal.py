@@ -33,15 +33,16 @@ def report_text(
     configs = sections.configs(screen, report)
     findings = sections.findings(screen, groups)
     info = sections.info(screen, minor)
+    needed = sections.tolerances(screen, report)
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
     notes = sections.notes(screen, report.sweep.notes)
-    blocks = [[configs], [findings], [info, gaps, problems, notes]]
+    blocks = [[configs], [findings], [info, needed, gaps, problems, notes]]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
     room = LINES - screen.height(header) - len(blocks) - 1 - _CLOSING_LINES
-    screen.fit([configs, findings, problems, devices, gaps, info, notes], room)
+    screen.fit([configs, findings, problems, devices, gaps, info, needed, notes], room)
 
     def draw(block: Sequence[Section]) -> list[RenderableType]:
         return [section.draw(section.shown) for section in block if section.shown]
@@ -53,7 +54,7 @@ def report_text(
     left_out = [count(unseen, "finding")] if unseen else []
     left_out += [
         count(section.size - section.shown, section.noun, _PLURALS.get(section.noun, ""))
-        for section in (problems, gaps, configs, devices, notes)
+        for section in (problems, gaps, configs, devices, needed, notes)
         if section.shown < section.size
     ]
     closing = _verdict(report, fail_on)

@@ -42,7 +42,7 @@ def _compiled(call: Call, flags: Flags) -> Call:
     }
     fullgraph = bool(flags.get("fullgraph", True))
     compiled = torch.compile(call, dynamic=False, fullgraph=fullgraph, options=dict(options))
-    graphs_before = utils.counters["stats"]["unique_graphs"]
+    ops_before = utils.counters["stats"]["calls_captured"]
 
     def run(sample: Sample) -> Any:
         try:
@@ -52,7 +52,7 @@ def _compiled(call: Call, flags: Flags) -> Call:
             raise UnsupportedError(
                 f"it does not compile as one graph ({why}); fullgraph=false lets parts run eagerly"
             ) from error
-        if utils.counters["stats"]["unique_graphs"] == graphs_before:
+        if utils.counters["stats"]["calls_captured"] == ops_before:
             raise UnsupportedError("nothing in it was compiled")
         return returned
 

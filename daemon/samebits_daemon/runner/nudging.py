@@ -5,103 +5,30 @@ Rounding moves a result smoothly, which is the floor, and it can flip a discrete
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
-from typing import TypeVar
+from functools import cache, partial
 
-import torch
 from torch import Tensor
 
 from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.runner.ops import Op
+from samebits_daemon.runner.nudgers import Nudger, Rounder
 from samebits_daemon.runner.outputs import Tensors, inexact, on_host
 from samebits_daemon.runner.reference import reference
 from samebits_daemon.runner.subject import Subject
-from samebits_daemon.runner.widening import WIDE, widen
+from samebits_daemon.runner.widening import widen
 
-Result = TypeVar("Result")
+Run = Callable[[], Tensors]
 
 _TRIES = 3
 _TINY_NUDGE = 2.0**-32
 _TINY_GRID = 2.0**-44
 # A kernel's own error, in eps of the type that it accumulates in, times its typical result.
 _KERNEL_ERROR = 8
-
-
-def _snap(values: Tensor, eps: float) -> Tensor:
-    """Round float64 values to a type with this eps and no limit on its exponent."""
-    dropped = 52 + round(math.log2(eps)) if eps else 0
-    if dropped <= 0:
-        return values
-    bits = (values.view(torch.int64) + (1 << dropped - 1)) >> dropped << dropped
-    return torch.where(values.isfinite(), bits.view(torch.float64), values)
-
-
-class _Nudger:
-    """Nudges float64 tensors in place, by up to `amount` of each element, onto a grid.
-
-    What is on the grid already came from an op that only moves or picks values, and is left as it
-    is. So `x == x.amax()`, which a backward pass may ask, stays true somewhere.
-    """
-
-    def __init__(self, seed: int, amount: float, grid: float) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
-        self._amount, self._grid = amount, grid
-
-    def input(self, flat: Tensor) -> Tensor:
-        flat = widen(flat).clone()
-        if (values := _real_view(flat)) is not None:
-            values.copy_(_snap(values * (1 + self._amount * self._noise(values)), self._grid))
-        return flat
-
-    def result(self, op: Op, tensor: Tensor) -> None:
-        if (values := _real_view(tensor)) is None:
-            return
-        noise = self._noise(values)  # drawn in any case, so that two runs stay in step
-        if (self._inexact(values)).any():
-            values.copy_(_snap(values + self._shift(op, values, noise), self._grid))
-
-    def _inexact(self, values: Tensor) -> Tensor:
-        if self._grid <= FORMATS["float64"].eps:
-            return values.isfinite() & (values != 0)
-        return values.isfinite() & (_snap(values, self._grid) != values)
-
-    def _shift(self, op: Op, values: Tensor, noise: Tensor) -> Tensor:
-        return values.nan_to_num(0, 0, 0) * self._amount * noise
-
-    def _noise(self, values: Tensor) -> Tensor:
-        return torch.rand(values.shape, generator=self._generator, dtype=torch.float64) * 2 - 1
-
-
-class _Rounder(_Nudger):
-    """Plays a device that computes in one precision and rounds as badly as it may."""
-
-    def __init__(self, seed: int, sign: int, eps: float, kernel_error: float) -> None:
-        super().__init__(seed, sign * eps, eps)
-        self._kernel_error = sign * kernel_error
-
-    def _shift(self, op: Op, values: Tensor, noise: Tensor) -> Tensor:
-        finite = values.nan_to_num(0, 0, 0)
-        reach = finite.abs() * self._amount
-        # A sum that nearly cancels is off by a share of its terms, and can change its sign.
-        if torch.Tag.pointwise not in op.tags and finite.min() < 0 < finite.max():
-            reach += self._kernel_error * finite.square().mean().sqrt()
-        return reach * noise.sign() * self._inexact(values)
-
-
-def _real_view(tensor: Tensor) -> Tensor | None:
-    """The tensor's own memory as float64, or None if it is not to be nudged."""
-    if tensor.dtype not in WIDE or tensor.layout is not torch.strided or not tensor.numel():
-        return None
-    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
-        return None
-    if any(
-        step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    ):
-        return None
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+_NOISY = 16
+# A nudge can take a value out of an op's domain. That try shows nothing.
+_OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
 
 
 def floors(subject: Subject, check: Check) -> dict[str, float]:
@@ -109,23 +36,43 @@ def floors(subject: Subject, check: Check) -> dict[str, float]:
     eps = _eps(subject, check)
 
     def nudged(seed: int, amount: float, grid: float = _TINY_GRID) -> Tensors:
-        nudger = _Nudger(seed, amount, grid)
-        return reference(subject, check, nudger.input, nudger.result)
+        nudger = Nudger(seed, amount, grid)
+        return reference(subject, check, nudger.input, nudger)
 
-    def one_way(seed: int) -> tuple[Tensors, Tensors]:
-        return nudged(seed, _TINY_NUDGE), nudged(seed, 2 * _TINY_NUDGE)
+    found: dict[str, float] = {}
+    discrete: set[str] = set()
+    for seed in range(_TRIES):
+        with suppress(*_OUT_OF_DOMAIN):
+            for name, floor in _along(partial(nudged, seed), eps, discrete).items():
+                found[name] = max(found.get(name, 0.0), floor if math.isfinite(floor) else 0.0)
+    if discrete:
+        tries = (partial(nudged, seed, eps, 0.0) for seed in range(_TRIES))
+        counts = _movements(partial(reference, subject, check), tries)
+        found |= {name: counts.get(name, 0.0) for name in discrete}
+    return found
 
-    # Two nudges far too small to flip a choice, along one direction so that they break exact ties
-    # the same way. The movement between them, scaled up, is that of a nudge by eps.
-    slopes = _movements(_surviving(partial(one_way, seed) for seed in range(_TRIES)))
-    moved = {name: slope * eps / _TINY_NUDGE for name, slope in slopes.items()}
 
-    plain = next(_surviving([partial(reference, subject, check)]), {})
-    if discrete := [name for name, output in plain.items() if not inexact(output)]:
-        tries = _surviving(partial(nudged, seed, eps, 0.0) for seed in range(_TRIES))
-        counts = _movements((plain, each) for each in tries)
-        moved |= {name: counts.get(name, 0.0) for name in discrete}
-    return {name: value if math.isfinite(value) else 0.0 for name, value in moved.items()}
+def _along(nudged: Callable[[float], Tensors], eps: float, discrete: set[str]) -> dict[str, float]:
+    """The floors along one direction. Outputs that are not floating-point go into `discrete`.
+
+    Both nudges are far too small to flip a choice, and they break exact ties the same way. The
+    movement between them, scaled up, is that of a nudge by eps.
+    """
+    once, twice = nudged(_TINY_NUDGE), nudged(2 * _TINY_NUDGE)
+    thrice = cache(partial(nudged, 3 * _TINY_NUDGE))
+    discrete.update(name for name, output in once.items() if not inexact(output))
+    found = {}
+    for name in once.keys() - discrete:
+        step = _movement(once[name], twice.get(name))
+        found[name] = step * eps / _TINY_NUDGE
+        if 0 < step < math.inf and _movement(once[name], once[name] * 0) <= _NOISY * step:
+            # It may be a true zero that a kernel reaches by cancelling, such as the gradient of a
+            # norm over one element. Then it moves in no line: it is float64's own rounding, and
+            # the case's type will show as much in its own eps.
+            bend = _movement(2 * twice[name] - once[name], thrice().get(name))
+            if step <= _NOISY * bend < math.inf:
+                found[name] = max(step, bend) * eps / FORMATS["float64"].eps
+    return found
 
 
 def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
@@ -135,28 +82,23 @@ def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
     if lowered_to:  # such a kernel rounds its operands as well
         eps = kernel_error = FORMATS[lowered_to].eps
     # Each pattern goes both ways, so whatever is within reach of flipping flips in one of them.
-    rounders = [_Rounder(seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)]
-    plain = next(_surviving([partial(reference, subject, check)]), {})
-    tries = _surviving(partial(reference, subject, check, widen, r.result) for r in rounders)
-    return _movements((plain, each) for each in tries)
-
-
-def _surviving(tries: Iterable[Callable[[], Result]]) -> Iterator[Result]:
-    """A nudge can take a value out of an op's domain. That try shows nothing."""
-    for run in tries:
-        with suppress(RuntimeError, ValueError, IndexError):
-            yield run()
+    rounders = [Rounder(seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)]
+    tries = (partial(reference, subject, check, widen, rounder) for rounder in rounders)
+    return _movements(partial(reference, subject, check), tries)
 
 
 def _eps(subject: Subject, check: Check) -> float:
     return FORMATS[subject.case.precision(check) or coarsest(subject.case.dtype) or "float32"].eps
 
 
-def _movements(pairs: Iterable[tuple[Tensors, Tensors]]) -> dict[str, float]:
+def _movements(plain: Run, tries: Iterable[Run]) -> dict[str, float]:
     largest: dict[str, float] = {}
-    for one, other in pairs:
-        for name, tensor in one.items():
-            largest[name] = max(largest.get(name, 0.0), _movement(tensor, other.get(name)))
+    unmoved = cache(plain)
+    for run in tries:
+        with suppress(*_OUT_OF_DOMAIN):
+            moved = run()
+            for name, tensor in unmoved().items():
+                largest[name] = max(largest.get(name, 0.0), _movement(tensor, moved.get(name)))
     return largest
 
 

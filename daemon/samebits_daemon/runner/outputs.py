@@ -56,6 +56,8 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def on_host(tensor: Tensor) -> Tensor:
+    if tensor._is_zerotensor():  # a gradient that autograd knows to be zero has no memory
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     return dense(tensor.detach()).cpu().resolve_conj().resolve_neg()
 
 

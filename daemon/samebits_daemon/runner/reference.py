@@ -10,16 +10,16 @@ from samebits_daemon.runner.inputs import Convert
 from samebits_daemon.runner.ops import OpMode, Stack
 from samebits_daemon.runner.outputs import Tensors
 from samebits_daemon.runner.subject import Subject
-from samebits_daemon.runner.widening import Disturb, Widened, float64_default, own_limits, widen
+from samebits_daemon.runner.widening import Widened, float64_default, own_limits, widen
 
 
 def reference(
-    subject: Subject, check: Check, convert: Convert = widen, disturb: Disturb | None = None
+    subject: Subject, check: Check, convert: Convert = widen, nudger: OpMode | None = None
 ) -> Tensors:
     """For `transforms` and `variants`, their plain forms."""
     case, wide = subject.case, subject.converted(convert)
     modes: list[OpMode] = [Canonical(case.dtype)] if case.traits and case.traits.not_unique else []
-    mode = Stack([*modes, Widened(case.dtype, disturb)])
+    mode = Stack([*modes, *([nudger] if nudger else []), Widened(case.dtype)])
     with float64_default(), own_limits(case.dtype):
         if check in (Check.FORWARD, Check.BACKWARD):
             return wide.evaluate(check, mode)

@@ -1,6 +1,6 @@
 """Makes a workload compute in float64, and mean there what it means in its own type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -14,7 +14,6 @@ from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensor
 from samebits_daemon.runner.outputs import dtype_name, inexact
 
 WIDE = (torch.float64, torch.complex128)
-Disturb = Callable[[Op, Tensor], None]
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
@@ -54,10 +53,9 @@ class Widened(OpMode):
     A cast to below the case's own type stays: that rounding is part of what the workload means.
     """
 
-    def __init__(self, dtype: str, disturb: Disturb | None = None) -> None:
+    def __init__(self, dtype: str) -> None:
         super().__init__()
         self._eps = FORMATS[coarsest(dtype) or "float32"].eps
-        self._disturb = disturb
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         if is_view(op):
@@ -67,11 +65,7 @@ class Widened(OpMode):
         mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
         if mixed and not op._schema.is_mutable:
             args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
-        result = op(*args, **kwargs)
-        if self._disturb:
-            for tensor in tensors_in(result):
-                self._disturb(op, tensor)
-        return result
+        return op(*args, **kwargs)
 
     def _widen_dtype(self, dtype: torch.dtype) -> torch.dtype:
         known = FORMATS.get(dtype_name(dtype))

@@ -25,10 +25,11 @@ def _colliding() -> Iterator[Workload]:
     """The seven that race on a CPU."""
 
     def writes() -> tuple[Tensor, Tensor, Tensor]:
-        # Indices in order, each slot shared by the two halves: the threads then reach the end of a
-        # slot's writes together, and either may be the last.
-        index = torch.arange(_WRITES) % (_WRITES // 2) // 4
-        return torch.zeros(_WRITES // 8), index, values(_WRITES, grad=False)
+        # Two threads walk the slots from opposite ends, so the result shows where they crossed.
+        # The slots are shuffled, which slows the walk enough to overlap even on a busy machine.
+        slots = torch.randperm(_WRITES)
+        index = torch.cat([slots, slots.flip(0)])
+        return torch.zeros(_WRITES), index, values(2 * _WRITES, grad=False)
 
     def sums() -> tuple[Tensor, Tensor, Tensor]:
         return torch.zeros(_SLOTS), indices(_SLOTS, _WRITES), values(_WRITES, grad=False)

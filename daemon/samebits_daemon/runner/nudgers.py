@@ -1,0 +1,121 @@
+"""Modes that disturb a float64 run as rounding would."""
+
+import math
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+from samebits_daemon.runner.widening import WIDE, widen
+
+
+def _snap(values: Tensor, eps: float) -> Tensor:
+    """Round float64 values to a type with this eps and no limit on its exponent."""
+    dropped = 52 + round(math.log2(eps)) if eps else 0
+    if dropped <= 0:
+        return values
+    bits = (values.view(torch.int64) + (1 << dropped - 1)) >> dropped << dropped
+    return torch.where(values.isnan(), values, bits.view(torch.float64))
+
+
+def _real_view(tensor: Tensor) -> Tensor | None:
+    """The tensor's own memory as float64, or None if it is not to be nudged."""
+    if tensor.dtype not in WIDE or tensor.layout is not torch.strided or not tensor.numel():
+        return None
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        return None
+    if any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)):
+        return None
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+class Nudger(OpMode):
+    """Nudges each op's result by up to `amount` of each element, onto a grid.
+
+    What is on the grid already came from an op that only moves or picks values, and is left as it
+    is. So `x == x.amax()`, which a backward pass may ask, stays true somewhere.
+    """
+
+    def __init__(self, seed: int, amount: float, grid: float) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+        self._amount, self._grid = amount, grid
+
+    def input(self, flat: Tensor) -> Tensor:
+        flat = widen(flat).clone()
+        if (values := _real_view(flat)) is not None:
+            values.copy_(_snap(values * (1 + self._amount * self._noise(values)), self._grid))
+        return flat
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        result = self._compute(op, args, kwargs)
+        for tensor in () if is_view(op) else tensors_in(result):
+            if (values := _real_view(tensor)) is not None:
+                noise = self._noise(values)  # drawn in any case, so that two runs stay in step
+                if (inexact := self._inexact(values)).any():
+                    values.copy_(_snap(self._moved(op, values, noise, inexact), self._grid))
+        return result
+
+    def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        return op(*args, **kwargs)
+
+    def _inexact(self, values: Tensor) -> Tensor:
+        snapped = 0.0 if self._grid <= FORMATS["float64"].eps else _snap(values, self._grid)
+        return (values - snapped).abs() > 0  # false for a NaN
+
+    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
+        return values * noise.mul_(self._amount).add_(1)
+
+    def _noise(self, values: Tensor) -> Tensor:
+        noise = torch.rand(values.shape, generator=self._generator, dtype=torch.float32)
+        return noise.double().mul_(2).sub_(1)
+
+
+class Rounder(Nudger):
+    """Plays a device that computes in one precision and rounds as badly as it may.
+
+    `kernel_error` is what a kernel may lose inside, as a share of its typical value. `sign`
+    reverses the whole pattern.
+    """
+
+    def __init__(self, seed: int, sign: int, eps: float, kernel_error: float) -> None:
+        super().__init__(seed, sign * eps, eps)
+        self._kernel_error = sign * kernel_error
+        self._stretch = sign * 2 * max(eps, kernel_error)
+        self._alternation = (-1) ** seed
+
+    def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        """A kernel may itself choose by a rounded value: a grid's cell, a quotient's floor.
+
+        Stretching each argument as a whole finds such jumps. It keeps order, ties and signs, so a
+        choice that needs no arithmetic, such as a maximum, stays as it was.
+        """
+        result = op(*args, **kwargs)
+        if is_view(op) or op._schema.is_mutable:
+            return result
+        turns = (self._stretch * self._alternation**number for number in count())
+
+        def stretched(tensor: Tensor) -> Tensor:
+            return tensor if _real_view(tensor) is None else tensor * (1 + next(turns))
+
+        other_args, other_kwargs = tree_map_only(Tensor, stretched, (args, kwargs))
+        with suppress(RuntimeError, ValueError):
+            other = op(*other_args, **other_kwargs)
+            for ours, theirs in zip(tensors_in(result), tensors_in(other), strict=True):
+                if _real_view(ours) is not None and ours.shape == theirs.shape:
+                    jumped = (theirs - ours).abs() > 4 * abs(self._stretch) * ours.abs()
+                    ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))
+        return result
+
+    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
+        finite = values.nan_to_num(0, 0, 0)
+        reach = finite.abs() * self._amount
+        # A sum that nearly cancels is off by a share of its terms, and can change its sign.
+        if torch.Tag.pointwise not in op.tags and finite.min() < 0 < finite.max():
+            reach += self._kernel_error * finite.square().mean().sqrt()
+        return values + reach * noise.sign() * inexact
