@@ -33,10 +33,10 @@ class Bench:
         )
         self.reference = self.referenced(off_by(0) if truth is None else truth, floor, flip)
         self.setting = Setting(
-            devices=DEVICES,
+            reference_torch="2",
             configs={name: parse_config(name).flags for name in configs or ["default"]},
             distance=lambda a, b: distance(self.results[a], self.results[b]),
-            **{"read_back": {}, "limit": 256, "limit_16bit": 8} | setting,
+            **{"devices": DEVICES, "read_back": {}, "limit": 256, "limit_16bit": 8} | setting,
         )
 
     def stored(self, values, dtype="float32"):

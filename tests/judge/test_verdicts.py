@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import ConfigSummary, State, Status, Sweep
-from samebits_daemon.judge.docket import Control, Flips, Want
+from samebits_daemon.judge.docket import Control, Flips, Floors, SecondReference
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.cases import Traits
@@ -89,10 +89,10 @@ def test_a_random_case_is_compared_with_peers_only():
     ("units", "floor", "flip", "wants"),
     [
         (0.5, None, None, set()),
-        (2, None, None, {Want.FLOORS}),
+        (2, None, None, {Floors()}),
         (2, 0.0, None, set()),
         (999, 0.0, None, {Flips()}),
-        (999, 0.0, 0.0, {Want.SECOND_REFERENCE}),
+        (999, 0.0, 0.0, {SecondReference()}),
     ],
 )
 def test_evidence_is_asked_for_only_when_it_matters(units, floor, flip, wants):
@@ -126,8 +126,19 @@ def test_without_a_reference_it_says_so_and_measures_against_the_cpu():
 @pytest.mark.parametrize(("second", "severity"), [(999, "info"), (0, "error")])
 def test_a_reference_condemns_everyone_only_if_a_second_agrees(second, severity):
     bench = Bench().saw("c1", 999).saw("n1", 999)
-    found = verdicts(bench, second_reference=bench.referenced(off_by(second), device="c2"))
+    seconds = {SecondReference(): bench.referenced(off_by(second), device="c2")}
+    found = verdicts(bench, second_references=seconds)
     assert found == [("inaccurate", severity, "c1"), ("inaccurate", severity, "n1")]
+
+
+def test_a_torch_that_mends_a_fault_is_a_mismatch_but_is_not_called_inaccurate():
+    bench = Bench(devices=DEVICES | {"n1": replace(DEVICES["n1"], torch="3")})
+    bench.saw("c1", 0).saw("n1", 999)
+    seconds = {SecondReference("3"): bench.referenced(off_by(999), device="c1@new")}
+    assert verdicts(bench, second_references=seconds) == [
+        ("device_mismatch", "error", "n1", "c1"),
+        ("inaccurate", "info", "n1"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """The built-in suites, in part: whole, they take too long for every test run."""
 
-import pytest
-
 from samebits_daemon.suites import blocks, quick, stress
 from tests.sweeping import sweep
 

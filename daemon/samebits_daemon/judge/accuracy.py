@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from samebits.records import Finding, Kind, Severity
-from samebits_daemon.judge.docket import Docket, Want
+from samebits_daemon.judge.docket import Docket, SecondReference
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
 from samebits_daemon.model.evidence import NO_VERDICT, Observed
@@ -14,10 +14,23 @@ class Accuracy:
     def __init__(self, docket: Docket) -> None:
         self._docket = docket
         self._by_results: dict[tuple[str, ...], Score] = {}  # devices that agree are scored once
-        self._confirmed_on = ""
-        scores = [self.of(observed) for observed in docket.ok]
-        if scores and all(each and each.standing is Standing.BEYOND for each in scores):
-            self._hear_second_reference()
+        self._confirmed_on: dict[tuple[str, ...], str] = {}
+        # When all of them disagree with the reference, the reference may be what is wrong.
+        for want, accused in self._all_accused():
+            self._hear_second_reference(want, accused)
+
+    def _all_accused(self) -> list[tuple[SecondReference, list[Observed]]]:
+        """Every device, or every device under a torch other than the reference's."""
+        setting = self._docket.setting
+        groups = {SecondReference(): list(self._docket.ok)}
+        for observed in self._docket.ok:
+            if (torch := setting.devices[observed.device].torch) != setting.reference_torch:
+                groups.setdefault(SecondReference(torch), []).append(observed)
+        return [(w, group) for w, group in groups.items() if group and all(map(self.fails, group))]
+
+    def fails(self, observed: Observed) -> bool:
+        error = self.of(observed)
+        return error is not None and error.standing is Standing.BEYOND
 
     def of(self, observed: Observed) -> Score | None:
         """None if there is no reference."""
@@ -33,19 +46,20 @@ class Accuracy:
     def _against(self, results: tuple[str, ...], reference: str) -> Score:
         return worst(score(self._docket, result, reference) for result in results)
 
-    def _hear_second_reference(self) -> None:
-        """When everything disagrees with the reference, the reference may be what is wrong."""
-        second = self._docket.second_reference
+    def _hear_second_reference(self, want: SecondReference, accused: list[Observed]) -> None:
+        second = self._docket.second_references.get(want)
         if second is None:
-            self._docket.wants.add(Want.SECOND_REFERENCE)
-        elif second.digest:
-            self._confirmed_on = second.device
-            for results, first in self._by_results.items():
-                if self._against(results, second.digest).standing is not Standing.BEYOND:
-                    doubt = f"a second reference, made on {second.device}, sides with the result"
-                    self._by_results[results] = replace(
-                        first, standing=Standing.UNDECIDED, doubt=doubt
-                    )
+            self._docket.wants.add(want)
+            return
+        for results in {each.runs.comparable for each in accused} if second.digest else ():
+            if self._against(results, second.digest).standing is Standing.BEYOND:
+                self._confirmed_on[results] = second.device
+            else:
+                self._by_results[results] = replace(
+                    self._by_results[results],
+                    standing=Standing.UNDECIDED,
+                    doubt=f"a second reference, made on {second.device}, sides with the result",
+                )
 
     def lowered_by(self, observed: Observed) -> str:
         """The flag that explains an error beyond rounding, or ""."""
@@ -69,6 +83,7 @@ class Accuracy:
         if flag := self.lowered_by(observed):
             severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
         elif error.standing is Standing.BEYOND:
-            again = f" and again on {self._confirmed_on}" if self._confirmed_on else ""
+            second = self._confirmed_on.get(observed.runs.comparable)
+            again = f" and again on {second}" if second else ""
             severity, claim = Severity.ERROR, f"{claim}. The reference was made on {made_on}{again}"
         return self._docket.finding(Kind.INACCURATE, severity, observed, claim, **error.figures)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +17,7 @@ class Setting:
     devices: Mapping[str, Device]  # by id, the reference device first
     configs: Mapping[str, Flags]  # by name, in the sweep's order
     read_back: Mapping[tuple[str, str], Flags]  # by device and config
+    reference_torch: str  # the version that makes the references
     limit: float
     limit_16bit: float
     distance: Callable[[str, str], Distance]  # between two results, by digest
@@ -27,11 +27,14 @@ class Setting:
         return {device: place for place, device in enumerate(self.devices)}
 
 
-class Want(Enum):
-    """Evidence about a reference that is made only when a verdict depends on it."""
+@dataclass(frozen=True)
+class Floors:
+    """How far a reference moves under rounding, its discrete choices held."""
 
-    FLOORS = auto()
-    SECOND_REFERENCE = auto()
+
+@dataclass(frozen=True)
+class SecondReference:
+    torch: str = ""  # made under this version; "": on another node
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Control:
     flag: str
 
 
-Wanted = Want | Flips | Control
+# Evidence that is made only when a verdict depends on it.
+Wanted = Floors | Flips | SecondReference | Control
 
 
 @dataclass(kw_only=True)
@@ -62,7 +66,7 @@ class Docket:
     check: Check
     observations: Sequence[Observed]
     reference: Reference | None = None  # None if none was sought
-    second_reference: Reference | None = None
+    second_references: dict[SecondReference, Reference] = field(default_factory=dict)
     controls: dict[Control, Observed] = field(default_factory=dict)
     wants: set[Wanted] = field(default_factory=set)
 

@@ -102,8 +102,7 @@ def _device_finding(
 
 def _lowered_by(accuracy: Accuracy, *sides: Observed) -> str:
     """The flag to blame, if every side that is beyond rounding has one."""
-    beyond = [s for s in sides if (error := accuracy.of(s)) and error.standing is Standing.BEYOND]
-    flags = [accuracy.lowered_by(side) for side in beyond]
+    flags = [accuracy.lowered_by(side) for side in sides if accuracy.fails(side)]
     return flags[0] if flags and all(flags) else ""
 
 

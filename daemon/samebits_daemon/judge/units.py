@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 
-from samebits_daemon.judge.docket import Docket, Flips, Want
+from samebits_daemon.judge.docket import Docket, Flips, Floors
 from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
 
@@ -55,7 +55,7 @@ class Score:
         if self.standing is Standing.UNDECIDED:
             return f"{NO_VERDICT}, since {self.doubt}"
         side = "beyond" if self.standing is Standing.BEYOND else "within"
-        units = f"{self.units:,.0f}" if self.units >= 100 else f"{self.units:.3g}"
+        units = f"{self.units:,.0f}" if 100 <= self.units < 1e6 else f"{self.units:.3g}"
         return f"{units} error units, {side} the rounding limit of {self.limit:g}"
 
 
@@ -95,7 +95,7 @@ def _score(docket: Docket, difference: Difference) -> Score:
     if math.isinf(error) and difference.size:
         return scored(Standing.BEYOND, math.inf)
 
-    floor = movement(docket, Want.FLOORS, difference)
+    floor = movement(docket, Floors(), difference)
     unit += floor or 0.0
     units = error / unit
     if units <= limit:
@@ -111,7 +111,7 @@ def _score(docket: Docket, difference: Difference) -> Score:
 
 def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, str]:
     """Integers that differ are beyond rounding, unless a nudge moves about as many of them."""
-    for want in (Want.FLOORS, Flips()):
+    for want in (Floors(), Flips()):
         moved = movement(docket, want, difference)
         if moved is None:
             return Standing.UNDECIDED, math.inf, _UNMEASURED
@@ -122,7 +122,7 @@ def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, 
     return Standing.BEYOND, math.inf, ""
 
 
-def movement(docket: Docket, want: Want | Flips, difference: Difference) -> float | None:
+def movement(docket: Docket, want: Floors | Flips, difference: Difference) -> float | None:
     """0 where there is no reference to nudge, and None where it has yet to be nudged."""
     reference = docket.reference
     if reference is None:

@@ -12,7 +12,6 @@ from samebits.records import (
     ConfigSummary,
     Device,
     Finding,
-    Kind,
     Observation,
     Report,
     Severity,
@@ -170,7 +169,7 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
 
 
 def tolerances(screen: Screen, report: Report) -> Section:
-    """What the gradchecks measured under a `nondet_tol`, which no finding says when it is enough."""
+    """What the gradchecks measured under a `nondet_tol`. No finding says so when it is enough."""
     lines = [
         f"{config.name}, {vendor.vendor}, {dtype}: backward passes differed by up to {needed:.2g}"
         for config in report.sweep.configs

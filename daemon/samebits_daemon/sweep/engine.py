@@ -125,6 +125,7 @@ def _judge(
         devices={device.id: device for device in selection.devices},
         configs={config.name: config.flags for config in configs},
         read_back=recorded.read_back,
+        reference_torch=selection.cpus[0].torch,
         limit=progress.sweep.request.rounding_limit,
         limit_16bit=progress.sweep.request.rounding_limit_16bit,
         distance=distances.between,

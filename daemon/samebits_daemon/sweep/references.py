@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from samebits.records import Check, Device, Status
-from samebits_daemon.judge.docket import Control, Docket, Flips, Want, Wanted
+from samebits_daemon.judge.docket import Control, Docket, Flips, Floors, SecondReference, Wanted
 from samebits_daemon.judge.verdict import PAIRED
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
 from samebits_daemon.model.configs import Config
@@ -23,7 +23,7 @@ _METHOD = 2
 class References:
     def __init__(self, store: Store, courier: Courier, cpus: Sequence[Device]) -> None:
         self._store, self._courier, self._cpu = store, courier, cpus[0]
-        self._second_cpu = next((cpu for cpu in cpus if cpu.node != self._cpu.node), None)
+        self._cpus = cpus
         # Under another torch, or on another kind of CPU, float64 may give another answer.
         self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
         self._asked: set[tuple[str, Check, Wanted]] = set()
@@ -64,7 +64,7 @@ class References:
 
     def _untried(self, docket: Docket) -> Iterator[Wanted]:
         for want in docket.wants:
-            possible = want is not Want.SECOND_REFERENCE or self._second_cpu
+            possible = not isinstance(want, SecondReference) or self._second_cpu(want)
             if possible and (docket.case.id, docket.check, want) not in self._asked:
                 yield want
 
@@ -76,7 +76,7 @@ class References:
                 wanting[want][docket.case.id, docket.check] = docket
         for want, by_key in wanting.items():
             planned = [(docket.case, docket.check) for docket in by_key.values()]
-            if want is Want.FLOORS or isinstance(want, Flips):
+            if isinstance(want, Floors | Flips):
                 self._nudge(by_key, want)
             elif isinstance(want, Control):
                 setting = dockets[0].setting
@@ -85,9 +85,15 @@ class References:
                 for _, ended in observe(self._courier, device, config, planned, repeats, 1):
                     for observed in ended:
                         by_key[observed.case, observed.check].controls[want] = observed
-            elif self._second_cpu:
-                for made in self._make(self._second_cpu, planned):
-                    by_key[made.case, made.check].second_reference = made
+            elif cpu := self._second_cpu(want):
+                for made in self._make(cpu, planned):
+                    by_key[made.case, made.check].second_references[want] = made
+
+    def _second_cpu(self, want: SecondReference) -> Device | None:
+        for cpu in self._cpus:
+            if cpu.torch == want.torch if want.torch else cpu.node != self._cpu.node:
+                return cpu
+        return None
 
     def _nudge(self, dockets: dict[tuple[str, Check], Docket], want: Wanted) -> None:
         flips, lowered_to = (True, want.lowered_to) if isinstance(want, Flips) else (False, "")
