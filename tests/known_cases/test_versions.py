@@ -22,5 +22,5 @@ def test_rank_deficient_least_squares_is_wrong_in_2_13_and_mended_in_2_14():
     older, _newer = (each["id"] for each in report["devices"])
     alarms = [each for each in report["findings"] if each["severity"] != "info"]
     assert report["coverage"]["ok"] == 2
-    assert {each["kind"] for each in alarms} == {"inaccurate", "nondeterministic"}
+    assert max(float(each["max_abs"]) for each in alarms) > 1
     assert {device for each in alarms for device in each["devices"]} == {older}

@@ -15,6 +15,7 @@ from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
 
 _DROWNED = "rounding can move this result by as much as its own size"
 _FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
+_ZERO = "its true value is zero throughout, and rounding can give this much"
 _UNMEASURED = "how far rounding can move it could not be measured"
 
 
@@ -105,7 +106,7 @@ def _score(docket: Docket, difference: Difference) -> Score:
     if floor is None or (flip := movement(docket, Flips(), difference)) is None:
         return scored(Standing.UNDECIDED, units, _UNMEASURED)
     if error <= 2 * flip:
-        return scored(Standing.UNDECIDED, units, _FLIPPED)
+        return scored(Standing.UNDECIDED, units, _FLIPPED if scale else _ZERO)
     return scored(Standing.BEYOND, units, floor=floor)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.runner import values
-from samebits_daemon.runner.outputs import dtype_name, raw_bytes
+from samebits_daemon.runner.outputs import dtype_name, inexact, raw_bytes
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors import container
 from samebits_daemon.tensors.shelf import Bytes
@@ -107,6 +107,12 @@ class FrozenInputs:
     @property
     def requires_grad(self) -> bool:
         return any(entry["requires_grad"] for entry in self._header["tensors"])
+
+    @property
+    def largest(self) -> float:
+        """The largest finite magnitude among its floating-point values."""
+        flats = (flat.to(torch.complex128) for flat in self._flats if inexact(flat) and len(flat))
+        return max((float(flat.abs().nan_to_num(0, 0).max()) for flat in flats), default=0.0)
 
     def converted(self, convert: Convert) -> "FrozenInputs":
         """`convert` is applied to whole storages, on the host."""

@@ -34,6 +34,18 @@ def _real_view(tensor: Tensor) -> Tensor | None:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+def _typical_term(op: Op, tensor: Tensor) -> float:
+    """A sum of terms of both signs is off by a share of a typical term, however small it is itself.
+
+    0 where there is no such sum.
+    """
+    finite = tensor.nan_to_num(0, 0, 0)
+    signed = finite.is_complex() or finite.min() < 0 < finite.max()
+    if torch.Tag.pointwise in op.tags or not signed:
+        return 0.0
+    return float(finite.abs().square().mean().sqrt())
+
+
 class Nudger(OpMode):
     """Nudges each op's result by up to `amount` of each element, onto a grid.
 
@@ -101,21 +113,23 @@ class Rounder(Nudger):
         turns = (self._stretch * self._alternation**number for number in count())
 
         def stretched(tensor: Tensor) -> Tensor:
-            return tensor if _real_view(tensor) is None else tensor * (1 + next(turns))
+            if _real_view(tensor) is None:
+                return tensor
+            size = tensor.abs()
+            grown = size + next(turns) * (size + _typical_term(op, tensor))
+            return (tensor.sgn() * torch.maximum(grown, size / 1024)).where(size.isfinite(), tensor)
 
         other_args, other_kwargs = tree_map_only(Tensor, stretched, (args, kwargs))
         with suppress(RuntimeError, ValueError):
             other = op(*other_args, **other_kwargs)
             for ours, theirs in zip(tensors_in(result), tensors_in(other), strict=True):
                 if _real_view(ours) is not None and ours.shape == theirs.shape:
-                    jumped = (theirs - ours).abs() > 4 * abs(self._stretch) * ours.abs()
+                    smooth = 4 * abs(self._stretch) * (ours.abs() + _typical_term(op, ours))
+                    jumped = (theirs - ours).abs() > smooth
                     ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))
         return result
 
     def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
-        finite = values.nan_to_num(0, 0, 0)
-        reach = finite.abs() * self._amount
-        # A sum that nearly cancels is off by a share of its terms, and can change its sign.
-        if torch.Tag.pointwise not in op.tags and finite.min() < 0 < finite.max():
-            reach += self._kernel_error * finite.square().mean().sqrt()
+        reach = values.nan_to_num(0, 0, 0).abs() * self._amount
+        reach += self._kernel_error * _typical_term(op, values)
         return values + reach * noise.sign() * inexact

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 
+import torch
 from torch import Tensor
 
 from samebits.records import Check
@@ -35,21 +36,28 @@ def floors(subject: Subject, check: Check) -> dict[str, float]:
     """For a floating-point output the largest movement; for another, how many elements moved."""
     eps = _eps(subject, check)
 
-    def nudged(seed: int, amount: float, grid: float = _TINY_GRID) -> Tensors:
-        nudger = Nudger(seed, amount, grid)
-        return reference(subject, check, nudger.input, nudger)
-
     found: dict[str, float] = {}
     discrete: set[str] = set()
     for seed in range(_TRIES):
         with suppress(*_OUT_OF_DOMAIN):
-            for name, floor in _along(partial(nudged, seed), eps, discrete).items():
+            for name, floor in _along(
+                partial(_nudged, subject, check, seed, _TINY_GRID), eps, discrete
+            ).items():
                 found[name] = max(found.get(name, 0.0), floor if math.isfinite(floor) else 0.0)
     if discrete:
-        tries = (partial(nudged, seed, eps, 0.0) for seed in range(_TRIES))
-        counts = _movements(partial(reference, subject, check), tries)
+        counts = _movements(partial(reference, subject, check), _free_tries(subject, check, eps))
         found |= {name: counts.get(name, 0.0) for name in discrete}
     return found
+
+
+def _nudged(subject: Subject, check: Check, seed: int, grid: float, amount: float) -> Tensors:
+    nudger = Nudger(seed, amount, grid)
+    return reference(subject, check, nudger.input, nudger)
+
+
+def _free_tries(subject: Subject, check: Check, eps: float) -> list[Run]:
+    """Nudges by a whole eps, of the inputs too, which hold no choice fixed."""
+    return [partial(_nudged, subject, check, seed, 0.0, eps) for seed in range(_TRIES)]
 
 
 def _along(nudged: Callable[[float], Tensors], eps: float, discrete: set[str]) -> dict[str, float]:
@@ -84,7 +92,21 @@ def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
     # Each pattern goes both ways, so whatever is within reach of flipping flips in one of them.
     rounders = [Rounder(seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)]
     tries = (partial(reference, subject, check, widen, rounder) for rounder in rounders)
-    return _movements(partial(reference, subject, check), tries)
+    plain = cache(partial(reference, subject, check))
+    moved = _movements(plain, tries)
+    results = {name: on_host(plain()[name]) for name in moved if inexact(plain()[name])}
+
+    # Whole numbers in a floating-point type, such as a histogram's counts, are integers too.
+    if whole := [name for name, t in results.items() if t.is_floating_point() and _is_whole(t)]:
+        freely = _movements(plain, _free_tries(subject, check, eps))
+        moved |= {name: max(moved[name], freely.get(name, 0.0)) for name in whole}
+    # A result that is zero throughout has no size to measure by, so its inputs lend theirs.
+    zero = [name for name, result in results.items() if not result.any()]
+    return moved | {name: max(moved[name], eps * subject.inputs.largest) for name in zero}
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return bool(tensor.any()) and torch.equal(tensor, tensor.round())
 
 
 def _eps(subject: Subject, check: Check) -> float:

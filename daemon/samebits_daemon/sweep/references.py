@@ -17,7 +17,7 @@ from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.observing import Planned, observe
 
 # Raise this when references, floors or flips come to be computed otherwise.
-_METHOD = 2
+_METHOD = 3
 
 
 class References:

@@ -17,7 +17,7 @@ _VENDORS = {"cpu": "cpu", "nvidia": "cuda", "amd": "cuda", "intel": "xpu"}
 @dataclass(frozen=True)
 class Selection:
     devices: tuple[Device, ...]  # the reference device first
-    cpus: tuple[Device, ...]  # under samebits' own torch, selected or not; the first freezes
+    cpus: tuple[Device, ...]  # selected or not; the first, under samebits' own torch, freezes
     problems: tuple[str, ...]
 
 
@@ -50,7 +50,10 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
         raise UnavailableError(f"no CPU can freeze the inputs. {reasons}".strip())
     return Selection(
         devices=tuple(sorted(devices, key=lambda each: (each is not reference, each.id))),
-        cpus=tuple(sorted(cpus, key=lambda each: each is not reference)),
+        cpus=(
+            *sorted(cpus, key=lambda each: each is not reference),
+            *(each for each in inventory.devices if each.vendor == "cpu" and each.interpreter),
+        ),
         problems=tuple(each.reason for each in unreached),
     )
 

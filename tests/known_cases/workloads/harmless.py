@@ -120,3 +120,19 @@ declare("mm", torch.mm, matrices)
 declare("gather", torch.gather, lambda: (grad(uniform(4, 100)), 0, integers(1, 100, 200_000)))
 declare("embedding", F.embedding, lambda: (integers(1, 100, 20_000), grad(uniform(4, 100, 8))))
 declare("conv", F.conv2d, lambda: tuple(map(grad, image_and_kernel())))
+
+# Kernels that cancel, or choose, inside themselves.
+BOTH = ["float32", "bfloat16"]
+declare(
+    "norm_of_one_element",
+    F.layer_norm,
+    lambda: (grad(uniform(0, 16, 1) * 9), (1,), grad(torch.tensor([-8.5]))),
+    dtypes=BOTH,
+)
+declare(
+    "grid_sample",
+    lambda image, grid: F.grid_sample(image, grid, align_corners=False),
+    lambda: (grad(uniform(0, 2, 3, 5, 5)), grad(uniform(1, 2, 12, 12, 2))),
+    dtypes=BOTH,
+)
+declare("histogram", torch.histc, lambda: (uniform(0, 100), 100), dtypes=BOTH)
