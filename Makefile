@@ -38,7 +38,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-hardware: setup
 	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)

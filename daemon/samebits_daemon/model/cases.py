@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from samebits.records import Check, Status
 
-SURVEY_METHOD = 1  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+SURVEY_METHOD = 2  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 
 
 @dataclass(frozen=True, kw_only=True)

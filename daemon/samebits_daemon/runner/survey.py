@@ -54,12 +54,13 @@ class _Watch(OpMode):
         given = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)]
         generator = given[0] if given else torch.default_generator
         before = generator.get_state()
+        self.reads_memory |= op_name(op).startswith("resize") and args[0].numel() > 0
         result = op(*args, **kwargs)
         self.random |= not torch.equal(before, generator.get_state())
         name = op_name(op)
         self.names.add(name)
         self.grouped |= name == "convolution" and arguments(op, args, kwargs)["groups"] > 1
-        if name.startswith(("as_strided", "resize")):
+        if name.startswith("as_strided"):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):
             dtype = dtype_name(tensor.dtype)

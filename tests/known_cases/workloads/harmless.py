@@ -136,3 +136,10 @@ declare(
     dtypes=BOTH,
 )
 declare("histogram", torch.histc, lambda: (uniform(0, 100), 100), dtypes=BOTH)
+declare("draw", torch.normal, lambda: (grad(normal(0, 100)), 1.0))
+declare(
+    "overlapping_unpool",
+    F.max_unpool1d,
+    lambda: (grad(torch.ones(1, 3)), torch.tensor([[1, 1, 2]]), 2, 1),
+)
+declare("saturated", torch.special.ndtr, lambda: grad(torch.tensor([-8.25])))

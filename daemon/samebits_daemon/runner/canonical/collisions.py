@@ -33,15 +33,39 @@ def _scatter(given: Kwargs, positions: Tensor) -> tuple[Tensor, Tensor]:
     return positions.gather(given["dim"], index), source[tuple(map(slice, index.shape))]
 
 
-def _last_wins(writes: Writes, given: Kwargs, result: Any, _eps: float) -> bool:
-    if given.get("accumulate") or given.get("reduce") or "value" in given or result.numel() == 0:
-        return False
-    given = tree_map_only(Tensor, Tensor.cpu, given)
+def _max_unpool(given: Kwargs, positions: Tensor) -> tuple[Tensor, Tensor]:
+    planes = -len(given["output_size"])
+    return positions.flatten(planes).gather(-1, given["indices"].flatten(planes)), given["self"]
+
+
+_WRITES: dict[str, Writes] = {
+    "index_put": _index_put,
+    "_index_put_impl": _index_put,
+    "put": _put,
+    "index_copy": _index_copy,
+    "scatter": _scatter,
+    "max_unpool2d": _max_unpool,
+    "max_unpool3d": _max_unpool,
+}
+
+
+def colliding(name: str, given: Kwargs, result: Any) -> tuple[Tensor, Tensor] | None:
+    """The op's writes, flat and on the host, if some of them overwrite each other."""
+    if name not in _WRITES or given.get("accumulate") or given.get("reduce") or "value" in given:
+        return None
+    if not result.numel():
+        return None
     positions = torch.arange(result.numel(), device="cpu").view(result.shape)
-    targets, values = (part.flatten() for part in writes(given, positions))
-    flat = result.cpu().flatten().clone()
-    if not len(targets) or targets.bincount().max() < 2:
+    written = _WRITES[name](tree_map_only(Tensor, Tensor.cpu, given), positions)
+    targets, values = (part.flatten() for part in written)
+    return (targets, values) if len(targets) and targets.bincount().max() > 1 else None
+
+
+def _last_wins(name: str, given: Kwargs, result: Any, _eps: float) -> bool:
+    if (writes := colliding(name, given, result)) is None:
         return False
+    targets, values = writes
+    flat = result.cpu().flatten().clone()
     last = torch.full_like(flat, -1, dtype=torch.int64)
     last.scatter_reduce_(0, targets, torch.arange(len(targets), device="cpu"), "amax")
     if equal(values[last[targets]], values).all():
@@ -54,9 +78,5 @@ def _last_wins(writes: Writes, given: Kwargs, result: Any, _eps: float) -> bool:
 
 
 RULES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
-    "index_put": partial(_last_wins, _index_put),
-    "_index_put_impl": partial(_last_wins, _index_put),
-    "put": partial(_last_wins, _put),
-    "index_copy": partial(_last_wins, _index_copy),
-    "scatter": partial(_last_wins, _scatter),
+    name: partial(_last_wins, name) for name in _WRITES
 }

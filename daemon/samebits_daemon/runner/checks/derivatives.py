@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.evidence import Disagreement
-from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError, classify
 from samebits_daemon.runner.outputs import Tensors, on_host
 from samebits_daemon.runner.subject import gradients
 
@@ -24,6 +24,7 @@ _TOLERANCE = 1e-4
 # Relative to each element. Smaller steps cross fewer kinks, and larger ones drown less in noise.
 _STEPS = (1e-6, 1e-7, 1e-8, 1e-5, 1e-4)
 _CONCLUSIVE = 100  # times what the differences themselves are unsure of
+_ROUNDING = 1e-11  # what float64 leaves of a zero gradient, from terms of ordinary size
 _NEGLIGIBLE = 1e-7  # a gradient this small beside the outputs is zero, up to rounding
 
 
@@ -61,7 +62,7 @@ class _Comparison:
         self._random = np.random.default_rng(0)
 
         fresh = self._leaves({})
-        outputs = function(fresh)
+        outputs = self._outputs_at(fresh)
         # An output element that is not finite has no derivative to compare.
         upstream = {
             name: weights * on_host(outputs[name]).isfinite().to(weights.device)
@@ -77,11 +78,18 @@ class _Comparison:
     def of(self, name: str) -> Disagreement | None:
         failures = []
         for step in _STEPS:
-            trial = self._trial(name, step)
+            direction = self._direction(on_host(self._point[name]))
+            trial = self._trial(name, direction, step)
             gap, allowed = abs(trial.analytical - trial.numerical), _TOLERANCE * trial.scale
-            if gap <= allowed or (trial.scale <= self._negligible and gap <= 10 * trial.doubt):
+            if gap <= max(allowed, _ROUNDING * float(self._weights.norm())):
                 return None
-            if math.isfinite(trial.doubt) and not gap <= _CONCLUSIVE * trial.doubt:
+            # Noise and poles can look smooth at one step size, but not the same at another.
+            other = self._trial(name, direction, math.e * step)
+            doubt = trial.doubt + abs(trial.numerical - other.numerical)
+            if trial.scale <= self._negligible and gap <= 10 * doubt:
+                return None
+            # A NaN gradient is wrong wherever the differences are sure of themselves.
+            if (trial.scale if math.isnan(gap) else gap) >= _CONCLUSIVE * doubt:
                 failures.append(
                     Disagreement(
                         input=name,
@@ -90,15 +98,14 @@ class _Comparison:
                         allowed=allowed,
                     )
                 )
-            if len(failures) == 2:
+            if len(failures) >= 2 + (trial.scale <= self._negligible):
                 return failures[0]
         raise UnsupportedError(
             f"{name} sits on a kink or a pole: its two one-sided differences disagree"
         )
 
-    def _trial(self, name: str, step: float) -> _Trial:
+    def _trial(self, name: str, direction: Tensor, step: float) -> _Trial:
         point = self._point[name]
-        direction = self._direction(on_host(point))
         shift = (step * direction).to(point.device)
         ahead, behind = (self._slopes(name, point + sign * shift, sign * step) for sign in (1, -1))
         central, bend = (ahead + behind) / 2, ahead - behind
@@ -111,16 +118,20 @@ class _Comparison:
 
     def _slopes(self, name: str, moved: Tensor, step: float) -> Tensor:
         """Each weighted output element's one-sided difference."""
-        try:
-            outputs = self._function(self._leaves({name: moved}))
-        except (RuntimeError, ValueError) as error:
-            if isinstance(error, DEVICE_ERRORS):
-                raise
-            raise UnsupportedError(f"{name} is on the edge of what the workload takes") from error
+        outputs = self._outputs_at(self._leaves({name: moved}))
         values = _flat(outputs[each] for each in self._outputs)
         if values.shape != self._base.shape:
             return torch.full_like(self._base, math.nan)
         return torch.where(self._base.isfinite(), (values - self._base) * self._weights / step, 0)
+
+    def _outputs_at(self, leaves: Tensors) -> Tensors:
+        try:
+            return self._function(leaves)
+        except (RuntimeError, ValueError) as error:
+            if isinstance(error, DEVICE_ERRORS):
+                raise
+            reason = classify(error)[1]
+            raise UnsupportedError(f"it does not run on a perturbed input: {reason}") from error
 
     def _leaves(self, changed: Tensors) -> Tensors:
         return {n: changed.get(n, t).clone().requires_grad_() for n, t in self._point.items()}

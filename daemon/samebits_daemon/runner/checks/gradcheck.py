@@ -11,10 +11,11 @@ import torch
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
+from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, arguments, op_name, tensors_in
 from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, to_result
 from samebits_daemon.runner.subject import (
     NO_MODE,
@@ -66,6 +67,7 @@ def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
     order = _FirstOrder
     if task.check is Check.GRADGRADCHECK:
         subject.require_eager(task.check)  # compiled code has no double backward
+        _require_dense(subject)
         order = _SecondOrder
     with _reusable_graphs(subject):
         runs = _reentrancy(subject, order(subject), max(2, task.repeats))
@@ -110,35 +112,54 @@ def _reentrancy(subject: Subject, function: _FirstOrder, passes: int) -> Runs:
     )
 
 
-class _StaysWide(OpMode):
-    """Stops at an op that takes a differentiable value below float64."""
+class _Obstacles(OpMode):
+    """Looks for what makes finite differences meaningless."""
+
+    def __init__(self, random: bool) -> None:
+        super().__init__()
+        self._random = random
+        self.excuse = ""  # why a disagreement, should there be one, proves nothing
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = op(*args, **kwargs)
-        narrow = [t.dtype for t in tensors_in(result) if inexact(t) and t.dtype not in WIDE]
-        sources = tensors_in((args, kwargs))
-        copies_shape = op_name(op).endswith("_like") or op_name(op).startswith("new_")
-        if narrow and not copies_shape and any(source.requires_grad for source in sources):
+        name = op_name(op)
+        if name.endswith("_like") or name.startswith("new_"):  # only a shape is taken
+            return result
+        if not any(source.requires_grad for source in tensors_in((args, kwargs))):
+            return result
+        if narrow := [t.dtype for t in tensors_in(result) if inexact(t) and t.dtype not in WIDE]:
             raise UnsupportedError(
                 f"it drops to {dtype_name(narrow[0])} inside, and differences need float64"
             )
+        if self._random and torch.Tag.nondeterministic_seeded in op.tags:
+            self.excuse = f"{name} draws from a distribution, and a draw need have no gradient"
+        elif colliding(name, arguments(op, args, kwargs), result):
+            self.excuse = f"writes in {name} collide, and then torch defines no gradient"
         return result
+
+
+def _require_dense(subject: Subject) -> None:
+    if any(leaf.layout is not torch.strided for leaf in subject.leaves().values()):
+        raise UnsupportedError("a sparse input cannot be perturbed")
 
 
 def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
-    if any(leaf.layout is not torch.strided for leaf in wide.leaves().values()):
-        raise UnsupportedError("a sparse input cannot be perturbed")
+    _require_dense(wide)
+    obstacles = _Obstacles(wide.case.random)
     # A workload that captures float32 weights runs in float64 only when each op is widened.
     for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
         with float64_default(), mode:
             try:
-                wide.at(wide.leaves(), _StaysWide())
+                wide.at(wide.leaves(), obstacles)
             except RuntimeError as error:
                 status, reason = classify(error)
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
                 continue
-            return compare_derivatives(function, function.leaves(), wide.upstream_for)
+            disagreement = compare_derivatives(function, function.leaves(), wide.upstream_for)
+        if disagreement and obstacles.excuse:
+            raise UnsupportedError(obstacles.excuse)
+        return disagreement
     raise UnsupportedError(f"it does not run in float64: {reason}")
