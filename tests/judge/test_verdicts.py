@@ -64,6 +64,13 @@ def test_a_peer_that_differs_by_one_bit_is_never_mere_info():
     assert verdicts(bench) == [("device_mismatch", "warning", "n1", "n2")]
 
 
+def test_peers_may_round_differently_where_kernels_are_chosen_by_timing():
+    read_back = {("n1", "default"): {"cudnn_benchmark": True}}
+    bench = Bench(traits=Traits(families=("conv",)), read_back=read_back)
+    bench.saw("n1", 0.5).saw("n2", 0).saw("n3", 0)
+    assert verdicts(bench) == [("device_mismatch", "info", "n1", "n2")]
+
+
 def test_a_config_beyond_rounding_is_a_warning_beside_its_inaccuracy():
     bench = Bench("default", "threads=1").saw("c1", 0).saw("c1", 999, config="threads=1")
     assert verdicts(bench) == [("config_mismatch", "warning", "c1"), ("inaccurate", "error", "c1")]

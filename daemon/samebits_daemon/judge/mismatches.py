@@ -89,7 +89,7 @@ def _device_finding(
     who = f"it and {len(camp) - 1} of its peers differ" if camp[1:] else "it differs"
     claim = f"{who} from {anchor.device} {gap.amount()}: {gap.against_limit()}"
     severity = Severity.ERROR if gap.standing is Standing.BEYOND else Severity.INFO
-    if peers:
+    if peers and not _tuned(docket, observed):
         claim += ". The two are peers, and should agree bit for bit"
         severity = Severity.WARNING if severity is Severity.INFO else severity
     elif severity is Severity.ERROR and (flag := _lowered_by(accuracy, observed, anchor)):
@@ -97,6 +97,19 @@ def _device_finding(
     devices = (*(each.device for each in camp), anchor.device)
     return docket.finding(
         Kind.DEVICE_MISMATCH, severity, observed, claim, devices=devices, **gap.figures
+    )
+
+
+def _tuned(docket: Docket, observed: Observed) -> bool:
+    """Whether its kernels may have been chosen by timing, and so otherwise than a peer's."""
+    flags = docket.setting.read_back.get((observed.device, observed.config), {})
+    families = docket.case.traits.families if docket.case.traits else ()
+    miopen = docket.setting.devices[observed.device].vendor == "amd"
+    searches = flags.get("cudnn_benchmark") or (miopen and not flags.get("miopen_immediate"))
+    return bool(
+        flags.get("compile")
+        or (searches and "conv" in families)
+        or (flags.get("tunableop") and "matmul" in families)
     )
 
 

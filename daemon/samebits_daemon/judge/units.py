@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 
+from samebits.records import Check
 from samebits_daemon.judge.docket import Docket, Flips, Floors
 from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
@@ -91,7 +92,9 @@ def _score(docket: Docket, difference: Difference) -> Score:
     error, scale, tiny = difference.max_abs, difference.scale, FORMATS[difference.dtype].tiny
     fails_bare = error > limit * eps * (scale + tiny)  # with no floor, and subnormals honoured
     unit = eps * scale + tiny
-    if error <= unit and not fails_bare:
+    # A floor for every transform costs seconds, and below the limit it changes no verdict.
+    enough = limit if docket.check is Check.TRANSFORMS else 1
+    if error <= enough * unit and not fails_bare:
         return scored(Standing.ROUNDING, error / unit)
     if math.isinf(error) and difference.size:
         return scored(Standing.BEYOND, math.inf)

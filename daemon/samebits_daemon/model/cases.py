@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from samebits.records import Check, Status
 
-SURVEY_METHOD = 2  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+SURVEY_METHOD = 3  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,7 @@ class Traits:
     backward_precision: str = ""  # the same, over both passes
     families: tuple[str, ...] = ()  # of: matmul, conv; the ops that lower precision can reach
     not_unique: str = ""  # an op that had several right answers
+    collides: bool = False  # some of an op's writes overwrite each other
     uninitialised: tuple[str, ...] = ()  # the outputs that are left out
     variants: tuple[str, ...] = ()  # of: split, same_as, row, and the layouts
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from samebits_daemon.model.cases import SURVEY_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.runner.canonical import Canonical
+from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.layouts import layouts_for
 from samebits_daemon.runner.ops import (
     Args,
@@ -47,6 +48,7 @@ class _Watch(OpMode):
         self.precision = ""
         self.random = False
         self.grouped = False
+        self.collides = False
         self.inputs: list[Tensor] = []
         self.reads_memory = False  # of an input, so that its layout is part of the meaning
 
@@ -59,7 +61,9 @@ class _Watch(OpMode):
         self.random |= not torch.equal(before, generator.get_state())
         name = op_name(op)
         self.names.add(name)
-        self.grouped |= name == "convolution" and arguments(op, args, kwargs)["groups"] > 1
+        named = arguments(op, args, kwargs)
+        self.grouped |= name == "convolution" and named["groups"] > 1
+        self.collides |= colliding(name, named, result) is not None
         if name.startswith("as_strided"):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):
@@ -98,7 +102,8 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
     before = _other_generators()
     outputs, leaves = forward(subject, watch)
     drew = watch.random or before != _other_generators()
-    precision, variants = watch.precision, tuple(_variants(subject, watch))
+    precision, collides = watch.precision, watch.collides
+    variants = tuple(_variants(subject, watch))
 
     uninitialised: tuple[str, ...] = ()
     if watch.names & _ALLOCATING:
@@ -128,6 +133,7 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
             if any(part in name for name in watch.names for part in parts)
         ),
         not_unique=canonical.seen,
+        collides=collides,
         uninitialised=uninitialised,
         variants=variants if kept else (),
     )

@@ -10,12 +10,12 @@ import torch
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
+from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Disagreement, Runs
-from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, arguments, op_name, tensors_in
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
 from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, to_result
 from samebits_daemon.runner.subject import (
     NO_MODE,
@@ -115,10 +115,12 @@ def _reentrancy(subject: Subject, function: _FirstOrder, passes: int) -> Runs:
 class _Obstacles(OpMode):
     """Looks for what makes finite differences meaningless."""
 
-    def __init__(self, random: bool) -> None:
+    def __init__(self, case: Case) -> None:
         super().__init__()
-        self._random = random
+        self._random = case.random
         self.excuse = ""  # why a disagreement, should there be one, proves nothing
+        if case.traits and case.traits.collides:
+            self.excuse = "its writes collide, and then torch defines no gradient"
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = op(*args, **kwargs)
@@ -133,8 +135,6 @@ class _Obstacles(OpMode):
             )
         if self._random and torch.Tag.nondeterministic_seeded in op.tags:
             self.excuse = f"{name} draws from a distribution, and a draw need have no gradient"
-        elif colliding(name, arguments(op, args, kwargs), result):
-            self.excuse = f"writes in {name} collide, and then torch defines no gradient"
         return result
 
 
@@ -147,7 +147,7 @@ def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
-    obstacles = _Obstacles(wide.case.random)
+    obstacles = _Obstacles(wide.case)
     # A workload that captures float32 weights runs in float64 only when each op is widened.
     for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
         with float64_default(), mode:

@@ -73,7 +73,8 @@ class _Problem:
 
     def backward(self, *, differentiable: bool = False) -> Function:
         """From cotangents to gradients, by plain autograd on one graph."""
-        leaves = self._subject.leaves()
+        primals = (each.requires_grad_() for each in _copies(self.primals))
+        leaves = dict(zip(self.inputs, primals, strict=True))
         outputs = self._subject.at(leaves)
 
         def backward(*cotangents: Tensor) -> Flat:
@@ -84,22 +85,25 @@ class _Problem:
         return backward
 
     def plain_jvp(self) -> Flat:
-        """By differentiating the backward pass, which shares no formula with forward mode."""
-        with suppress(RuntimeError):
-            weights = tuple(each.requires_grad_() for each in _copies(self.cotangents))
-            found = dict(
-                zip(self.inputs, self.backward(differentiable=True)(*weights), strict=True)
-            )
-            if all(each.requires_grad for each in found.values()) and not differentiable_once(
-                found
-            ):
-                tangents = dict(zip(self.inputs, self.tangents, strict=True))
-                leaves = dict(zip(self.outputs, weights, strict=True))
-                return tuple(gradients(found, leaves, tangents).values())
+        traits = self._subject.case.traits
+        if not (traits and traits.collides):  # backward then credits writes that were overwritten
+            with suppress(RuntimeError):
+                if tangents := self._jvp_by_backward():
+                    return tangents
         with forward_ad.dual_level():
             duals = map(forward_ad.make_dual, _copies(self.primals), _copies(self.tangents))
             parts = [forward_ad.unpack_dual(output) for output in self.function(*duals)]
             return tuple(torch.zeros_like(p) if t is None else t for p, t in parts)
+
+    def _jvp_by_backward(self) -> Flat:
+        """By differentiating the backward pass, which shares no formula with forward mode."""
+        weights = tuple(each.requires_grad_() for each in _copies(self.cotangents))
+        found = dict(zip(self.inputs, self.backward(differentiable=True)(*weights), strict=True))
+        if differentiable_once(found) or not all(each.requires_grad for each in found.values()):
+            return ()
+        tangents = dict(zip(self.inputs, self.tangents, strict=True))
+        leaves = dict(zip(self.outputs, weights, strict=True))
+        return tuple(gradients(found, leaves, tangents).values())
 
 
 def pairs(subject: Subject) -> list[Pair]:
