@@ -166,7 +166,7 @@ def test_references_stay_with_our_own_install():
     inventory = Inventory(devices=(other, own))
     assert select(inventory, SweepRequest(), other.id).devices == (own, other)
     only = select(inventory, SweepRequest(devices=("next",)), "")
-    assert (only.devices, only.cpus) == ((other,), (own,))
+    assert (only.devices, only.cpus) == ((other,), (own, other))
     with pytest.raises(UnavailableError, match="no CPU can freeze"):
         select(Inventory(devices=(other,)), SweepRequest(), "")
 

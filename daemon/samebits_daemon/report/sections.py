@@ -12,6 +12,7 @@ from samebits.records import (
     ConfigSummary,
     Device,
     Finding,
+    Kind,
     Observation,
     Report,
     Severity,
@@ -156,15 +157,18 @@ def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
 def info(screen: Screen, findings: Sequence[Finding]) -> Section:
     """One line for each kind, all in one item."""
 
+    def summary(one: Finding) -> str:
+        undecided = one.kind is Kind.INACCURATE or NO_VERDICT in one.message
+        return NO_VERDICT if undecided else f"{one.kind} within rounding"
+
     def line(group: list[Finding]) -> RenderableType:
-        first = group[0]
-        what = f"{first.kind} within rounding" if NO_VERDICT not in first.message else NO_VERDICT
+        what = summary(group[0])
         names = {one.workload for one in group}
         where = count(len(names), "workload") if len(names) > 1 else group[0].workload
         text = f"{what}: {count(len(group), 'finding')} in {where}"
         return _labelled(screen, "info", STYLES[Severity.INFO], text, 1)
 
-    kinds = grouped(findings, lambda one: NO_VERDICT in one.message or one.kind)
+    kinds = grouped(findings, summary)
     return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds)), "")
 
 
