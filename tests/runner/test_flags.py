@@ -82,6 +82,7 @@ SETTINGS = {
     },
     "intel": {"mkldnn_deterministic": (True, "B.mkldnn.deterministic")},
 }
+LACKING = ("inductor_deterministic", "split_k") if torch.__version__ < "2.10" else ()
 
 
 def in_a_runner(vendor, flags, *expressions):
@@ -93,8 +94,9 @@ def in_a_runner(vendor, flags, *expressions):
 
 @pytest.mark.parametrize("vendor", SETTINGS)
 def test_flags_take_and_read_back(vendor):
-    flags = {name: value for name, (value, _) in SETTINGS[vendor].items()}
-    expressions = [expression for _, expression in SETTINGS[vendor].values()]
+    settings = {name: each for name, each in SETTINGS[vendor].items() if name not in LACKING}
+    flags = {name: value for name, (value, _) in settings.items()}
+    expressions = [expression for _, expression in settings.values()]
     read_back, truths = in_a_runner(vendor, flags, *expressions)
     assert dict(zip(flags, truths, strict=True)) == dict.fromkeys(flags, True)
     refined = {"cpu_isa": "default", "tf32": "matmul"}
@@ -118,6 +120,7 @@ def test_a_flag_that_does_not_take_says_so():
     assert in_a_runner("nvidia", {"blas": "blaslt"}).startswith("blas=blaslt did not take: ")
 
 
+@pytest.mark.skipif(bool(LACKING), reason="Inductor has no deterministic mode before torch 2.10")
 def test_deterministic_reaches_inductor_even_when_that_is_imported_later():
     inductor = "__import__('importlib').import_module('torch._inductor.config').deterministic"
     assert in_a_runner("cpu", {"deterministic": True}, inductor)[1] == [True]

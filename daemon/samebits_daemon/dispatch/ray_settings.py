@@ -4,7 +4,6 @@ Left alone, Ray asks cloud metadata addresses where it is, sends a usage report 
 statistics off, and finds its own address by way of a public DNS server.
 """
 
-import ipaddress
 import secrets
 import site
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from samebits import _address
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits_daemon.dispatch.masks import MASK_VARIABLES
 
@@ -48,10 +48,7 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return _address.Address(self.host, self.port).loopback
 
 
 def parse_address(text: str) -> Address:

@@ -3,9 +3,8 @@
 from samebits.records import Device, FlagValue
 from samebits_daemon.model.flag import Flags
 from samebits_daemon.model.flag_table import DEFAULT_THREADS, TABLE
-from samebits_daemon.model.switches import cpu_isa
 
-__all__ = ["FLAGS", "Flags", "cpu_isa", "effective", "environment", "impossible", "spell"]
+__all__ = ["FLAGS", "Flags", "effective", "environment", "impossible", "spell", "turned_off"]
 
 FLAGS = {flag.name: flag for flag in TABLE}
 

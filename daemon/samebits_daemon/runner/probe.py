@@ -9,8 +9,8 @@ import torch
 
 from samebits.records import Device
 from samebits_daemon.messages import BrokenCard, Probed
-from samebits_daemon.model.flags import cpu_isa
 from samebits_daemon.model.names import stable_id
+from samebits_daemon.model.switches import cpu_isa
 from samebits_daemon.runner import cards
 from samebits_daemon.runner.failures import classify
 from samebits_daemon.runner.fallback import announce_fallbacks
