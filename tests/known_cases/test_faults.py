@@ -50,6 +50,8 @@ def test_a_wrong_result_is_inaccurate(swept, workload, check, least_units):
         "slightly_off_gradient",
         "zero_gradient_behind_relu",
         "zero_gradient_of_a_tiny_mean",
+        "double_gradient_behind_a_captured_module",
+        "double_gradient_beside_a_padded_embedding",
     ],
 )
 def test_a_wrong_gradient_fails_at_a_size_where_torchs_fast_gradcheck_passes(swept, workload):

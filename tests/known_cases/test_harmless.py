@@ -65,6 +65,8 @@ def test_a_result_that_is_all_cancellation_scores_low_or_gets_no_verdict(
         ("rms_norm_in_float32", "drops to float32 inside"),
         ("relu_at_zeros", "sits on a kink"),
         ("overlapping_unpool", "collide"),
+        ("padded", "padding_idx"),
+        ("renormed", "max_norm"),
         ("draw", "draws from a distribution"),
     ],
 )
@@ -102,3 +104,13 @@ def test_ops_that_race_on_a_gpu_repeat_on_the_cpu(swept, workload):
     assert {(each.status, len(each.digests)) for each in swept.observations(workload)} == {
         ("ok", 1)
     }
+
+
+def test_what_goes_unchecked_is_skipped_on_request_or_noted(swept):
+    assert {each.check for each in swept.observations("straight_through")} == {
+        "forward",
+        "backward",
+    }
+    notes = swept.report.sweep.notes
+    assert any("No output depends" in note and "loses_its_gradient" in note for note in notes)
+    assert any("captured parameters" in note and "captured_module" in note for note in notes)

@@ -17,6 +17,7 @@ class Declaration:
     dtypes: tuple[object, ...]
     same_as: Callable[..., Any] | None = None
     batch_dim: int | tuple[int | None, ...] | None = None
+    skip: tuple[str, ...] = ()
 
 
 # A runner reads what a file added here while importing it. Marking the function instead would
@@ -31,6 +32,7 @@ def workload(
     name: str | None = None,
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
+    skip: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Declare a function, or an `nn.Module`, as a workload. It is returned unchanged.
 
@@ -44,6 +46,8 @@ def workload(
         same_as: Another function of the same inputs that should agree, for the `variants` check.
         batch_dim: The dimension along which rows are independent, for the same check. A tuple
             gives it for each argument, with None for one that has no batch.
+        skip: Checks that make no sense for it, such as "gradcheck" where it stops a gradient on
+            purpose.
     """
     if same_as is not None and not callable(same_as):
         raise InvalidRequestError(f"same_as= takes a function, not {same_as!r}")
@@ -63,7 +67,10 @@ def workload(
             raise InvalidRequestError(f"a workload must be callable, not {function!r}")
         own_name = getattr(function, "__name__", type(function).__name__)
         wanted = tuple(dtypes) if several else (dtypes,)
-        declared.append(Declaration(name or own_name, function, inputs, wanted, same_as, batch_dim))
+        skipped = (skip,) if isinstance(skip, str) else tuple(skip)
+        declared.append(
+            Declaration(name or own_name, function, inputs, wanted, same_as, batch_dim, skipped)
+        )
         return function
 
     return declare

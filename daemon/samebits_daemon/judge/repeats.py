@@ -74,7 +74,8 @@ def gradient_checks(docket: Docket) -> Iterator[Finding]:
                 observed,
                 f"along a random direction in {wrong.input}, in float64, the gradient gives "
                 f"{wrong.analytical:.6g} and finite differences give {wrong.numerical:.6g}: "
-                f"{gap:.2g} apart, against an allowance of {wrong.allowed:.2g}",
+                f"{gap:.2g} apart, against an allowance of {wrong.allowed:.2g}. "
+                f'If it stops or replaces a gradient on purpose, give it skip=["{docket.check}"]',
                 max_abs=gap,
             )
 

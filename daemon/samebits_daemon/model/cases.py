@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from samebits.records import Check, Status
+from samebits_daemon.model.names import unknown
 
-SURVEY_METHOD = 3  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+SURVEY_METHOD = 4  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+
+
+def parse_check(name: str) -> Check:
+    try:
+        return Check(name)
+    except ValueError:
+        raise unknown("check", str(name), Check) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +46,9 @@ class Traits:
     backward_precision: str = ""  # the same, over both passes
     families: tuple[str, ...] = ()  # of: matmul, conv; the ops that lower precision can reach
     not_unique: str = ""  # an op that had several right answers
-    collides: bool = False  # some of an op's writes overwrite each other
+    # The inputs for which torch's own ops give a gradient that is not the derivative, with why.
+    irregular: dict[str, str] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()  # on what goes unchecked, for the report's notes
     uninitialised: tuple[str, ...] = ()  # the outputs that are left out
     variants: tuple[str, ...] = ()  # of: split, same_as, row, and the layouts
 
@@ -54,6 +64,7 @@ class Case:
     dtype: str
     inputs: str = ""  # a digest; "" if freezing failed
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
+    skip: tuple[Check, ...] = ()  # at its author's wish
     traits: Traits | None = None  # None if the trial run failed
     status: Status = Status.OK  # how freezing ended
     reason: str = ""
@@ -67,9 +78,12 @@ class Case:
             Check.FORWARD: True,
             # Another form would draw other random numbers.
             Check.TRANSFORMS: traits.differentiable and not traits.random,
-            Check.VARIANTS: traits.variants and not traits.random,
+            # What the user promised is planned even so, and ends as a gap.
+            Check.VARIANTS: {"same_as", "row"} & {*traits.variants}
+            or (traits.variants and not traits.random),
         }
-        return [check for check in requested if applies.get(check, traits.differentiable)]
+        wanted = (check for check in requested if check not in self.skip)
+        return [check for check in wanted if applies.get(check, traits.differentiable)]
 
     @property
     def random(self) -> bool:

@@ -39,6 +39,7 @@ def freeze(
             dtype=own,
             inputs=inputs,
             upstream=upstream,
+            skip=workload.skip,
         )
 
 

@@ -48,7 +48,7 @@ class _Watch(OpMode):
         self.precision = ""
         self.random = False
         self.grouped = False
-        self.collides = False
+        self.irregular: list[tuple[Tensor | None, str]] = []  # whose gradient, if known, and why
         self.inputs: list[Tensor] = []
         self.reads_memory = False  # of an input, so that its layout is part of the meaning
 
@@ -58,12 +58,26 @@ class _Watch(OpMode):
         before = generator.get_state()
         self.reads_memory |= op_name(op).startswith("resize") and args[0].numel() > 0
         result = op(*args, **kwargs)
-        self.random |= not torch.equal(before, generator.get_state())
+        drew = not torch.equal(before, generator.get_state())
+        self.random |= drew
         name = op_name(op)
         self.names.add(name)
         named = arguments(op, args, kwargs)
         self.grouped |= name == "convolution" and named["groups"] > 1
-        self.collides |= colliding(name, named, result) is not None
+        if name == "embedding_renorm" or (
+            "embedding" in name and named.get("padding_idx", -1) not in (-1, None)
+        ):
+            self.irregular.append(
+                (args[0], "padding_idx and max_norm are left out of its gradient")
+            )
+        elif colliding(name, named, result):
+            self.irregular.append((None, "its writes collide, and then torch defines no gradient"))
+        elif drew:
+            drawn_from = not op._schema.is_mutable and not name.endswith("_like")
+            if drawn_from and any(each.requires_grad for each in tensors_in((args, kwargs))):
+                self.irregular.append(
+                    (None, f"{name} draws from a distribution that it depends on")
+                )
         if name.startswith("as_strided"):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):
@@ -102,7 +116,7 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
     before = _other_generators()
     outputs, leaves = forward(subject, watch)
     drew = watch.random or before != _other_generators()
-    precision, collides = watch.precision, watch.collides
+    precision, irregular = watch.precision, dict(_irregular(watch, leaves))
     variants = tuple(_variants(subject, watch))
 
     uninitialised: tuple[str, ...] = ()
@@ -133,10 +147,31 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
             if any(part in name for name in watch.names for part in parts)
         ),
         not_unique=canonical.seen,
-        collides=collides,
+        irregular=irregular,
+        remarks=tuple(_remarks(leaves, kept, uninitialised)),
         uninitialised=uninitialised,
         variants=variants if kept else (),
     )
+
+
+def _irregular(watch: _Watch, leaves: Tensors) -> Iterator[tuple[str, str]]:
+    for tensor, why in watch.irregular:
+        if tensor is None or tensor.grad_fn:
+            yield from ((name, why) for name in leaves)
+        else:
+            yield from (
+                (n, why) for n, leaf in leaves.items() if _storage(leaf) == _storage(tensor)
+            )
+
+
+def _remarks(leaves: Tensors, outputs: Tensors, uninitialised: tuple[str, ...]) -> Iterator[str]:
+    if uninitialised:
+        yield "Outputs that hold uninitialised memory are left out"
+    has_graph = any(output.requires_grad for output in outputs.values())
+    if leaves and not has_graph and any(map(inexact, outputs.values())):
+        yield "No output depends on the inputs that require gradients, so none is checked"
+    if has_graph and not leaves:
+        yield "Gradients of captured parameters are not checked (make the module the workload)"
 
 
 def _variants(subject: Subject, watch: _Watch) -> Iterator[str]:

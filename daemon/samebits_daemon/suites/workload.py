@@ -9,7 +9,7 @@ import torch
 from samebits._workload import Declaration
 from samebits.errors import InvalidRequestError
 from samebits.records import Check
-from samebits_daemon.model.cases import Case, WorkloadInfo
+from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
 
 
@@ -36,6 +36,7 @@ class Workload:
     same_as: Call | None = None
     same_as_shares_state: bool = False
     batch_dim: int | tuple[int | None, ...] | None = None
+    skip: tuple[Check, ...] = ()
 
 
 def _caller(function: Callable[..., Any]) -> Call:
@@ -52,6 +53,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         dtypes = tuple(
             dict.fromkeys(parse_dtype(str(each), CONVERTIBLE) for each in declaration.dtypes)
         )
+        skip = tuple(map(parse_check, declaration.skip))
     except InvalidRequestError as error:
         raise InvalidRequestError(f"workload {name}: {error}") from None
 
@@ -76,4 +78,5 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         same_as=None if other is None else _caller(other),
         same_as_shares_state=isinstance(other, torch.nn.Module),
         batch_dim=declaration.batch_dim,
+        skip=skip,
     )

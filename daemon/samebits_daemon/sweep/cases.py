@@ -1,11 +1,12 @@
 """Finds a sweep's cases: those frozen earlier, and the rest frozen now."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from samebits.errors import InvalidRequestError, UnavailableError
-from samebits.records import Device, Status, SweepRequest
+from samebits.records import Check, Device, Status, SweepRequest
 from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
 from samebits_daemon.model.cases import SURVEY_METHOD, Case, Suite, WorkloadInfo
 from samebits_daemon.model.dtypes import CONVERTIBLE
@@ -35,10 +36,17 @@ def find_cases(store: Store, courier: Courier, plan: Plan, cpu: Device) -> list[
     return cases
 
 
-def left_out(cases: Sequence[Case]) -> Iterator[str]:
-    partly = {case.workload: None for case in cases if case.traits and case.traits.uninitialised}
-    if partly:
-        yield f"Outputs that hold uninitialised memory are left out, in {listed(list(partly))}."
+def left_out(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
+    """Notes on what the selected cases leave unchecked."""
+    workloads: dict[str, dict[str, None]] = defaultdict(dict)
+    checked = {case.workload for case in cases if case.checks(checks)}
+    for case in cases:
+        for remark in case.traits.remarks if case.traits else ():
+            workloads[remark][case.workload] = None
+        if case.workload not in checked:
+            workloads["None of these checks applies"][case.workload] = None
+    for remark, names in workloads.items():
+        yield f"{remark}, in {listed(list(names))}."
 
 
 def _selected(request: SweepRequest, workload: str) -> bool:

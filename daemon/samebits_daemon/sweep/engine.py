@@ -78,11 +78,12 @@ def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Pro
     if not planned:
         raise InvalidRequestError(
             f"nothing to run: no selected workload takes {listed(request.checks, 6)}. "
-            "The gradient checks need an input with requires_grad=True"
+            "The gradient checks need an output that depends on an input with requires_grad=True; "
+            "transforms and variants need a workload that draws no random numbers"
         )
+    progress.add(notes=left_out(cases, request.checks))
     cases = list({case.id: case for case, _ in planned}.values())
     store.set_cases(progress.sweep.id, cases)
-    progress.add(notes=left_out(cases))
     progress.change(
         coverage=Coverage(
             workloads=len({(case.suite, case.workload) for case in cases}),

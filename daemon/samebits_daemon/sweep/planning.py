@@ -7,7 +7,7 @@ from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, SweepRequest
-from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.cases import Suite, parse_check
 from samebits_daemon.model.configs import PRESETS, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags import Flags
@@ -44,7 +44,7 @@ def make_plan(
         request,
         suites=tuple(suite.name for suite in chosen),
         configs=tuple(parsed),
-        checks=tuple(dict.fromkeys(map(_check, request.checks))) or DEFAULT_CHECKS,
+        checks=tuple(dict.fromkeys(map(parse_check, request.checks))) or DEFAULT_CHECKS,
         dtypes=tuple(dict.fromkeys(map(parse_dtype, request.dtypes))),
     )
     return Plan(request=request, suites=chosen, configs=tuple(parsed.values()))
@@ -57,13 +57,6 @@ def _check_numbers(request: SweepRequest) -> None:
     for name in ("timeout_seconds", "rounding_limit", "rounding_limit_16bit"):
         if not 0 < (value := getattr(request, name)) < math.inf:
             raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
-
-
-def _check(name: str) -> Check:
-    try:
-        return Check(name)
-    except ValueError:
-        raise unknown("check", name, Check) from None
 
 
 def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:

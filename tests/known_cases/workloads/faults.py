@@ -82,3 +82,16 @@ def wrong_argmax(x):
 @samebits.workload(inputs=lambda: (uniform(1, 100) + 300,), dtypes=["float16"])
 def overflowing_norm(x):
     return (x * x).sum().sqrt()
+
+
+LINEAR = torch.nn.Linear(8, 8)
+
+
+@samebits.workload(inputs=lambda: (normal(0, 4, 8).requires_grad_(),))
+def double_gradient_behind_a_captured_module(x):
+    return LINEAR(ScaledGradient.apply(x, 2.0))
+
+
+@samebits.workload(inputs=lambda: (normal(0, 8, 4).requires_grad_(), normal(1, 4).requires_grad_()))
+def double_gradient_beside_a_padded_embedding(table, scale):
+    return F.embedding(torch.arange(8), table, padding_idx=0) * ScaledGradient.apply(scale, 2.0)

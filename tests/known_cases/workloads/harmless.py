@@ -143,3 +143,16 @@ declare(
     lambda: (grad(torch.ones(1, 3)), torch.tensor([[1, 1, 2]]), 2, 1),
 )
 declare("saturated", torch.special.ndtr, lambda: grad(torch.tensor([-8.25])))
+
+# As users write them.
+declare("padded", torch.nn.Embedding(8, 4, padding_idx=0), lambda: integers(0, 8, 64))
+declare("renormed", torch.nn.Embedding(8, 4, max_norm=1.0), lambda: integers(0, 8, 64))
+declare(
+    "straight_through",
+    lambda x: x + (x.round() - x).detach(),
+    lambda: grad(normal(0, 8)),
+    skip="gradcheck",
+)
+declare("loses_its_gradient", lambda x: x.detach().sin(), lambda: grad(normal(0, 8)))
+LINEAR = torch.nn.Linear(8, 8)
+declare("captured_module", lambda x: LINEAR(x), lambda: normal(0, 8))

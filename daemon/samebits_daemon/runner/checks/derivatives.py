@@ -6,7 +6,7 @@ any size. torch's fast mode scales its allowance with the element count, and pas
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +37,24 @@ class _Trial:
 
 
 def compare_derivatives(
-    function: Function, leaves: Tensors, upstream_for: Callable[[Tensors], Tensors]
+    function: Function,
+    leaves: Tensors,
+    upstream_for: Callable[[Tensors], Tensors],
+    irregular: Mapping[str, str],
 ) -> Disagreement | None:
-    """Raises UnsupportedError if differences can neither confirm nor refute a gradient."""
+    """Raises UnsupportedError if differences can neither confirm nor refute a gradient.
+
+    `irregular` has the inputs for which a disagreement proves nothing, with the reason.
+    """
     comparison = _Comparison(function, leaves, upstream_for)
     undecided = []
     for name in (name for name, leaf in leaves.items() if leaf.numel()):
         try:
-            if disagreement := comparison.of(name):
+            if (disagreement := comparison.of(name)) and name in irregular:
+                raise UnsupportedError(
+                    f"{name} cannot be held against differences: {irregular[name]}"
+                )
+            if disagreement:
                 return disagreement
         except UnsupportedError as error:
             undecided.append(error)

@@ -10,7 +10,6 @@ import torch
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
-from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
@@ -112,29 +111,18 @@ def _reentrancy(subject: Subject, function: _FirstOrder, passes: int) -> Runs:
     )
 
 
-class _Obstacles(OpMode):
-    """Looks for what makes finite differences meaningless."""
-
-    def __init__(self, case: Case) -> None:
-        super().__init__()
-        self._random = case.random
-        self.excuse = ""  # why a disagreement, should there be one, proves nothing
-        if case.traits and case.traits.collides:
-            self.excuse = "its writes collide, and then torch defines no gradient"
+class _StaysWide(OpMode):
+    """Stops at an op that takes a differentiable float64 value below float64."""
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = op(*args, **kwargs)
-        name = op_name(op)
-        if name.endswith("_like") or name.startswith("new_"):  # only a shape is taken
-            return result
-        if not any(source.requires_grad for source in tensors_in((args, kwargs))):
-            return result
-        if narrow := [t.dtype for t in tensors_in(result) if inexact(t) and t.dtype not in WIDE]:
+        narrow = [t.dtype for t in tensors_in(result) if inexact(t) and t.dtype not in WIDE]
+        wide = any(t.requires_grad and t.dtype in WIDE for t in tensors_in((args, kwargs)))
+        copies_shape = op_name(op).endswith("_like") or op_name(op).startswith("new_")
+        if narrow and wide and not copies_shape:
             raise UnsupportedError(
                 f"it drops to {dtype_name(narrow[0])} inside, and differences need float64"
             )
-        if self._random and torch.Tag.nondeterministic_seeded in op.tags:
-            self.excuse = f"{name} draws from a distribution, and a draw need have no gradient"
         return result
 
 
@@ -147,19 +135,16 @@ def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
-    obstacles = _Obstacles(wide.case)
+    irregular = wide.case.traits.irregular if wide.case.traits else {}
     # A workload that captures float32 weights runs in float64 only when each op is widened.
     for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
         with float64_default(), mode:
             try:
-                wide.at(wide.leaves(), obstacles)
+                wide.at(wide.leaves(), _StaysWide())
             except RuntimeError as error:
                 status, reason = classify(error)
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
                 continue
-            disagreement = compare_derivatives(function, function.leaves(), wide.upstream_for)
-        if disagreement and obstacles.excuse:
-            raise UnsupportedError(obstacles.excuse)
-        return disagreement
+            return compare_derivatives(function, function.leaves(), wide.upstream_for, irregular)
     raise UnsupportedError(f"it does not run in float64: {reason}")

@@ -86,7 +86,7 @@ class _Problem:
 
     def plain_jvp(self) -> Flat:
         traits = self._subject.case.traits
-        if not (traits and traits.collides):  # backward then credits writes that were overwritten
+        if not (traits and traits.irregular):
             with suppress(RuntimeError):
                 if tangents := self._jvp_by_backward():
                     return tangents

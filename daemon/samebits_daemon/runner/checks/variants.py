@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.runner.checks.layouts import LAYOUTS
-from samebits_daemon.runner.checks.pairs import Pair
+from samebits_daemon.runner.checks.pairs import CANNOT, Pair
 from samebits_daemon.runner.checks.splitting import Split
-from samebits_daemon.runner.failures import DEVICE_ERRORS
+from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.runner.inputs import Arrange
 from samebits_daemon.runner.outputs import Tensors
 from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, as_gradients, gradients
@@ -32,6 +32,8 @@ def plain(
 
 
 def pairs(subject: Subject) -> Iterator[Pair]:
+    if subject.case.random:
+        raise UnsupportedError("it draws random numbers, and another form would draw others")
     whole = plain(subject)  # if the plain form fails, that is the observation's own status
     for name in subject.case.traits.variants if subject.case.traits else ():
         if name in LAYOUTS:
@@ -131,7 +133,7 @@ def _batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], i
                 for n, t in alone.items()
             ):
                 return dims, rows
-        except (RuntimeError, ValueError, LookupError, StopIteration) as error:
+        except (*CANNOT, LookupError, StopIteration) as error:
             if isinstance(error, DEVICE_ERRORS):
                 raise
     raise ValueError(
