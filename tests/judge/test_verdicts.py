@@ -10,6 +10,7 @@ from samebits_daemon.judge.docket import Control, Flips, Floors, SecondReference
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.cases import Traits
+from samebits_daemon.model.evidence import Runs
 from tests.judge.bench import DEVICES, EPS, Bench, off_by
 
 
@@ -118,6 +119,19 @@ def test_zeros_are_never_called_rounding(evidence):
     (found,) = verdict.findings
     assert (found.severity, verdict.observations[0].error_units) == ("info", None)
     assert "no accuracy verdict" in found.message
+
+
+@pytest.mark.parametrize(
+    ("moved", "wrong", "severities"),
+    [(0, 1, ["error"]), (3, 5, []), (3, 90, ["error"]), (60, 100, ["info"])],
+)
+def test_integers_are_excused_only_as_far_as_a_nudge_moves_them(moved, wrong, severities):
+    bench = Bench(floor=moved)
+    reference = replace(bench.reference, digest=bench.stored([0] * 100, "int64"))
+    digests = (bench.stored([1] * wrong + [0] * (100 - wrong), "int64"),)
+    observed = replace(bench.observed("c1", 0), runs=Runs(count=1, digests=digests, kept=digests))
+    found = judge(bench.docket(reference=reference, observations=[observed])).findings
+    assert [each.severity for each in found] == severities
 
 
 def test_without_a_reference_it_says_so_and_measures_against_the_cpu():

@@ -67,13 +67,14 @@ def test_a_file_takes_along_the_neighbours_that_it_imports_and_no_others(file):
     [
         ("import nonesuch", {}, "No module named 'nonesuch' (bad.py, line 1)"),
         ("x = 1", {}, "it has no workloads"),
+        ("import samebits\nsamebits.workload(abs)", {}, "argument: 'inputs' (bad.py, line 2)"),
         (FILE + FILE, {}, "two workloads are named 'scaled'"),
         (FILE.replace("(inputs=", "(dtypes=['flot32'], inputs="), {}, "did you mean 'float32'?"),
         (FILE, {"match": ("scaeld",)}, "unknown workload 'scaeld': did you mean 'scaled'?"),
         (FILE, {"checks": ("backward",)}, "requires_grad=True"),
         (FILE, {"devices": ("cuda:77",)}, "no device matches 'cuda:77'"),
     ],
-    ids=["import", "empty", "twice", "dtype", "match", "check", "device"],
+    ids=["import", "empty", "bare", "twice", "dtype", "match", "check", "device"],
 )
 def test_a_sweep_that_could_show_nothing_is_rejected(tmp_path, file, source, asked, message):
     file.with_name("bad.py").write_text(source)

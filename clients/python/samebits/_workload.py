@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Never, TypeVar
 
 from samebits.errors import InvalidRequestError
 
@@ -26,7 +26,7 @@ declared: list[Declaration] = []
 
 
 def workload(
-    *,
+    *positional: Never,  # so that a bare `@workload` is told that it lacks `inputs`
     inputs: Callable[[], Any],
     dtypes: Sequence[object] = (),
     name: str | None = None,
@@ -49,6 +49,8 @@ def workload(
         skip: Checks that make no sense for it, such as "gradcheck" where it stops a gradient on
             purpose.
     """
+    if positional:
+        raise InvalidRequestError("write @samebits.workload(inputs=...) above the function")
     if same_as is not None and not callable(same_as):
         raise InvalidRequestError(f"same_as= takes a function, not {same_as!r}")
     dims = batch_dim if isinstance(batch_dim, tuple) else (batch_dim,)

@@ -122,6 +122,8 @@ def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, 
         if math.isinf(moved):
             return Standing.UNDECIDED, math.inf, _FLIPPED
         if moved and difference.size and difference.differing <= 2 * moved + 2:
+            if 2 * moved >= difference.size:  # garbage would pass as well
+                return Standing.UNDECIDED, difference.differing / moved, _DROWNED
             return Standing.ROUNDING, difference.differing / moved, ""
     return Standing.BEYOND, math.inf, ""
 

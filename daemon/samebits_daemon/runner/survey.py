@@ -38,6 +38,13 @@ _FAMILIES = {
     "matmul": ("mm", "addmv", "attention", "linalg", "linear", "cdist", "euclidean", "rnn"),
     "conv": ("conv", "rnn"),
 }
+_LEFT_OUT = "padding_idx and max_norm are left out of its gradient"
+
+
+def _draws_from_a_gradient(op: Op, named: Kwargs) -> bool:
+    """Whether a parameter of the op's distribution, not just its shape, requires a gradient."""
+    takes_values = not op._schema.is_mutable and not op_name(op).endswith("_like")
+    return takes_values and any(each.requires_grad for each in tensors_in(named))
 
 
 class _Watch(OpMode):
@@ -64,20 +71,12 @@ class _Watch(OpMode):
         self.names.add(name)
         named = arguments(op, args, kwargs)
         self.grouped |= name == "convolution" and named["groups"] > 1
-        if name == "embedding_renorm" or (
-            "embedding" in name and named.get("padding_idx", -1) not in (-1, None)
-        ):
-            self.irregular.append(
-                (args[0], "padding_idx and max_norm are left out of its gradient")
-            )
+        if name == "embedding_renorm" or named.get("padding_idx", -1) not in (-1, None):
+            self.irregular.append((args[0], _LEFT_OUT))
         elif colliding(name, named, result):
             self.irregular.append((None, "its writes collide, and then torch defines no gradient"))
-        elif drew:
-            drawn_from = not op._schema.is_mutable and not name.endswith("_like")
-            if drawn_from and any(each.requires_grad for each in tensors_in((args, kwargs))):
-                self.irregular.append(
-                    (None, f"{name} draws from a distribution that it depends on")
-                )
+        elif drew and _draws_from_a_gradient(op, named):
+            self.irregular.append((None, f"{name} draws from a distribution that it depends on"))
         if name.startswith("as_strided"):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):

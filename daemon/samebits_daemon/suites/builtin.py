@@ -23,7 +23,7 @@ def indices(high: int, *shape: int) -> torch.Tensor:
 def define(
     name: str,
     function: Callable[..., Any],
-    inputs: Callable[[], tuple[Any, ...]],
+    inputs: Callable[[], tuple[Any, ...] | torch.Tensor],
     dtypes: tuple[str, ...] = COMMON_DTYPES,
     *,
     batch_dim: int | None = None,

@@ -114,11 +114,11 @@ def _resampling() -> Iterator[Workload]:
 
         def unpool(x: Tensor, rank: int = rank) -> Tensor:
             pooled, chosen = getattr(F, f"max_pool{rank}d")(x, 3, 1, return_indices=True)
-            unpooled: Tensor = getattr(F, f"max_unpool{rank}d")(pooled.detach(), chosen, 3, 1)
+            unpooled: Tensor = getattr(F, f"max_unpool{rank}d")(pooled, chosen, 3, 1)
             return unpooled
 
         yield from (op("conv"), op("conv_transpose"))
-        yield single(f"max_unpool{rank}d", unpool, image)
+        yield single(f"max_unpool{rank}d", unpool, partial(values, *shape, grad=False))
         for mode in ("reflect", "replicate"):
             yield single(f"pad_{mode}{rank}d", partial(F.pad, pad=[9] * 2 * rank, mode=mode), image)
         for mode in (linear[rank], "bicubic")[: 1 + (rank == 2)]:
