@@ -88,7 +88,8 @@ def wheel(repository, tmp_path_factory):
 def install(request, wheel, repository, tmp_path):
     """Installs samebits with some extras, and returns a way to run that environment's programs."""
     home, builder = tmp_path / "environment", tmp_path / "builder"
-    url = wheel.as_uri() if request.param == "wheel" else f"git+{repository.as_uri()}"
+    # With a host, since the pip that comes with Python 3.11 takes git+file:/// for a path.
+    url = wheel.as_uri() if request.param == "wheel" else f"git+file://localhost{repository}"
 
     def run(program, *arguments, status=0):
         state = str(tmp_path / "state")

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from samebits.errors import InvalidRequestError
 
 _CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash")
-_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil")
+_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil", "expecttest")
 _DAEMON = (*_RUNNER, "ray", "grpc_health", "grpc_reflection", "prometheus_client", "pydantic")
 MODULES = {"cli": _CLI, "runner": _RUNNER, "daemon": _DAEMON}
 _PURPOSES = {
