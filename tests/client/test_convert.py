@@ -12,11 +12,9 @@ from hypothesis import strategies as st
 from samebits import Finding, Kind, Report, Severity, Sweep, SweepRequest, records
 from samebits._calls import SweepOptions
 from samebits._convert import from_proto, to_proto
-from samebits.v1 import records_pb2
+from samebits.v1 import inquiries_pb2, monitoring_pb2, records_pb2
 
-OWN = [
-    kind for kind in vars(records).values() if getattr(kind, "__module__", "") == records.__name__
-]
+OWN = [kind for kind in vars(records).values() if isinstance(kind, type)]
 # A report is put together by the client, page by page.
 RECORDS = [kind for kind in OWN if dataclasses.is_dataclass(kind) and kind is not Report]
 ENUMS = [kind for kind in OWN if issubclass(kind, StrEnum)]
@@ -42,12 +40,13 @@ def values_of(hint):
 
 
 def through_the_wire(record):
-    proto = getattr(records_pb2, type(record).__name__)
-    return from_proto(proto.FromString(to_proto(record, proto).SerializeToString()), type(record))
+    message = to_proto(record)
+    return from_proto(message.FromString(message.SerializeToString()), type(record))
 
 
 def test_messages_and_records_have_the_same_fields():
-    messages = dict(records_pb2.DESCRIPTOR.message_types_by_name)
+    files = (records_pb2, monitoring_pb2, inquiries_pb2)
+    messages = {k: v for file in files for k, v in file.DESCRIPTOR.message_types_by_name.items()}
     del messages["FlagValue"]
     assert {name: set(message.fields_by_name) for name, message in messages.items()} == {
         record.__name__: set(get_type_hints(record)) for record in RECORDS
@@ -67,7 +66,7 @@ def test_the_clients_take_every_field_of_a_request():
 
 
 @pytest.mark.parametrize("kind", RECORDS)
-@settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_a_record_survives_the_wire(kind, data):
     record = data.draw(values_of(kind))

@@ -35,6 +35,8 @@ class SweepOptions(TypedDict, total=False):
     reference_device: str
     rounding_limit: float | None
     rounding_limit_16bit: float | None
+    baseline: str
+    gpu_wait_seconds: float | None
 
 
 class _Filters(TypedDict, total=False):

@@ -13,7 +13,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from samebits.errors import InvalidRequestError
 from samebits.records import FlagValue, Severity
-from samebits.v1 import records_pb2
+from samebits.v1 import inquiries_pb2, monitoring_pb2, records_pb2
 
 Record = TypeVar("Record")
 Proto = TypeVar("Proto", bound=Message)
@@ -22,9 +22,15 @@ Member = TypeVar("Member", bound=StrEnum)
 _FLAG_FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 
 
-def to_proto(record: object, proto: type[Proto]) -> Proto:
+@cache
+def proto_of(record: type) -> Any:
+    files = (records_pb2, monitoring_pb2, inquiries_pb2)
+    return next(getattr(f, record.__name__) for f in files if hasattr(f, record.__name__))
+
+
+def to_proto(record: object) -> Any:
     hint: Any = type(record)
-    return proto(**_encoder(hint)(record))
+    return proto_of(hint)(**_encoder(hint)(record))
 
 
 def from_proto(message: Message, record: type[Record]) -> Record:
@@ -131,6 +137,8 @@ def _record_encoder(hint: Any) -> Callable[[Any], dict[str, Any]]:
 
 
 def _timestamp(moment: datetime) -> Timestamp:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise TypeError("expected a datetime with a time zone")
     stamp = Timestamp()
     stamp.FromDatetime(moment)
     return stamp
@@ -171,7 +179,7 @@ def _decoder(hint: Any) -> Callable[[Any], Any]:
 
 
 def _record_decoder(record: Any) -> Callable[[Message], Any]:
-    described = getattr(records_pb2, record.__name__).DESCRIPTOR.fields_by_name
+    described = proto_of(record).DESCRIPTOR.fields_by_name
     fields = [
         (name, _decoder(kind), described[name].has_presence)
         for name, kind in field_types(record).items()

@@ -10,7 +10,7 @@ class InvalidRequestError(SamebitsError, ValueError):
 
 
 class NotFoundError(SamebitsError, LookupError):
-    """There is no such sweep."""
+    """There is no such sweep, finding, schedule or waiver."""
 
 
 class UnavailableError(SamebitsError):

@@ -14,7 +14,6 @@ from samebits._codes import code_of
 from samebits._convert import from_proto, known_members, to_proto
 from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
 from samebits.records import Check, Inventory, Kind, Severity, Status, SweepRequest
-from samebits.v1 import records_pb2 as records
 from samebits.v1 import service_pb2 as api
 from samebits.v1.service_pb2_grpc import SamebitsServiceServicer
 from samebits_daemon.dispatch.fleet import Fleet
@@ -54,7 +53,7 @@ class Servicer(SamebitsServiceServicer):
         with _answering(context):
             known_members(Check, request.request.checks)
             sweep = self._queue.submit(self._plan(from_proto(request.request, SweepRequest)))
-            return api.StartSweepResponse(sweep=to_proto(sweep, records.Sweep))
+            return api.StartSweepResponse(sweep=to_proto(sweep))
 
     def WatchSweep(
         self, request: api.WatchSweepRequest, context: ServicerContext
@@ -64,14 +63,14 @@ class Servicer(SamebitsServiceServicer):
             return
         with _answering(context), self._watches.taken():
             for sweep in self._watching.follow(_required(request.sweep_id), gone):
-                yield api.WatchSweepResponse(sweep=to_proto(sweep, records.Sweep))
+                yield api.WatchSweepResponse(sweep=to_proto(sweep))
 
     def GetSweep(
         self, request: api.GetSweepRequest, context: ServicerContext
     ) -> api.GetSweepResponse:
         with _answering(context):
             sweep = self._store.get_sweep(_required(request.sweep_id))
-            return api.GetSweepResponse(sweep=to_proto(sweep, records.Sweep))
+            return api.GetSweepResponse(sweep=to_proto(sweep))
 
     def ListSweeps(
         self, request: api.ListSweepsRequest, context: ServicerContext
@@ -79,7 +78,7 @@ class Servicer(SamebitsServiceServicer):
         with _answering(context):
             sweeps, token = self._store.page_sweeps(_page_size(request), request.page_token)
             return api.ListSweepsResponse(
-                sweeps=[to_proto(sweep, records.Sweep) for sweep in sweeps], next_page_token=token
+                sweeps=[to_proto(sweep) for sweep in sweeps], next_page_token=token
             )
 
     def CancelSweep(
@@ -87,7 +86,7 @@ class Servicer(SamebitsServiceServicer):
     ) -> api.CancelSweepResponse:
         with _answering(context):
             sweep = self._queue.cancel(_required(request.sweep_id))
-            return api.CancelSweepResponse(sweep=to_proto(sweep, records.Sweep))
+            return api.CancelSweepResponse(sweep=to_proto(sweep))
 
     def ListDevices(
         self, request: api.ListDevicesRequest, context: ServicerContext
@@ -97,13 +96,13 @@ class Servicer(SamebitsServiceServicer):
                 devices = self._store.list_devices(request.sweep_id)
             else:
                 devices = list(self._discover().devices)
-            return api.ListDevicesResponse(devices=[to_proto(d, records.Device) for d in devices])
+            return api.ListDevicesResponse(devices=[to_proto(d) for d in devices])
 
     def GetInventory(
         self, request: api.GetInventoryRequest, context: ServicerContext
     ) -> api.GetInventoryResponse:
         with _answering(context):
-            return api.GetInventoryResponse(inventory=to_proto(self._discover(), records.Inventory))
+            return api.GetInventoryResponse(inventory=to_proto(self._discover()))
 
     def ListFindings(
         self, request: api.ListFindingsRequest, context: ServicerContext
@@ -119,7 +118,7 @@ class Servicer(SamebitsServiceServicer):
                 **_common_filters(request),
             )
             return api.ListFindingsResponse(
-                findings=[to_proto(finding, records.Finding) for finding in findings],
+                findings=[to_proto(finding) for finding in findings],
                 next_page_token=token,
                 sweep_id=sweep.id,
                 revision=sweep.revision,
@@ -141,7 +140,7 @@ class Servicer(SamebitsServiceServicer):
                 **_common_filters(request),
             )
             return api.ListObservationsResponse(
-                observations=[to_proto(one, records.Observation) for one in observations],
+                observations=[to_proto(one) for one in observations],
                 next_page_token=token,
                 sweep_id=sweep.id,
                 revision=sweep.revision,

@@ -1,5 +1,6 @@
 """Findings, listed worst first and otherwise in the order that they were made."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
@@ -7,6 +8,7 @@ from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
+from samebits.errors import NotFoundError
 from samebits.records import Check, Finding, Kind, Severity
 from samebits_daemon.store import paging, schema
 from samebits_daemon.store.codec import decode, encode
@@ -74,11 +76,30 @@ class Findings:
                     "config": finding.config,
                     "dtype": finding.dtype,
                     "workload": finding.workload,
+                    "is_new": finding.new,
                     "record": encode(finding),
                 }
                 for finding in findings
             }
-            upsert(connection, _table, list(rows.values()), by=["sweep_key", "id"])
+            upsert(connection, _table, list(rows.values()), by=["id", "sweep_key"])
+
+    def get_finding(self, finding_id: str, sweep_id: str = "") -> tuple[str, Finding]:
+        """A sweep's id and its finding of this id, or unique prefix: by default the newest's."""
+        if not re.fullmatch("[0-9a-f]{1,16}", finding_id):
+            raise NotFoundError(f"there is no finding {finding_id!r}: an id is 16 hex digits")
+        among = [_table.c.id.between(finding_id, finding_id.ljust(16, "f"))]
+        with self._database.reading() as connection:
+            if sweep_id:
+                among.append(_table.c.sweep_key == sweep_key(connection, sweep_id))
+            ids = connection.scalars(sa.select(_table.c.id).where(*among).distinct().limit(2)).all()
+            if not ids:
+                where = f" in sweep {sweep_id}" if sweep_id else ""
+                raise NotFoundError(f"there is no finding {finding_id!r}{where}")
+            if ids[1:]:
+                raise NotFoundError(f"several findings begin with {finding_id!r}: give more digits")
+            query = sa.select(schema.sweeps.c.id, _table.c.record).join(_table).where(*among)
+            found = connection.execute(query.order_by(_table.c.sweep_key.desc()).limit(1)).one()
+        return found.id, decode(found.record, Finding)
 
     def page_findings(
         self, sweep_id: str, size: int, token: str = "", **filters: Unpack[FindingFilters]

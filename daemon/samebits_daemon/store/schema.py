@@ -151,8 +151,9 @@ findings = Table(
     Column("config", Text, nullable=False),
     Column("dtype", Text, nullable=False),
     Column("workload", Text, nullable=False),
+    Column("is_new", Boolean, nullable=False),
     _record(),
-    UniqueConstraint("sweep_key", "id"),
+    UniqueConstraint("id", "sweep_key"),
     Index("ix_findings_severity", "sweep_key", "severity", "key"),
 )
 
@@ -172,3 +173,38 @@ distances = Table(
     Column("other_digest", Text, primary_key=True),
     _record(),
 )
+
+diffs = Table("diffs", metadata, _sweep_key(primary_key=True), _record())  # against its baseline
+
+
+def _needed_sweep() -> Column[int]:
+    """A sweep that cannot be deleted while this row stands."""
+    return Column("sweep_key", Key, ForeignKey("sweeps.key"), nullable=False)
+
+
+baselines = Table(
+    "baselines", metadata, Column("schedule", Text, primary_key=True), _needed_sweep(), _record()
+)
+
+suspects = Table(
+    "suspects",
+    metadata,
+    Column("device", Text, primary_key=True),
+    Column("finding_id", Text, primary_key=True),
+    _needed_sweep(),
+    _record(),
+)
+
+# What a schedule has reported already. It outlives the sweeps that found it.
+sightings = Table(
+    "sightings",
+    metadata,
+    Column("schedule", Text, primary_key=True),
+    Column("finding_id", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),  # Unix time, of the last
+    _record(),
+)
+
+waivers = Table("waivers", metadata, Column("id", Text, primary_key=True), _record())
+
+schedules = Table("schedules", metadata, Column("name", Text, primary_key=True), _record())

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from samebits.records import Report, Status
+from samebits_daemon.store.baselines import Baselines
 from samebits_daemon.store.cases import Cases
 from samebits_daemon.store.database import Database
 from samebits_daemon.store.evidence import Evidence
@@ -11,11 +12,27 @@ from samebits_daemon.store.findings import Findings
 from samebits_daemon.store.measures import Measures
 from samebits_daemon.store.observations import Observations
 from samebits_daemon.store.ownership import Ownership
+from samebits_daemon.store.schedules import Schedules
+from samebits_daemon.store.sightings import Sightings
+from samebits_daemon.store.suspects import Suspects
 from samebits_daemon.store.sweeps import Sweeps
+from samebits_daemon.store.waivers import Waivers
 from samebits_daemon.tensors.shelf import Shelf
 
 
-class Store(Sweeps, Cases, Evidence, Observations, Findings, Measures):
+class Store(
+    Sweeps,
+    Cases,
+    Evidence,
+    Observations,
+    Findings,
+    Measures,
+    Baselines,
+    Waivers,
+    Sightings,
+    Suspects,
+    Schedules,
+):
     """The state under one home folder. Threads may share one, and processes the folder.
 
     Wherever a sweep's id is taken, so is a unique prefix of it or "latest"; anything else raises

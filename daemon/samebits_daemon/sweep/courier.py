@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
@@ -12,7 +12,6 @@ from samebits_daemon.messages import Batch, Job, Result, Task, inputs_of
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
-from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -21,10 +20,20 @@ CANCELLED = "the sweep was cancelled"
 _PARCEL_BYTES = 32 << 20
 
 
+class Pace(Protocol):
+    """Who is told how far the work has come, and says when to give it up."""
+
+    def begin(self, phase: str, steps: int = 0) -> None: ...
+
+    def advance(self, steps: int) -> None: ...
+
+    def stopped(self) -> bool: ...
+
+
 class Courier:
     """Safe to share between threads."""
 
-    def __init__(self, fleet: Fleet, tensors: Shelf, plan: Plan, progress: Progress) -> None:
+    def __init__(self, fleet: Fleet, tensors: Shelf, plan: Plan, progress: Pace) -> None:
         self._fleet, self._tensors, self._plan, self._progress = fleet, tensors, plan, progress
         self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._collecting: set[str] = set()

@@ -123,6 +123,10 @@ class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """A config and the sweep's first config, on one device."""
     KIND_VARIANT_MISMATCH: _Kind.ValueType  # 7
     """Two forms of one computation that should agree."""
+    KIND_SUSPECT_DEVICE: _Kind.ValueType  # 8
+    """A device and its peers."""
+    KIND_DRIFT: _Kind.ValueType  # 9
+    """A sweep and its baseline."""
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
     """What a finding compares."""
@@ -142,6 +146,10 @@ KIND_CONFIG_MISMATCH: Kind.ValueType  # 6
 """A config and the sweep's first config, on one device."""
 KIND_VARIANT_MISMATCH: Kind.ValueType  # 7
 """Two forms of one computation that should agree."""
+KIND_SUSPECT_DEVICE: Kind.ValueType  # 8
+"""A device and its peers."""
+KIND_DRIFT: Kind.ValueType  # 9
+"""A sweep and its baseline."""
 global___Kind = Kind
 
 class _Severity:
@@ -451,6 +459,8 @@ class SweepRequest(google.protobuf.message.Message):
     REFERENCE_DEVICE_FIELD_NUMBER: builtins.int
     ROUNDING_LIMIT_FIELD_NUMBER: builtins.int
     ROUNDING_LIMIT_16BIT_FIELD_NUMBER: builtins.int
+    BASELINE_FIELD_NUMBER: builtins.int
+    GPU_WAIT_SECONDS_FIELD_NUMBER: builtins.int
     repeats: builtins.int
     """Runs per process. Default: 3."""
     processes: builtins.int
@@ -467,6 +477,10 @@ class SweepRequest(google.protobuf.message.Message):
     """The error units above which a 32- or 64-bit result is beyond rounding. Default: 256."""
     rounding_limit_16bit: builtins.float
     """The same for 16-bit types. Default: 8."""
+    baseline: builtins.str
+    """A sweep to compare with, on its frozen inputs. Empty: none."""
+    gpu_wait_seconds: builtins.float
+    """How long to wait for cards that other Ray jobs hold; 0 skips them. Unset: the daemon's setting."""
     @property
     def suites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Built-in suites, or those of the daemon's settings; never paths. Default: quick."""
@@ -509,9 +523,13 @@ class SweepRequest(google.protobuf.message.Message):
         reference_device: builtins.str = ...,
         rounding_limit: builtins.float | None = ...,
         rounding_limit_16bit: builtins.float | None = ...,
+        baseline: builtins.str = ...,
+        gpu_wait_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "match", b"match", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds"]) -> typing.Literal["gpu_wait_seconds"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_processes", b"_processes"]) -> typing.Literal["processes"] | None: ...
     @typing.overload
@@ -712,6 +730,7 @@ class ConfigSummary(google.protobuf.message.Message):
     COVERAGE_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     DIVERGENCE_FIELD_NUMBER: builtins.int
+    AGREEMENT_FIELD_NUMBER: builtins.int
     name: builtins.str
     """As observations and findings name it."""
     @property
@@ -730,6 +749,10 @@ class ConfigSummary(google.protobuf.message.Message):
     def divergence(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Divergence]:
         """One for each vendor."""
 
+    @property
+    def agreement(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Agreement]:
+        """Which devices agree with which, the largest group first."""
+
     def __init__(
         self,
         *,
@@ -738,11 +761,36 @@ class ConfigSummary(google.protobuf.message.Message):
         coverage: global___Coverage | None = ...,
         findings: collections.abc.Iterable[global___FindingCount] | None = ...,
         divergence: collections.abc.Iterable[global___Divergence] | None = ...,
+        agreement: collections.abc.Iterable[global___Agreement] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["coverage", b"coverage", "divergence", b"divergence", "findings", b"findings", "flags", b"flags", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agreement", b"agreement", "coverage", b"coverage", "divergence", b"divergence", "findings", b"findings", "flags", b"flags", "name", b"name"]) -> None: ...
 
 global___ConfigSummary = ConfigSummary
+
+@typing.final
+class Agreement(google.protobuf.message.Message):
+    """Devices that gave the same bits wherever their runs were steady."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DEVICES_FIELD_NUMBER: builtins.int
+    COMPARED_FIELD_NUMBER: builtins.int
+    compared: builtins.int
+    """The checks of cases that this rests on."""
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Their ids."""
+
+    def __init__(
+        self,
+        *,
+        devices: collections.abc.Iterable[builtins.str] | None = ...,
+        compared: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compared", b"compared", "devices", b"devices"]) -> None: ...
+
+global___Agreement = Agreement
 
 @typing.final
 class Sweep(google.protobuf.message.Message):
@@ -767,6 +815,8 @@ class Sweep(google.protobuf.message.Message):
     PROBLEMS_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    TRIGGER_FIELD_NUMBER: builtins.int
+    ABSENT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
@@ -785,6 +835,8 @@ class Sweep(google.protobuf.message.Message):
     """The id of the device that the others are compared with; empty until it is chosen."""
     error: builtins.str
     """Why it was rejected or failed."""
+    trigger: builtins.str
+    """What started a schedule's sweep: cron, catch_up, change or request. Empty for any other."""
     @property
     def request(self) -> global___SweepRequest:
         """What was asked for."""
@@ -819,6 +871,10 @@ class Sweep(google.protobuf.message.Message):
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Harmless remarks, such as a flag that does not apply to a device."""
 
+    @property
+    def absent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
+        """The devices that its schedule expected and did not find, as they were last seen."""
+
     def __init__(
         self,
         *,
@@ -839,9 +895,11 @@ class Sweep(google.protobuf.message.Message):
         problems: collections.abc.Iterable[builtins.str] | None = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
         error: builtins.str = ...,
+        trigger: builtins.str = ...,
+        absent: collections.abc.Iterable[global___Device] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage", "created_at", b"created_at", "finished_at", b"finished_at", "request", b"request", "started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger"]) -> None: ...
 
 global___Sweep = Sweep
 
@@ -974,6 +1032,10 @@ class Finding(google.protobuf.message.Message):
     NONDET_TOL_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     VARIANT_FIELD_NUMBER: builtins.int
+    PEERS_FIELD_NUMBER: builtins.int
+    PERSISTENCE_FIELD_NUMBER: builtins.int
+    NEW_FIELD_NUMBER: builtins.int
+    WAIVER_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The same judgement has the same id in every sweep."""
     kind: global___Kind.ValueType
@@ -1008,9 +1070,19 @@ class Finding(google.protobuf.message.Message):
     """What, where, how much and against which limit."""
     variant: builtins.str
     """Under the transforms and variants checks, which form, such as vmap_vjp or split; else empty."""
+    persistence: builtins.str
+    """For a suspect device: persistent, transient or unsteady. Empty if it could not be rerun."""
+    new: builtins.bool
+    """Whether its schedule had not reported it, or not as severely."""
+    waiver: builtins.str
+    """The id of a waiver that covers it now; empty if none does."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Device ids. In a device mismatch, the last is the one compared against."""
+
+    @property
+    def peers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For a suspect device, the peers that agreed with each other against it; else empty."""
 
     def __init__(
         self,
@@ -1033,9 +1105,13 @@ class Finding(google.protobuf.message.Message):
         nondet_tol: builtins.float | None = ...,
         message: builtins.str = ...,
         variant: builtins.str = ...,
+        peers: collections.abc.Iterable[builtins.str] | None = ...,
+        persistence: builtins.str = ...,
+        new: builtins.bool = ...,
+        waiver: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "error_units", b"error_units", "max_abs", b"max_abs", "nondet_tol", b"nondet_tol"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "variant", b"variant", "workload", b"workload"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "new", b"new", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "peers", b"peers", "persistence", b"persistence", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "variant", b"variant", "waiver", b"waiver", "workload", b"workload"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_error_units", b"_error_units"]) -> typing.Literal["error_units"] | None: ...
     @typing.overload

@@ -8,6 +8,8 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.message
+import samebits.v1.inquiries_pb2
+import samebits.v1.monitoring_pb2
 import samebits.v1.records_pb2
 import typing
 
@@ -492,3 +494,585 @@ class ListObservationsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "observations", b"observations", "revision", b"revision", "sweep_id", b"sweep_id"]) -> None: ...
 
 global___ListObservationsResponse = ListObservationsResponse
+
+@typing.final
+class DiffSweepsRequest(google.protobuf.message.Message):
+    """Names two sweeps."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
+    before: builtins.str
+    """Required."""
+    after: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        before: builtins.str = ...,
+        after: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before"]) -> None: ...
+
+global___DiffSweepsRequest = DiffSweepsRequest
+
+@typing.final
+class DiffSweepsResponse(google.protobuf.message.Message):
+    """How they differ."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIFF_FIELD_NUMBER: builtins.int
+    @property
+    def diff(self) -> samebits.v1.monitoring_pb2.Diff:
+        """Always set."""
+
+    def __init__(
+        self,
+        *,
+        diff: samebits.v1.monitoring_pb2.Diff | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["diff", b"diff"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["diff", b"diff"]) -> None: ...
+
+global___DiffSweepsResponse = DiffSweepsResponse
+
+@typing.final
+class GetDiffRequest(google.protobuf.message.Message):
+    """Names a sweep."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SWEEP_ID_FIELD_NUMBER: builtins.int
+    sweep_id: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        sweep_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["sweep_id", b"sweep_id"]) -> None: ...
+
+global___GetDiffRequest = GetDiffRequest
+
+@typing.final
+class GetDiffResponse(google.protobuf.message.Message):
+    """How it differed from its baseline."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIFF_FIELD_NUMBER: builtins.int
+    @property
+    def diff(self) -> samebits.v1.monitoring_pb2.Diff:
+        """Unset if it had no baseline, or was not judged."""
+
+    def __init__(
+        self,
+        *,
+        diff: samebits.v1.monitoring_pb2.Diff | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["diff", b"diff"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["diff", b"diff"]) -> None: ...
+
+global___GetDiffResponse = GetDiffResponse
+
+@typing.final
+class ListSchedulesRequest(google.protobuf.message.Message):
+    """Asks for every schedule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListSchedulesRequest = ListSchedulesRequest
+
+@typing.final
+class ListSchedulesResponse(google.protobuf.message.Message):
+    """Every schedule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCHEDULES_FIELD_NUMBER: builtins.int
+    @property
+    def schedules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[samebits.v1.monitoring_pb2.Schedule]:
+        """In the order of the settings."""
+
+    def __init__(
+        self,
+        *,
+        schedules: collections.abc.Iterable[samebits.v1.monitoring_pb2.Schedule] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["schedules", b"schedules"]) -> None: ...
+
+global___ListSchedulesResponse = ListSchedulesResponse
+
+@typing.final
+class TriggerScheduleRequest(google.protobuf.message.Message):
+    """Names a schedule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___TriggerScheduleRequest = TriggerScheduleRequest
+
+@typing.final
+class TriggerScheduleResponse(google.protobuf.message.Message):
+    """Its sweep."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SWEEP_FIELD_NUMBER: builtins.int
+    @property
+    def sweep(self) -> samebits.v1.records_pb2.Sweep:
+        """Queued or running."""
+
+    def __init__(
+        self,
+        *,
+        sweep: samebits.v1.records_pb2.Sweep | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["sweep", b"sweep"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["sweep", b"sweep"]) -> None: ...
+
+global___TriggerScheduleResponse = TriggerScheduleResponse
+
+@typing.final
+class ListBaselinesRequest(google.protobuf.message.Message):
+    """Asks for every baseline."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListBaselinesRequest = ListBaselinesRequest
+
+@typing.final
+class ListBaselinesResponse(google.protobuf.message.Message):
+    """Every baseline."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BASELINES_FIELD_NUMBER: builtins.int
+    @property
+    def baselines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[samebits.v1.monitoring_pb2.Baseline]:
+        """By the schedule's name."""
+
+    def __init__(
+        self,
+        *,
+        baselines: collections.abc.Iterable[samebits.v1.monitoring_pb2.Baseline] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["baselines", b"baselines"]) -> None: ...
+
+global___ListBaselinesResponse = ListBaselinesResponse
+
+@typing.final
+class PinBaselineRequest(google.protobuf.message.Message):
+    """Names a sweep and a schedule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SWEEP_ID_FIELD_NUMBER: builtins.int
+    SCHEDULE_FIELD_NUMBER: builtins.int
+    sweep_id: builtins.str
+    """Required."""
+    schedule: builtins.str
+    """Empty: the sweep's own."""
+    def __init__(
+        self,
+        *,
+        sweep_id: builtins.str = ...,
+        schedule: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["schedule", b"schedule", "sweep_id", b"sweep_id"]) -> None: ...
+
+global___PinBaselineRequest = PinBaselineRequest
+
+@typing.final
+class PinBaselineResponse(google.protobuf.message.Message):
+    """The new baseline."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BASELINE_FIELD_NUMBER: builtins.int
+    @property
+    def baseline(self) -> samebits.v1.monitoring_pb2.Baseline:
+        """As it was stored."""
+
+    def __init__(
+        self,
+        *,
+        baseline: samebits.v1.monitoring_pb2.Baseline | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["baseline", b"baseline"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["baseline", b"baseline"]) -> None: ...
+
+global___PinBaselineResponse = PinBaselineResponse
+
+@typing.final
+class UnpinBaselineRequest(google.protobuf.message.Message):
+    """Names a schedule."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCHEDULE_FIELD_NUMBER: builtins.int
+    schedule: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        schedule: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["schedule", b"schedule"]) -> None: ...
+
+global___UnpinBaselineRequest = UnpinBaselineRequest
+
+@typing.final
+class UnpinBaselineResponse(google.protobuf.message.Message):
+    """The old baseline."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BASELINE_FIELD_NUMBER: builtins.int
+    @property
+    def baseline(self) -> samebits.v1.monitoring_pb2.Baseline:
+        """As it was until now."""
+
+    def __init__(
+        self,
+        *,
+        baseline: samebits.v1.monitoring_pb2.Baseline | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["baseline", b"baseline"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["baseline", b"baseline"]) -> None: ...
+
+global___UnpinBaselineResponse = UnpinBaselineResponse
+
+@typing.final
+class ListWaiversRequest(google.protobuf.message.Message):
+    """Asks for every waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListWaiversRequest = ListWaiversRequest
+
+@typing.final
+class ListWaiversResponse(google.protobuf.message.Message):
+    """Every waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAIVERS_FIELD_NUMBER: builtins.int
+    @property
+    def waivers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[samebits.v1.monitoring_pb2.Waiver]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        waivers: collections.abc.Iterable[samebits.v1.monitoring_pb2.Waiver] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["waivers", b"waivers"]) -> None: ...
+
+global___ListWaiversResponse = ListWaiversResponse
+
+@typing.final
+class AddWaiverRequest(google.protobuf.message.Message):
+    """Describes a waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAIVER_FIELD_NUMBER: builtins.int
+    @property
+    def waiver(self) -> samebits.v1.monitoring_pb2.Waiver:
+        """Required. Its id and time of creation are ignored."""
+
+    def __init__(
+        self,
+        *,
+        waiver: samebits.v1.monitoring_pb2.Waiver | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["waiver", b"waiver"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["waiver", b"waiver"]) -> None: ...
+
+global___AddWaiverRequest = AddWaiverRequest
+
+@typing.final
+class AddWaiverResponse(google.protobuf.message.Message):
+    """The new waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAIVER_FIELD_NUMBER: builtins.int
+    @property
+    def waiver(self) -> samebits.v1.monitoring_pb2.Waiver:
+        """As it was stored."""
+
+    def __init__(
+        self,
+        *,
+        waiver: samebits.v1.monitoring_pb2.Waiver | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["waiver", b"waiver"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["waiver", b"waiver"]) -> None: ...
+
+global___AddWaiverResponse = AddWaiverResponse
+
+@typing.final
+class RemoveWaiverRequest(google.protobuf.message.Message):
+    """Names a waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAIVER_ID_FIELD_NUMBER: builtins.int
+    waiver_id: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        waiver_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["waiver_id", b"waiver_id"]) -> None: ...
+
+global___RemoveWaiverRequest = RemoveWaiverRequest
+
+@typing.final
+class RemoveWaiverResponse(google.protobuf.message.Message):
+    """The old waiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAIVER_FIELD_NUMBER: builtins.int
+    @property
+    def waiver(self) -> samebits.v1.monitoring_pb2.Waiver:
+        """As it was until now."""
+
+    def __init__(
+        self,
+        *,
+        waiver: samebits.v1.monitoring_pb2.Waiver | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["waiver", b"waiver"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["waiver", b"waiver"]) -> None: ...
+
+global___RemoveWaiverResponse = RemoveWaiverResponse
+
+@typing.final
+class ListSuspectsRequest(google.protobuf.message.Message):
+    """Asks for every accusation."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListSuspectsRequest = ListSuspectsRequest
+
+@typing.final
+class ListSuspectsResponse(google.protobuf.message.Message):
+    """Every accusation that stands."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUSPECTS_FIELD_NUMBER: builtins.int
+    @property
+    def suspects(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[samebits.v1.monitoring_pb2.Suspect]:
+        """By device."""
+
+    def __init__(
+        self,
+        *,
+        suspects: collections.abc.Iterable[samebits.v1.monitoring_pb2.Suspect] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["suspects", b"suspects"]) -> None: ...
+
+global___ListSuspectsResponse = ListSuspectsResponse
+
+@typing.final
+class ExplainFindingRequest(google.protobuf.message.Message):
+    """Names a finding."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FINDING_ID_FIELD_NUMBER: builtins.int
+    SWEEP_ID_FIELD_NUMBER: builtins.int
+    finding_id: builtins.str
+    """Its id, or a unique prefix of that. Required."""
+    sweep_id: builtins.str
+    """Empty: the newest sweep that has the finding."""
+    def __init__(
+        self,
+        *,
+        finding_id: builtins.str = ...,
+        sweep_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["finding_id", b"finding_id", "sweep_id", b"sweep_id"]) -> None: ...
+
+global___ExplainFindingRequest = ExplainFindingRequest
+
+@typing.final
+class ExplainFindingResponse(google.protobuf.message.Message):
+    """Progress, or the result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: builtins.int
+    EXPLANATION_FIELD_NUMBER: builtins.int
+    progress: builtins.str
+    """What is going on; empty in the last message."""
+    @property
+    def explanation(self) -> samebits.v1.inquiries_pb2.Explanation:
+        """Set in the last message only."""
+
+    def __init__(
+        self,
+        *,
+        progress: builtins.str = ...,
+        explanation: samebits.v1.inquiries_pb2.Explanation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["explanation", b"explanation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["explanation", b"explanation", "progress", b"progress"]) -> None: ...
+
+global___ExplainFindingResponse = ExplainFindingResponse
+
+@typing.final
+class WriteReproducerRequest(google.protobuf.message.Message):
+    """Names a finding."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FINDING_ID_FIELD_NUMBER: builtins.int
+    SWEEP_ID_FIELD_NUMBER: builtins.int
+    SHRINK_FIELD_NUMBER: builtins.int
+    finding_id: builtins.str
+    """Its id, or a unique prefix of that. Required."""
+    sweep_id: builtins.str
+    """Empty: the newest sweep that has the finding."""
+    shrink: builtins.bool
+    """Whether to shrink the inputs while the finding holds. Unset: true."""
+    def __init__(
+        self,
+        *,
+        finding_id: builtins.str = ...,
+        sweep_id: builtins.str = ...,
+        shrink: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_shrink", b"_shrink", "shrink", b"shrink"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_shrink", b"_shrink", "finding_id", b"finding_id", "shrink", b"shrink", "sweep_id", b"sweep_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_shrink", b"_shrink"]) -> typing.Literal["shrink"] | None: ...
+
+global___WriteReproducerRequest = WriteReproducerRequest
+
+@typing.final
+class WriteReproducerResponse(google.protobuf.message.Message):
+    """Progress, a piece of a file, or the result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: builtins.int
+    FILE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    REPRODUCER_FIELD_NUMBER: builtins.int
+    progress: builtins.str
+    """What is going on; empty in other messages."""
+    file: builtins.str
+    """The relative path of the file that `data` continues; empty in other messages."""
+    data: builtins.bytes
+    """Its next bytes."""
+    @property
+    def reproducer(self) -> samebits.v1.inquiries_pb2.Reproducer:
+        """Set in the last message only."""
+
+    def __init__(
+        self,
+        *,
+        progress: builtins.str = ...,
+        file: builtins.str = ...,
+        data: builtins.bytes = ...,
+        reproducer: samebits.v1.inquiries_pb2.Reproducer | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["reproducer", b"reproducer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "file", b"file", "progress", b"progress", "reproducer", b"reproducer"]) -> None: ...
+
+global___WriteReproducerResponse = WriteReproducerResponse
+
+@typing.final
+class MeasureTolerancesRequest(google.protobuf.message.Message):
+    """Names a sweep."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SWEEP_ID_FIELD_NUMBER: builtins.int
+    MATCH_FIELD_NUMBER: builtins.int
+    MARGIN_FIELD_NUMBER: builtins.int
+    RUNS_FIELD_NUMBER: builtins.int
+    sweep_id: builtins.str
+    """Required."""
+    margin: builtins.float
+    """The advice over the largest difference that is measured. Unset: the default."""
+    runs: builtins.int
+    """Runs to fit to, and as many again to check on. Unset: the default."""
+    @property
+    def match(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Globs on workload names. Empty: all."""
+
+    def __init__(
+        self,
+        *,
+        sweep_id: builtins.str = ...,
+        match: collections.abc.Iterable[builtins.str] | None = ...,
+        margin: builtins.float | None = ...,
+        runs: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_margin", b"_margin", "_runs", b"_runs", "margin", b"margin", "runs", b"runs"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_margin", b"_margin", "_runs", b"_runs", "margin", b"margin", "match", b"match", "runs", b"runs", "sweep_id", b"sweep_id"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_margin", b"_margin"]) -> typing.Literal["margin"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_runs", b"_runs"]) -> typing.Literal["runs"] | None: ...
+
+global___MeasureTolerancesRequest = MeasureTolerancesRequest
+
+@typing.final
+class MeasureTolerancesResponse(google.protobuf.message.Message):
+    """Progress, or the result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: builtins.int
+    TOLERANCES_FIELD_NUMBER: builtins.int
+    progress: builtins.str
+    """What is going on; empty in the last message."""
+    @property
+    def tolerances(self) -> samebits.v1.inquiries_pb2.Tolerances:
+        """Set in the last message only."""
+
+    def __init__(
+        self,
+        *,
+        progress: builtins.str = ...,
+        tolerances: samebits.v1.inquiries_pb2.Tolerances | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["tolerances", b"tolerances"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["progress", b"progress", "tolerances", b"tolerances"]) -> None: ...
+
+global___MeasureTolerancesResponse = MeasureTolerancesResponse

@@ -64,6 +64,76 @@ class SamebitsServiceStub(object):
                 request_serializer=samebits_dot_v1_dot_service__pb2.ListObservationsRequest.SerializeToString,
                 response_deserializer=samebits_dot_v1_dot_service__pb2.ListObservationsResponse.FromString,
                 )
+        self.DiffSweeps = channel.unary_unary(
+                '/samebits.v1.SamebitsService/DiffSweeps',
+                request_serializer=samebits_dot_v1_dot_service__pb2.DiffSweepsRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.DiffSweepsResponse.FromString,
+                )
+        self.GetDiff = channel.unary_unary(
+                '/samebits.v1.SamebitsService/GetDiff',
+                request_serializer=samebits_dot_v1_dot_service__pb2.GetDiffRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.GetDiffResponse.FromString,
+                )
+        self.ListSchedules = channel.unary_unary(
+                '/samebits.v1.SamebitsService/ListSchedules',
+                request_serializer=samebits_dot_v1_dot_service__pb2.ListSchedulesRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.ListSchedulesResponse.FromString,
+                )
+        self.TriggerSchedule = channel.unary_unary(
+                '/samebits.v1.SamebitsService/TriggerSchedule',
+                request_serializer=samebits_dot_v1_dot_service__pb2.TriggerScheduleRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.TriggerScheduleResponse.FromString,
+                )
+        self.ListBaselines = channel.unary_unary(
+                '/samebits.v1.SamebitsService/ListBaselines',
+                request_serializer=samebits_dot_v1_dot_service__pb2.ListBaselinesRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.ListBaselinesResponse.FromString,
+                )
+        self.PinBaseline = channel.unary_unary(
+                '/samebits.v1.SamebitsService/PinBaseline',
+                request_serializer=samebits_dot_v1_dot_service__pb2.PinBaselineRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.PinBaselineResponse.FromString,
+                )
+        self.UnpinBaseline = channel.unary_unary(
+                '/samebits.v1.SamebitsService/UnpinBaseline',
+                request_serializer=samebits_dot_v1_dot_service__pb2.UnpinBaselineRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.UnpinBaselineResponse.FromString,
+                )
+        self.ListWaivers = channel.unary_unary(
+                '/samebits.v1.SamebitsService/ListWaivers',
+                request_serializer=samebits_dot_v1_dot_service__pb2.ListWaiversRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.ListWaiversResponse.FromString,
+                )
+        self.AddWaiver = channel.unary_unary(
+                '/samebits.v1.SamebitsService/AddWaiver',
+                request_serializer=samebits_dot_v1_dot_service__pb2.AddWaiverRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.AddWaiverResponse.FromString,
+                )
+        self.RemoveWaiver = channel.unary_unary(
+                '/samebits.v1.SamebitsService/RemoveWaiver',
+                request_serializer=samebits_dot_v1_dot_service__pb2.RemoveWaiverRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.RemoveWaiverResponse.FromString,
+                )
+        self.ListSuspects = channel.unary_unary(
+                '/samebits.v1.SamebitsService/ListSuspects',
+                request_serializer=samebits_dot_v1_dot_service__pb2.ListSuspectsRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.ListSuspectsResponse.FromString,
+                )
+        self.ExplainFinding = channel.unary_stream(
+                '/samebits.v1.SamebitsService/ExplainFinding',
+                request_serializer=samebits_dot_v1_dot_service__pb2.ExplainFindingRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.ExplainFindingResponse.FromString,
+                )
+        self.WriteReproducer = channel.unary_stream(
+                '/samebits.v1.SamebitsService/WriteReproducer',
+                request_serializer=samebits_dot_v1_dot_service__pb2.WriteReproducerRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.WriteReproducerResponse.FromString,
+                )
+        self.MeasureTolerances = channel.unary_stream(
+                '/samebits.v1.SamebitsService/MeasureTolerances',
+                request_serializer=samebits_dot_v1_dot_service__pb2.MeasureTolerancesRequest.SerializeToString,
+                response_deserializer=samebits_dot_v1_dot_service__pb2.MeasureTolerancesResponse.FromString,
+                )
 
 
 class SamebitsServiceServicer(object):
@@ -140,6 +210,105 @@ class SamebitsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DiffSweeps(self, request, context):
+        """Compares two finished sweeps from what is stored. Nothing runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDiff(self, request, context):
+        """Reads how a finished sweep differed from the baseline that it ran against.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSchedules(self, request, context):
+        """Reads the schedules that the daemon's settings name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TriggerSchedule(self, request, context):
+        """Queues a schedule's sweep now. If one is queued or running already, returns that one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBaselines(self, request, context):
+        """Reads the pinned baselines.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PinBaseline(self, request, context):
+        """Makes a finished sweep a schedule's baseline, in place of any other. It is then never deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnpinBaseline(self, request, context):
+        """Leaves a schedule without a baseline.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWaivers(self, request, context):
+        """Reads the waivers, expired ones included.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddWaiver(self, request, context):
+        """Adds a waiver. It takes effect at once, on finished sweeps too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveWaiver(self, request, context):
+        """Removes a waiver.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSuspects(self, request, context):
+        """Reads the accusations against devices that still stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainFinding(self, request, context):
+        """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
+        turn among the sweeps, send progress and then one result, and end when the stream is closed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteReproducer(self, request, context):
+        """Makes a script that shows a finding, and sends its files before the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MeasureTolerances(self, request, context):
+        """Reruns a sweep's cases to fit tolerances, and checks them on further runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SamebitsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -187,6 +356,76 @@ def add_SamebitsServiceServicer_to_server(servicer, server):
                     servicer.ListObservations,
                     request_deserializer=samebits_dot_v1_dot_service__pb2.ListObservationsRequest.FromString,
                     response_serializer=samebits_dot_v1_dot_service__pb2.ListObservationsResponse.SerializeToString,
+            ),
+            'DiffSweeps': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiffSweeps,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.DiffSweepsRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.DiffSweepsResponse.SerializeToString,
+            ),
+            'GetDiff': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDiff,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.GetDiffRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.GetDiffResponse.SerializeToString,
+            ),
+            'ListSchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSchedules,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.ListSchedulesRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'TriggerSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.TriggerSchedule,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.TriggerScheduleRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.TriggerScheduleResponse.SerializeToString,
+            ),
+            'ListBaselines': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBaselines,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.ListBaselinesRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.ListBaselinesResponse.SerializeToString,
+            ),
+            'PinBaseline': grpc.unary_unary_rpc_method_handler(
+                    servicer.PinBaseline,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.PinBaselineRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.PinBaselineResponse.SerializeToString,
+            ),
+            'UnpinBaseline': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnpinBaseline,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.UnpinBaselineRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.UnpinBaselineResponse.SerializeToString,
+            ),
+            'ListWaivers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWaivers,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.ListWaiversRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.ListWaiversResponse.SerializeToString,
+            ),
+            'AddWaiver': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddWaiver,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.AddWaiverRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.AddWaiverResponse.SerializeToString,
+            ),
+            'RemoveWaiver': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveWaiver,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.RemoveWaiverRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.RemoveWaiverResponse.SerializeToString,
+            ),
+            'ListSuspects': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSuspects,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.ListSuspectsRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.ListSuspectsResponse.SerializeToString,
+            ),
+            'ExplainFinding': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExplainFinding,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.ExplainFindingRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.ExplainFindingResponse.SerializeToString,
+            ),
+            'WriteReproducer': grpc.unary_stream_rpc_method_handler(
+                    servicer.WriteReproducer,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.WriteReproducerRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.WriteReproducerResponse.SerializeToString,
+            ),
+            'MeasureTolerances': grpc.unary_stream_rpc_method_handler(
+                    servicer.MeasureTolerances,
+                    request_deserializer=samebits_dot_v1_dot_service__pb2.MeasureTolerancesRequest.FromString,
+                    response_serializer=samebits_dot_v1_dot_service__pb2.MeasureTolerancesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -353,5 +592,243 @@ class SamebitsService(object):
         return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListObservations',
             samebits_dot_v1_dot_service__pb2.ListObservationsRequest.SerializeToString,
             samebits_dot_v1_dot_service__pb2.ListObservationsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DiffSweeps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/DiffSweeps',
+            samebits_dot_v1_dot_service__pb2.DiffSweepsRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.DiffSweepsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetDiff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/GetDiff',
+            samebits_dot_v1_dot_service__pb2.GetDiffRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.GetDiffResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListSchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListSchedules',
+            samebits_dot_v1_dot_service__pb2.ListSchedulesRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.ListSchedulesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TriggerSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/TriggerSchedule',
+            samebits_dot_v1_dot_service__pb2.TriggerScheduleRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.TriggerScheduleResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListBaselines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListBaselines',
+            samebits_dot_v1_dot_service__pb2.ListBaselinesRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.ListBaselinesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PinBaseline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/PinBaseline',
+            samebits_dot_v1_dot_service__pb2.PinBaselineRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.PinBaselineResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnpinBaseline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/UnpinBaseline',
+            samebits_dot_v1_dot_service__pb2.UnpinBaselineRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.UnpinBaselineResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListWaivers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListWaivers',
+            samebits_dot_v1_dot_service__pb2.ListWaiversRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.ListWaiversResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AddWaiver(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/AddWaiver',
+            samebits_dot_v1_dot_service__pb2.AddWaiverRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.AddWaiverResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RemoveWaiver(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/RemoveWaiver',
+            samebits_dot_v1_dot_service__pb2.RemoveWaiverRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.RemoveWaiverResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListSuspects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/samebits.v1.SamebitsService/ListSuspects',
+            samebits_dot_v1_dot_service__pb2.ListSuspectsRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.ListSuspectsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExplainFinding(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/samebits.v1.SamebitsService/ExplainFinding',
+            samebits_dot_v1_dot_service__pb2.ExplainFindingRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.ExplainFindingResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WriteReproducer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/samebits.v1.SamebitsService/WriteReproducer',
+            samebits_dot_v1_dot_service__pb2.WriteReproducerRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.WriteReproducerResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MeasureTolerances(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/samebits.v1.SamebitsService/MeasureTolerances',
+            samebits_dot_v1_dot_service__pb2.MeasureTolerancesRequest.SerializeToString,
+            samebits_dot_v1_dot_service__pb2.MeasureTolerancesResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -86,6 +86,92 @@ class SamebitsServiceStub:
     ]
     """Reads a sweep's observations, in a stable order. They are complete once its state is final."""
 
+    DiffSweeps: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.DiffSweepsRequest,
+        samebits.v1.service_pb2.DiffSweepsResponse,
+    ]
+    """Compares two finished sweeps from what is stored. Nothing runs."""
+
+    GetDiff: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.GetDiffRequest,
+        samebits.v1.service_pb2.GetDiffResponse,
+    ]
+    """Reads how a finished sweep differed from the baseline that it ran against."""
+
+    ListSchedules: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListSchedulesRequest,
+        samebits.v1.service_pb2.ListSchedulesResponse,
+    ]
+    """Reads the schedules that the daemon's settings name."""
+
+    TriggerSchedule: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.TriggerScheduleRequest,
+        samebits.v1.service_pb2.TriggerScheduleResponse,
+    ]
+    """Queues a schedule's sweep now. If one is queued or running already, returns that one."""
+
+    ListBaselines: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListBaselinesRequest,
+        samebits.v1.service_pb2.ListBaselinesResponse,
+    ]
+    """Reads the pinned baselines."""
+
+    PinBaseline: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.PinBaselineRequest,
+        samebits.v1.service_pb2.PinBaselineResponse,
+    ]
+    """Makes a finished sweep a schedule's baseline, in place of any other. It is then never deleted."""
+
+    UnpinBaseline: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.UnpinBaselineRequest,
+        samebits.v1.service_pb2.UnpinBaselineResponse,
+    ]
+    """Leaves a schedule without a baseline."""
+
+    ListWaivers: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListWaiversRequest,
+        samebits.v1.service_pb2.ListWaiversResponse,
+    ]
+    """Reads the waivers, expired ones included."""
+
+    AddWaiver: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.AddWaiverRequest,
+        samebits.v1.service_pb2.AddWaiverResponse,
+    ]
+    """Adds a waiver. It takes effect at once, on finished sweeps too."""
+
+    RemoveWaiver: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.RemoveWaiverRequest,
+        samebits.v1.service_pb2.RemoveWaiverResponse,
+    ]
+    """Removes a waiver."""
+
+    ListSuspects: grpc.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListSuspectsRequest,
+        samebits.v1.service_pb2.ListSuspectsResponse,
+    ]
+    """Reads the accusations against devices that still stand."""
+
+    ExplainFinding: grpc.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.ExplainFindingRequest,
+        samebits.v1.service_pb2.ExplainFindingResponse,
+    ]
+    """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
+    turn among the sweeps, send progress and then one result, and end when the stream is closed.
+    """
+
+    WriteReproducer: grpc.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.WriteReproducerRequest,
+        samebits.v1.service_pb2.WriteReproducerResponse,
+    ]
+    """Makes a script that shows a finding, and sends its files before the result."""
+
+    MeasureTolerances: grpc.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.MeasureTolerancesRequest,
+        samebits.v1.service_pb2.MeasureTolerancesResponse,
+    ]
+    """Reruns a sweep's cases to fit tolerances, and checks them on further runs."""
+
 class SamebitsServiceAsyncStub:
     """Starts sweeps on a daemon's fleet and reads their results. It carries names, never code or paths.
 
@@ -153,6 +239,92 @@ class SamebitsServiceAsyncStub:
         samebits.v1.service_pb2.ListObservationsResponse,
     ]
     """Reads a sweep's observations, in a stable order. They are complete once its state is final."""
+
+    DiffSweeps: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.DiffSweepsRequest,
+        samebits.v1.service_pb2.DiffSweepsResponse,
+    ]
+    """Compares two finished sweeps from what is stored. Nothing runs."""
+
+    GetDiff: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.GetDiffRequest,
+        samebits.v1.service_pb2.GetDiffResponse,
+    ]
+    """Reads how a finished sweep differed from the baseline that it ran against."""
+
+    ListSchedules: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListSchedulesRequest,
+        samebits.v1.service_pb2.ListSchedulesResponse,
+    ]
+    """Reads the schedules that the daemon's settings name."""
+
+    TriggerSchedule: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.TriggerScheduleRequest,
+        samebits.v1.service_pb2.TriggerScheduleResponse,
+    ]
+    """Queues a schedule's sweep now. If one is queued or running already, returns that one."""
+
+    ListBaselines: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListBaselinesRequest,
+        samebits.v1.service_pb2.ListBaselinesResponse,
+    ]
+    """Reads the pinned baselines."""
+
+    PinBaseline: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.PinBaselineRequest,
+        samebits.v1.service_pb2.PinBaselineResponse,
+    ]
+    """Makes a finished sweep a schedule's baseline, in place of any other. It is then never deleted."""
+
+    UnpinBaseline: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.UnpinBaselineRequest,
+        samebits.v1.service_pb2.UnpinBaselineResponse,
+    ]
+    """Leaves a schedule without a baseline."""
+
+    ListWaivers: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListWaiversRequest,
+        samebits.v1.service_pb2.ListWaiversResponse,
+    ]
+    """Reads the waivers, expired ones included."""
+
+    AddWaiver: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.AddWaiverRequest,
+        samebits.v1.service_pb2.AddWaiverResponse,
+    ]
+    """Adds a waiver. It takes effect at once, on finished sweeps too."""
+
+    RemoveWaiver: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.RemoveWaiverRequest,
+        samebits.v1.service_pb2.RemoveWaiverResponse,
+    ]
+    """Removes a waiver."""
+
+    ListSuspects: grpc.aio.UnaryUnaryMultiCallable[
+        samebits.v1.service_pb2.ListSuspectsRequest,
+        samebits.v1.service_pb2.ListSuspectsResponse,
+    ]
+    """Reads the accusations against devices that still stand."""
+
+    ExplainFinding: grpc.aio.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.ExplainFindingRequest,
+        samebits.v1.service_pb2.ExplainFindingResponse,
+    ]
+    """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
+    turn among the sweeps, send progress and then one result, and end when the stream is closed.
+    """
+
+    WriteReproducer: grpc.aio.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.WriteReproducerRequest,
+        samebits.v1.service_pb2.WriteReproducerResponse,
+    ]
+    """Makes a script that shows a finding, and sends its files before the result."""
+
+    MeasureTolerances: grpc.aio.UnaryStreamMultiCallable[
+        samebits.v1.service_pb2.MeasureTolerancesRequest,
+        samebits.v1.service_pb2.MeasureTolerancesResponse,
+    ]
+    """Reruns a sweep's cases to fit tolerances, and checks them on further runs."""
 
 class SamebitsServiceServicer(metaclass=abc.ABCMeta):
     """Starts sweeps on a daemon's fleet and reads their results. It carries names, never code or paths.
@@ -239,5 +411,119 @@ class SamebitsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[samebits.v1.service_pb2.ListObservationsResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListObservationsResponse]]:
         """Reads a sweep's observations, in a stable order. They are complete once its state is final."""
+
+    @abc.abstractmethod
+    def DiffSweeps(
+        self,
+        request: samebits.v1.service_pb2.DiffSweepsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.DiffSweepsResponse, collections.abc.Awaitable[samebits.v1.service_pb2.DiffSweepsResponse]]:
+        """Compares two finished sweeps from what is stored. Nothing runs."""
+
+    @abc.abstractmethod
+    def GetDiff(
+        self,
+        request: samebits.v1.service_pb2.GetDiffRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.GetDiffResponse, collections.abc.Awaitable[samebits.v1.service_pb2.GetDiffResponse]]:
+        """Reads how a finished sweep differed from the baseline that it ran against."""
+
+    @abc.abstractmethod
+    def ListSchedules(
+        self,
+        request: samebits.v1.service_pb2.ListSchedulesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.ListSchedulesResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListSchedulesResponse]]:
+        """Reads the schedules that the daemon's settings name."""
+
+    @abc.abstractmethod
+    def TriggerSchedule(
+        self,
+        request: samebits.v1.service_pb2.TriggerScheduleRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.TriggerScheduleResponse, collections.abc.Awaitable[samebits.v1.service_pb2.TriggerScheduleResponse]]:
+        """Queues a schedule's sweep now. If one is queued or running already, returns that one."""
+
+    @abc.abstractmethod
+    def ListBaselines(
+        self,
+        request: samebits.v1.service_pb2.ListBaselinesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.ListBaselinesResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListBaselinesResponse]]:
+        """Reads the pinned baselines."""
+
+    @abc.abstractmethod
+    def PinBaseline(
+        self,
+        request: samebits.v1.service_pb2.PinBaselineRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.PinBaselineResponse, collections.abc.Awaitable[samebits.v1.service_pb2.PinBaselineResponse]]:
+        """Makes a finished sweep a schedule's baseline, in place of any other. It is then never deleted."""
+
+    @abc.abstractmethod
+    def UnpinBaseline(
+        self,
+        request: samebits.v1.service_pb2.UnpinBaselineRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.UnpinBaselineResponse, collections.abc.Awaitable[samebits.v1.service_pb2.UnpinBaselineResponse]]:
+        """Leaves a schedule without a baseline."""
+
+    @abc.abstractmethod
+    def ListWaivers(
+        self,
+        request: samebits.v1.service_pb2.ListWaiversRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.ListWaiversResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListWaiversResponse]]:
+        """Reads the waivers, expired ones included."""
+
+    @abc.abstractmethod
+    def AddWaiver(
+        self,
+        request: samebits.v1.service_pb2.AddWaiverRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.AddWaiverResponse, collections.abc.Awaitable[samebits.v1.service_pb2.AddWaiverResponse]]:
+        """Adds a waiver. It takes effect at once, on finished sweeps too."""
+
+    @abc.abstractmethod
+    def RemoveWaiver(
+        self,
+        request: samebits.v1.service_pb2.RemoveWaiverRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.RemoveWaiverResponse, collections.abc.Awaitable[samebits.v1.service_pb2.RemoveWaiverResponse]]:
+        """Removes a waiver."""
+
+    @abc.abstractmethod
+    def ListSuspects(
+        self,
+        request: samebits.v1.service_pb2.ListSuspectsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[samebits.v1.service_pb2.ListSuspectsResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListSuspectsResponse]]:
+        """Reads the accusations against devices that still stand."""
+
+    @abc.abstractmethod
+    def ExplainFinding(
+        self,
+        request: samebits.v1.service_pb2.ExplainFindingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[samebits.v1.service_pb2.ExplainFindingResponse], collections.abc.AsyncIterator[samebits.v1.service_pb2.ExplainFindingResponse]]:
+        """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
+        turn among the sweeps, send progress and then one result, and end when the stream is closed.
+        """
+
+    @abc.abstractmethod
+    def WriteReproducer(
+        self,
+        request: samebits.v1.service_pb2.WriteReproducerRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[samebits.v1.service_pb2.WriteReproducerResponse], collections.abc.AsyncIterator[samebits.v1.service_pb2.WriteReproducerResponse]]:
+        """Makes a script that shows a finding, and sends its files before the result."""
+
+    @abc.abstractmethod
+    def MeasureTolerances(
+        self,
+        request: samebits.v1.service_pb2.MeasureTolerancesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[samebits.v1.service_pb2.MeasureTolerancesResponse], collections.abc.AsyncIterator[samebits.v1.service_pb2.MeasureTolerancesResponse]]:
+        """Reruns a sweep's cases to fit tolerances, and checks them on further runs."""
 
 def add_SamebitsServiceServicer_to_server(servicer: SamebitsServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -1,5 +1,7 @@
 """Create the first tables."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -17,8 +19,8 @@ def _record() -> sa.Column[bytes]:
     return sa.Column("record", sa.LargeBinary, nullable=False)
 
 
-def _part_of_sweep(table: str) -> sa.Column[int]:
-    owner = sa.ForeignKey("sweeps.key", ondelete="CASCADE", name=f"fk_{table}_sweep_key")
+def _part_of_sweep(table: str, ondelete: str | None = "CASCADE") -> sa.Column[int]:
+    owner = sa.ForeignKey("sweeps.key", ondelete=ondelete, name=f"fk_{table}_sweep_key")
     return sa.Column("sweep_key", Key, owner, nullable=False)
 
 
@@ -26,6 +28,7 @@ def upgrade() -> None:
     _sweeps()
     _cases()
     _results()
+    _monitoring()
 
 
 def _sweeps() -> None:
@@ -132,9 +135,10 @@ def _results() -> None:
         sa.Column("key", Key, nullable=False),
         _part_of_sweep("findings"),
         *_text("id", "severity", "kind", "check_name", "config", "dtype", "workload"),
+        sa.Column("is_new", sa.Boolean, nullable=False),
         _record(),
         sa.PrimaryKeyConstraint("key", name="pk_findings"),
-        sa.UniqueConstraint("sweep_key", "id", name="uq_findings_sweep_key_id"),
+        sa.UniqueConstraint("id", "sweep_key", name="uq_findings_id_sweep_key"),
     )
     op.create_index("ix_findings_severity", "findings", ["sweep_key", "severity", "key"])
     op.create_table(
@@ -149,3 +153,17 @@ def _results() -> None:
         _record(),
         sa.PrimaryKeyConstraint("digest", "other_digest", name="pk_distances"),
     )
+
+
+def _monitoring() -> None:
+    def create(table: str, key: list[str], *columns: sa.Column[Any]) -> None:
+        primary = sa.PrimaryKeyConstraint(*key, name=f"pk_{table}")
+        texts = _text(*(name for name in key if name != "sweep_key"))
+        op.create_table(table, *texts, *columns, _record(), primary)
+
+    create("diffs", ["sweep_key"], _part_of_sweep("diffs"))
+    create("baselines", ["schedule"], _part_of_sweep("baselines", ondelete=None))
+    create("suspects", ["device", "finding_id"], _part_of_sweep("suspects", ondelete=None))
+    create("sightings", ["schedule", "finding_id"], sa.Column("seen_at", sa.Double, nullable=False))
+    create("waivers", ["id"])
+    create("schedules", ["name"])

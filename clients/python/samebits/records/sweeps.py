@@ -1,4 +1,4 @@
-"""What samebits reports. The protos and the command line's JSON use the same names."""
+"""Sweeps, and what they run on, observe and find."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -40,6 +40,8 @@ class Kind(StrEnum):
     DEVICE_MISMATCH = "device_mismatch"
     CONFIG_MISMATCH = "config_mismatch"
     VARIANT_MISMATCH = "variant_mismatch"
+    SUSPECT_DEVICE = "suspect_device"
+    DRIFT = "drift"
 
 
 class Severity(StrEnum):
@@ -129,6 +131,8 @@ class SweepRequest:
     reference_device: str = ""  # a glob; default: a CPU, the same from sweep to sweep
     rounding_limit: float = 256.0  # error units, for 32- and 64-bit types
     rounding_limit_16bit: float = 8.0
+    baseline: str = ""  # a sweep to compare with, on its frozen inputs
+    gpu_wait_seconds: float | None = None  # for cards that other Ray jobs hold; 0 skips them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +172,14 @@ class Divergence:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Agreement:
+    """Devices that gave the same bits wherever their runs were steady."""
+
+    devices: tuple[str, ...]
+    compared: int = 0  # the checks of cases that this rests on
+
+
+@dataclass(frozen=True, kw_only=True)
 class ConfigSummary:
     """One config of a sweep. Its figures are filled in when the sweep finishes."""
 
@@ -176,6 +188,7 @@ class ConfigSummary:
     coverage: Coverage = Coverage()
     findings: tuple[FindingCount, ...] = ()
     divergence: tuple[Divergence, ...] = ()
+    agreement: tuple[Agreement, ...] = ()  # the largest first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +214,8 @@ class Sweep:
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # harmless, such as a flag that does not apply to a device
     error: str = ""  # why it was rejected or failed
+    trigger: str = ""  # what started a schedule's sweep: cron, catch_up, change or request
+    absent: tuple[Device, ...] = ()  # those that its schedule expected, as they were last seen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,25 +262,8 @@ class Finding:
     error_units: float | None = None
     nondet_tol: float | None = None  # in a not_reentrant finding, a value that would pass
     message: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """A sweep with its devices, its observations that were not ok, and its findings."""
-
-    sweep: Sweep
-    devices: tuple[Device, ...] = ()
-    gaps: tuple[Observation, ...] = ()
-    findings: tuple[Finding, ...] = ()  # worst first
-
-    def exit_status(self, fail_on: Severity | str = Severity.ERROR) -> int:
-        """0: clean. 1: a finding at or above `fail_on`. 2: rejected. 3: something did not run."""
-        threshold = Severity(fail_on).rank
-        if any(finding.severity.rank >= threshold for finding in self.findings):
-            return 1
-        if self.sweep.state is State.REJECTED:
-            return 2
-        ran = self.sweep.coverage
-        broken = ran.error + ran.crashed + ran.timeout + ran.lost
-        whole = self.sweep.state is State.COMPLETE and not broken and not self.sweep.problems
-        return 0 if whole else 3
+    # A suspect_device finding's `devices` holds only the suspects.
+    peers: tuple[str, ...] = ()  # there, those that agreed with each other against it
+    persistence: str = ""  # there: persistent, transient or unsteady; "" if it could not be rerun
+    new: bool = False  # its schedule had not reported it, or not as severely
+    waiver: str = ""  # the id of a waiver that covers it now

@@ -1,0 +1,83 @@
+"""What running a finished sweep's cases again can tell: causes, reproducers and tolerances."""
+
+from dataclasses import dataclass
+
+from samebits.records.sweeps import Check, Finding, FlagValue
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """Flags that remove a finding when they are added to its config."""
+
+    flags: dict[str, FlagValue]
+    slowdown: float | None = None  # its time over the config's own
+    runs: int = 0  # that confirmed it
+    confidence: float | None = None  # that so many clean runs were no luck
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstOp:
+    """The first op whose inputs were equal on both sides, and whose output was not."""
+
+    name: str  # such as aten.index_put
+    backward: bool = False
+    position: int = 0  # among the ops of one run, from 0
+    module: str = ""  # its path in the workload's nn.Module
+    source: str = ""  # the user's FILE:LINE; in a backward pass, that of its forward op
+    code: str = ""  # the text of that line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    sweep: str
+    finding: Finding
+    reproduced: bool  # whether it showed again; without that no fix can be told
+    # race, thread_count, instruction_set, layout, batch_size, compiler, lower_precision,
+    # hardware, and so on; "" if none was established
+    cause: str = ""
+    closer: str = ""  # the side that is closer to float64, if either is
+    fixes: tuple[Fix, ...] = ()  # best first
+    tried: tuple[str, ...] = ()  # the flags that did not help, as key=value,...
+    first_op: FirstOp | None = None
+    message: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproducer:
+    sweep: str
+    finding: Finding
+    reproduced: bool  # whether the finding showed again on the inputs that were written
+    files: tuple[str, ...] = ()  # relative to the folder; the first is repro.py
+    elements_before: int = 0  # in all its inputs
+    elements: int = 0  # after shrinking
+    message: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """What one check of a workload needs, in one dtype on one kind of device under one config."""
+
+    suite: str
+    workload: str
+    dtype: str
+    check: Check
+    config: str
+    vendor: str
+    model: str
+    atol: float | None = None
+    rtol: float | None = None
+    nondet_tol: float | None = None
+    runs: int = 0  # that it was fitted to
+    fresh_runs: int = 0  # that it was then checked on
+    fresh_passed: int = 0
+    refusal: str = ""  # why no tolerance is advised
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerances:
+    sweep: str
+    margin: float  # the advice over the largest difference that was measured
+    tolerances: tuple[Tolerance, ...] = ()
+    notes: tuple[str, ...] = ()

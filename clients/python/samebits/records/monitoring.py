@@ -1,0 +1,92 @@
+"""What outlasts a sweep: schedules, baselines, waivers and suspects, and how two sweeps differ."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from samebits.records.sweeps import Finding, Kind, SweepRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A sweep that a daemon starts by itself."""
+
+    name: str
+    cron: str
+    timezone: str = "UTC"
+    request: SweepRequest = field(default_factory=SweepRequest)
+    on_change: bool = False  # it also fires when a node joins, or its driver or torch changes
+    next_at: datetime | None = None
+    last_sweep: str = ""  # the newest, finished or not
+    baseline: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """The sweep that a schedule's sweeps are compared with."""
+
+    schedule: str
+    sweep: str
+    pinned_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver:
+    """Until it expires, the findings that it covers neither alert nor fail a run.
+
+    It covers those that fit every one of its selectors that is not empty.
+    """
+
+    id: str = ""  # given by the store
+    reason: str
+    expires_at: datetime
+    created_at: datetime | None = None
+    findings: tuple[str, ...] = ()  # ids
+    kinds: tuple[Kind, ...] = ()
+    match: tuple[str, ...] = ()  # globs on workload names
+    configs: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()  # globs on device ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """An accusation that stands until its case runs ok on the device, and agrees with its peers."""
+
+    device: str
+    since: datetime
+    sweep: str  # the newest that made it
+    finding: Finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """Something about the environment that differs between two sweeps."""
+
+    name: str  # such as torch, driver, a library, a variable, a flag or a suite's source
+    before: str
+    after: str
+    devices: tuple[str, ...] = ()  # empty if it concerns no device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncompared:
+    """Observations of either sweep that had no counterpart to be held against, for one reason."""
+
+    reason: str
+    count: int
+    workloads: tuple[str, ...] = ()
+    configs: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """How a sweep differs from an earlier one."""
+
+    before: str
+    after: str
+    compared: int = 0  # pairs of ok observations on the same frozen inputs
+    changed: tuple[Finding, ...] = ()  # of the kind drift, worst first
+    new: tuple[Finding, ...] = ()  # found by `after` alone, or more severely
+    gone: tuple[Finding, ...] = ()  # found by `before` alone, though `after` looked again
+    environment: tuple[Change, ...] = ()
+    uncompared: tuple[Uncompared, ...] = ()

@@ -1,0 +1,161 @@
+"""A finished sweep, opened again on the fleet as it is now."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Self
+
+from samebits.errors import InvalidRequestError, UnavailableError
+from samebits.records import Device, Finding, Inventory
+from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.judge.docket import Docket, Setting
+from samebits_daemon.judge.verdict import GRADCHECKS, Verdict, judge
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.configs import Config
+from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.names import listed
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.courier import Courier
+from samebits_daemon.sweep.distances import Distances
+from samebits_daemon.sweep.observing import Planned, observe
+from samebits_daemon.sweep.references import References
+
+
+class Inquiry:
+    """What it runs is recorded in no sweep. `say` is told what is going on, a line at a time."""
+
+    def __init__(
+        self,
+        store: Store,
+        fleet: Fleet,
+        sweep_id: str,
+        *,
+        stop: threading.Event | None = None,
+        say: Callable[[str], object] = lambda _: None,
+    ) -> None:
+        self.store, self.say = store, say
+        self._fleet, self._stop = fleet, stop or threading.Event()
+        self.sweep = store.get_sweep(sweep_id)
+        if not self.sweep.state.finished:
+            raise InvalidRequestError(f"sweep {self.sweep.id} is still {self.sweep.state}")
+        self.plan = store.get_plan(self.sweep.id)
+        self.configs = {each.name: Config(each.name, each.flags) for each in self.sweep.configs}
+        self.swept = {device.id: device for device in store.list_devices(self.sweep.id)}
+        self.courier = Courier(fleet, store.tensors, self.plan, self)
+        self.distances = Distances(store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.courier.close()
+
+    def begin(self, phase: str, steps: int = 0) -> None:
+        """The courier's count of steps means nothing here."""
+
+    def advance(self, steps: int) -> None:
+        """As `begin`."""
+
+    def stopped(self) -> bool:
+        return self._stop.is_set()
+
+    def raise_if_stopped(self) -> None:
+        """Call it before concluding anything from runs: those that were given up are `lost`."""
+        if self.stopped():
+            raise UnavailableError("cancelled")
+
+    @cached_property
+    def _inventory(self) -> Inventory:
+        self.say("probing the devices")
+        return self._fleet.discover()
+
+    def device(self, device_id: str) -> Device:
+        """As it is now; `swept` has it as it was. Raises UnavailableError if it is not there."""
+        present = {device.id: device for device in self._inventory.devices}
+        if device_id not in present:
+            raise UnavailableError(
+                f"{device_id} is not among the devices here ({listed(list(present))}): "
+                "give the --ray, --server or --python that the sweep ran with"
+            )
+        return present[device_id]
+
+    @cached_property
+    def cpus(self) -> list[Device]:
+        """The first makes the references."""
+        cpus = [device for device in self._inventory.devices if device.vendor == "cpu"]
+        if not cpus:
+            raise UnavailableError("no CPU can make the float64 references")
+        return sorted(
+            cpus, key=lambda c: (bool(c.interpreter), c.id != self.sweep.reference_device)
+        )
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return self.store.get_cases(self.sweep.id)
+
+    def case_of(self, finding: Finding) -> Case:
+        wanted = (finding.suite, finding.workload, finding.sample, finding.dtype)
+        return next(c for c in self.cases if (c.suite, c.workload, c.sample, c.dtype) == wanted)
+
+    def rerun(
+        self,
+        planned: Planned,
+        devices: Sequence[Device],
+        configs: Sequence[Config],
+        *,
+        repeats: int,
+        processes: int = 1,
+    ) -> list[tuple[Docket, Verdict]]:
+        """Observe and judge as a sweep would, whose first device and config are the anchors.
+
+        Each device, config and process costs a fresh runner, however many cases are planned.
+        """
+        observed: dict[tuple[str, str], list[Observed]] = {
+            (c.id, check): [] for c, check in planned
+        }
+        read_back: dict[tuple[str, str], Flags] = {}
+        for device in devices:
+            for config in configs:
+                flags: list[Flags] = []
+                runs = observe(
+                    self.courier, device, config, planned, repeats, processes, flags.append
+                )
+                for each in (one for _, ended in runs for one in ended):
+                    observed[each.case, each.check].append(each)
+                read_back[device.id, config.name] = flags[0] if flags else {}
+        self.raise_if_stopped()
+
+        references = References(self.store, self.courier, self.cpus)
+        made = references.for_all(
+            [
+                (case, check)
+                for case, check in planned
+                if check not in GRADCHECKS and not case.random
+            ]
+        )
+        setting = Setting(
+            devices={device.id: device for device in devices},
+            configs={config.name: config.flags for config in configs},
+            read_back=read_back,
+            reference_torch=self.cpus[0].torch,
+            limit=self.sweep.request.rounding_limit,
+            limit_16bit=self.sweep.request.rounding_limit_16bit,
+            distance=self.distances.between,
+        )
+        dockets = [
+            Docket(
+                setting=setting,
+                case=case,
+                check=check,
+                observations=observed[case.id, check],
+                reference=made.get((case.id, check)),
+            )
+            for case, check in planned
+        ]
+        while True:
+            verdicts = [judge(docket) for docket in dockets]
+            if not (waiting := [docket for docket in dockets if references.is_open(docket)]):
+                self.raise_if_stopped()
+                return list(zip(dockets, verdicts, strict=True))
+            references.supply(waiting, repeats)
