@@ -48,6 +48,7 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 @_one("--processes", "processes", "N", "Fresh processes for each device and config.")
 @_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
 @_one("--cases-from", "cases_from", "SWEEP", "Run that sweep's frozen cases, in place of suites.")
+@_one("--baseline", "baseline", "SWEEP", "Compare with that sweep, on its frozen inputs.")
 @_one(
     "--reference-device",
     "reference_device",
@@ -56,6 +57,13 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 )
 @_one("--rounding-limit", "rounding_limit", "UNITS", "Error units that still count as rounding.")
 @_one("--rounding-limit-16bit", "rounding_limit_16bit", "UNITS", "The same for 16-bit types.")
+@click.option(
+    "--gpu-wait",
+    "gpu_wait_seconds",
+    metavar="SECONDS",
+    type=float,
+    help="On Ray: how long to wait for cards that other jobs hold. 0 skips them.",
+)
 @options.python
 @options.ray
 @options.server

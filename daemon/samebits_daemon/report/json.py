@@ -36,5 +36,6 @@ def report_document(report: Report, **more: object) -> str:
         configs=report.sweep.configs,
         gaps=report.gaps,
         findings=report.findings,
+        **({"diff": report.diff} if report.diff else {}),
         **more,
     )
