@@ -10,9 +10,11 @@ import torch
 
 from samebits.records import Check, Status
 from samebits_daemon import messages as m
+from samebits_daemon.messages.explaining import Task as ExplainingTask
+from samebits_daemon.messages.reproducing import Task as ReproducingTask
 from samebits_daemon.model.cases import Case, Suite
 from samebits_daemon.model.evidence import Runs
-from samebits_daemon.runner import nudging
+from samebits_daemon.runner import explaining, nudging, reproducing, tolerating
 from samebits_daemon.runner.checks import gradcheck, repeats, transforms, variants
 from samebits_daemon.runner.checks.pairs import observe_pairs
 from samebits_daemon.runner.failures import PartialError, UnsupportedError, classify
@@ -90,12 +92,25 @@ class Worker:
                 with _never_refusing():
                     return m.Frozen(tuple(freeze(suite, workload, task.dtype, self._keep)))
             case m.Observe():
-                subject = self._subject(task.case, task.check)
-                if reason := subject.workload.lacks(task.case, task.check, self._device):
-                    raise UnsupportedError(reason)
-                return m.Ran(CHECKS[task.check](subject, task, self._keep))
-        with _never_refusing():
-            return self._examine(task)
+                return m.Ran(CHECKS[task.check](self._supported(task), task, self._keep))
+            case m.Survey() | m.MakeReference() | m.Nudge():
+                with _never_refusing():
+                    return self._examine(task)
+        return self._inquire(task)
+
+    def _inquire(self, task: m.InquiryTask) -> m.Answer:
+        subject = self._supported(task)
+        if isinstance(task, ExplainingTask):
+            return explaining.answer(task, subject, self._keep)
+        if isinstance(task, ReproducingTask):
+            return reproducing.answer(task, subject, self._keep)
+        return tolerating.answer(task, subject, self._keep)
+
+    def _supported(self, task: m.Observe | m.InquiryTask) -> Subject:
+        subject = self._subject(task.case, task.check)
+        if reason := subject.workload.lacks(task.case, task.check, self._device):
+            raise UnsupportedError(reason)
+        return subject
 
     def _examine(self, task: m.Survey | m.MakeReference | m.Nudge) -> m.Answer:
         if isinstance(task, m.Survey):

@@ -10,12 +10,10 @@ answers each with one `Result`. It exits when the connection closes or its paren
 from msgspec import Struct
 
 from samebits.records import Check, Device, FlagValue, Status
+from samebits_daemon.messages import explaining, reproducing, tolerating
+from samebits_daemon.messages.message import Message
 from samebits_daemon.model.cases import Case, Suite, Traits, WorkloadInfo
 from samebits_daemon.model.evidence import Runs
-
-
-class Message(Struct, frozen=True, tag=True, array_like=True):
-    pass
 
 
 class Setup(Message, frozen=True):
@@ -78,7 +76,8 @@ class Nudge(Message, frozen=True):
     lowered_to: str = ""  # a lower precision than the case's own, in which to let them
 
 
-Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge
+InquiryTask = explaining.Task | reproducing.Task | tolerating.Task
+Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge | InquiryTask
 
 
 class ReadBack(Message, frozen=True):
@@ -120,7 +119,8 @@ class Moved(Message, frozen=True):
     by_output: dict[str, float]
 
 
-Answer = ReadBack | Probed | Loaded | Frozen | Surveyed | Ran | Referenced | Moved
+InquiryAnswer = explaining.Answer | reproducing.Answer | tolerating.Answer
+Answer = ReadBack | Probed | Loaded | Frozen | Surveyed | Ran | Referenced | Moved | InquiryAnswer
 
 
 class Result(Message, frozen=True):
