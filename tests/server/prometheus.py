@@ -6,14 +6,17 @@ import re
 import shutil
 import subprocess
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 
 from tests.server.daemon import eventually, fetch
 
-SCRAPE_CONFIG = Path(__file__).parents[2] / "deploy/prometheus/prometheus.yml"
+SHIPPED = Path(__file__).parents[2] / "deploy/prometheus"
+SCRAPE_CONFIG = SHIPPED / "prometheus.yml"
 
 
 def program(name):
@@ -31,12 +34,43 @@ def promtool(*arguments, input=None):
     return done.returncode, done.stdout + done.stderr
 
 
+@dataclass
+class Prometheus:
+    """It lags the daemon by a scrape and an evaluation: wait for a change with `eventually`."""
+
+    address: str
+
+    def api(self, path, **parameters):
+        answer = fetch(f"http://{self.address}/api/v1/{path}?{urlencode(parameters)}")
+        return json.loads(answer)["data"]
+
+    def __call__(self, expression):
+        """The (labels, value) of each series that a query gives now."""
+        found = self.api("query", query=expression)["result"]
+        return [(one["metric"], float(one["value"][1])) for one in found]
+
+    def alerts(self, name=""):
+        """The labels of each alert that is firing: of one name, or of any."""
+        return [
+            alert["labels"]
+            for alert in self.api("alerts")["alerts"]
+            if alert["state"] == "firing" and name in ("", alert["labels"]["alertname"])
+        ]
+
+
 @contextmanager
-def scraping(target, folder):
-    """Prometheus with the shipped config, pointed at `target`. Gives a function to query it."""
+def scraping(target, folder, **other_jobs):
+    """Prometheus with the shipped config and rules, pointed at `target`, and scraping often."""
     config, log = folder / "prometheus.yml", folder / "prometheus.log"
-    shipped = SCRAPE_CONFIG.read_text()
-    config.write_text(shipped.replace("127.0.0.1:9447", target).replace(": 30s", ": 2s"))
+    shipped = yaml.safe_load(SCRAPE_CONFIG.read_text().replace("127.0.0.1:9447", target))
+    shipped["global"] |= {"scrape_interval": "2s", "evaluation_interval": "500ms"}
+    shipped["scrape_configs"] += [
+        {"job_name": job, "static_configs": [{"targets": [address]}]}
+        for job, address in other_jobs.items()
+    ]
+    config.write_text(yaml.safe_dump(shipped))
+    for name in shipped["rule_files"]:
+        shutil.copy(SHIPPED / name, folder)
     command = [
         program("prometheus"),
         f"--config.file={config}",
@@ -50,15 +84,10 @@ def scraping(target, folder):
         assert process.poll() is None, text
         return "ready to receive" in text and re.search(r'Listening on" .*?address=(\S+)', text)
 
-    def query(expression):
-        answer = fetch(f"http://{listening}/api/v1/query?{urlencode({'query': expression})}")
-        found = json.loads(answer)["data"]["result"]
-        return [(one["metric"], float(one["value"][1])) for one in found]
-
     with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as process:
         try:
-            listening = eventually(address)[1]
-            eventually(lambda: query('up{job="samebits"} == 1'))
-            yield query
+            prometheus = Prometheus(eventually(address)[1])
+            eventually(lambda: len(prometheus("up == 1")) == len(shipped["scrape_configs"]))
+            yield prometheus
         finally:
             process.kill()
