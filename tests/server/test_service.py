@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from samebits import Client, InvalidRequestError, State, UnavailableError
 from samebits.v1 import service_pb2 as api
 from samebits.v1.service_pb2_grpc import SamebitsServiceStub
-from samebits_daemon.server.servicer import MAX_WATCHES
+from samebits_daemon.server.calls.base import MAX_WATCHES
 from samebits_daemon.store import Store
 from tests.server.daemon import GatedFleet, eventually, in_process
 from tests.server.seed import add_large_sweep, add_sweep

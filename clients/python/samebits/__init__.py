@@ -3,7 +3,13 @@
 from typing import TYPE_CHECKING
 
 from samebits._workload import workload
-from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError, UnavailableError
+from samebits.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+    SamebitsError,
+    UnavailableError,
+)
 from samebits.records import (
     Agreement,
     Baseline,
@@ -81,6 +87,7 @@ __all__ = [
     "Kind",
     "NotFoundError",
     "Observation",
+    "PermissionDeniedError",
     "Report",
     "Reproducer",
     "SamebitsError",

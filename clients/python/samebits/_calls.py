@@ -1,23 +1,17 @@
-"""All that the blocking and the asyncio client share: options, requests, paging and errors."""
+"""All that the blocking and the asyncio client share: options, requests and paging."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypedDict
 
-import grpc
+from samebits._convert import Proto, build, field_types, from_proto
+from samebits.errors import InvalidRequestError
+from samebits.records import Check, Diff, Kind, Severity, State, Status, Sweep, SweepRequest, Waiver
+from samebits.v1 import monitoring_pb2, records_pb2, service_pb2
 
-from samebits._address import Address, parse_address
-from samebits._codes import error_of
-from samebits._convert import Proto, build, field_types
-from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
-from samebits.records import Check, Kind, Severity, State, Status, Sweep, SweepRequest
-from samebits.v1 import records_pb2, service_pb2
-
-# The slowest call probes every node, perhaps while Ray still starts. A daemon that is not there
-# fails a call at once, whatever the timeout.
-DEFAULT_TIMEOUT = 120.0
 PAGE_SIZE = 1000
+
+OnProgress = Callable[[str], object]
 
 
 class SweepOptions(TypedDict, total=False):
@@ -56,65 +50,18 @@ class ObservationFilters(_Filters, total=False):
     statuses: Sequence[Status | str]
 
 
+class WaiverSelectors(TypedDict, total=False):
+    findings: Sequence[str]
+    kinds: Sequence[Kind | str]
+    match: Sequence[str]
+    configs: Sequence[str]
+    devices: Sequence[str]
+
+
 _FILTERS: dict[str, Any] = dict.fromkeys(("configs", "devices", "dtypes", "match"), tuple[str, ...])
 _FILTERS["checks"] = tuple[Check, ...]
 _FINDING_FILTERS = _FILTERS | {"kinds": tuple[Kind, ...], "severities": tuple[Severity, ...]}
 _OBSERVATION_FILTERS = _FILTERS | {"statuses": tuple[Status, ...]}
-
-
-class Endpoint:
-    """Where the daemon is, how long to wait for it, and how its failures are worded."""
-
-    def __init__(self, address: str, timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise InvalidRequestError(f"timeout takes seconds above 0, or None, not {timeout!r}")
-        self.address: Address = parse_address(address)
-        self.timeout = None if timeout == math.inf else timeout
-        self.closed = False
-
-    @property
-    def target(self) -> str:
-        # Without a scheme, gRPC would read a host named `unix` or `dns` as one.
-        return f"dns:///{self.address}"
-
-    @property
-    def options(self) -> list[tuple[str, int]]:
-        return [
-            ("grpc.enable_http_proxy", int(not self.address.loopback)),
-            ("grpc.max_receive_message_length", -1),
-            # A watch has no deadline, so pings are what notices a daemon that went silent.
-            ("grpc.keepalive_time_ms", 30_000),
-            ("grpc.http2.max_pings_without_data", 0),
-            # Find a restarted daemon soon, and inherit no back-off from another client.
-            ("grpc.max_reconnect_backoff_ms", 2_000),
-            ("grpc.use_local_subchannel_pool", 1),
-        ]
-
-    @contextmanager
-    def calling(self) -> Iterator[None]:
-        """Lets only samebits' own exceptions out of a call."""
-        if self.closed:
-            raise SamebitsError("this client is closed")
-        try:
-            yield
-        except grpc.RpcError as error:
-            raise self._worded(error.code(), error.details() or "") from None
-
-    def _worded(self, code: grpc.StatusCode, details: str) -> SamebitsError:
-        kind = error_of(code)
-        if code is grpc.StatusCode.DEADLINE_EXCEEDED and self.timeout is not None:
-            return kind(f"the daemon at {self.address} did not answer in {self.timeout:g} s")
-        if code is grpc.StatusCode.UNIMPLEMENTED:
-            return kind(f"the server at {self.address} is not a samebits daemon, or is too old")
-        if details.startswith("failed to connect"):
-            # gRPC puts the system's own reason last, after several layers of its own.
-            reason = details.rpartition(": ")[2]
-            return kind(
-                f"cannot reach a daemon at {self.address} ({reason}): is `samebits serve` running?"
-            )
-        if kind in (UnavailableError, SamebitsError):
-            return kind(f"daemon at {self.address}: {details or code.name.lower()}")
-        return kind(details)
 
 
 def start(suites: Iterable[str], options: Mapping[str, object]) -> service_pb2.StartSweepRequest:
@@ -127,7 +74,7 @@ def start(suites: Iterable[str], options: Mapping[str, object]) -> service_pb2.S
 
 
 def naming(proto: type[Proto], sweep_id: str | None) -> Proto:
-    return build(proto, {"sweep_id": str}, {"sweep_id": sweep_id})
+    return texts(proto, sweep_id=sweep_id)
 
 
 def sweeps(limit: int | None) -> service_pb2.ListSweepsRequest:
@@ -151,6 +98,48 @@ def observations(
     request.page_size = PAGE_SIZE
     request.gaps_only = gaps_only
     return request
+
+
+def texts(proto: type[Proto], **values: object) -> Proto:
+    return build(proto, dict.fromkeys(values, str), values)
+
+
+def waiver(
+    reason: str, expires_at: datetime, selectors: Mapping[str, object]
+) -> service_pb2.AddWaiverRequest:
+    types = {k: v for k, v in field_types(Waiver).items() if k not in ("id", "created_at")}
+    values = {**selectors, "reason": reason, "expires_at": expires_at}
+    return service_pb2.AddWaiverRequest(waiver=build(monitoring_pb2.Waiver, types, values))
+
+
+def reproducer(finding_id: str, sweep_id: str, shrink: bool) -> service_pb2.WriteReproducerRequest:
+    request = texts(service_pb2.WriteReproducerRequest, finding_id=finding_id, sweep_id=sweep_id)
+    request.shrink = bool(shrink)
+    return request
+
+
+def tolerances(sweep_id: str, **options: object) -> service_pb2.MeasureTolerancesRequest:
+    types = {"sweep_id": str, "match": tuple[str, ...], "margin": float, "runs": int}
+    return build(service_pb2.MeasureTolerancesRequest, types, {"sweep_id": sweep_id, **options})
+
+
+def diff_of(response: service_pb2.GetDiffResponse) -> Diff | None:
+    return from_proto(response.diff, Diff) if response.HasField("diff") else None
+
+
+class Gathering:
+    """Takes in the messages of an inquiry: progress, pieces of files, and last the result."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, bytearray] = {}
+        self.last: Any = None
+
+    def take(self, response: Any) -> str:
+        """Returns its progress, if that is what it holds."""
+        self.last = response
+        if name := getattr(response, "file", ""):
+            self.files.setdefault(name, bytearray()).extend(response.data)
+        return str(response.progress)
 
 
 def turn_page(request: Any, page: Any) -> bool:

@@ -2,12 +2,20 @@
 
 from grpc import StatusCode
 
-from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError, UnavailableError
+from samebits.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+    SamebitsError,
+    UnavailableError,
+)
 
 # An error is sent as the first code that it has here.
 _TABLE: tuple[tuple[type[SamebitsError], StatusCode], ...] = (
     (InvalidRequestError, StatusCode.INVALID_ARGUMENT),
     (NotFoundError, StatusCode.NOT_FOUND),
+    (PermissionDeniedError, StatusCode.PERMISSION_DENIED),
+    (PermissionDeniedError, StatusCode.UNAUTHENTICATED),
     (UnavailableError, StatusCode.UNAVAILABLE),
     (UnavailableError, StatusCode.DEADLINE_EXCEEDED),
     (UnavailableError, StatusCode.CANCELLED),

@@ -15,3 +15,7 @@ class NotFoundError(SamebitsError, LookupError):
 
 class UnavailableError(SamebitsError):
     """The daemon, its store or its Ray cluster cannot be reached, or did not answer in time."""
+
+
+class PermissionDeniedError(SamebitsError):
+    """The daemon wants a token and got none that it knows, or the token may only read."""

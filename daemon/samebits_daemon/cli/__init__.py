@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError
+from samebits.errors import InvalidRequestError, NotFoundError, PermissionDeniedError, SamebitsError
 from samebits_daemon.cli import extras
 from samebits_daemon.cli.streams import complain
 
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from samebits_daemon.cli.group import invoke
 
         return invoke(sys.argv[1:] if arguments is None else arguments)
-    except (InvalidRequestError, NotFoundError) as error:
+    except (InvalidRequestError, NotFoundError, PermissionDeniedError) as error:
         complain(str(error))
         return BAD_INPUT
     except SamebitsError as error:

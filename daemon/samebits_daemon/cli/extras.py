@@ -6,7 +6,15 @@ from samebits.errors import InvalidRequestError
 
 _CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash")
 _RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil", "expecttest")
-_DAEMON = (*_RUNNER, "ray", "grpc_health", "grpc_reflection", "prometheus_client", "pydantic")
+_DAEMON = (
+    *_RUNNER,
+    "ray",
+    "grpc_health",
+    "grpc_reflection",
+    "prometheus_client",
+    "pydantic",
+    "cronsim",
+)
 MODULES = {"cli": _CLI, "runner": _RUNNER, "daemon": _DAEMON}
 _PURPOSES = {
     "cli": "the command line",

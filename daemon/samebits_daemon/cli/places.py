@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import samebits
 from samebits_daemon.cli import extras
+from samebits_daemon.cli.streams import remark
 
 if TYPE_CHECKING:
     from samebits_daemon.dispatch.fleet import Fleet
+    from samebits_daemon.inquiry.inquiry import Inquiry
     from samebits_daemon.store import Store
     from samebits_daemon.tensors.shelf import Shelf
 
@@ -46,3 +48,19 @@ def fleet(ray: str | None, tensors: "Shelf", pythons: Sequence[str]) -> "closing
     from samebits_daemon.dispatch.local import LocalFleet
 
     return closing(LocalFleet(tensors, interpreters))
+
+
+@contextmanager
+def inquiry(sweep_id: str, ray: str | None, pythons: Sequence[str]) -> Iterator["Inquiry"]:
+    """A sweep of the local store, opened again. An interrupt ends what it has running."""
+    require_fleet(ray)
+    from samebits_daemon.cli.interrupts import unwinding
+    from samebits_daemon.inquiry.inquiry import Inquiry
+
+    with (
+        unwinding(),
+        local_store() as store,
+        fleet(ray, store.tensors, pythons) as machines,
+        Inquiry(store, machines, sweep_id, say=remark) as opened,
+    ):
+        yield opened

@@ -27,7 +27,7 @@ import click
 @click.option(
     "--insecure",
     is_flag=True,
-    help="Allow gRPC beyond loopback, with no authentication or encryption.",
+    help="Allow gRPC and pages beyond loopback without a token and TLS.",
 )
 def serve(
     settings_file: Path | None,
@@ -43,11 +43,11 @@ def serve(
     from samebits_daemon.server.settings import Settings, read_settings, with_options
 
     settings = Settings() if settings_file is None else read_settings(settings_file)
-    settings = with_options(settings, listen=listen, http=http, ray=ray)
+    settings = with_options(settings, listen=listen, http=http, ray=ray, insecure=insecure)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("samebits_daemon").setLevel(logging.INFO)
 
     def announce(bound: daemon.Addresses) -> None:
         click.echo(f"samebits is serving gRPC on {bound.grpc} and http://{bound.http}/metrics")
 
-    daemon.serve(settings, insecure=insecure, on_ready=announce)
+    daemon.serve(settings, on_ready=announce)

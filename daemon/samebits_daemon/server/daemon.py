@@ -20,7 +20,9 @@ from samebits.v1 import service_pb2, service_pb2_grpc
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.interpreters import require_present
 from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
-from samebits_daemon.server.servicer import THREADS, Servicer
+from samebits_daemon.server.calls.base import THREADS
+from samebits_daemon.server.security import Guard
+from samebits_daemon.server.servicer import Servicer
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
 from samebits_daemon.server.web import WebServer
@@ -48,13 +50,9 @@ class Addresses:
     http: Address
 
 
-def serve(settings: Settings, *, insecure: bool, on_ready: Callable[[Addresses], None]) -> None:
+def serve(settings: Settings, *, on_ready: Callable[[Addresses], None]) -> None:
     """Run the daemon until SIGTERM or SIGINT."""
-    if not settings.listen.loopback and not insecure:
-        raise InvalidRequestError(
-            f"{settings.listen} is not a loopback address, and gRPC has no authentication or"
-            " encryption: listen on 127.0.0.1, or give --insecure if you trust the network"
-        )
+    settings.guarded_by.check(settings.listen)
     signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.put(received))
@@ -93,8 +91,10 @@ def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresse
     """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
     queue = SweepQueue(store, fleet)
     status = health.HealthServicer()
-    server = grpc.server(ThreadPoolExecutor(THREADS, "grpc"), options=_GRPC_OPTIONS)
-    servicer = Servicer(settings, store, fleet, queue)
+    guard = Guard(settings.guarded_by, settings.http)
+    threads = ThreadPoolExecutor(THREADS, "grpc")
+    server = grpc.server(threads, interceptors=[guard], options=_GRPC_OPTIONS)
+    servicer = Servicer(lambda: settings, store, fleet, queue)
     service_pb2_grpc.add_SamebitsServiceServicer_to_server(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -107,7 +107,7 @@ def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresse
             # gRPC logs why it cannot bind, but does not tell its caller.
             family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
             socket.create_server(listen, family=family).close()
-            port = server.add_insecure_port(str(listen))
+            port = guard.bind(server, listen)
 
         threading.Thread(target=web.serve_forever, args=(0.1,), name="http", daemon=True).start()
         stack.callback(web.shutdown)

@@ -27,6 +27,7 @@ from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.model import flags
 from samebits_daemon.model.configs import PRESETS, parse_flags
 from samebits_daemon.model.names import unknown
+from samebits_daemon.server.security import Security
 from samebits_daemon.sweep.sources import BUILT_IN, read_suite
 
 DEFAULT_HTTP = "127.0.0.1:9447"
@@ -40,10 +41,14 @@ _EXPECTED = {
 }
 
 
-def _suite_file(text: object, info: ValidationInfo) -> Path:
+def _path(text: object, info: ValidationInfo) -> Path:
     if not isinstance(text, str | Path):
         raise ValueError(f"expected a path in quotes, not {text!r}")
-    path = Path(info.context or ".", Path(text).expanduser()).absolute()
+    return Path(info.context or ".", Path(text).expanduser()).absolute()
+
+
+def _suite_file(text: object, info: ValidationInfo) -> Path:
+    path = _path(text, info)
     if path.stem in BUILT_IN:
         raise ValueError(f"{path.stem!r} is a built-in suite: give the file another name")
     read_suite(path)  # a missing file should stop the daemon now, not fail a sweep next week
@@ -125,6 +130,18 @@ class RaySettings(_Table):
         return self
 
 
+_File = Annotated[Path | None, PlainValidator(_path)]
+
+
+class _SecurityTable(_Table):
+    tls_certificate: _File = None
+    tls_key: _File = None
+    tls_client_ca: _File = None
+    operator_token_file: _File = None
+    read_token_file: _File = None
+    insecure: bool = False
+
+
 class Settings(_Table):
     listen: Annotated[Address, PlainValidator(parse_address)] = parse_address(DEFAULT_ADDRESS)
     http: Annotated[Address, PlainValidator(parse_address)] = parse_address(DEFAULT_HTTP)
@@ -136,6 +153,11 @@ class Settings(_Table):
     ] = {}
     interpreters: dict[_InterpreterName, Annotated[str, PlainValidator(_python)]] = {}
     ray: RaySettings = RaySettings()
+    security: _SecurityTable = _SecurityTable()
+
+    @property
+    def guarded_by(self) -> Security:
+        return Security(**dict(self.security))
 
     @field_validator("suites")
     @classmethod
@@ -174,7 +196,12 @@ def _first_mistake(error: ValidationError) -> str:
 
 
 def with_options(
-    settings: Settings, *, listen: str | None, http: str | None, ray: str | None
+    settings: Settings,
+    *,
+    listen: str | None,
+    http: str | None,
+    ray: str | None,
+    insecure: bool = False,
 ) -> Settings:
     """The command line's options win over the file."""
     changes: dict[str, object] = {}
@@ -192,4 +219,6 @@ def with_options(
                 "--ray cannot go with the settings' ray.extra_nodes, which join the embedded Ray"
             )
         changes["ray"] = settings.ray.model_copy(update={"address": ray})
+    if insecure:
+        changes["security"] = settings.security.model_copy(update={"insecure": True})
     return settings.model_copy(update=changes)

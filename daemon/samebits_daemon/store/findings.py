@@ -87,7 +87,9 @@ class Findings:
         """A sweep's id and its finding of this id, or unique prefix: by default the newest's."""
         if not re.fullmatch("[0-9a-f]{1,16}", finding_id):
             raise NotFoundError(f"there is no finding {finding_id!r}: an id is 16 hex digits")
-        among = [_table.c.id.between(finding_id, finding_id.ljust(16, "f"))]
+        among: list[sa.ColumnElement[bool]] = [
+            _table.c.id.between(finding_id, finding_id.ljust(16, "f"))
+        ]
         with self._database.reading() as connection:
             if sweep_id:
                 among.append(_table.c.sweep_key == sweep_key(connection, sweep_id))

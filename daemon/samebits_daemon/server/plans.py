@@ -1,0 +1,38 @@
+"""Plans a request with what the daemon's settings name."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from samebits.records import SweepRequest
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.server.settings import Settings
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.sources import read_suite
+
+
+def plan_for(request: SweepRequest, settings: Settings, store: Store) -> Plan:
+    if not request.reference_device:
+        request = dataclasses.replace(request, reference_device=settings.reference_device)
+    return make_plan(request, store, suites=_SuiteFiles(settings.suites), configs=settings.configs)
+
+
+class _SuiteFiles(Mapping[str, Suite]):
+    """Reads a file when it is asked for: an edit needs no restart, and spoils no other suite."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._files = {file.stem: file for file in files}
+
+    def __getitem__(self, name: str) -> Suite:
+        return read_suite(self._files[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
