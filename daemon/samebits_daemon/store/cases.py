@@ -100,3 +100,9 @@ class Cases:
             keys = keys_of_sweep(connection, sweep_key(connection, sweep_id))
             found = cases_by_key(connection, keys)
         return [found[key] for key in keys]
+
+    def cases_by_id(self, case_ids: Iterable[str]) -> dict[str, Case]:
+        """Those of them that are stored."""
+        with self._database.reading() as connection:
+            found = cases_by_key(connection, case_keys(connection, case_ids).values())
+        return {case.id: case for case in found.values()}

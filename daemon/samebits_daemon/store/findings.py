@@ -1,6 +1,7 @@
 """Findings, listed worst first and otherwise in the order that they were made."""
 
 import re
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
@@ -14,6 +15,7 @@ from samebits_daemon.store import paging, schema
 from samebits_daemon.store.codec import decode, encode
 from samebits_daemon.store.database import Database, upsert
 from samebits_daemon.store.sweeps import paged_sweep, sweep_key
+from samebits_daemon.store.waivers import in_force, waived
 
 _LISTING = "findings"
 _WORST_FIRST = [severity.value for severity in sorted(Severity, key=lambda one: -one.rank)]
@@ -101,7 +103,7 @@ class Findings:
                 raise NotFoundError(f"several findings begin with {finding_id!r}: give more digits")
             query = sa.select(schema.sweeps.c.id, _table.c.record).join(_table).where(*among)
             found = connection.execute(query.order_by(_table.c.sweep_key.desc()).limit(1)).one()
-        return found.id, decode(found.record, Finding)
+            return found.id, waived(decode(found.record, Finding), in_force(connection))
 
     def page_findings(
         self, sweep_id: str, size: int, token: str = "", **filters: Unpack[FindingFilters]
@@ -113,11 +115,32 @@ class Findings:
             start, after = last or (_WORST_FIRST[0], "0")
             with closing(_scan(connection, sweep, filters, start, int(after))) as scan:
                 found = list(islice(scan, size + 1))
+            waivers = in_force(connection)
         following = ""
         if found[size:]:
             key, finding = found[size - 1]
             following = paging.make_token(_LISTING, sweep, finding.severity, key)
-        return [finding for _, finding in found[:size]], following
+        return [waived(finding, waivers) for _, finding in found[:size]], following
 
     def list_findings(self, sweep_id: str, **filters: Unpack[FindingFilters]) -> Iterator[Finding]:
         return paging.follow(lambda token: self.page_findings(sweep_id, 2000, token, **filters))
+
+    def stored_findings(self, sweep_id: str) -> list[Finding]:
+        """All of them, as they were made: with no waiver applied."""
+        with self._database.reading() as connection:
+            scan = _scan(connection, sweep_key(connection, sweep_id), {}, _WORST_FIRST[0], 0)
+            return [finding for _, finding in scan]
+
+    def count_new_findings(self, sweep_id: str) -> Counter[tuple[str, Kind, Severity]]:
+        """Those that are new and not waived now, by config, kind and severity."""
+        with self._database.reading() as connection:
+            new = (_table.c.sweep_key == sweep_key(connection, sweep_id), _table.c.is_new)
+            if waivers := in_force(connection):
+                records = connection.scalars(sa.select(_table.c.record).where(*new))
+                findings = (waived(decode(record, Finding), waivers) for record in records)
+                return Counter((f.config, f.kind, f.severity) for f in findings if not f.waiver)
+            by = (_table.c.config, _table.c.kind, _table.c.severity)
+            rows = connection.execute(sa.select(*by, sa.func.count()).where(*new).group_by(*by))
+            return Counter(
+                {(config, Kind(kind), Severity(severity)): n for config, kind, severity, n in rows}
+            )

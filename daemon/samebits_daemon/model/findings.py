@@ -1,0 +1,27 @@
+"""What a finding is about, and whether a waiver covers it."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from samebits.records import Finding, Kind, Waiver
+
+
+def subjects(finding: Finding) -> tuple[str, ...]:
+    """The devices that it is about, without one that they were merely compared against."""
+    compared = finding.kind is Kind.DEVICE_MISMATCH and len(finding.devices) > 1
+    return finding.devices[:-1] if compared else finding.devices
+
+
+def covers(waiver: Waiver, finding: Finding) -> bool:
+    """Whatever the date. A waiver for one device never hides what is found on another."""
+    return (
+        (not waiver.findings or finding.id in waiver.findings)
+        and (not waiver.kinds or finding.kind in waiver.kinds)
+        and (not waiver.configs or finding.config in waiver.configs)
+        and _fits(finding.workload, waiver.match)
+        and all(_fits(device, waiver.devices) for device in subjects(finding))
+    )
+
+
+def _fits(name: str, globs: Sequence[str]) -> bool:
+    return not globs or any(name == glob or fnmatchcase(name, glob) for glob in globs)
