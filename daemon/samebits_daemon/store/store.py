@@ -16,6 +16,7 @@ from samebits_daemon.store.schedules import Schedules
 from samebits_daemon.store.sightings import Sightings
 from samebits_daemon.store.suspects import Suspects
 from samebits_daemon.store.sweeps import Sweeps
+from samebits_daemon.store.totals import Totals
 from samebits_daemon.store.waivers import Waivers
 from samebits_daemon.tensors.shelf import Shelf
 
@@ -32,6 +33,7 @@ class Store(
     Sightings,
     Suspects,
     Schedules,
+    Totals,
 ):
     """The state under one home folder. Threads may share one, and processes the folder.
 
