@@ -8,12 +8,13 @@ from pathlib import Path
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import Suite, parse_check
-from samebits_daemon.model.configs import PRESETS, parse_configs
+from samebits_daemon.model.configs import PRESETS, Config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.store.baselines import require_usable
 from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite
 
 DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
@@ -26,20 +27,34 @@ def make_plan(
     *,
     suites: Mapping[str, Suite] | None = None,
     configs: Mapping[str, Flags] | None = None,
+    inherit: bool = True,
 ) -> Plan:
-    """Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from`.
+    """Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from` or `baseline`.
 
     With `suites`, as in a daemon, only those and the built-in ones can be named. Without it a name
-    may be the path of a file. `configs` are named configs beside the presets.
+    may be the path of a file. `configs` are named configs beside the presets. With `inherit`, what
+    the request leaves open is as its baseline had it; a schedule's settings alone say what it runs.
     """
     _check_numbers(request)
+    named = {**PRESETS, **(configs or {})}
+    parsed = {c.name: c for text in request.configs for c in parse_configs(text, named)}
+    chosen: tuple[Suite, ...] = ()
+    if request.baseline:
+        require_usable(baseline := store.find_baseline(request.baseline))
+        request = replace(request, baseline=baseline.id)
+        if inherit:
+            earlier = store.get_plan(baseline.id)
+            parsed = parsed or {c.name: _as_defined_now(c, named) for c in earlier.configs}
+            if not request.suites and not request.cases_from:
+                chosen = tuple(
+                    _as_written_now(each, baseline.id, suites) for each in earlier.suites
+                )
+            request = _inherited(request, earlier.request, narrowed=bool(chosen))
     if request.cases_from:
         request = replace(request, cases_from=store.get_sweep(request.cases_from).id)
         chosen = _earlier_suites(request, store, suites)
-    else:
+    elif not chosen:
         chosen = _distinct([_suite(name, suites) for name in request.suites or ("quick",)])
-    named = {**PRESETS, **(configs or {})}
-    parsed = {c.name: c for text in request.configs for c in parse_configs(text, named)}
     request = replace(
         request,
         suites=tuple(suite.name for suite in chosen),
@@ -57,6 +72,36 @@ def _check_numbers(request: SweepRequest) -> None:
     for name in ("timeout_seconds", "rounding_limit", "rounding_limit_16bit"):
         if not 0 < (value := getattr(request, name)) < math.inf:
             raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
+
+
+def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) -> SweepRequest:
+    """Whoever names a suite means all of it, so `narrowed` is for those who name none."""
+    request = replace(
+        request, checks=request.checks or earlier.checks, dtypes=request.dtypes or earlier.dtypes
+    )
+    if narrowed:
+        request = replace(request, match=request.match or earlier.match)
+    if narrowed and not request.devices:
+        reference = request.reference_device or earlier.reference_device
+        request = replace(request, devices=earlier.devices, reference_device=reference)
+    return request
+
+
+def _as_defined_now(config: Config, named: Mapping[str, Flags]) -> Config:
+    try:
+        return parse_configs(config.name, named)[0]
+    except InvalidRequestError:  # named in the settings of a daemon, but not here or no longer
+        return config
+
+
+def _as_written_now(suite: Suite, baseline: str, allowed: Mapping[str, Suite] | None) -> Suite:
+    try:
+        return _suite(suite.path if suite.path and allowed is None else suite.name, allowed)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(
+            f"baseline {baseline} ran suite {suite.name!r}, which cannot be had now: {error}. "
+            f"Name the suites to run, or run its old source with --cases-from {baseline}"
+        ) from None
 
 
 def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:
