@@ -3,17 +3,21 @@
 The signs of singular vectors, the order of ties and the winner among colliding writes are up to
 the kernel. Under `Canonical`, each such op's answer is replaced by a chosen one that is equivalent
 to it, so what remains to compare is its invariants. A wrong answer stays wrong.
+
+Reproducers carry this code, so it uses nothing but torch.
 """
 
 from typing import Any
 
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.runner.canonical import bases, collisions, ties
+from samebits_daemon.runner.canonical.bases import BASES
+from samebits_daemon.runner.canonical.collisions import COLLISIONS
+from samebits_daemon.runner.canonical.ties import TIES
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, arguments, op_name
 
 # Each takes the op's arguments, its result and the case's eps. It mends the result in place and
 # says whether the op had a choice.
-_RULES = bases.RULES | ties.RULES | collisions.RULES
+_RULES = BASES | TIES | COLLISIONS
 
 
 class Canonical(OpMode):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise, product
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +19,9 @@ def _on_host(vectors: Tensor) -> Tensor:
 def _rotation(vectors: Tensor) -> Tensor:
     """The unitary Q for which `vectors @ Q` depends only on the columns' span."""
     host = _on_host(vectors)
-    probe = np.random.default_rng(0).random(tuple(host.shape)) - 0.5
-    left, _, right = torch.linalg.svd(host.mH @ torch.from_numpy(probe).to(host.dtype))
+    seeded = torch.Generator().manual_seed(0)
+    probe = torch.randint(1 << 24, host.shape, generator=seeded, device="cpu") - (1 << 23)
+    left, _, right = torch.linalg.svd(host.mH @ probe.to(host.dtype))
     rotation: Tensor = left @ right
     return rotation
 
@@ -92,7 +92,7 @@ def _qr(_given: Kwargs, result: Any, _eps: float) -> bool:
     return bool(r.numel())
 
 
-RULES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
+BASES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
     "_linalg_svd": _svd,
     "_linalg_eigh": _eigh,
     "linalg_eig": _eig,

@@ -77,6 +77,6 @@ def _last_wins(name: str, given: Kwargs, result: Any, _eps: float) -> bool:
     return True
 
 
-RULES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
+COLLISIONS: dict[str, Callable[[Kwargs, Any, float], bool]] = {
     name: partial(_last_wins, name) for name in _WRITES
 }

@@ -50,7 +50,7 @@ def _selection(given: Kwargs, result: Any, _eps: float) -> bool:
     return bool((matches.sum(dim) > 1).any())
 
 
-RULES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
+TIES: dict[str, Callable[[Kwargs, Any, float], bool]] = {
     "sort": _ordering,
     "topk": _ordering,
     "median": _selection,
