@@ -1,5 +1,9 @@
+import os
+
 import pytest
 from hypothesis import settings
+
+_OF_THE_USER = ("SAMEBITS_STORE_URL", "SAMEBITS_TOKEN", "SAMEBITS_TLS")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -8,6 +12,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _never_the_real_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(_OF_THE_USER)]:
+            patch.delenv(name)
         patch.setenv("SAMEBITS_HOME", str(tmp_path_factory.mktemp("home")))
         # Tests run several runners on few cores, where threads that spin starve each other.
         patch.setenv("OMP_WAIT_POLICY", "PASSIVE")

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy.dialects import postgresql
 
 from samebits import UnavailableError
 from samebits_daemon.store import Store, default_home, schema
@@ -33,21 +32,15 @@ def shape(engine):
 
 
 def test_migrations_give_the_declared_schema(store):
-    migrated = sa.create_engine(f"sqlite:///{store.home}/store.sqlite")
-    declared = sa.create_engine("sqlite://")
-    schema.metadata.create_all(declared)
+    migrated = store._database.backend.engine
     with migrated.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
-    assert shape(migrated) == shape(declared)
+    if migrated.name == "sqlite":
+        declared = sa.create_engine("sqlite://")
+        schema.metadata.create_all(declared)
+        assert shape(migrated) == shape(declared)
     scripts = ScriptDirectory(str(Path(schema.__file__).with_name("migrations")))
     assert scripts.get_heads() == [schema.REVISION]
-
-
-def test_the_tables_can_be_written_for_postgresql():
-    for table in schema.metadata.sorted_tables:
-        text = str(sa.schema.CreateTable(table).compile(dialect=postgresql.dialect()))
-        assert "BLOB" not in text
-        assert '"' not in text, "a reserved word is used as a name"
 
 
 def test_opening_a_current_store_imports_nothing_heavy(store):
@@ -78,7 +71,7 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         Store(tmp_path / "store.sqlite" / "below")
 
 
-def test_first_opens_that_race_all_succeed(tmp_path):
+def test_first_opens_that_race_all_succeed(tmp_path, database):
     def use(number):
         with Store(tmp_path / "é 100%?#") as store:
             store.create_sweep(examples.sweep(f"s{number}"), examples.PLAN)

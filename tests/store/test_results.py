@@ -132,8 +132,8 @@ WORKLOADS = ["conv1d", "conv_2d", "it's"]
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory):
-    with Store(tmp_path_factory.mktemp("filled")) as store:
+def filled(tmp_path_factory, databases):
+    with databases() as url, Store(tmp_path_factory.mktemp("filled"), url) as store:
         for id in ("s0", "s1", "s2"):
             store.create_sweep(sweep(id), PLAN)
             store.set_cases(id, [case(w, d) for w in WORKLOADS for d in CHOICES["dtypes"]])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from samebits._workload import workload
 from samebits.errors import (
     InvalidRequestError,
+    LimitError,
     NotFoundError,
     PermissionDeniedError,
     SamebitsError,
@@ -85,6 +86,7 @@ __all__ = [
     "InvalidRequestError",
     "Inventory",
     "Kind",
+    "LimitError",
     "NotFoundError",
     "Observation",
     "PermissionDeniedError",

@@ -4,6 +4,7 @@ from grpc import StatusCode
 
 from samebits.errors import (
     InvalidRequestError,
+    LimitError,
     NotFoundError,
     PermissionDeniedError,
     SamebitsError,
@@ -16,6 +17,7 @@ _TABLE: tuple[tuple[type[SamebitsError], StatusCode], ...] = (
     (NotFoundError, StatusCode.NOT_FOUND),
     (PermissionDeniedError, StatusCode.PERMISSION_DENIED),
     (PermissionDeniedError, StatusCode.UNAUTHENTICATED),
+    (LimitError, StatusCode.RESOURCE_EXHAUSTED),
     (UnavailableError, StatusCode.UNAVAILABLE),
     (UnavailableError, StatusCode.DEADLINE_EXCEEDED),
     (UnavailableError, StatusCode.CANCELLED),

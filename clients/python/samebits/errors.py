@@ -19,3 +19,7 @@ class UnavailableError(SamebitsError):
 
 class PermissionDeniedError(SamebitsError):
     """The daemon wants a token and got none that it knows, or the token may only read."""
+
+
+class LimitError(SamebitsError):
+    """The request is past one of the daemon's limits, such as the length of its queue."""

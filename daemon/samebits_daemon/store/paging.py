@@ -55,6 +55,8 @@ def values(given: Iterable[str], enum: type[StrEnum] | None = None) -> list[str]
         raise InvalidRequestError(
             f"a filter takes at most {_MOST_FILTER_VALUES} values, not {len(texts)}"
         )
+    if any("\0" in text for text in texts):  # PostgreSQL would call it a fault of its own
+        raise InvalidRequestError("a filter's value cannot hold a NUL character")
     if enum is not None:
         known = [member.value for member in enum]
         for text in texts:

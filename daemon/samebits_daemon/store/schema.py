@@ -96,6 +96,7 @@ sweep_cases = Table(
     _sweep_key(primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("case_key", Key, ForeignKey("cases.key"), nullable=False),
+    Index("ix_sweep_cases_case_key", "case_key"),  # or deleting a case reads the whole table
     sqlite_with_rowid=False,
 )
 
@@ -173,6 +174,8 @@ distances = Table(
     Column("other_digest", Text, primary_key=True),
     _record(),
 )
+
+manifests = Table("manifests", metadata, _sweep_key(primary_key=True), _record())
 
 diffs = Table("diffs", metadata, _sweep_key(primary_key=True), _record())  # against its baseline
 

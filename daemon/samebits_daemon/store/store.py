@@ -1,5 +1,6 @@
 """The store, put together from its parts."""
 
+import os
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,8 @@ from samebits_daemon.store.evidence import Evidence
 from samebits_daemon.store.findings import Findings
 from samebits_daemon.store.measures import Measures
 from samebits_daemon.store.observations import Observations
-from samebits_daemon.store.ownership import Ownership
+from samebits_daemon.store.ownership import ownership_for
+from samebits_daemon.store.retention import Pruning
 from samebits_daemon.store.schedules import Schedules
 from samebits_daemon.store.sightings import Sightings
 from samebits_daemon.store.suspects import Suspects
@@ -34,6 +36,7 @@ class Store(
     Suspects,
     Schedules,
     Totals,
+    Pruning,
 ):
     """The state under one home folder. Threads may share one, and processes the folder.
 
@@ -41,10 +44,11 @@ class Store(
     NotFoundError. Trouble with the database raises UnavailableError.
     """
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, url: str = "") -> None:
+        """The records are where `url` or else SAMEBITS_STORE_URL says, or else in the home."""
         self.home = home.absolute()
-        self._database = Database(self.home / "store.sqlite")
-        self._ownership = Ownership(self.home / "running")
+        self._database = Database(self.home, url or os.environ.get("SAMEBITS_STORE_URL", ""))
+        self._ownership = ownership_for(self.home / "running", self._database.backend)
         self.tensors = Shelf(self.home / "tensors")
 
     def get_report(self, sweep_id: str) -> Report:

@@ -1,8 +1,10 @@
 """A folder of frozen tensors, each file named by the digest of its bytes."""
 
+import fcntl
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import xxhash
@@ -59,3 +61,31 @@ class Shelf:
             path.replace(path.with_suffix(".damaged"))
             raise DamagedTensorError(f"stored tensor {digest} does not match its digest")
         return blob
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Meanwhile no tensor is removed."""
+        with self._locked(fcntl.LOCK_SH):
+            yield
+
+    def alone(self) -> AbstractContextManager[bool]:
+        """Gives whether nobody is using the shelf, and then nobody can begin to."""
+        return self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[bool]:
+        with self.folder.with_suffix(".lock").open("a") as file:
+            try:
+                fcntl.flock(file, how)
+                taken = True
+            except BlockingIOError:
+                taken = False
+            yield taken
+
+    def sizes(self) -> dict[str, int]:
+        """Of every file by its name, damaged and half-written ones included."""
+        return {path.name: path.stat().st_size for path in self.folder.glob("??/*")}
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._path(name).unlink(missing_ok=True)

@@ -89,6 +89,7 @@ def _cases() -> None:
         sa.ForeignKeyConstraint(["case_key"], ["cases.key"], name="fk_sweep_cases_case_key"),
         sqlite_with_rowid=False,
     )
+    op.create_index("ix_sweep_cases_case_key", "sweep_cases", ["case_key"])
 
 
 def _results() -> None:
@@ -161,6 +162,7 @@ def _monitoring() -> None:
         texts = _text(*(name for name in key if name != "sweep_key"))
         op.create_table(table, *texts, *columns, _record(), primary)
 
+    create("manifests", ["sweep_key"], _part_of_sweep("manifests"))
     create("diffs", ["sweep_key"], _part_of_sweep("diffs"))
     create("baselines", ["schedule"], _part_of_sweep("baselines", ondelete=None))
     create("suspects", ["device", "finding_id"], _part_of_sweep("suspects", ondelete=None))
