@@ -121,11 +121,15 @@ class AsyncClient:
         """The sweep with its devices, its observations that were not ok, and its findings."""
         sweep = await self.get_sweep(sweep_id)
         gaps = self._observations(_calls.observations(sweep.id, {}, gaps_only=True))
+        findings = tuple([finding async for finding in self.list_findings(sweep.id)])
+        named = {finding.waiver for finding in findings if finding.waiver}
+        waivers = await self.list_waivers() if named else []
         return Report(
             sweep=sweep,
             devices=tuple(await self.list_devices(sweep.id)),
             gaps=tuple([gap async for gap in gaps]),
-            findings=tuple([finding async for finding in self.list_findings(sweep.id)]),
+            findings=findings,
+            waivers=tuple(waiver for waiver in waivers if waiver.id in named),
             diff=_calls.diff_of(
                 await self._call("GetDiff", _calls.naming(service_pb2.GetDiffRequest, sweep.id))
             ),

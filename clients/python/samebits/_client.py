@@ -119,11 +119,15 @@ class Client:
     def get_report(self, sweep_id: str) -> Report:
         """The sweep with its devices, its observations that were not ok, and its findings."""
         sweep = self.get_sweep(sweep_id)
+        findings = tuple(self.list_findings(sweep.id))
+        named = {finding.waiver for finding in findings if finding.waiver}
+        waivers = self.list_waivers() if named else []
         return Report(
             sweep=sweep,
             devices=tuple(self.list_devices(sweep.id)),
             gaps=tuple(self._observations(_calls.observations(sweep.id, {}, gaps_only=True))),
-            findings=tuple(self.list_findings(sweep.id)),
+            findings=findings,
+            waivers=tuple(waiver for waiver in waivers if waiver.id in named),
             diff=_calls.diff_of(
                 self._call("GetDiff", _calls.naming(service_pb2.GetDiffRequest, sweep.id))
             ),

@@ -54,11 +54,15 @@ class Store(
     def get_report(self, sweep_id: str) -> Report:
         sweep = self.get_sweep(sweep_id)
         not_ok = [status for status in Status if status is not Status.OK]
+        findings = tuple(self.list_findings(sweep.id))
+        named = {finding.waiver for finding in findings}
         return Report(
             sweep=sweep,
             devices=tuple(self.list_devices(sweep.id)),
             gaps=tuple(self.list_observations(sweep.id, statuses=not_ok)),
-            findings=tuple(self.list_findings(sweep.id)),
+            findings=findings,
+            diff=self.get_diff(sweep.id),
+            waivers=tuple(waiver for waiver in self.list_waivers() if waiver.id in named),
         )
 
     def close(self) -> None:

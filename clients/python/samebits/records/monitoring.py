@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from samebits.records.sweeps import Finding, Kind, SweepRequest
+from samebits.records.sweeps import Finding, Kind, Severity, SweepRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +76,7 @@ class Uncompared:
     workloads: tuple[str, ...] = ()
     configs: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
+    broken: bool = False  # they should have been compared, and something went wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,3 +91,11 @@ class Diff:
     gone: tuple[Finding, ...] = ()  # found by `before` alone, though `after` looked again
     environment: tuple[Change, ...] = ()
     uncompared: tuple[Uncompared, ...] = ()
+
+    def exit_status(self, fail_on: Severity | str = Severity.ERROR) -> int:
+        """0: clean. 1: unwaived drift or a new finding at or above `fail_on`. 3: incomplete."""
+        threshold = Severity(fail_on).rank
+        found = (*self.changed, *self.new)
+        if any(each.severity.rank >= threshold and not each.waiver for each in found):
+            return 1
+        return 0 if self.compared and not any(each.broken for each in self.uncompared) else 3

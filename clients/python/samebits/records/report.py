@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from samebits.records.monitoring import Diff
+from samebits.records.monitoring import Diff, Waiver
 from samebits.records.sweeps import Device, Finding, Observation, Severity, State, Sweep
 
 
@@ -15,6 +15,7 @@ class Report:
     gaps: tuple[Observation, ...] = ()
     findings: tuple[Finding, ...] = ()  # worst first
     diff: Diff | None = None  # against its baseline, if it had one
+    waivers: tuple[Waiver, ...] = ()  # those that its findings name
 
     def exit_status(self, fail_on: Severity | str = Severity.ERROR) -> int:
         """0: clean. 1: an unwaived finding at or above `fail_on`. 2: rejected. 3: incomplete."""

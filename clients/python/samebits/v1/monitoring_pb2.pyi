@@ -237,10 +237,13 @@ class Uncompared(google.protobuf.message.Message):
     WORKLOADS_FIELD_NUMBER: builtins.int
     CONFIGS_FIELD_NUMBER: builtins.int
     DEVICES_FIELD_NUMBER: builtins.int
+    BROKEN_FIELD_NUMBER: builtins.int
     reason: builtins.str
     """Why not."""
     count: builtins.int
     """How many."""
+    broken: builtins.bool
+    """Whether they should have been compared, and something went wrong."""
     @property
     def workloads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Their workloads' names."""
@@ -261,8 +264,9 @@ class Uncompared(google.protobuf.message.Message):
         workloads: collections.abc.Iterable[builtins.str] | None = ...,
         configs: collections.abc.Iterable[builtins.str] | None = ...,
         devices: collections.abc.Iterable[builtins.str] | None = ...,
+        broken: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["configs", b"configs", "count", b"count", "devices", b"devices", "reason", b"reason", "workloads", b"workloads"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["broken", b"broken", "configs", b"configs", "count", b"count", "devices", b"devices", "reason", b"reason", "workloads", b"workloads"]) -> None: ...
 
 global___Uncompared = Uncompared
 
