@@ -1,15 +1,19 @@
 """What the judge is given: the sweep's setting, and everything known about one check of a case."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from samebits.records import Check, Device, Finding, Kind, Severity, Status
+from samebits.records import Check, Device, Finding, FlagValue, Kind, Severity, Status
+from samebits_daemon.model.accusations import Accusation, Precedent
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Distance, Observed, Reference
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import stable_id
+
+GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
+PAIRED = (Check.TRANSFORMS, Check.VARIANTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,10 +25,17 @@ class Setting:
     limit: float
     limit_16bit: float
     distance: Callable[[str, str], Distance]  # between two results, by digest
+    processes: int = 1  # fresh ones behind each observation
+    timeout_seconds: float = 120.0
 
     @cached_property
     def order(self) -> dict[str, int]:
         return {device: place for place, device in enumerate(self.devices)}
+
+    def hardware(self, devices: Iterable[str]) -> set[str]:
+        """Their ids without the install: two installs of torch on one device are one witness."""
+        known = self.devices
+        return {d.removesuffix(f"@{known[d].interpreter}") if d in known else d for d in devices}
 
 
 @dataclass(frozen=True)
@@ -53,8 +64,33 @@ class Control:
     flag: str
 
 
+@dataclass(frozen=True)
+class NewReference:
+    """The reference again, on this CPU, in place of one that a suspect made."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Further runs on this device, in a fresh process."""
+
+    device: str
+    flags: tuple[tuple[str, FlagValue], ...]
+    turn: int  # a docket's reruns that differ in this never share a process
+    long: bool = False
+    repeats: int = field(default=1, compare=False)  # an estimate from timings
+
+
+@dataclass(frozen=True)
+class History:
+    """What the case did in earlier sweeps: where it raced, or else its steady results."""
+
+    races: bool
+
+
 # Evidence that is made only when a verdict depends on it.
-Wanted = Floors | Flips | SecondReference | Control
+Wanted = Floors | Flips | SecondReference | Control | NewReference | Rerun | History
 
 
 @dataclass(kw_only=True)
@@ -68,13 +104,34 @@ class Docket:
     reference: Reference | None = None  # None if none was sought
     second_references: dict[SecondReference, Reference] = field(default_factory=dict)
     controls: dict[Control, Observed] = field(default_factory=dict)
+    reruns: dict[Rerun, Observed] = field(default_factory=dict)
+    history: dict[History, Sequence[Precedent]] = field(default_factory=dict)
+    accusations: Sequence[Accusation] = ()  # those that stand, for this check of this case
+    convicted: frozenset[str] = frozenset()  # devices that reruns of other cases made suspect
     wants: set[Wanted] = field(default_factory=set)
+    # The observations for whose sake it wants reruns, by their device and whether they are steady.
+    questioned: set[tuple[str, bool]] = field(default_factory=set)
 
     @cached_property
     def ok(self) -> list[Observed]:
         """In the order of the devices, whatever the order of arrival."""
         ok = [each for each in self.observations if each.status is Status.OK]
         return sorted(ok, key=lambda each: (self.setting.order[each.device], each.config))
+
+    def accusation(self, observed: Observed) -> Accusation | None:
+        """The one that stands against its device, under its config."""
+        for each in self.accusations:
+            if (each.suspect.device, each.suspect.finding.config) == (
+                observed.device,
+                observed.config,
+            ):
+                return each
+        return None
+
+    def precedents(self, want: History) -> Sequence[Precedent] | None:
+        if want not in self.history:
+            self.wants.add(want)
+        return self.history.get(want)
 
     def finding(
         self, kind: Kind, severity: Severity, observed: Observed, claim: str, **figures: Any

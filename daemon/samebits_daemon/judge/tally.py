@@ -1,7 +1,7 @@
 """Adds a sweep up by config: the figures behind the report's table and the metrics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from samebits.records import (
@@ -15,8 +15,12 @@ from samebits.records import (
     Status,
     Sweep,
 )
+from samebits_daemon.judge.agreement import Agreements
+from samebits_daemon.judge.peers import grouped
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
+
+_RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 
 
 @dataclass
@@ -35,22 +39,26 @@ class _Config:
 
 class Tally:
     def __init__(self, devices: Iterable[Device], reference_device: str) -> None:
+        devices = list(devices)
         self._vendors = {device.id: device.vendor for device in devices}
+        self._groups = {device.id: device.peer_group for device in devices}
+        self._agreements: dict[str, Agreements] = defaultdict(lambda: Agreements(devices))
         self._reference = reference_device
         self._configs: dict[str, _Config] = defaultdict(_Config)
         self._with_evidence: set[str] = set()
 
     def add(
-        self, case: Case, observations: Sequence[Observed], findings: Iterable[Finding] = ()
+        self, case: Case, observations: Sequence[Observed], findings: Sequence[Finding] = ()
     ) -> None:
         """Takes all the observations of one check, or of several, at once."""
         for finding in findings:
             self._configs[finding.config].findings[finding.kind, finding.severity] += 1
-        anchors = {
-            (each.check, each.config): each.runs.digests
-            for each in observations
-            if each.device == self._reference and each.status is Status.OK and each.runs.steady
-        }
+        anchors = {}
+        ok = (each for each in observations if each.status is Status.OK)
+        for (check, name), alike in grouped(ok, lambda each: (each.check, each.config)).items():
+            theirs = [each for each in findings if (each.check, each.config) == (check, name)]
+            anchors[check, name] = self._anchor(alike, theirs)
+            self._agreements[name].add(self._results(alike, theirs), random=case.random)
         for observed in observations:
             config, runs = self._configs[observed.config], observed.runs
             config.statuses[observed.status] += 1
@@ -61,11 +69,27 @@ class Tally:
             vendor.counts["runs_compared"] += runs.count > 1
             vendor.counts["runs_differed"] += not runs.steady
             anchor = anchors.get((observed.check, observed.config))
-            if anchor and runs.steady and not case.random and observed.device != self._reference:
+            if anchor and runs.steady and not case.random and observed is not anchor:
                 vendor.counts["devices_compared"] += 1
-                vendor.counts["devices_differed"] += runs.digests != anchor
+                vendor.counts["devices_differed"] += runs.digests != anchor.runs.digests
             _raise_to(vendor.max_error_units, case.dtype, observed.error_units)
             _raise_to(vendor.nondet_tol, case.dtype, runs.nondet_tol)
+
+    def _anchor(self, ok: Sequence[Observed], findings: Sequence[Finding]) -> Observed | None:
+        """The reference device's observation. If it is a suspect, a peer stands in for it."""
+        device = next(
+            (f.peers[0] for f in findings if f.peers and self._reference in f.devices), ""
+        )
+        wanted = device or self._reference
+        return next((each for each in ok if each.device == wanted and each.runs.steady), None)
+
+    def _results(self, ok: Sequence[Observed], findings: Sequence[Finding]) -> dict[str, Hashable]:
+        """Where a case races, a peer whose runs happened to agree shows nothing either."""
+        suspects = {f.devices[0] for f in findings if f.kind is Kind.SUSPECT_DEVICE}
+        racing = {each.device for each in ok if not each.runs.steady} - suspects
+        racing |= {f.devices[0] for f in findings if f.kind in _RACES}
+        racy = {self._groups[device] for device in racing}
+        return {o.device: o.runs.digests for o in ok if self._groups[o.device] not in racy}
 
     def without_evidence(self) -> list[str]:
         return [device for device in self._vendors if device not in self._with_evidence]
@@ -97,6 +121,7 @@ class Tally:
                     coverage=coverage(config.statuses),
                     findings=tuple(findings),
                     divergence=tuple(divergence),
+                    agreement=self._agreements[summary.name].summary(),
                 )
             )
         everything = sum((config.statuses for config in self._configs.values()), Counter[Status]())

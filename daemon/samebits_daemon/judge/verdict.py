@@ -2,43 +2,71 @@
 
 from dataclasses import dataclass, replace
 
-from samebits.records import Check, Finding
+from samebits.records import Finding, Suspect
 from samebits_daemon.judge.accuracy import Accuracy
-from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.mismatches import config_mismatches, device_mismatches
+from samebits_daemon.judge.docket import GRADCHECKS as GRADCHECKS
+from samebits_daemon.judge.docket import PAIRED as PAIRED
+from samebits_daemon.judge.docket import Docket, NewReference
+from samebits_daemon.judge.mismatches import config_mismatches, device_mismatches, peer_mismatches
 from samebits_daemon.judge.repeats import gradient_checks, nondeterministic
+from samebits_daemon.judge.suspects import Inquest
 from samebits_daemon.judge.units import Standing
 from samebits_daemon.judge.variants import variant_mismatches
+from samebits_daemon.model.accusations import Charge
 from samebits_daemon.model.evidence import Observed
-
-GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
-PAIRED = (Check.TRANSFORMS, Check.VARIANTS)
 
 
 @dataclass(frozen=True)
 class Verdict:
     findings: list[Finding]
     observations: list[Observed]  # with their error units, where there is an accuracy verdict
+    charges: tuple[Charge, ...] = ()  # the suspect_device findings again, with their grounds
+    cleared: tuple[Suspect, ...] = ()
+    unheard: bool = False  # whether a device differs from its peers, and lacked the reruns
 
 
 def judge(docket: Docket) -> Verdict:
     """Afterwards `docket.wants` holds the evidence that could still change the verdict."""
     docket.wants.clear()
+    docket.questioned.clear()
+    inquest = Inquest(docket)
+    rest = inquest.rest()  # one cause, one finding: a suspect's bits are not compared again
+    observations = list(docket.observations)
     if docket.check in GRADCHECKS:
-        return Verdict(list(gradient_checks(docket)), list(docket.observations))
-    if docket.check in PAIRED:
-        findings = [*nondeterministic(docket), *variant_mismatches(docket)]
-        return Verdict(findings, list(docket.observations))
+        findings = [*gradient_checks(rest), *peer_mismatches(rest)]
+    elif docket.check in PAIRED:
+        findings = [*nondeterministic(rest), *variant_mismatches(rest), *peer_mismatches(rest)]
+    else:
+        accuracy = Accuracy(docket)
+        _distrust_reference(docket, inquest, accuracy)
+        findings = [
+            *nondeterministic(rest),
+            *accuracy.findings(),
+            *device_mismatches(rest, accuracy),
+            *config_mismatches(rest, accuracy),
+        ]
+        observations = _scored(docket, accuracy)
+    return Verdict(
+        [*(finding for finding, _ in inquest.charges), *map(inquest.explained, findings)],
+        observations,
+        tuple(inquest.charges),
+        tuple(accusation.suspect for accusation in inquest.cleared()),
+        inquest.unheard,
+    )
 
-    accuracy = Accuracy(docket)
-    findings = [
-        *nondeterministic(docket),
-        *accuracy.findings(),
-        *device_mismatches(docket, accuracy),
-        *config_mismatches(docket, accuracy),
-    ]
+
+def _distrust_reference(docket: Docket, inquest: Inquest, accuracy: Accuracy) -> None:
+    """A reference that a suspect made must not count against the others."""
+    maker = docket.reference.device if docket.reference else ""
+    peers = next((each.peers for each, _ in inquest.charges if maker in each.devices), ())
+    errors = (accuracy.of(each) for each in docket.ok if not inquest.is_suspect(each))
+    if peers and any(error and error.standing is not Standing.ROUNDING for error in errors):
+        docket.wants.add(NewReference(peers[0]))
+
+
+def _scored(docket: Docket, accuracy: Accuracy) -> list[Observed]:
     scored = {}
     for observed in docket.ok:
         if (error := accuracy.of(observed)) and error.standing is not Standing.UNDECIDED:
             scored[observed.device, observed.config] = replace(observed, error_units=error.units)
-    return Verdict(findings, [scored.get((o.device, o.config), o) for o in docket.observations])
+    return [scored.get((each.device, each.config), each) for each in docket.observations]

@@ -1,6 +1,7 @@
 """Puts the recorded observations before the judge, and records the verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from samebits.records import Check, Finding
 from samebits_daemon.judge.docket import Docket, Setting
@@ -9,6 +10,7 @@ from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.names import listed
 from samebits_daemon.store import Store
+from samebits_daemon.sweep.accusing import Accusing
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.shelf import DamagedTensorError
@@ -22,6 +24,8 @@ class Judging:
     ) -> None:
         self._store, self._progress = store, progress
         self._references, self._tally = references, tally
+        self._accusing = Accusing(store)
+        self._unheard: list[Docket] = []
         self._findings: list[Finding] = []
         self._scored: list[Observed] = []
         self._damaged: dict[str, None] = {}
@@ -30,11 +34,22 @@ class Judging:
         self, setting: Setting, made: Mapping[tuple[str, Check], Reference], count: int
     ) -> None:
         """Judges in rounds. Most dockets close in the first, and none asks for a thing twice."""
-        waiting = self._round(self._dockets(setting, made), count)
-        while waiting:
-            self._references.supply(waiting, self._progress.sweep.request.repeats)
-            waiting = self._round(waiting, len(waiting))
+        sweep = self._progress.sweep
+        setting = replace(
+            setting,
+            processes=sweep.request.processes,
+            timeout_seconds=sweep.request.timeout_seconds,
+        )
+        self._close(self._dockets(setting, made), count, last=False)
+        # What got no reruns is judged last, by what the other cases showed of its devices.
+        convicted = frozenset(self._accusing.accused)
+        for docket in self._unheard:
+            docket.convicted = convicted
+        if self._unheard:
+            self._close(self._unheard, len(self._unheard), last=True)
         self._save()
+        self._accusing.save(sweep.id)
+        self._progress.add(notes=self._accusing.notes(setting.devices))
         if self._damaged:
             problem = (
                 f"Results of {listed(list(self._damaged))} were damaged in the store, and were "
@@ -54,9 +69,15 @@ class Judging:
                     check=check,
                     observations=[each for each in observations if each.check is check],
                     reference=made.get((case.id, check)),
+                    accusations=self._accusing.standing(case, check),
                 )
 
-    def _round(self, dockets: Iterable[Docket], count: int) -> list[Docket]:
+    def _close(self, dockets: Iterable[Docket], count: int, *, last: bool) -> None:
+        while waiting := self._round(dockets, count, last):
+            self._references.supply(waiting, self._progress.sweep.request.repeats)
+            dockets, count = waiting, len(waiting)
+
+    def _round(self, dockets: Iterable[Docket], count: int, last: bool) -> list[Docket]:
         self._progress.begin("judging", count)
         waiting = []
         for docket in dockets:
@@ -70,6 +91,11 @@ class Judging:
             if self._references.is_open(docket):
                 waiting.append(docket)
                 continue
+            if verdict.unheard and not last:
+                self._accusing.convict(verdict)
+                self._unheard.append(docket)
+                continue
+            self._accusing.add(verdict)
             self._tally.add(docket.case, verdict.observations, verdict.findings)
             self._findings += verdict.findings
             self._scored += [o for o in verdict.observations if o.error_units is not None]

@@ -1,12 +1,22 @@
-"""Supplies the evidence that the judge asks for: references, their floors, and control runs."""
+"""Supplies the evidence that the judge asks for: references, floors, further runs and history."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from samebits.records import Check, Device, Status
-from samebits_daemon.judge.docket import Control, Docket, Flips, Floors, SecondReference, Wanted
-from samebits_daemon.judge.verdict import PAIRED
+from samebits_daemon.judge.docket import (
+    PAIRED,
+    Control,
+    Docket,
+    Flips,
+    Floors,
+    History,
+    NewReference,
+    Rerun,
+    SecondReference,
+    Wanted,
+)
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
@@ -15,6 +25,7 @@ from samebits_daemon.model.names import listed, stable_id
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.observing import Planned, observe
+from samebits_daemon.sweep.reruns import Reruns
 
 # Raise this when references, floors or flips come to be computed otherwise.
 _METHOD = 3
@@ -23,7 +34,7 @@ _METHOD = 3
 class References:
     def __init__(self, store: Store, courier: Courier, cpus: Sequence[Device]) -> None:
         self._store, self._courier, self._cpu = store, courier, cpus[0]
-        self._cpus = cpus
+        self._cpus, self._reruns = cpus, Reruns(courier)
         # Under another torch, or on another kind of CPU, float64 may give another answer.
         self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
         self._asked: set[tuple[str, Check, Wanted]] = set()
@@ -70,10 +81,15 @@ class References:
 
     def supply(self, dockets: Sequence[Docket], repeats: int) -> None:
         wanting: dict[Wanted, dict[tuple[str, Check], Docket]] = defaultdict(dict)
+        reruns = []
         for docket in dockets:
-            for want in list(self._untried(docket)):
+            untried = list(self._untried(docket))
+            reruns.append((docket, [want for want in untried if isinstance(want, Rerun)]))
+            for want in untried:
                 self._asked.add((docket.case.id, docket.check, want))
-                wanting[want][docket.case.id, docket.check] = docket
+                if not isinstance(want, Rerun):
+                    wanting[want][docket.case.id, docket.check] = docket
+        self._reruns.supply(reruns)
         for want, by_key in wanting.items():
             planned = [(docket.case, docket.check) for docket in by_key.values()]
             if isinstance(want, Floors | Flips):
@@ -85,9 +101,24 @@ class References:
                 for _, ended in observe(self._courier, device, config, planned, repeats, 1):
                     for observed in ended:
                         by_key[observed.case, observed.check].controls[want] = observed
-            elif cpu := self._second_cpu(want):
+            elif isinstance(want, History):
+                earlier = self._store.get_precedents([c for c, _ in planned], races=want.races)
+                for docket in by_key.values():
+                    docket.history[want] = earlier.get(docket.case.id, ())
+            elif isinstance(want, NewReference):
+                self._replace(by_key, dockets[0].setting.devices[want.device])
+            elif isinstance(want, SecondReference) and (cpu := self._second_cpu(want)):
                 for made in self._make(cpu, planned):
                     by_key[made.case, made.check].second_references[want] = made
+
+    def _replace(self, dockets: dict[tuple[str, Check], Docket], cpu: Device) -> None:
+        """In the store too, or the suspect's reference would outlive its fault."""
+        for made in self._make(cpu, [(each.case, each.check) for each in dockets.values()]):
+            docket = dockets[made.case, made.check]
+            if docket.reference and made.digest:
+                docket.reference = replace(docket.reference, device=cpu.id, digest=made.digest)
+        replaced = [docket.reference for docket in dockets.values() if docket.reference]
+        self._store.put_references(self._origin, replaced)
 
     def _second_cpu(self, want: SecondReference) -> Device | None:
         for cpu in self._cpus:
