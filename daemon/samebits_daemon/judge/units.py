@@ -17,7 +17,7 @@ from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
 _DROWNED = "rounding can move this result by as much as its own size"
 _FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
 _ZERO = "its true value is zero throughout, and rounding can give this much"
-_UNMEASURED = "how far rounding can move it could not be measured"
+UNMEASURED = "how far rounding can move it could not be measured"
 
 
 class Standing(IntEnum):
@@ -107,7 +107,7 @@ def _score(docket: Docket, difference: Difference) -> Score:
             return scored(Standing.UNDECIDED, units, _DROWNED)
         return scored(Standing.ROUNDING, units)
     if floor is None or (flip := movement(docket, Flips(), difference)) is None:
-        return scored(Standing.UNDECIDED, units, _UNMEASURED)
+        return scored(Standing.UNDECIDED, units, UNMEASURED)
     if error <= 2 * flip:
         return scored(Standing.UNDECIDED, units, _FLIPPED if scale else _ZERO)
     return scored(Standing.BEYOND, units, floor=floor)
@@ -118,7 +118,7 @@ def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, 
     for want in (Floors(), Flips()):
         moved = movement(docket, want, difference)
         if moved is None:
-            return Standing.UNDECIDED, math.inf, _UNMEASURED
+            return Standing.UNDECIDED, math.inf, UNMEASURED
         if math.isinf(moved):
             return Standing.UNDECIDED, math.inf, _FLIPPED
         if moved and difference.size and difference.differing <= 2 * moved + 2:
