@@ -1,0 +1,44 @@
+"""The names and meanings of the metrics."""
+
+from prometheus_client import Metric
+
+_HELP = {
+    "run_divergence_ratio": "Share of ok observations whose runs differed.",
+    "device_divergence_ratio": (
+        "Share of steady, non-random ok observations whose bits differ from the reference device's."
+    ),
+    "max_error_units": "Largest error against the float64 reference, in error units.",
+    "nondet_tol": "Largest difference between two backward passes of one graph.",
+    "agreement_groups": "Groups of devices that gave the same bits. 1 if all the devices did.",
+    "findings": "Findings of the schedule's newest sweep.",
+    "new_findings": "Findings that the schedule had not reported before, and no waiver covers.",
+    "observations": "Observations of the schedule's newest sweep, by how they ended.",
+    "config_info": "Always 1. The labels hold the flags that a config sets.",
+    "device_info": "Always 1. The labels describe a device.",
+    "device_suspect": "1 while an accusation stands against the device, and no waiver covers it.",
+    "device_absent": "Always 1: a schedule missed the device, and no sweep has found it since.",
+    "device_peers": "Peers that were examined in one sweep with the device.",
+    "device_last_ok_timestamp_seconds": "When a sweep last had an ok observation on the device.",
+    "device_observations": "Observations on the device, over the schedules' newest sweeps.",
+    "device_findings": "Findings on the device, over the schedules' newest sweeps.",
+    "schedule_info": "Always 1. The labels describe a schedule in the settings.",
+    "sweep_last_success_timestamp_seconds": "When the schedule's newest complete sweep finished.",
+    "sweep_deadline_timestamp_seconds": "When the schedule is stale, unless a sweep is judged.",
+    "sweep_duration_seconds": "How long the schedule's newest sweep ran, its queueing aside.",
+    "sweep_failed": "1 if the schedule's last attempt at a sweep failed or was rejected.",
+    "sweep_problems": "Problems of the schedule's newest sweep: things that went unexamined.",
+}
+
+
+class Gauges:
+    """The samples of one scrape."""
+
+    def __init__(self) -> None:
+        self.families = {
+            name: Metric(f"samebits_{name}", text, "gauge") for name, text in _HELP.items()
+        }
+
+    def add(self, name: str, value: float, /, **labels: str) -> None:
+        family = self.families[name]
+        # To Prometheus an empty label is no label, and a scrape's cost is in its labels.
+        family.add_sample(family.name, {key: text for key, text in labels.items() if text}, value)
