@@ -12,6 +12,9 @@ Op = Any  # a torch._ops.OpOverload
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted"}
+ALLOCATING |= {"new_empty", "new_empty_strided"}
+
 
 class OpMode(TorchDispatchMode):
     def __init__(self) -> None:

@@ -16,6 +16,7 @@ from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.layouts import layouts_for
 from samebits_daemon.runner.ops import (
+    ALLOCATING,
     Args,
     Kwargs,
     Op,
@@ -31,8 +32,6 @@ from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject, gradients
 from samebits_daemon.runner.widening import Widened, float64_default, widen
 
-_ALLOCATING = {"empty", "empty_like", "empty_strided", "empty_permuted"}
-_ALLOCATING |= {"new_empty", "new_empty_strided"}
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
 _FAMILIES = {
     "matmul": ("mm", "addmv", "attention", "linalg", "linear", "cdist", "euclidean", "rnn"),
@@ -81,7 +80,7 @@ class _Watch(OpMode):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
         for tensor in () if is_view(op) else tensors_in(result):
             dtype = dtype_name(tensor.dtype)
-            if name in _ALLOCATING and tensor.layout is torch.strided:
+            if name in ALLOCATING and tensor.layout is torch.strided:
                 tensor.fill_(self._fill if inexact(tensor) else int(self._fill != 0))
             # The reference keeps a cast to below the case's own type, so it excuses nothing.
             elif name != "_to_copy" or coarsest(self._dtype, dtype) == self._dtype:
@@ -119,7 +118,7 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
     variants = tuple(_variants(subject, watch))
 
     uninitialised: tuple[str, ...] = ()
-    if watch.names & _ALLOCATING:
+    if watch.names & ALLOCATING:
         poisoned, _ = forward(subject, _Watch(dtype, fill=float("nan")))
         uninitialised = tuple(n for n in outputs if _shows_fill(outputs[n], poisoned.get(n)))
 

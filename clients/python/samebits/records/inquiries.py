@@ -7,7 +7,7 @@ from samebits.records.sweeps import Check, Finding, FlagValue
 
 @dataclass(frozen=True, kw_only=True)
 class Fix:
-    """Flags that remove a finding when they are added to its config."""
+    """Flags that remove a finding when they are added to its config; in a mismatch, to both."""
 
     flags: dict[str, FlagValue]
     slowdown: float | None = None  # its time over the config's own
@@ -17,13 +17,16 @@ class Fix:
 
 @dataclass(frozen=True, kw_only=True)
 class FirstOp:
-    """The first op whose inputs were equal on both sides, and whose output was not."""
+    """The first op whose inputs were equal on both sides, and whose output was not.
+
+    For `inaccurate`, the first that is beyond rounding from float64 on its own inputs.
+    """
 
     name: str  # such as aten.index_put
     backward: bool = False
     position: int = 0  # among the ops of one run, from 0
-    module: str = ""  # its path in the workload's nn.Module
-    source: str = ""  # the user's FILE:LINE; in a backward pass, that of its forward op
+    module: str = ""  # its path in the workload's nn.Module, or from the variable that holds one
+    source: str = ""  # the user's FILE:LINE; in torch's own backward ops, that of the forward op
     code: str = ""  # the text of that line
 
 

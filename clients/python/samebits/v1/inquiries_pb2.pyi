@@ -15,7 +15,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class Fix(google.protobuf.message.Message):
-    """Flags that remove a finding when they are added to its config."""
+    """Flags that remove a finding when they are added to its config; in a mismatch, to both."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -70,7 +70,9 @@ global___Fix = Fix
 
 @typing.final
 class FirstOp(google.protobuf.message.Message):
-    """The first op whose inputs were equal on both sides, and whose output was not."""
+    """The first op whose inputs were equal on both sides, and whose output was not. For an
+    inaccurate result, the first that is beyond rounding from float64 on its own inputs.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -89,7 +91,7 @@ class FirstOp(google.protobuf.message.Message):
     module: builtins.str
     """Its path in the workload's nn.Module; empty if it ran in none."""
     source: builtins.str
-    """The user's FILE:LINE; in a backward pass, that of its forward op. Empty if unknown."""
+    """The user's FILE:LINE; in torch's own backward ops, that of the forward op. Empty if unknown."""
     code: builtins.str
     """The text of that line."""
     def __init__(
