@@ -1,7 +1,9 @@
 """The decorator for users' workload files. It imports no torch."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Never, TypeVar
 
 from samebits.errors import InvalidRequestError
@@ -18,6 +20,8 @@ class Declaration:
     same_as: Callable[..., Any] | None = None
     batch_dim: int | tuple[int | None, ...] | None = None
     skip: tuple[str, ...] = ()
+    file: str = ""  # the one whose import declared it, with the line
+    line: int = 0
 
 
 # A runner reads what a file added here while importing it. Marking the function instead would
@@ -51,6 +55,31 @@ def workload(
     """
     if positional:
         raise InvalidRequestError("write @samebits.workload(inputs=...) above the function")
+    require_forms(same_as, batch_dim)
+    if not callable(inputs):
+        raise InvalidRequestError(
+            f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
+        )
+
+    def declare(function: Function) -> Function:
+        declared.append(
+            Declaration(
+                name_of(function, name),
+                function,
+                inputs,
+                several(dtypes),
+                same_as,
+                batch_dim,
+                several(skip),
+                *_importing(),
+            )
+        )
+        return function
+
+    return declare
+
+
+def require_forms(same_as: object, batch_dim: object) -> None:
     if same_as is not None and not callable(same_as):
         raise InvalidRequestError(f"same_as= takes a function, not {same_as!r}")
     dims = batch_dim if isinstance(batch_dim, tuple) else (batch_dim,)
@@ -58,21 +87,23 @@ def workload(
         raise InvalidRequestError(
             f"batch_dim= takes a number or a tuple of them, not {batch_dim!r}"
         )
-    if not callable(inputs):
-        raise InvalidRequestError(
-            f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
-        )
-    several = isinstance(dtypes, Sequence) and not isinstance(dtypes, str)
 
-    def declare(function: Function) -> Function:
-        if not callable(function):
-            raise InvalidRequestError(f"a workload must be callable, not {function!r}")
-        own_name = getattr(function, "__name__", type(function).__name__)
-        wanted = tuple(dtypes) if several else (dtypes,)
-        skipped = (skip,) if isinstance(skip, str) else tuple(skip)
-        declared.append(
-            Declaration(name or own_name, function, inputs, wanted, same_as, batch_dim, skipped)
-        )
-        return function
 
-    return declare
+def name_of(function: object, name: str | None) -> str:
+    if not callable(function):
+        raise InvalidRequestError(f"a workload must be callable, not {function!r}")
+    return name or str(getattr(function, "__name__", type(function).__name__))
+
+
+def several(values: Any) -> tuple[Any, ...]:
+    """A bare value stands for one."""
+    many = isinstance(values, Iterable) and not isinstance(values, str)
+    return tuple(values) if many else (values,)
+
+
+def _importing() -> tuple[str, int]:
+    """The module's own line, even if that calls a helper from elsewhere to declare it."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return (str(frame.f_globals.get("__file__", "")), frame.f_lineno) if frame else ("", 0)

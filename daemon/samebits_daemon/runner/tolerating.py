@@ -1,9 +1,99 @@
-"""Answers the tasks of `messages.tolerating`."""
+"""Runs a case many times over, and sums up how far its results lie apart."""
 
-from samebits_daemon.messages.tolerating import Answer, Task
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.messages.tolerating import Answer, Bracket, Bracketed, Reentered, Task
+from samebits_daemon.model.evidence import Distance
+from samebits_daemon.runner.checks.gradcheck import reusable_graph
 from samebits_daemon.runner.checks.repeats import Keep
-from samebits_daemon.runner.subject import Subject
+from samebits_daemon.runner.outputs import Tensors, to_result
+from samebits_daemon.runner.subject import Subject, as_gradients, gradients
+from samebits_daemon.tensors.bounds import Bounds, Result, widest
+from samebits_daemon.tensors.distance import distance
+from samebits_daemon.tensors.results import pack_result, unpack_result
+
+_STEADY_SECONDS = 1.0  # what a case may cost for as long as its runs all agree
 
 
 def answer(task: Task, subject: Subject, keep: Keep) -> Answer:
-    raise NotImplementedError
+    if isinstance(task, Bracket):
+        return _bracket(task, subject, keep)
+    return _reenter(task, subject)
+
+
+def _repeat(task: Task, run_differs: Callable[[], bool]) -> tuple[int, bool]:
+    """How many runs were made, and whether any differed."""
+    began = time.monotonic()
+    differed, warm, runs = run_differs(), time.monotonic(), 1  # the first may compile
+    while runs < task.runs and time.monotonic() - began < task.seconds:
+        differed |= run_differs()
+        runs += 1
+        enough = runs >= task.steady_runs or time.monotonic() - warm > _STEADY_SECONDS
+        if enough and not differed and task.steady_runs:
+            break
+    return runs, differed
+
+
+def _bracket(task: Task, subject: Subject, keep: Keep) -> Bracketed:
+    first = b""
+    bounds = Bounds.of({})
+
+    def run_differs() -> bool:
+        nonlocal first, bounds
+        blob = b"".join(to_result(subject.evaluate(task.check)))
+        if not first:
+            first, bounds = blob, Bounds.of(unpack_result(blob))
+        elif blob != first:
+            bounds = bounds.including(unpack_result(blob))
+        return blob != first
+
+    runs, differed = _repeat(task, run_differs)
+    if not differed:
+        return Bracketed(runs, (keep([first]),))
+    return Bracketed(runs, (keep(pack_result(bounds.low)), keep(pack_result(bounds.high))))
+
+
+def _reenter(task: Task, subject: Subject) -> Reentered:
+    found: Distance = ()
+    generator = torch.Generator()
+    with reusable_graph(subject, task.check) as (outputs, leaves):
+        frozen = subject.upstream_for(outputs)
+
+        def backward(upstream: Tensors) -> Result:
+            made = as_gradients(gradients(outputs, leaves, upstream, retain=True))
+            return unpack_result(b"".join(to_result(made)))
+
+        def run_differs() -> bool:
+            nonlocal found
+            for upstream in _upstreams(frozen, generator):
+                found = widest(found, distance(backward(upstream), backward(upstream)))
+            return any(each.max_abs for each in found)
+
+        runs, _ = _repeat(task, run_differs)
+    return Reentered(runs, found)
+
+
+def _upstreams(frozen: Tensors, generator: torch.Generator) -> Iterator[Tensors]:
+    """A race's size goes with the upstream gradient, so try each kind that a gradcheck sends."""
+    yield frozen  # as in a sweep
+    outputs = [(name, like) for name, like in frozen.items() if like.numel()]
+
+    def drawn(count: int) -> int:
+        return int(torch.randint(count, (), generator=generator, device="cpu"))
+
+    def shaped(flat: Tensor, like: Tensor) -> Tensor:
+        # torch checks the real and the imaginary part of an output one after the other.
+        return flat.view(like.shape).to(like) * (1j if like.is_complex() and drawn(2) else 1)
+
+    for name, like in outputs:  # torch's fast mode: a positive vector of length 1
+        vector = torch.rand(like.numel(), generator=generator, dtype=torch.float64, device="cpu")
+        yield {name: shaped(vector / vector.norm(), like)}
+    if outputs:  # one of the Jacobian's rows, all of which its slow mode takes
+        name, like = outputs[drawn(len(outputs))]
+        row = torch.zeros(like.numel(), device="cpu")
+        row[drawn(like.numel())] = 1
+        yield {name: shaped(row, like)}

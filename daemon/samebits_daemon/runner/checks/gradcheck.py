@@ -3,6 +3,8 @@
 The second is the first, applied to the function from inputs and upstream gradients to gradients.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -62,24 +64,35 @@ class _SecondOrder(_FirstOrder):
         )
 
 
-def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
-    order = _FirstOrder
-    if task.check is Check.GRADGRADCHECK:
-        subject.require_eager(task.check)  # compiled code has no double backward
+_ORDERS = {Check.GRADCHECK: _FirstOrder, Check.GRADGRADCHECK: _SecondOrder}
+
+
+@contextmanager
+def reusable_graph(subject: Subject, check: Check) -> Iterator[tuple[Tensors, Tensors]]:
+    """The outputs and the leaves of the function that this check differentiates."""
+    if check is Check.GRADGRADCHECK:
+        subject.require_eager(check)  # compiled code has no double backward
         _require_dense(subject)
-        order = _SecondOrder
-    with _reusable_graphs(subject):
-        runs = _reentrancy(subject, order(subject), max(2, task.repeats))
+    function = _ORDERS[check](subject)
+    with _keeping_buffers(subject):
+        leaves = function.leaves()
+        yield function(leaves), leaves
+
+
+def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
+    with reusable_graph(subject, task.check) as (outputs, leaves):
+        runs = _reentrancy(subject, outputs, leaves, max(2, task.repeats))
+    del outputs, leaves  # the float64 graph needs the memory
     if not task.first:
         return runs
     try:
         wide = subject.converted(widen)
-        return replace(runs, disagreement=_correctness(wide, order(wide)))
+        return replace(runs, disagreement=_correctness(wide, _ORDERS[task.check](wide)))
     except UnsupportedError as error:
         raise PartialError(str(error), runs) from error
 
 
-def _reusable_graphs(subject: Subject) -> Any:
+def _keeping_buffers(subject: Subject) -> Any:
     if not subject.flags.get("compile"):
         return NO_MODE
     from torch._functorch import config
@@ -87,10 +100,8 @@ def _reusable_graphs(subject: Subject) -> Any:
     return config.patch(donated_buffer=False)  # or a compiled backward pass runs only once
 
 
-def _reentrancy(subject: Subject, function: _FirstOrder, passes: int) -> Runs:
+def _reentrancy(subject: Subject, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
-    leaves = function.leaves()
-    outputs = function(leaves)
     digests: list[str] = []
     recent: list[bytes] = []  # the first result, and the last that differed
     widest = 0.0

@@ -1,0 +1,50 @@
+"""The pytest plugin, which collects `@samebits.workload`s as tests.
+
+pytest loads it in every project that has samebits installed. So it stands outside the `samebits`
+package, and imports none of it until a test file has.
+"""
+
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+# By the marker's keyword: the option, its value's name, whether it repeats, and its help.
+OPTIONS = {
+    "configs": ("config", "NAME|FLAG=VALUE,...", True, "Run under this config."),
+    "checks": ("check", "NAME", True, "Make this check. Default: forward, backward, gradcheck."),
+    "dtypes": ("dtype", "NAME", True, "Convert the inputs to this."),
+    "devices": ("device", "GLOB", True, "Only devices with such an id, node, vendor or model."),
+    "repeats": ("repeats", "N", False, "Runs in each process."),
+    "processes": ("processes", "N", False, "Fresh processes for each device and config."),
+    "timeout_seconds": ("timeout", "SECONDS", False, "For each case, process start aside."),
+    "fail_on": ("fail-on", "SEVERITY", False, "Fail on error (the default), warning or info."),
+    "allow": ("allow", "STATUS", True, "Pass, and do not skip, on refused or unsupported."),
+    "ray": ("ray", "ADDRESS", False, "Run on this Ray cluster."),
+    "home": ("home", "FOLDER", False, "Record the sweeps in this store, and heed its waivers."),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("samebits", "workloads as tests")
+    for keyword, (option, value, repeats, text) in OPTIONS.items():
+        name, action = f"samebits_{keyword}", "append" if repeats else "store"
+        group.addoption(f"--samebits-{option}", dest=name, action=action, metavar=value, help=text)
+        parser.addini(name, text, type="args" if repeats else None)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    marker = f"samebits({', '.join(OPTIONS)}): a workload, and any options that it sets for itself"
+    config.addinivalue_line("markers", marker)
+
+
+# Innermost, so that --last-failed sees these tests too. In the old style, which any pytest takes.
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    declaring = sys.modules.get("samebits._workload")
+    if declaring and declaring.declared and type(collector) is pytest.Module and report.passed:
+        from pytest_samebits.items import with_workloads
+
+        report.result = with_workloads(collector, report.result)

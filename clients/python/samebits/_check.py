@@ -1,0 +1,103 @@
+"""One call that sweeps a function, for users' own tests."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from samebits._workload import name_of, require_forms, several
+from samebits.errors import SamebitsError
+from samebits.records import Check, Report, Severity, Status, SweepRequest
+
+_DEFAULT = SweepRequest()
+
+
+class CheckFailedError(SamebitsError, AssertionError):
+    """`check` found something, or could not run everything. `report` has it all."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.report)
+
+
+class FindingWarning(UserWarning):
+    """A test passed with findings of severity warning, such as a race that a flag cures."""
+
+
+def check(
+    function: Callable[..., Any],
+    /,
+    *inputs: Any,
+    configs: Sequence[str] = (),
+    checks: Sequence[Check | str] = (),
+    dtypes: Sequence[object] = (),
+    devices: Sequence[str] = (),
+    repeats: int = _DEFAULT.repeats,
+    processes: int = _DEFAULT.processes,
+    timeout_seconds: float = _DEFAULT.timeout_seconds,
+    name: str | None = None,
+    same_as: Callable[..., Any] | None = None,
+    batch_dim: int | tuple[int | None, ...] | None = None,
+    fail_on: Severity | str = Severity.ERROR,
+    allow: Sequence[Status | str] = (),
+    raise_exception: bool = True,
+    ray: str | None = None,
+    home: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Sweep `function(*inputs)` in fresh processes, and assert that nothing is wrong with it.
+
+    It may be a lambda, a closure or an `nn.Module`. It is never called in this process, whose
+    flags, generators and tensors stay as they are. It needs the `runner` extra.
+
+    Args:
+        configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
+        name, same_as, batch_dim: As in `workload`. The last two add `variants` to the default checks.
+        fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
+        allow: "refused", "unsupported" or both, to pass although some observations end so.
+        raise_exception: False only returns the report, whatever is in it.
+        ray: The address of a Ray cluster to run on. This needs the `daemon` extra.
+        home: A store in which to record the sweep, and whose waivers then count.
+
+    Raises:
+        CheckFailedError: On a finding at or above `fail_on`, or if anything did not run.
+        InvalidRequestError: On bad options, or a function that cannot be sent to a runner.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller
+    require_forms(same_as, batch_dim)
+    name = name_of(function, name)
+    request = SweepRequest(
+        configs=several(configs),
+        checks=several(checks),
+        dtypes=tuple(map(str, several(dtypes))),
+        devices=several(devices),
+        repeats=repeats,
+        processes=processes,
+        timeout_seconds=timeout_seconds,
+    )
+    # The one place where the client reaches for the rest of samebits. That comes in the same
+    # distribution, but its libraries only with an extra.
+    import_module("samebits_daemon.cli.extras").require("daemon" if ray else "runner")
+    report: Report
+    report, outcome = import_module("samebits_daemon.testing.functions").check(
+        function,
+        inputs,
+        {"name": name, "same_as": same_as, "batch_dim": batch_dim},
+        request,
+        fail_on=fail_on,
+        allow=several(allow),
+        ray=ray,
+        home=None if home is None else Path(home),
+    )
+    if raise_exception and outcome.verdict == "declined":
+        hint = 'To pass with these gaps, narrow `checks` or `configs`, or give allow=["STATUS"].'
+        raise CheckFailedError(f"{outcome.text}\n{hint}", report)
+    if raise_exception and outcome.verdict == "failed":
+        raise CheckFailedError(outcome.text, report)
+    if raise_exception and outcome.warning:
+        warnings.warn(outcome.warning, FindingWarning, stacklevel=2)
+    return report

@@ -1,0 +1,186 @@
+"""One row for each tolerance that is wanted, with what the sweep already says for or against it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from samebits.errors import InvalidRequestError
+from samebits.records import Check, Device, Finding, Kind, Severity, Status, Tolerance
+from samebits_daemon.inquiry.inquiry import Inquiry
+from samebits_daemon.judge.verdict import GRADCHECKS
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.evidence import NO_VERDICT, Distance, Observed
+from samebits_daemon.model.names import unknown
+from samebits_daemon.store.paging import matches
+
+CHECKS = (Check.FORWARD, Check.BACKWARD, *GRADCHECKS)
+RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
+
+# A suite, workload, dtype, config and peer group: what a fault in any one check condemns.
+Scope = tuple[str, str, str, str, str]
+
+
+@dataclass
+class Series:
+    """Every run of one of a row's samples."""
+
+    case: Case
+    runs: int
+    steady: bool
+    swept: tuple[str, ...] = ()  # the results that the sweep kept
+    bounds: tuple[str, ...] = ()  # those, and the bounds of every later process
+    by_device: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the later ones
+    swept_gap: float = 0.0  # between two backward passes
+    widest: Distance = ()  # the same, since
+    cut_short: bool = False
+    by_process: bool = False  # its results varied, but never within a process
+
+
+@dataclass
+class Row:
+    tolerance: Tolerance
+    peer_group: str
+    findings: list[Finding]  # of its scope
+    series: list[Series] = field(default_factory=list)
+    settled: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        own = self.tolerance
+        return own.suite, own.workload, own.dtype, own.config, self.peer_group
+
+    def change(self, **fields: Any) -> None:
+        self.tolerance = replace(self.tolerance, **fields)
+
+    def refuse(self, why: str, **fields: Any) -> None:
+        """The first reason stands, unless a later one is the first fault."""
+        own = self.tolerance
+        if not own.refusal or (fields.get("fault") and not own.fault):
+            nothing = {"atol": None, "rtol": None, "nondet_tol": None, "against": (), "finding": ""}
+            self.change(refusal=why, fresh_runs=0, **nothing | fields)
+            self.settled = True
+
+    def finding_on(self, case: Case, kinds: Iterable[Kind]) -> Finding | None:
+        wanted = [(case.sample, self.tolerance.check, kind) for kind in kinds]
+        return next((f for f in self.findings if (f.sample, f.check, f.kind) in wanted), None)
+
+
+def of_sample(case: Case, text: str) -> str:
+    return f"sample {case.sample}: {text}" if case.sample else text
+
+
+def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[str, list[Device]]]:
+    """Also each peer group's devices that are under no suspicion, those with fewest gaps first."""
+    sweep, store = inquiry.sweep, inquiry.store
+    if sweep.error:
+        raise InvalidRequestError(f"sweep {sweep.id} was never judged: {sweep.error}")
+    names = dict.fromkeys(case.workload for case in inquiry.cases)
+    for glob in match:
+        if not any(matches(name, [glob]) for name in names):
+            raise unknown("workload", glob, names)
+
+    findings = list(store.list_findings(sweep.id))
+    accusations = [each.finding for each in store.list_suspects()]
+    accusations += [each for each in findings if each.kind is Kind.SUSPECT_DEVICE]
+    suspects = {device: each for each in accusations for device in each.devices}
+    groups: dict[str, list[Device]] = defaultdict(list)
+    for device in inquiry.swept.values():
+        groups[device.peer_group].append(device)
+    concerning = _by_scope(findings, inquiry.swept)
+
+    rows: dict[tuple[Scope, Check], Row] = {}
+    gaps: Counter[str] = Counter()
+    for case, observations in store.observations_by_case(sweep.id):
+        if match and not matches(case.workload, match):
+            continue
+        together: dict[tuple[Check, str, str], list[Observed]] = defaultdict(list)
+        for each in observations:
+            gaps[each.device] += each.status is not Status.OK
+            if each.check in CHECKS:
+                together[each.check, each.config, inquiry.swept[each.device].peer_group] += [each]
+        for (check, config, group), observed in together.items():
+            scope = (case.suite, case.workload, case.dtype, config, group)
+            if (scope, check) not in rows:
+                rows[scope, check] = _row(case, check, config, groups[group][0], concerning[scope])
+            row = rows[scope, check]
+            row.change(samples=row.tolerance.samples + 1)
+            if trusted := [each for each in observed if each.device not in suspects]:
+                _add(row, case, trusted)
+            else:
+                device = observed[0].device
+                row.refuse(f"{device} is a suspect device", fault=True, finding=suspects[device].id)
+
+    places = [list(inquiry.configs), list(groups), list(CHECKS)]
+    firsts = {scope[:3]: place for place, (scope, _) in reversed(list(enumerate(rows)))}
+
+    def order(key: tuple[Scope, Check]) -> list[int]:
+        scope, check = key
+        parts = zip(places, (*scope[3:], check), strict=True)
+        return [firsts[scope[:3]], *(known.index(part) for known, part in parts)]
+
+    return [rows[key] for key in sorted(rows, key=order)], {
+        group: sorted((d for d in devices if d.id not in suspects), key=lambda d: gaps[d.id])
+        for group, devices in groups.items()
+    }
+
+
+def _by_scope(findings: Iterable[Finding], swept: dict[str, Device]) -> dict[Scope, list[Finding]]:
+    concerning: dict[Scope, list[Finding]] = defaultdict(list)
+    for each in findings:
+        devices = each.devices[:-1] if each.kind is Kind.DEVICE_MISMATCH else each.devices
+        for group in {swept[device].peer_group for device in devices if device in swept}:
+            concerning[each.suite, each.workload, each.dtype, each.config, group].append(each)
+    return concerning
+
+
+def _is_fault(finding: Finding) -> bool:
+    """A waiver changes nothing here: it makes no fault rounding."""
+    # A race is a warning whatever its size, which is measured later. Drift warns within rounding.
+    if finding.severity is Severity.WARNING:
+        return finding.kind not in (*RACES, Kind.DRIFT)
+    return finding.severity is Severity.ERROR
+
+
+def _row(case: Case, check: Check, config: str, device: Device, findings: list[Finding]) -> Row:
+    tolerance = Tolerance(
+        suite=case.suite,
+        workload=case.workload,
+        dtype=case.dtype,
+        check=check,
+        config=config,
+        vendor=device.vendor,
+        model=device.model,
+        torch=device.torch,
+        device_type=device.torch_device.partition(":")[0],
+    )
+    row = Row(tolerance, device.peer_group, findings)
+    if faults := [each for each in findings if _is_fault(each)]:
+        fault = next((each for each in faults if each.check is check), faults[0])
+        row.refuse(fault.message, fault=True, finding=fault.id)
+    return row
+
+
+def _add(row: Row, case: Case, observed: Sequence[Observed]) -> None:
+    gradcheck = row.tolerance.check in GRADCHECKS
+    # A kink stops a gradcheck's differences, but not its backward passes.
+    ended_well = (Status.OK, Status.UNSUPPORTED) if gradcheck else (Status.OK,)
+    ran = [each for each in observed if each.status in ended_well and each.runs.count]
+    if not ran:
+        gap = observed[0]
+        row.refuse(of_sample(case, f"{gap.status}: {gap.reason}"), status=gap.status)
+        return
+    if not gradcheck and not case.random and any(each.error_units is None for each in ran):
+        if undecided := row.finding_on(case, [Kind.INACCURATE]):
+            row.refuse(undecided.message, finding=undecided.id)
+        row.refuse(of_sample(case, f"{NO_VERDICT} in the sweep"))
+        return
+    series = Series(case, runs=sum(each.runs.count for each in ran), steady=True)
+    if gradcheck:
+        series.swept_gap = max(each.runs.nondet_tol or 0.0 for each in ran)
+        series.steady = not series.swept_gap
+    else:
+        series.swept = series.bounds = tuple({d: None for each in ran for d in each.runs.kept})
+        series.steady = len(series.swept) == 1
+        series.by_process = not series.steady and not any(o.runs.differed_in_process for o in ran)
+    row.series.append(series)

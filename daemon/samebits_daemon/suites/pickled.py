@@ -1,0 +1,77 @@
+"""A function and its inputs, taken from a live process, as the source of a workload file.
+
+So they reach runners and nodes, and are kept with a sweep, just as any user's file is.
+"""
+
+import base64
+import io
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import torch
+
+from samebits.errors import InvalidRequestError
+
+_MOST_BYTES = 256 << 20  # every job carries the source, and the store keeps it in one row
+_USE_A_FILE = "Declare it with @samebits.workload in a file, which the runners import themselves"
+_SOURCE = '''\
+"""Written by samebits.check. It needs cloudpickle, and the same version of Python."""
+
+import base64
+import io
+
+import torch
+
+import samebits
+
+PICKLED = "{pickled}"
+
+torch.set_default_dtype({default_dtype})
+function, inputs, options = torch.load(
+    io.BytesIO(base64.b64decode(PICKLED)), map_location="cpu", weights_only=False
+)
+samebits.workload(inputs=lambda: inputs, **options)(function)
+'''
+_registering = threading.Lock()
+
+
+def source_of(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    uninstalled: Sequence[ModuleType],
+) -> bytes:
+    """`options` are those of `samebits.workload`. Code of `uninstalled` modules goes along."""
+    buffer = io.BytesIO()
+    try:
+        with _by_value(uninstalled):
+            # Unlike plain pickling, torch's keeps tensors that share memory together.
+            everything = (function, tuple(inputs), dict(options))
+            torch.save(everything, buffer, pickle_module=cloudpickle, pickle_protocol=4)
+    except Exception as error:
+        raise InvalidRequestError(
+            f"{options['name']} cannot be sent to a runner, since it uses something that cannot "
+            f"be pickled ({type(error).__name__}: {error}). {_USE_A_FILE}"
+        ) from error
+    if buffer.tell() > _MOST_BYTES:
+        raise InvalidRequestError(
+            f"{options['name']} and its inputs take {buffer.tell() >> 20:,} MiB, and "
+            f"{_MOST_BYTES >> 20} is the most. {_USE_A_FILE}"
+        )
+    pickled = base64.b64encode(buffer.getbuffer()).decode()
+    return _SOURCE.format(pickled=pickled, default_dtype=torch.get_default_dtype()).encode()
+
+
+@contextmanager
+def _by_value(modules: Sequence[ModuleType]) -> Iterator[None]:
+    """cloudpickle's list is the whole process's, so it is left as it was found."""
+    with _registering, ExitStack() as undo:
+        theirs = cloudpickle.list_registry_pickle_by_value()
+        for module in (each for each in modules if each.__name__ not in theirs):
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield

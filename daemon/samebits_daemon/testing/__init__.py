@@ -1,0 +1,1 @@
+"""Sweeps inside users' own tests, for `samebits.check` and the pytest plugin."""

@@ -1,0 +1,54 @@
+"""The work behind `samebits.check`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from samebits.records import Check, Report, Status, SweepRequest
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.suites.pickled import source_of
+from samebits_daemon.sweep.planning import DEFAULT_CHECKS
+from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.testing.imports import uninstalled_modules
+from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
+from samebits_daemon.testing.trial import run_trial
+
+_SUITE = "check"
+
+
+def check(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    declared: Mapping[str, Any],
+    request: SweepRequest,
+    *,
+    fail_on: str,
+    allow: Sequence[str],
+    ray: str | None,
+    home: Path | None,
+) -> tuple[Report, Outcome]:
+    """`declared` has the options of `samebits.workload`."""
+    policy = Policy.of(fail_on, allow)
+    named = bool(request.checks)
+    if not named and (declared["same_as"], declared["batch_dim"]) != (None, None):
+        request = replace(request, checks=(*DEFAULT_CHECKS, Check.VARIANTS))
+    source = source_of(function, inputs, declared, uninstalled_modules())
+    suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
+    trial = run_trial(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
+    # A sweep passes over what does not apply. Whoever named it for one function wanted it run.
+    asked, ran = trial.report.sweep.request, trial.observations
+    unmet = [
+        f"{name} was asked for, and does not apply to it."
+        for names, seen in (
+            (asked.checks if named else (), {each.check for each in ran}),
+            (asked.dtypes, {each.dtype for each in ran}),
+        )
+        for name in names
+        if name not in seen and any(each.status is Status.OK for each in ran)
+    ]
+    report = trial.report
+    if unmet:  # so that its exit status tells too
+        problems = (*report.sweep.problems, *unmet)
+        report = replace(report, sweep=replace(report.sweep, problems=problems))
+    return report, outcome(declared["name"], report, ran, policy, trial.explain)
