@@ -1,6 +1,7 @@
 """The runner's loop. `samebits_daemon.messages` describes the conversation."""
 
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -22,7 +23,12 @@ def main() -> None:
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
 
-    from samebits_daemon.runner.worker import Worker  # loads torch, which takes seconds
+    # Loading torch takes seconds, a third of them spent looking for garbage where there is none.
+    gc.disable()
+    from samebits_daemon.runner.worker import Worker
+
+    gc.freeze()
+    gc.enable()
 
     decoder: msgpack.Decoder[Task] = msgpack.Decoder(Task)
     try:

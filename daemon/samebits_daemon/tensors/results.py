@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,19 +33,27 @@ class Output:
 @cache
 def _element_type(dtype: str) -> np.dtype[Any]:
     name = _COMPONENT.get(dtype, dtype)
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # which takes half as long as torch does
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def _with_one_nan(output: Output) -> Bytes:
     if output.dtype not in FORMATS:
         return output.data
-    values = output.values()
-    with np.errstate(invalid="ignore"):
-        nans = np.isnan(values)
+    if output.dtype == "bfloat16":  # by its bits, so that a runner need not load ml_dtypes
+        values: NDArray[Any] = np.frombuffer(output.data, np.uint16)
+        nans, nan = values & 0x7FFF > 0x7F80, float(0x7FC0)
+    else:
+        values, nan = output.values(), np.nan
+        with np.errstate(invalid="ignore"):
+            nans = np.isnan(values)
     if not nans.any():
         return output.data
     values = values.copy()
-    values[nans] = np.nan
+    values[nans] = nan
     return values.tobytes()
 
 
