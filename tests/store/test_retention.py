@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from samebits import Check, State, SweepRequest
+from samebits import Check, Coverage, State, SweepRequest
 from samebits_daemon.model.cases import WorkloadInfo
 from samebits_daemon.model.evidence import Reference, Runs, Variant
 from samebits_daemon.store.retention import Retention
@@ -17,6 +17,7 @@ def add(store, id, days_ago, state=State.COMPLETE, **fields):
     made = {part: store.tensors.put(f"{id} {part}".encode().ljust(1024)) for part in parts}
     own = case(id, inputs=made["inputs"])
     ended = NOON - timedelta(days=days_ago) if state.finished else None
+    fields["coverage"] = Coverage(ok=1)
     store.create_sweep(sweep(id, state, finished_at=ended, **fields), PLAN)
     store.put_workloads(id, [WorkloadInfo(name=id)])
     store.put_frozen(id, {(id, ""): [own]})
