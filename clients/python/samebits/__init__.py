@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from samebits._check import CheckFailedError, FindingWarning, check
 from samebits._workload import workload
 from samebits.errors import (
     InvalidRequestError,
@@ -72,6 +73,7 @@ __all__ = [
     "Baseline",
     "Change",
     "Check",
+    "CheckFailedError",
     "Client",
     "ConfigSummary",
     "Coverage",
@@ -81,6 +83,7 @@ __all__ = [
     "Explanation",
     "Finding",
     "FindingCount",
+    "FindingWarning",
     "FirstOp",
     "Fix",
     "InvalidRequestError",
@@ -106,5 +109,6 @@ __all__ = [
     "Uncompared",
     "Unreached",
     "Waiver",
+    "check",
     "workload",
 ]

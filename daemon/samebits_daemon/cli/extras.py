@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from samebits.errors import InvalidRequestError
 
 _CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash")
-_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil", "expecttest")
+_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil", "expecttest", "cloudpickle")
 _DAEMON = (
     *_RUNNER,
     "ray",

@@ -14,6 +14,7 @@ from samebits_daemon.cli.flags import flags
 from samebits_daemon.cli.run import run
 from samebits_daemon.cli.serve import serve
 from samebits_daemon.cli.sweeps import cancel, show, sweeps
+from samebits_daemon.cli.tolerances import tolerances
 
 
 def _needing(extra: str, command: click.Command) -> click.Command:
@@ -30,7 +31,7 @@ def _needing(extra: str, command: click.Command) -> click.Command:
 
 
 @click.group(
-    commands=[run, show, sweeps, cancel, devices, flags, _needing("daemon", serve)],
+    commands=[run, show, sweeps, cancel, tolerances, devices, flags, _needing("daemon", serve)],
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -2,7 +2,8 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from samebits.errors import InvalidRequestError
@@ -25,18 +26,21 @@ def built_in_suite(name: str) -> Suite:
     return Suite(name=name, digest=digest, from_torch=name == "opinfo")
 
 
-def read_suite(path: Path) -> Suite:
-    """A user's file, with the modules beside it that it imports, directly or not."""
+def read_suite(path: Path, folders: Sequence[Path] = ()) -> Suite:
+    """A user's file, with what it imports, directly or not, from beside it or from `folders`."""
     path = path.expanduser().absolute()
     if not str(path).isprintable():
         raise InvalidRequestError(f"the path of a workload file must be printable: {path!r}")
-    source = _read(path)
+    return suite_of_source(path, _read(path), folders)
+
+
+def suite_of_source(path: Path, source: bytes, folders: Sequence[Path]) -> Suite:
     neighbours: dict[str, bytes] = {}
     waiting = [(path.name, source)]
     while waiting:
-        for file in _imported_files(path.parent, *waiting.pop()):
+        for folder, file in _imported_files([path.parent, *folders], *waiting.pop()):
             if file not in neighbours:
-                neighbours[file] = _read(path.parent / file)
+                neighbours[file] = _read(folder / file)
                 waiting.append((file, neighbours[file]))
     named = (part for file in sorted(neighbours) for part in (file.encode(), neighbours[file]))
     digest = digest_of([source, *named])
@@ -52,7 +56,8 @@ def _read(path: Path) -> bytes:
         raise InvalidRequestError(f"cannot read workload file {path}: {error.strerror}") from None
 
 
-def _imported_files(folder: Path, file: str, source: bytes) -> Iterator[str]:
+def _imported_files(folders: list[Path], file: str, source: bytes) -> Iterator[tuple[Path, str]]:
+    folder = folders[0]
     try:
         tree = ast.parse(source, file)
     except (SyntaxError, ValueError) as error:
@@ -64,8 +69,8 @@ def _imported_files(folder: Path, file: str, source: bytes) -> Iterator[str]:
     for module in _imported_modules(tree, file.split("/")[:-1]):
         for depth in range(1, len(module) + 1) if module[0] not in _NEVER_NEIGHBOURS else ():
             stem = "/".join(module[:depth])
-            candidates = (f"{stem}/__init__.py", f"{stem}.py")
-            yield from [each for each in candidates if (folder / each).is_file()][:1]
+            candidates = product(folders, (f"{stem}/__init__.py", f"{stem}.py"))
+            yield from [each for each in candidates if Path(*each).is_file()][:1]
 
 
 def _imported_modules(tree: ast.AST, package: list[str]) -> Iterator[list[str]]:

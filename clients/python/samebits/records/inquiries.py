@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from samebits.records.sweeps import Check, Finding, FlagValue
+from samebits.records.sweeps import Check, Finding, FlagValue, Status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +73,17 @@ class Tolerance:
     rtol: float | None = None
     nondet_tol: float | None = None
     runs: int = 0  # that it was fitted to
-    fresh_runs: int = 0  # that it was then checked on
-    fresh_passed: int = 0
+    fresh_runs: int = 0  # that it was then checked on; it is advised only if all of them passed
+    refits: int = 0  # earlier fits that fresh runs broke
     refusal: str = ""  # why no tolerance is advised
+    fault: bool = False  # the reason is more than rounding, or a suspect device
+    finding: str = ""  # the id of the finding behind the refusal, if the sweep has one
+    status: Status = Status.OK  # how it ended, if the reason is that it did not run
+    against: tuple[str, ...] = ()  # what it holds against: float64, runs, reference_device
+    samples: int = 0  # the workload's sets of inputs; `runs` and `fresh_runs` count them all
+    torch: str = ""
+    device_type: str = ""  # torch's name for it, such as cuda
+    devices: tuple[str, ...] = ()  # those that it was measured on
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -244,8 +244,16 @@ class Tolerance(google.protobuf.message.Message):
     NONDET_TOL_FIELD_NUMBER: builtins.int
     RUNS_FIELD_NUMBER: builtins.int
     FRESH_RUNS_FIELD_NUMBER: builtins.int
-    FRESH_PASSED_FIELD_NUMBER: builtins.int
+    REFITS_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
+    FAULT_FIELD_NUMBER: builtins.int
+    FINDING_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    AGAINST_FIELD_NUMBER: builtins.int
+    SAMPLES_FIELD_NUMBER: builtins.int
+    TORCH_FIELD_NUMBER: builtins.int
+    DEVICE_TYPE_FIELD_NUMBER: builtins.int
+    DEVICES_FIELD_NUMBER: builtins.int
     suite: builtins.str
     """The suite's name."""
     workload: builtins.str
@@ -269,11 +277,31 @@ class Tolerance(google.protobuf.message.Message):
     runs: builtins.int
     """The runs that it was fitted to."""
     fresh_runs: builtins.int
-    """The runs that it was then checked on."""
-    fresh_passed: builtins.int
-    """Those of them that passed."""
+    """The runs that it was then checked on. It is advised only if all of them passed."""
+    refits: builtins.int
+    """Earlier fits that fresh runs broke."""
     refusal: builtins.str
     """Why no tolerance is advised; empty if one is."""
+    fault: builtins.bool
+    """Whether the reason is more than rounding, or a suspect device."""
+    finding: builtins.str
+    """The id of the finding behind the refusal; empty if the sweep has none."""
+    status: samebits.v1.records_pb2.Status.ValueType
+    """How it ended, if the reason is that it did not run; otherwise ok."""
+    samples: builtins.int
+    """The workload's sets of inputs. `runs` and `fresh_runs` count them all."""
+    torch: builtins.str
+    """The devices' version of torch."""
+    device_type: builtins.str
+    """torch's name for their type, such as cuda."""
+    @property
+    def against(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What it holds against, of: float64, runs, reference_device."""
+
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ids of those that it was measured on."""
+
     def __init__(
         self,
         *,
@@ -289,11 +317,19 @@ class Tolerance(google.protobuf.message.Message):
         nondet_tol: builtins.float | None = ...,
         runs: builtins.int = ...,
         fresh_runs: builtins.int = ...,
-        fresh_passed: builtins.int = ...,
+        refits: builtins.int = ...,
         refusal: builtins.str = ...,
+        fault: builtins.bool = ...,
+        finding: builtins.str = ...,
+        status: samebits.v1.records_pb2.Status.ValueType = ...,
+        against: collections.abc.Iterable[builtins.str] | None = ...,
+        samples: builtins.int = ...,
+        torch: builtins.str = ...,
+        device_type: builtins.str = ...,
+        devices: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "atol", b"atol", "nondet_tol", b"nondet_tol", "rtol", b"rtol"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "atol", b"atol", "check", b"check", "config", b"config", "dtype", b"dtype", "fresh_passed", b"fresh_passed", "fresh_runs", b"fresh_runs", "model", b"model", "nondet_tol", b"nondet_tol", "refusal", b"refusal", "rtol", b"rtol", "runs", b"runs", "suite", b"suite", "vendor", b"vendor", "workload", b"workload"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "against", b"against", "atol", b"atol", "check", b"check", "config", b"config", "device_type", b"device_type", "devices", b"devices", "dtype", b"dtype", "fault", b"fault", "finding", b"finding", "fresh_runs", b"fresh_runs", "model", b"model", "nondet_tol", b"nondet_tol", "refits", b"refits", "refusal", b"refusal", "rtol", b"rtol", "runs", b"runs", "samples", b"samples", "status", b"status", "suite", b"suite", "torch", b"torch", "vendor", b"vendor", "workload", b"workload"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_atol", b"_atol"]) -> typing.Literal["atol"] | None: ...
     @typing.overload
