@@ -3,13 +3,25 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from samebits.records import Finding, Kind, Waiver
+from samebits.records import Check, Finding, Kind, Waiver
+from samebits_daemon.model.cases import Case
+
+Slot = tuple[str, str, int, str]  # names a case from sweep to sweep, whatever its source or inputs
+Spot = tuple[Slot, Check, str, str]  # names an observation so: with its config and its device
+
+
+def slot(of: Case | Finding) -> Slot:
+    return of.suite, of.workload, of.sample, of.dtype
 
 
 def subjects(finding: Finding) -> tuple[str, ...]:
     """The devices that it is about, without one that they were merely compared against."""
     compared = finding.kind is Kind.DEVICE_MISMATCH and len(finding.devices) > 1
     return finding.devices[:-1] if compared else finding.devices
+
+
+def spots(finding: Finding) -> list[Spot]:
+    return [(slot(finding), finding.check, finding.config, each) for each in subjects(finding)]
 
 
 def covers(waiver: Waiver, finding: Finding) -> bool:

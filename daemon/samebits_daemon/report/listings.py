@@ -1,18 +1,19 @@
-"""The tables of `samebits devices` and `samebits sweeps`."""
+"""The tables of `samebits devices`, `sweeps`, `baseline` and `waive --list`."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from rich.cells import cell_len
 from rich.console import Console, Group
 from rich.text import Text
 
-from samebits.records import Device, Severity, Sweep
+from samebits.records import Baseline, Device, Severity, Sweep, Waiver
 from samebits_daemon.report import words
 from samebits_daemon.report.screen import Screen, to_text
 from samebits_daemon.report.sections import STYLES
 
 
-def _columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> str:
+def columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> str:
     """Aligned, and never wrapped or cut: ids are copied from here, and lines are searched."""
     table = [[Text(title, "bold") for title in header], *rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)]
@@ -24,7 +25,7 @@ def _columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Te
     return capture.get()
 
 
-def _cells(*texts: str) -> list[Text]:
+def cells(*texts: str) -> list[Text]:
     return [Text(words.one_line(text) or "-") for text in texts]
 
 
@@ -32,7 +33,7 @@ def devices_text(
     console: Console, devices: Iterable[Device], problems: Iterable[str], notes: Iterable[str]
 ) -> str:
     rows = [
-        _cells(one.id, one.node, one.vendor, one.torch_device, one.torch, words.hardware(one))
+        cells(one.id, one.node, one.vendor, one.torch_device, one.torch, words.hardware(one))
         for one in devices
     ]
     screen = Screen(console, everything=True)
@@ -41,7 +42,7 @@ def devices_text(
         for label, texts in ((Text("problem", "bold magenta"), problems), (Text("note"), notes))
         for text in texts
     ]
-    table = _columns(console, ["id", "node", "vendor", "device", "torch", "model"], rows)
+    table = columns(console, ["id", "node", "vendor", "device", "torch", "model"], rows)
     return table + (to_text(console, Group(Text(), *remarks)) if remarks else "")
 
 
@@ -59,11 +60,38 @@ def sweeps_text(console: Console, sweeps: Iterable[Sweep]) -> str:
         ok = f"{ran.ok:,} of {ran.planned:,}" if ran.planned else ""
         schedule = "" if sweep.schedule == "adhoc" else f" ({sweep.schedule})"
         return [
-            *_cells(sweep.id, words.created(sweep), sweep.state, ok),
+            *cells(sweep.id, words.created(sweep), sweep.state, ok),
             _found(sweep, Severity.ERROR),
             _found(sweep, Severity.WARNING),
-            *_cells(words.subject(sweep) + schedule),
+            *cells(words.subject(sweep) + schedule),
         ]
 
     header = ["id", "created", "state", "ok", "errors", "warnings", "suites"]
-    return _columns(console, header, map(row, sweeps))
+    return columns(console, header, map(row, sweeps))
+
+
+def baselines_text(console: Console, baselines: Iterable[Baseline]) -> str:
+    rows = (cells(one.schedule, one.sweep, words.moment(one.pinned_at)) for one in baselines)
+    return columns(console, ["schedule", "sweep", "pinned"], rows)
+
+
+def selectors(waiver: Waiver) -> str:
+    named = {
+        "finding": waiver.findings,
+        "kind": waiver.kinds,
+        "workload": waiver.match,
+        "config": waiver.configs,
+        "device": waiver.devices,
+    }
+    return "; ".join(f"{name} {' or '.join(values)}" for name, values in named.items() if values)
+
+
+def waivers_text(console: Console, waivers: Iterable[Waiver], now: datetime) -> str:
+    def row(one: Waiver) -> list[Text]:
+        expires = words.moment(one.expires_at) + " (expired)" * (one.expires_at <= now)
+        return cells(one.id, expires, selectors(one), one.reason)
+
+    return columns(console, ["id", "expires", "covers", "reason"], map(row, waivers))
+
+
+_cells, _columns = cells, columns

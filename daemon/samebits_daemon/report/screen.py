@@ -8,9 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from samebits_daemon.report.words import one_line
+from samebits_daemon.report.words import count, one_line
 
 LINES = 40
+CLOSING_LINES = 5
 
 
 @dataclass(eq=False)
@@ -19,9 +20,17 @@ class Section:
 
     size: int
     draw: Callable[[int], RenderableType]
-    noun: str  # what its items are called when some are left out
+    noun: str  # what its items are called when some are left out; its first word takes the plural
     share: int = 1  # the items that it may add in each turn
     shown: int = 0
+
+    def left_out(self) -> str:
+        head, space, rest = self.noun.partition(" ")
+        return count(self.size - self.shown, head) + space + rest
+
+
+def drawn(sections: Sequence[Section]) -> list[RenderableType]:
+    return [section.draw(section.shown) for section in sections if section.shown]
 
 
 class Screen:
@@ -93,6 +102,27 @@ class Screen:
         while sum(grow(section, room) for section in by_priority for _ in range(section.share)):
             pass
         self.was_cut = was_cut  # trial drawings do not count
+
+    def close(
+        self,
+        parts: Sequence[RenderableType],
+        verdict: Text,
+        unseen_findings: int,
+        sections: Sequence[Section],
+        command: str,
+        server: str | None,
+    ) -> str:
+        """The whole text. It ends with what was left out, and the command that shows that."""
+        left_out = [count(unseen_findings, "finding")] if unseen_findings else []
+        left_out += [section.left_out() for section in sections if section.shown < section.size]
+        if left_out:
+            verdict = verdict + f" Not shown: {', '.join(left_out)}."
+        text = to_text(self.console, Group(*parts, Text(), verdict))
+        if left_out or self.was_cut:
+            # On a line of its own and never wrapped, so that it can be copied.
+            whole = f"samebits {command} --all" + f" --server {server}" * bool(server)
+            text += f"See it all: {one_line(whole)}\n"
+        return text
 
 
 def to_text(console: Console, renderable: RenderableType) -> str:

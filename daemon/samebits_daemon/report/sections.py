@@ -1,7 +1,7 @@
 """The parts of the terminal report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Group, RenderableType
@@ -20,12 +20,13 @@ from samebits.records import (
 )
 from samebits_daemon.model.evidence import NO_VERDICT
 from samebits_daemon.report.screen import Screen, Section
-from samebits_daemon.report.words import count, hardware, some_of
+from samebits_daemon.report.words import count, hardware, one_line, some_of
 
 T = TypeVar("T")
 
 STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.INFO: "cyan"}
 _MARGIN = 9  # holds the longest label, and a space
+_ID_DIGITS = 16
 _DEVICES_BY_NAME = 4
 _HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
 
@@ -37,13 +38,13 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _listing(
+def listing(
     items: Sequence[T], draw: Callable[[T], RenderableType], noun: str, share: int = 1
 ) -> Section:
     return Section(len(items), lambda shown: Group(*map(draw, items[:shown])), noun, share)
 
 
-def _labelled(screen: Screen, label: str, style: str, text: str, lines: int) -> RenderableType:
+def labelled(screen: Screen, label: str, style: str, text: str, lines: int) -> RenderableType:
     return screen.paragraph(text, lines=lines, label=Text(label, style), indent=_MARGIN)
 
 
@@ -64,9 +65,24 @@ def devices(screen: Screen, report: Report) -> Section:
             compared = first.id == reference and len(report.devices) > 1
             who = first.id + " (reference)" * compared
         label = ("devices" if report.devices[1:] else "device") if group is groups[0] else ""
-        return _labelled(screen, label, "bold", f"{who}, {hardware(first)}, torch {first.torch}", 2)
+        return labelled(screen, label, "bold", f"{who}, {hardware(first)}, torch {first.torch}", 2)
 
-    return _listing(groups, draw, "kind of device", share=2)
+    return listing(groups, draw, "kind of device", share=2)
+
+
+def absent(screen: Screen, report: Report) -> Section:
+    """The devices that its schedule expected, all in one item unless everything is shown."""
+
+    def draw(group: Sequence[Device]) -> RenderableType:
+        text = some_of((one.id for one in group), 4)
+        if not group[1:]:
+            text += f", {hardware(group[0])}, last seen on {group[0].node}"
+        return labelled(screen, "absent", "bold magenta", text, 2)
+
+    missing = report.sweep.absent
+    groups = [(one,) for one in missing] if screen.everything or not missing else [missing]
+    screen.was_cut |= bool(missing[4:]) and not screen.everything
+    return listing(groups, draw, "")
 
 
 def _share(part: int, whole: int) -> Text:
@@ -117,38 +133,43 @@ def _worst(findings: Sequence[Finding]) -> Finding:
 
 
 def finding_groups(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Worst first. Within a severity the kinds take turns, so that none hides the others."""
-    groups = grouped(findings, lambda one: (one.severity, one.kind, one.suite, one.workload))
+    """Worst first, and then the new. The kinds take turns, so that none hides the others."""
+    groups = grouped(findings, lambda f: (f.severity, f.new, f.kind, f.suite, f.workload))
     turns = [
-        (-group[0].severity.rank, turn, group)
-        for alike in grouped(groups, lambda group: (group[0].severity, group[0].kind))
+        ((-group[0].severity.rank, not group[0].new, turn), group)
+        for alike in grouped(groups, lambda g: (g[0].severity, g[0].new, g[0].kind))
         for turn, group in enumerate(alike)
     ]
-    return [group for _, _, group in sorted(turns, key=lambda entry: entry[:2])]
+    return [group for _, group in sorted(turns, key=lambda entry: entry[0])]
+
+
+def spelt_out(screen: Screen, findings: Iterable[Finding]) -> Iterator[RenderableType]:
+    for one in findings:
+        yield screen.paragraph(f"{one.id} {one.message}", lines=8, label=Text("  - "))
 
 
 def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
-    bullet = Text("  - " if screen.everything else "  ")
-
     def draw_group(group: list[Finding]) -> RenderableType:
-        first = group[0]
+        first = _worst(group)
         title = f"{first.kind}: {first.workload}"
         if group[1:]:
             title += f" ({'' if screen.everything else 'worst of '}{len(group):,} findings)"
-        label = Text(first.severity, STYLES[first.severity])
-        return Group(
-            screen.paragraph(title, lines=1, label=label, indent=_MARGIN, style="bold"),
-            *(
-                screen.paragraph(one.message, lines=8, label=bullet)
-                for one in (group if screen.everything else [_worst(group)])
-            ),
+        # In the label, where they are never cut or wrapped.
+        label = Text.assemble(
+            (first.severity.ljust(_MARGIN), STYLES[first.severity]),
+            "" if screen.everything else f"{one_line(first.id)[:_ID_DIGITS]} ",
+            ("new " * first.new, "bold magenta"),
         )
+        heading = screen.paragraph(title, lines=1, label=label, style="bold")
+        if screen.everything:
+            return Group(heading, *spelt_out(screen, group))
+        return Group(heading, screen.paragraph(first.message, lines=8, label=Text("  ")))
 
     def draw(shown: int) -> RenderableType:
         parts = [draw_group(group) for group in groups[:shown]]
         if groups[shown:]:
             others = some_of((group[0].workload for group in groups[shown:]), 3)
-            parts.append(_labelled(screen, "more in", "bold", others, 1))
+            parts.append(labelled(screen, "more in", "bold", others, 1))
         return Group(*parts)
 
     return Section(len(groups), draw, "finding", share=3)
@@ -166,7 +187,9 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
         names = {one.workload for one in group}
         where = count(len(names), "workload") if len(names) > 1 else group[0].workload
         text = f"{what}: {count(len(group), 'finding')} in {where}"
-        return _labelled(screen, "info", STYLES[Severity.INFO], text, 1)
+        if new := sum(one.new for one in group):
+            text += f", {new:,} new"
+        return labelled(screen, "info", STYLES[Severity.INFO], text, 1)
 
     kinds = grouped(findings, summary)
     return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds)), "")
@@ -181,7 +204,7 @@ def tolerances(screen: Screen, report: Report) -> Section:
         for vendor in config.divergence
         for dtype, needed in vendor.nondet_tol.items()
     ]
-    return _listing(lines, lambda text: _labelled(screen, "needed", "cyan", text, 2), "tolerance")
+    return listing(lines, lambda text: labelled(screen, "needed", "cyan", text, 2), "tolerance")
 
 
 def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:
@@ -194,14 +217,14 @@ def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:
         text = f"{len(group):,} {status} in {names}" + (f": {reason}" if reason else "")
         style = "bold" if status in _HARMLESS_GAPS else "bold magenta"
         return Group(
-            _labelled(screen, "gap", style, text, 3),
+            labelled(screen, "gap", style, text, 3),
             *(
                 screen.paragraph(_where(one), lines=1, label=Text("  - "))
                 for one in (group if screen.everything else ())
             ),
         )
 
-    return _listing(groups, draw, "cause of gaps")
+    return listing(groups, draw, "cause of gaps")
 
 
 def _where(gap: Observation) -> str:
@@ -211,10 +234,10 @@ def _where(gap: Observation) -> str:
 
 def problems(screen: Screen, texts: Sequence[str]) -> Section:
     def draw(text: str) -> RenderableType:
-        return _labelled(screen, "problem", "bold magenta", text, 3)
+        return labelled(screen, "problem", "bold magenta", text, 3)
 
-    return _listing(texts, draw, "problem")
+    return listing(texts, draw, "problem")
 
 
 def notes(screen: Screen, texts: Sequence[str]) -> Section:
-    return _listing(texts, lambda text: _labelled(screen, "note", "dim", text, 2), "note")
+    return listing(texts, lambda text: labelled(screen, "note", "dim", text, 2), "note")

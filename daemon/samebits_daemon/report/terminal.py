@@ -1,18 +1,14 @@
 """The report for people: one screen, or everything."""
 
-from collections.abc import Sequence
-
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from samebits.records import Report, Severity, State, Status
-from samebits_daemon.report import sections, words
-from samebits_daemon.report.screen import LINES, Screen, Section, to_text
+from samebits_daemon.report import changes, sections, words
+from samebits_daemon.report.screen import CLOSING_LINES, LINES, Screen, drawn
 from samebits_daemon.report.words import count
 
-_CLOSING_LINES = 5
 _BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)
-_PLURALS = {"kind of device": "kinds of device", "cause of gaps": "causes of gaps"}
 
 
 def report_text(
@@ -25,47 +21,30 @@ def report_text(
 ) -> str:
     """Draw a report in the console's width and colours. `server` is the daemon it came from."""
     screen = Screen(console, everything=everything)
-    lowest = Severity.INFO if everything or fail_on is Severity.INFO else Severity.WARNING
-    groups = sections.finding_groups(f for f in report.findings if f.severity.rank >= lowest.rank)
-    minor = [finding for finding in report.findings if finding.severity.rank < lowest.rank]
-
+    findings, info, waived = changes.by_standing(screen, report.findings, report.waivers, fail_on)
     devices = sections.devices(screen, report)
+    absent = sections.absent(screen, report)
+    baseline = changes.of_report(screen, report.diff)
     configs = sections.configs(screen, report)
-    findings = sections.findings(screen, groups)
-    info = sections.info(screen, minor)
     needed = sections.tolerances(screen, report)
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
     notes = sections.notes(screen, report.sweep.notes)
-    blocks = [[configs], [findings], [info, needed, gaps, problems, notes]]
+    blocks = [[configs], baseline, [findings], [info, waived, needed, gaps, problems, notes]]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
-    room = LINES - screen.height(header) - len(blocks) - 1 - _CLOSING_LINES
-    screen.fit([configs, findings, problems, devices, gaps, info, needed, notes], room)
+    room = LINES - screen.height(header) - len(blocks) - 1 - CLOSING_LINES
+    lesser = [info, waived, needed, notes]
+    screen.fit([configs, findings, problems, absent, devices, *baseline, gaps, *lesser], room)
 
-    def draw(block: Sequence[Section]) -> list[RenderableType]:
-        return [section.draw(section.shown) for section in block if section.shown]
-
-    parts = [header, *draw([devices])]
+    parts = [header, *drawn([devices, absent])]
     for block in blocks:
-        parts += [Text(), *draw(block)]
+        parts += [Text(), *drawn(block)]
     unseen = 0 if everything else len(report.findings) - findings.shown
-    left_out = [count(unseen, "finding")] if unseen else []
-    left_out += [
-        count(section.size - section.shown, section.noun, _PLURALS.get(section.noun, ""))
-        for section in (problems, gaps, configs, devices, needed, notes)
-        if section.shown < section.size
-    ]
+    others = (problems, gaps, configs, devices, *baseline, waived, needed, notes)
     closing = _verdict(report, fail_on)
-    if left_out:
-        closing.append(f" Not shown: {', '.join(left_out)}.")
-    text = to_text(console, Group(*parts, Text(), closing))
-    if left_out or screen.was_cut:
-        # On a line of its own and never wrapped, so that it can be copied.
-        command = f"samebits show {report.sweep.id} --all" + f" --server {server}" * bool(server)
-        text += f"See it all: {words.one_line(command)}\n"
-    return text
+    return screen.close(parts, closing, unseen, others, f"show {report.sweep.id}", server)
 
 
 def _header(screen: Screen, report: Report) -> RenderableType:
@@ -94,8 +73,7 @@ def _header(screen: Screen, report: Report) -> RenderableType:
 
 def _verdict(report: Report, fail_on: Severity) -> Text:
     sweep, ran = report.sweep, report.sweep.coverage
-    failing = sum(finding.severity.rank >= fail_on.rank for finding in report.findings)
-    found = f"{count(failing, 'finding') if failing else 'no finding'} at or above {fail_on}"
+    failing, found = words.at_or_above(report.findings, fail_on)
     if not sweep.state.finished:
         steps = f" {sweep.steps_done:,} of {sweep.steps_total:,}" if sweep.steps_total else ""
         doing = f" ({sweep.phase}{steps})" if sweep.phase else ""
@@ -103,12 +81,10 @@ def _verdict(report: Report, fail_on: Severity) -> Text:
     status = report.exit_status(fail_on)
     if status == 2:
         return Text.assemble(("Rejected:", "bold red"), " nothing was checked.")
-    word = {0: ("Passed:", "bold green"), 1: ("Failed:", "bold red")}.get(
-        status, ("Incomplete:", "bold magenta")
-    )
+    word = words.OUTCOMES[status]
     if not ran.ok and not failing:
         return Text.assemble(word, " nothing was checked.")
-    shortfalls = []
+    shortfalls = words.waived(report.findings)
     if broken := sum(getattr(ran, status) for status in _BROKEN):
         shortfalls.append(f"{broken:,} did not finish")
     if declined := ran.refused + ran.unsupported:

@@ -1,8 +1,15 @@
 """Small pieces of wording, and the one place where users' text is made safe for a terminal."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
-from samebits.records import Device, Sweep
+from samebits.records import Device, Finding, Severity, Sweep
+
+OUTCOMES = {  # by exit status, each with its style
+    0: ("Passed:", "bold green"),
+    1: ("Failed:", "bold red"),
+    3: ("Incomplete:", "bold magenta"),
+}
 
 
 def printable(text: str) -> str:
@@ -39,8 +46,31 @@ def took(sweep: Sweep) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def moment(at: datetime) -> str:
+    """In the reader's time zone."""
+    try:
+        at = at.astimezone()
+    except (OverflowError, ValueError):  # a waiver may last until the calendar ends
+        return f"{at:%Y-%m-%d}"
+    return f"{at:%Y-%m-%d %H:%M}"
+
+
 def created(sweep: Sweep) -> str:
-    return f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}"
+    return moment(sweep.created_at)
+
+
+def at_or_above(findings: Iterable[Finding], fail_on: Severity) -> tuple[int, str]:
+    """How many findings fail a run, as a number and in words."""
+    failing = sum(each.severity.rank >= fail_on.rank and not each.waiver for each in findings)
+    return (
+        failing,
+        f"{count(failing, 'finding') if failing else 'no finding'} at or above {fail_on}",
+    )
+
+
+def waived(findings: Iterable[Finding]) -> list[str]:
+    number = sum(bool(each.waiver) for each in findings)
+    return [f"{count(number, 'finding')} waived"] if number else []
 
 
 def subject(sweep: Sweep) -> str:

@@ -1,7 +1,7 @@
 """Finds a sweep's cases: those frozen earlier, and the rest frozen now."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -13,10 +13,13 @@ from samebits_daemon.model.dtypes import CONVERTIBLE
 from samebits_daemon.model.names import listed, stable_id, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.sweep.baseline_inputs import on_baseline_inputs
 from samebits_daemon.sweep.courier import Courier
 
 
-def find_cases(store: Store, courier: Courier, plan: Plan, cpu: Device) -> list[Case]:
+def find_cases(
+    store: Store, courier: Courier, plan: Plan, cpu: Device, note: Callable[[str], object]
+) -> list[Case]:
     request = plan.request
     if request.cases_from:
         return _earlier(store, request)
@@ -33,7 +36,12 @@ def find_cases(store: Store, courier: Courier, plan: Plan, cpu: Device) -> list[
     cases = list({case.id: case for case in freezer.cases(wanted)}.values())
     if not cases:
         raise InvalidRequestError(f"no selected workload runs in {listed(request.dtypes, 6)}")
-    return cases
+    if stand_ins := on_baseline_inputs(store, plan, cases):
+        surveyed = freezer.survey(list(stand_ins.values()))
+        stand_ins = {own: surveyed.get(case.id, case) for own, case in stand_ins.items()}
+        names = list(dict.fromkeys(case.workload for case in stand_ins.values()))
+        note(f"The baseline's inputs were run in place of today's, in {listed(names)}.")
+    return [stand_ins.get(case.id, case) for case in cases]
 
 
 def left_out(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
@@ -114,7 +122,7 @@ class _Freezer:
             else:
                 failed[task] = _failed(task, result.status, result.reason)
 
-        surveyed = self._survey([case for cases in frozen.values() for case in cases or ()])
+        surveyed = self.survey([case for cases in frozen.values() for case in cases or ()])
         changed: dict[str, dict[tuple[str, str], tuple[Case, ...]]] = {name: {} for name in suites}
         for task, cases in frozen.items():
             if cases is None:
@@ -132,7 +140,7 @@ class _Freezer:
             digest in self._store.tensors for digest in (case.inputs, case.upstream) if digest
         )
 
-    def _survey(self, cases: Sequence[Case]) -> dict[str, Case]:
+    def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""
         stale = (case for case in cases if not case.traits or case.traits.method != SURVEY_METHOD)
         tasks = [Survey(replace(case, traits=None)) for case in stale]

@@ -17,10 +17,12 @@ from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.cases import find_cases, left_out
+from samebits_daemon.sweep.comparing import Comparison, against_baseline
 from samebits_daemon.sweep.courier import CANCELLED, Courier
 from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging
 from samebits_daemon.sweep.lifecycle import break_off, finish, now
+from samebits_daemon.sweep.news import News
 from samebits_daemon.sweep.observing import Planned, Recorded, observe_all
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.references import References
@@ -73,7 +75,7 @@ def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Pro
         configs=tuple(ConfigSummary(name=config.name, flags=config.flags) for config in configs),
     )
 
-    cases = find_cases(store, courier, plan, selection.cpus[0])
+    cases = find_cases(store, courier, plan, selection.cpus[0], lambda n: progress.add(notes=[n]))
     planned = [(case, check) for case in cases for check in case.checks(request.checks)]
     if not planned:
         raise InvalidRequestError(
@@ -99,9 +101,14 @@ def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Pro
         )
         note = f"Some forms could not run on some cases: {counts}. Each observation says why."
         progress.add(notes=[note])
-    sweep = _judge(store, courier, progress, planned, selection, configs, recorded)
-    whole = State.PARTIAL if sweep.coverage.lost else State.COMPLETE
-    return finish(store, sweep, State.CANCELLED if progress.stopped() else whole)
+    sweep, comparison = _judge(store, courier, progress, planned, selection, configs, recorded)
+    news = News(store, sweep, comparison)
+    news.mark()
+    if progress.stopped():
+        return finish(store, sweep, State.CANCELLED)
+    sweep = finish(store, sweep, State.PARTIAL if sweep.coverage.lost else State.COMPLETE)
+    news.remember()
+    return sweep
 
 
 def _judge(
@@ -112,7 +119,7 @@ def _judge(
     selection: Selection,
     configs: Sequence[Config],
     recorded: Recorded,
-) -> Sweep:
+) -> tuple[Sweep, Comparison | None]:
     references = References(store, courier, selection.cpus)
     made = references.for_all(
         [
@@ -134,10 +141,11 @@ def _judge(
     tally = Tally(selection.devices, progress.sweep.reference_device)
     Judging(store, progress, references, tally).run(setting, made, len(planned))
     distances.save()
+    comparison = against_baseline(store, progress, references, tally)
     progress.add(problems=references.problems())
     if idle := tally.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
-    return tally.onto(progress.sweep)
+    return tally.onto(progress.sweep), comparison
 
 
 def _discover(fleet: Fleet, progress: Progress) -> Inventory:

@@ -1,0 +1,131 @@
+"""Which findings have been reported already, and which have really gone."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from samebits.records import Check, Device, Finding, Kind, Severity, Status
+from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.findings import slot, spots, subjects
+from samebits_daemon.model.sightings import Sighting
+
+_RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
+# One racy backward kernel shows under any of these, as chance has it.
+_AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACKWARD}
+
+
+def identities(finding: Finding) -> list[Hashable]:
+    """One for each device that it is about. Its id rests on the first alone."""
+    form = finding.variant if finding.kind is Kind.VARIANT_MISMATCH else ""
+    return [(finding.kind, spot, form) for spot in spots(finding)]
+
+
+def sighted(finding: Finding, devices: Mapping[str, Device]) -> Sighting:
+    first = devices.get(finding.devices[0])
+    return Sighting(finding=finding, vendor=first.vendor if first else "")
+
+
+class Known:
+    """What has been reported, asked about the findings of a sweep on `devices`."""
+
+    def __init__(self, sightings: Iterable[Sighting], devices: Mapping[str, Device]) -> None:
+        self._devices = devices
+        self._ranks: dict[Hashable, int] = {}
+        self._racy: set[Hashable] = set()
+        for sighting in sightings:
+            finding, vendor = sighting.finding, sighting.vendor
+            keys = identities(finding)
+            if finding.kind in _RACES:
+                keys.append(_race(finding, vendor))
+                self._racy.add((slot(finding), _pass(finding), finding.config, vendor))
+            for key in keys:
+                self._ranks[key] = max(self._ranks.get(key, 0), finding.severity.rank)
+
+    def _vendors(self, finding: Finding) -> list[str]:
+        return [self._devices[each].vendor for each in finding.devices if each in self._devices]
+
+    def _rank(self, finding: Finding) -> int:
+        keys = identities(finding)[:1]
+        if finding.kind in _RACES:
+            keys += [_race(finding, vendor) for vendor in self._vendors(finding)[:1]]
+        return max(self._ranks.get(key, -1) for key in keys)
+
+    def mentions(self, finding: Finding) -> bool:
+        """At whatever severity."""
+        return self._rank(finding) >= 0
+
+    def has(self, finding: Finding) -> bool:
+        """Whether it would tell nobody anything."""
+        if self._rank(finding) >= finding.severity.rank:
+            return True
+        # A race that hides for a sweep is taken for a mismatch instead.
+        lesser = finding.kind not in _RACES and finding.severity is not Severity.ERROR
+        return lesser and self.is_chancy(finding)
+
+    def is_chancy(self, finding: Finding) -> bool:
+        """Whether it can come and go while nothing changes."""
+        if finding.kind is Kind.SUSPECT_DEVICE:
+            return False
+        return finding.kind in _RACES or any(
+            (slot(finding), _pass(finding), config, vendor) in self._racy
+            for config in (finding.config, finding.other_config)
+            for vendor in self._vendors(finding)
+        )
+
+
+def _pass(finding: Finding) -> Check:
+    return _AS_BACKWARD.get(finding.check, finding.check)
+
+
+def _race(finding: Finding, vendor: str) -> Hashable:
+    """Which of a vendor's devices, and which sample or dtype, shows a race is chance."""
+    return finding.suite, finding.workload, _pass(finding), finding.config, vendor
+
+
+class SecondLook:
+    """What a later sweep observed of one case, asked about findings that it did not make."""
+
+    def __init__(self, observations: Sequence[Observed], devices: Mapping[str, Device]) -> None:
+        self._devices = devices
+        self._ok = {(o.check, o.config, o.device): o for o in observations if o.status is Status.OK}
+
+    def looked(self, finding: Finding) -> bool:
+        return all((finding.check, finding.config, each) in self._ok for each in subjects(finding))
+
+    def clears(self, finding: Finding) -> bool:
+        """Its absence is not enough: the observations must show the opposite."""
+        return self.looked(finding) and all(
+            self._refutes(self._ok[finding.check, finding.config, device], finding)
+            for device in subjects(finding)
+        )
+
+    def _refutes(self, observed: Observed, finding: Finding) -> bool:
+        runs = observed.runs
+
+        def agrees(config: str, device: str) -> bool:
+            other = self._ok.get((finding.check, config, device))
+            return other is not None and runs.steady and other.runs.digests == runs.digests
+
+        match finding.kind:
+            case Kind.NONDETERMINISTIC:
+                return runs.steady and runs.count >= finding.runs
+            case Kind.NOT_REENTRANT:
+                return runs.count >= finding.runs
+            case Kind.GRADCHECK_FAILED:
+                return runs.disagreement is None
+            case Kind.INACCURATE:
+                return observed.error_units is not None
+            case Kind.VARIANT_MISMATCH:
+                same = (each.name for each in runs.variants if each.results == (each.plain,))
+                return finding.variant in same
+            case Kind.CONFIG_MISMATCH:
+                return agrees(finding.other_config, observed.device)
+            case Kind.DEVICE_MISMATCH:
+                return agrees(finding.config, finding.devices[-1])
+            case Kind.SUSPECT_DEVICE:
+                group = self._devices[observed.device].peer_group
+                return any(
+                    agrees(finding.config, peer.id)
+                    for peer in self._devices.values()
+                    if peer.peer_group == group and peer.id not in finding.devices
+                )
+            case Kind.DRIFT:  # whether it was held against the baseline is for the caller to know
+                return runs.steady

@@ -1,0 +1,54 @@
+"""Marks a sweep's new findings, and has its schedule remember them."""
+
+from dataclasses import replace
+from functools import partial
+
+from samebits.records import Finding, Sweep
+from samebits_daemon.judge.counterparts import Side
+from samebits_daemon.judge.memory import Memory
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.comparing import Comparison, second_looks
+
+
+class News:
+    def __init__(self, store: Store, sweep: Sweep, comparison: Comparison | None) -> None:
+        self._store, self._sweep, self._comparison = store, sweep, comparison
+        self._devices = {device.id: device for device in store.list_devices(sweep.id)}
+        self._findings = store.with_waivers(store.stored_findings(sweep.id))
+        self._memory = Memory(
+            store.list_sightings(sweep.schedule),
+            self._devices,
+            sweep.request.baseline if comparison else "",
+            comparison.counterparts.carried_over() if comparison else (),
+        )
+
+    def mark(self) -> None:
+        """Before the sweep is finished, and so before any metric shows it."""
+        new = {each.id for each in self._findings if self._memory.is_new(each)}
+
+        def marked(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+            return tuple(replace(each, new=each.id in new, waiver="") for each in findings)
+
+        self._store.put_findings(
+            self._sweep.id, marked(tuple(each for each in self._findings if each.id in new))
+        )
+        if self._comparison:
+            diff = self._comparison.diff
+            gone = tuple(replace(each, new=False) for each in diff.gone)
+            self._store.put_diff(
+                replace(diff, changed=marked(diff.changed), new=marked(diff.new), gone=gone)
+            )
+
+    def remember(self) -> None:
+        """After it is finished, and only if the metrics show it: better twice than never."""
+        side = Side(sweep=self._sweep, devices=self._devices)
+        unpaired = self._comparison.pairing.unpaired if self._comparison else ()
+        # A waiver that came or went since `mark` counts as well.
+        findings = [
+            now if now.waiver else then
+            for then, now in zip(
+                self._findings, self._store.with_waivers(self._findings), strict=True
+            )
+        ]
+        update = self._memory.update(findings, partial(second_looks, self._store, side), unpaired)
+        self._store.update_sightings(self._sweep.schedule, update.seen, update.forgotten)
