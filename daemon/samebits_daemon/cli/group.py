@@ -9,12 +9,14 @@ import click
 
 from samebits.errors import InvalidRequestError
 from samebits_daemon.cli import extras
+from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
 from samebits_daemon.cli.flags import flags
 from samebits_daemon.cli.run import run
 from samebits_daemon.cli.serve import serve
 from samebits_daemon.cli.sweeps import cancel, show, sweeps
 from samebits_daemon.cli.tolerances import tolerances
+from samebits_daemon.cli.waive import waive
 
 
 def _needing(extra: str, command: click.Command) -> click.Command:
@@ -31,7 +33,19 @@ def _needing(extra: str, command: click.Command) -> click.Command:
 
 
 @click.group(
-    commands=[run, show, sweeps, cancel, tolerances, devices, flags, _needing("daemon", serve)],
+    commands=[
+        run,
+        show,
+        sweeps,
+        cancel,
+        diff,
+        baseline,
+        waive,
+        tolerances,
+        devices,
+        flags,
+        _needing("daemon", serve),
+    ],
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
