@@ -6,10 +6,19 @@ from samebits._convert import from_proto, known_members, to_proto
 from samebits.errors import InvalidRequestError
 from samebits.records import Kind, Waiver
 from samebits.v1 import service_pb2 as api
+from samebits_daemon.model.names import unknown
 from samebits_daemon.server.calls.base import Calls, answering, required
+from samebits_daemon.sweep.comparing import diff_sweeps
 
 
 class MonitoringCalls(Calls):
+    def DiffSweeps(
+        self, request: api.DiffSweepsRequest, context: ServicerContext
+    ) -> api.DiffSweepsResponse:
+        with answering(context), self._inquiries.taken():
+            diff = diff_sweeps(self._store, required(request.before), required(request.after))
+            return api.DiffSweepsResponse(diff=to_proto(diff))
+
     def GetDiff(self, request: api.GetDiffRequest, context: ServicerContext) -> api.GetDiffResponse:
         with answering(context):
             diff = self._store.get_diff(required(request.sweep_id))
@@ -25,6 +34,9 @@ class MonitoringCalls(Calls):
         self, request: api.PinBaselineRequest, context: ServicerContext
     ) -> api.PinBaselineResponse:
         with answering(context):
+            known = ["adhoc", *(schedule.name for schedule in self._settings().schedules)]
+            if request.schedule and request.schedule not in known:
+                raise unknown("schedule", request.schedule, known)
             baseline = self._store.pin_baseline(
                 required(request.sweep_id), schedule=request.schedule
             )
