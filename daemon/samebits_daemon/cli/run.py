@@ -7,6 +7,7 @@ import click
 
 from samebits.records import Check, Severity, SweepRequest
 from samebits_daemon.cli import options
+from samebits_daemon.cli.exports import Exports, export_options
 from samebits_daemon.model.configs import PRESETS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,6 +72,7 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 @options.everything
 @options.as_json
 @options.observations
+@export_options
 def run(
     *,
     pythons: tuple[str, ...],
@@ -80,6 +82,7 @@ def run(
     everything: bool,
     as_json: bool,
     observations: bool,
+    exports: Exports,
     **fields: Any,
 ) -> int:
     """Sweep suites or workload files, and report. By default: quick, on this machine's devices.
@@ -101,4 +104,5 @@ def run(
         fail_on=fail_on,
         server=server,
         observations=observations,
+        exports=exports,
     )

@@ -4,6 +4,7 @@ import click
 
 from samebits.records import Severity
 from samebits_daemon.cli import options, places
+from samebits_daemon.cli.exports import Exports, export_options
 from samebits_daemon.cli.streams import emit, remark, result_console
 from samebits_daemon.report.words import one_line
 
@@ -43,6 +44,7 @@ def sweeps(limit: int | None, server: str | None, as_json: bool) -> None:
 @options.everything
 @options.as_json
 @options.observations
+@export_options
 def show(
     sweep: str,
     server: str | None,
@@ -50,6 +52,7 @@ def show(
     everything: bool,
     as_json: bool,
     observations: bool,
+    exports: Exports,
 ) -> int:
     """Print a sweep's report again.
 
@@ -68,6 +71,7 @@ def show(
         fail_on=fail_on,
         server=server,
         observations=observations,
+        exports=exports,
     )
 
 

@@ -1,24 +1,40 @@
-"""The HTTP port."""
+"""The HTTP port: metrics, a health check, and the pages."""
 
+import gzip
+import io
+import ipaddress
 import logging
+import shutil
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from http import HTTPStatus
 from socketserver import ThreadingTCPServer
 from typing import Any, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.registry import Collector
 
 from samebits._address import Address
-from samebits.errors import SamebitsError
+from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError
+from samebits_daemon.report.page.frame import policy
+from samebits_daemon.report.page.index import message_page
 from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.server.pages import NoPageError, Pages, packed
 from samebits_daemon.store import Store
 
 log = logging.getLogger(__name__)
+
+PAGE_REQUESTS = 8  # at once
+SILENT_CONNECTIONS = 128  # that have yet to finish their request
+_UNAUTHORIZED = (
+    "Give one of the daemon's tokens as the password, with any user name. Beyond loopback, pages"
+    " are served only with a token and TLS, or with --insecure."
+)
 
 
 class PageGuard(Protocol):
@@ -26,26 +42,126 @@ class PageGuard(Protocol):
 
 
 class _Handler(MetricsHandler):
+    server: "WebServer"
     timeout = 30  # seconds; a silent client must not keep its thread
 
+    def setup(self) -> None:
+        super().setup()
+        if isinstance(self.request, ssl.SSLSocket):
+            self.request.do_handshake()  # here, so that a slow client holds up nobody else
+
     def do_GET(self) -> None:
-        if urlsplit(self.path).path == "/healthz":
-            self.send_response(HTTPStatus.OK)
-            self.end_headers()
-            return
-        if urlsplit(self.path).path != "/metrics":
-            self.send_error(HTTPStatus.NOT_FOUND, explain="The metrics are at /metrics")
-            return
+        self.server.heard(self.request)
+        path, _, query = self.path.partition("?")
+        if not path.startswith("/"):  # the whole URL, as a proxy may send it
+            path = "/" + path.partition("://")[2].partition("/")[2]
+        if path == "/metrics":
+            self._metrics()
+        elif path == "/healthz":
+            self._head(HTTPStatus.OK, {"Content-Type": "text/plain", "Content-Length": "3"})
+            self.wfile.write(b"ok\n")
+        else:
+            try:
+                self._page(path, query)
+            except NoPageError as error:
+                home = "../" * (path.count("/") - 1) or "./"
+                page = message_page(error.status.phrase, error.reason, home)
+                self._send(error.status, packed(page))
+
+    def _metrics(self) -> None:
         try:
-            super().do_GET()
+            with self.server.pages.giving_way():
+                super().do_GET()
         except SamebitsError as error:
             # Prometheus must see a failed scrape, not a fleet without findings.
             log.error("cannot serve the metrics: %s", error)
             self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="The store cannot be read")
 
+    def _page(self, path: str, query: str) -> None:
+        self._admit()
+        if not self.server.page_slots.acquire(blocking=False):
+            reason = "Too many pages are being asked for. Try again shortly."
+            raise NoPageError(HTTPStatus.SERVICE_UNAVAILABLE, reason)
+        try:
+            self._send(HTTPStatus.OK, self._find(path, query))
+        finally:
+            self.server.page_slots.release()
+
+    def _admit(self) -> None:
+        guard = self.server.guard
+        if guard and not guard.may_read_pages(self.headers.get("Authorization", "")):
+            raise NoPageError(HTTPStatus.UNAUTHORIZED, _UNAUTHORIZED)
+        # Any web site can point a name of its own at 127.0.0.1, and have a browser read from it.
+        open_to_all = guard is None or guard.may_read_pages("")
+        if open_to_all and self.server.loopback and _is_foreign(self.headers.get("Host", "")):
+            reason = "Without tokens, pages are served only to localhost or to an IP address."
+            raise NoPageError(HTTPStatus.FORBIDDEN, reason)
+
+    def _find(self, path: str, query: str) -> bytes:
+        try:
+            match path.split("/"):
+                case ["", ""]:
+                    return self.server.pages.index(parse_qs(query).get("page", [""])[0])
+                case ["", "sweeps", sweep_id]:
+                    return self.server.pages.sweep(unquote(sweep_id))
+        except NoPageError:
+            raise
+        except NotFoundError as error:
+            raise NoPageError(HTTPStatus.NOT_FOUND, str(error)) from None
+        except InvalidRequestError as error:
+            raise NoPageError(HTTPStatus.BAD_REQUEST, str(error)) from None
+        except SamebitsError as error:
+            log.error("cannot serve a page: %s", error)
+            raise NoPageError(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read.") from None
+        except Exception:
+            log.exception("cannot make a page")
+            reason = "This is a bug in samebits. The daemon's log has the details."
+            raise NoPageError(HTTPStatus.INTERNAL_SERVER_ERROR, reason) from None
+        raise NoPageError(HTTPStatus.NOT_FOUND, "There are /, /sweeps/ID, /metrics and /healthz.")
+
+    def _send(self, status: HTTPStatus, page: bytes) -> None:
+        offered = self.headers.get("Accept-Encoding", "").replace(" ", "").split(",")
+        as_it_is = "gzip" in offered
+        headers = {
+            "Content-Type": "text/html; charset=utf-8",
+            # A gzip stream ends with the length of what it holds.
+            "Content-Length": str(len(page) if as_it_is else int.from_bytes(page[-4:], "little")),
+            "Content-Security-Policy": f"{policy()}; frame-ancestors 'none'",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        if as_it_is:
+            headers["Content-Encoding"] = "gzip"
+        if status is HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = 'Basic realm="samebits", charset="UTF-8"'
+        if status is HTTPStatus.SERVICE_UNAVAILABLE:
+            headers["Retry-After"] = "5"
+        self._head(status, headers)
+        source = io.BytesIO(page)
+        shutil.copyfileobj(source if as_it_is else gzip.GzipFile(fileobj=source), self.wfile)
+
+    def _head(self, status: HTTPStatus, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+
+def _is_foreign(host_header: str) -> bool:
+    try:
+        name = urlsplit(f"//{host_header}").hostname
+        if name not in (None, "localhost"):
+            ipaddress.ip_address(name or "")
+    except ValueError:
+        return True
+    return False
+
 
 class WebServer(ThreadingTCPServer):
-    """Not an `http.server.HTTPServer`, which asks DNS for its own name as it binds."""
+    """Not an `http.server.HTTPServer`, which asks DNS for its own name as it binds.
+
+    With `tls` it serves HTTPS. Assign a new context to `tls` to renew the certificate.
+    """
 
     allow_reuse_address = True
     daemon_threads = True
@@ -60,22 +176,46 @@ class WebServer(ThreadingTCPServer):
         collectors: Iterable[Collector] | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self.guard, self._tls = guard, tls
+        self.guard, self.tls, self.loopback = guard, tls, address.loopback
+        self.pages = Pages(store)
+        self.page_slots = threading.BoundedSemaphore(PAGE_REQUESTS)
+        self._silent: dict[socket.socket, None] = {}  # the oldest first
+        self._silent_lock = threading.Lock()
         registry = CollectorRegistry(auto_describe=True)
         for collector in [StoreCollector(store)] if collectors is None else collectors:
             registry.register(collector)
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         super().__init__((address.host, address.port), _Handler.factory(registry))
 
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        if self._tls is None:
-            super().finish_request(request, client_address)
-            return
-        # Here, in the request's thread: a client that never says hello holds up nobody else.
-        request.settimeout(_Handler.timeout)
-        with self._tls.wrap_socket(request, server_side=True) as secured:
-            super().finish_request(secured, client_address)
+    def suggest(self, grpc: Address) -> None:
+        """Name the address, as bound, that the pages' commands give to `--server`."""
+        everywhere = grpc.host in ("0.0.0.0", "::")
+        self.pages.server = str(grpc._replace(host=socket.gethostname()) if everywhere else grpc)
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, peer = super().get_request()
+        if self.tls is not None:
+            connection = self.tls.wrap_socket(
+                connection, server_side=True, do_handshake_on_connect=False
+            )
+        # Threads are bounded by dropping the longest silent, since refusing would refuse scrapes.
+        with self._silent_lock:
+            self._silent[connection] = None
+            if len(self._silent) > SILENT_CONNECTIONS:
+                del self._silent[oldest := next(iter(self._silent))]
+                with suppress(OSError):
+                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)  # beneath its TLS
+        return connection, peer
+
+    def heard(self, connection: socket.socket) -> None:
+        with self._silent_lock:
+            self._silent.pop(connection, None)
+
+    def shutdown_request(self, request: Any) -> None:
+        self.heard(request)
+        super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
+        # A client that gave up, or that does not speak our TLS, is no fault here.
         if not isinstance(sys.exception(), ConnectionError | TimeoutError | ssl.SSLError):
             log.exception("an HTTP request failed")

@@ -1,0 +1,154 @@
+"""What the page's script draws: cells, findings, gaps and error counts, as plain values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from samebits.records import Finding, Kind
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.model.findings import subjects
+from samebits_daemon.report.commands import command, next_commands
+from samebits_daemon.report.grid import BROKEN, EDGES, Cell, Grid, judged
+from samebits_daemon.report.markup import visible
+from samebits_daemon.report.page.marks import MARKS, cell_mark, finding_mark
+from samebits_daemon.report.words import one_line, some_of
+
+MOST_FINDINGS = 30_000  # about 15 MB. The marks and counts rest on all of them.
+_DEVICES_BY_NAME = 6
+_ID = "FINDING_ID"  # where the script puts a finding's id, quoted
+
+
+def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
+    report, sweep = grid.report, grid.report.sweep
+    gone = report.diff.gone[:MOST_FINDINGS] if report.diff else ()
+    configs = {name: at for at, name in enumerate(grid.configs())}
+    titles = grid.workloads()
+    rows = {key: at for at, key in enumerate(titles)}
+    reasons: dict[str, int] = {}
+    columns = {device: at for at, column in enumerate(grid.columns) for device in column.devices}
+
+    def described(finding: Finding) -> dict[str, Any]:
+        key = (finding.suite, finding.workload)
+        own = {columns[device] for device in subjects(finding) if device in columns}
+        place = {"row": rows.get(key), "config": configs.get(finding.config)}
+        return _finding(finding, titles.get(key, finding.workload)) | place | {"columns": [*own]}
+
+    # A waived error must not push a finding that counts off the page.
+    findings = sorted(report.findings, key=lambda one: bool(one.waiver))[:MOST_FINDINGS]
+    listed = [described(finding) for finding in findings]
+    if diff := report.diff:
+        changes = {one.id: "new" for one in diff.new} | {one.id: "changed" for one in diff.changed}
+        for finding, entry in zip(findings, listed, strict=True):
+            if finding.id in changes:
+                entry["change"] = changes[finding.id]
+    return {
+        "marks": [{"name": name, "symbol": s, "label": text} for name, (s, text) in MARKS.items()],
+        "brokenStatuses": BROKEN,
+        "judged": judged(sweep),
+        "workloads": [one_line(title) for title in titles.values()],
+        "configs": [one_line(name) for name in configs],
+        "columns": [
+            {
+                "name": one_line(column.name),
+                "hardware": one_line(column.hardware),
+                "role": column.role,
+                "devices": [one_line(device) for device in column.devices],
+            }
+            for column in grid.columns
+        ],
+        "cells": [
+            {"row": rows[place[:2]], "config": configs[place.config], "column": place.column}
+            | _cell(cell, judged(sweep), reasons)
+            for place, cell in grid.cells.items()
+        ],
+        "reasons": [visible(reason) for reason in reasons],
+        "findings": listed,
+        "unlisted": len(report.findings) - len(listed),
+        "gone": [described(finding) | {"change": "gone"} for finding in gone],
+        "commands": _templates(next_commands(_ID, sweep.id, server)),
+        # It is the earlier sweep that holds those, and there is nothing left to waive.
+        "goneCommands": _templates(next_commands(_ID, diff.before, server)[:2] if diff else []),
+        "everything": one_line(command("show", sweep.id, "--json", server=server)),
+        "edges": EDGES,
+        "errors": [
+            {"dtype": one_line(dtype), "config": configs[config], "column": column, "bins": bins}
+            | {"limit": _number(_limit(grid, dtype))}
+            for (dtype, config, column), bins in sorted(grid.errors.items())
+        ],
+    }
+
+
+def _templates(commands: Sequence[str]) -> list[list[str]]:
+    return [one_line(text).split(_ID) for text in commands]
+
+
+def _limit(grid: Grid, dtype: str) -> float:
+    request = grid.report.sweep.request
+    narrow = dtype in FORMATS and FORMATS[dtype].eps > FORMATS["float32"].eps
+    return request.rounding_limit_16bit if narrow else request.rounding_limit
+
+
+def _number(value: float | None) -> float | str | None:
+    """JSON has no infinity, but JavaScript's Number() reads this."""
+    if value is None:
+        return None
+    return float(f"{value:.4g}") if abs(value) < 1e308 and not math.isnan(value) else "Infinity"
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def _cell(cell: Cell, was_judged: bool, reasons: dict[str, int]) -> dict[str, Any]:
+    gaps = [
+        {
+            "status": gap.status,
+            "reason": reasons.setdefault(gap.reason, len(reasons)),
+            "count": gap.count,
+            "first": one_line(gap.first),
+        }
+        for gap in cell.gaps
+    ]
+    return _given(
+        {
+            "mark": cell_mark(cell, was_judged),
+            "ok": cell.ok,
+            "runs": cell.runs_differed(),
+            "share": _number(cell.differed / cell.comparisons if cell.comparisons else None),
+            "units": _number(cell.error_units),
+            "findings": len(cell.findings) or None,
+            "gaps": gaps,
+        }
+    )
+
+
+def _finding(finding: Finding, title: str) -> dict[str, Any]:
+    against = finding.devices[len(subjects(finding)) :] or finding.peers
+    texts = {
+        "id": finding.id,
+        "workload": title,
+        "dtype": finding.dtype,
+        "configName": finding.config,
+        "devices": some_of(subjects(finding), _DEVICES_BY_NAME),
+        "against": some_of(against, _DEVICES_BY_NAME) or finding.other_config,
+        "variant": finding.variant,
+        "persistence": finding.persistence,
+        "waiver": finding.waiver,
+    }
+    racy = finding.kind in (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT) and finding.distinct
+    return _given(
+        {name: one_line(text) for name, text in texts.items() if text}
+        | {
+            "mark": finding_mark(finding),
+            "kind": finding.kind,
+            "severity": finding.severity,
+            "check": finding.check,
+            "sample": finding.sample or None,
+            "message": visible(finding.message),
+            "results": f"{finding.distinct:,} in {finding.runs:,} runs" if racy else None,
+            "units": _number(finding.error_units),
+            "maxAbs": _number(finding.max_abs),
+            "nondetTol": _number(finding.nondet_tol),
+            "new": finding.new or None,
+        }
+    )

@@ -1,0 +1,160 @@
+"""The top of the page: the verdict, the counts, and whatever went unexamined."""
+
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from samebits.records import Coverage, Kind, Report, Severity, State, Status
+from samebits_daemon.report import words
+from samebits_daemon.report.grid import BROKEN, judged
+from samebits_daemon.report.markup import Content, tag
+from samebits_daemon.report.page.frame import moment
+from samebits_daemon.report.page.marks import symbol
+from samebits_daemon.report.words import count, some_of
+
+_ALARMS_SHOWN = 4
+_BY_EXIT_STATUS = [
+    ("Passed", "clean"),
+    ("Failed", "error"),
+    ("Rejected", "broken"),
+    ("Incomplete", "broken"),
+]
+
+
+def headline(report: Report, fail_on: Severity) -> tuple[str, str]:
+    """The verdict in a word or two, and its mark."""
+    if not report.sweep.state.finished:
+        return "Not finished", "unjudged"
+    status = report.exit_status(fail_on)
+    if status == 0 and any(
+        f.severity is not Severity.INFO for f in report.findings if not f.waiver
+    ):
+        return "Passed, with warnings", "warning"
+    return _BY_EXIT_STATUS[status]
+
+
+def verdict(report: Report, fail_on: Severity) -> Element:
+    word, mark = headline(report, fail_on)
+    text = tag("div", tag("h1", word), tag("p.why", _why(report, fail_on)), _facts(report))
+    hero = tag(f"div.hero.is-{mark}", symbol(mark), text, _counts(report))
+    return tag("section", hero, _alarms(report), id="verdict", aria_label="Verdict")
+
+
+def shortfalls(ran: Coverage) -> tuple[int, int]:
+    """The observations that did not finish, and those that could not run."""
+    return sum(getattr(ran, status) for status in BROKEN), ran.refused + ran.unsupported
+
+
+def _why(report: Report, fail_on: Severity) -> str:
+    sweep = report.sweep
+    if not sweep.state.finished:
+        steps = f", at {sweep.steps_done:,} of {sweep.steps_total:,}" * bool(sweep.steps_total)
+        return f"The sweep is {sweep.phase or sweep.state}{steps}. There is no verdict yet."
+    failing = [f for f in report.findings if f.severity.rank >= fail_on.rank and not f.waiver]
+    if failing:
+        where = some_of((finding.workload for finding in failing), 3)
+        found = f"{count(len(failing), 'finding')} at or above {fail_on}, in {where}."
+    elif not sweep.coverage.ok:
+        found = "Nothing was checked."
+    elif not judged(sweep):
+        found = "What ran was not judged."
+    else:
+        unwaived = "unwaived " * any(finding.waiver for finding in report.findings)
+        found = f"No {unwaived}finding at or above {fail_on}"
+        found += f" in {count(sweep.coverage.ok, 'ok observation')}."
+    if sweep.state is State.CANCELLED:
+        found += " The sweep was cancelled."
+    if broken := shortfalls(sweep.coverage)[0]:
+        found += f" {count(broken, 'observation')} did not finish."
+    return found
+
+
+def _facts(report: Report) -> Element:
+    sweep, ran, request = report.sweep, report.sweep.coverage, report.sweep.request
+    facts: list[Content] = [tag("strong", words.subject(sweep))]
+    if sweep.schedule != "adhoc":
+        facts.append(f"schedule {sweep.schedule}" + f" ({sweep.trigger})" * bool(sweep.trigger))
+    if ran.cases:
+        facts += [count(ran.workloads, "workload"), count(ran.cases, "case")]
+        facts += [count(len(report.devices), "device")]
+        facts += [f"{count(request.repeats * request.processes, 'run')} each"]
+    facts += [moment(sweep.created_at), *filter(None, [words.took(sweep)]), tag("code", sweep.id)]
+    return tag("ul.facts", (tag("li", fact) for fact in facts))
+
+
+def _counts(report: Report) -> Element | None:
+    ran = report.sweep.coverage
+    if not report.sweep.state.finished or not ran.planned:
+        return None
+    standing = Counter(finding.severity for finding in report.findings if not finding.waiver)
+    known = judged(report.sweep) or bool(report.findings)
+    broken, declined = shortfalls(ran)
+
+    def tile(number: int, label: str, mark: str, anchor: str) -> Element:
+        figure = tag("b", f"{number:,}" if known or anchor == "gaps" else "?")
+        kind = f"a.tile.is-{mark}" if number else "a.tile.zero"
+        return tag(kind, figure, tag("span", label), href=f"#{anchor}")
+
+    def found(severity: Severity, mark: str) -> Element:
+        plural = standing[severity] != 1 and severity is not Severity.INFO
+        return tile(standing[severity], severity + "s" * plural, mark, "findings")
+
+    tiles = [
+        found(Severity.ERROR, "error"),
+        found(Severity.WARNING, "warning"),
+        found(Severity.INFO, "rounding"),
+        tile(broken + declined, "did not run", "broken" if broken else "declined", "gaps"),
+    ]
+    extras = [
+        f"{number:,} {label}"
+        for label, number in (
+            ("new", sum(finding.new and not finding.waiver for finding in report.findings)),
+            ("waived", len(report.findings) - standing.total()),
+        )
+        if number
+    ]
+    gaps = [f"{getattr(ran, s):,} {s}" for s in Status if s is not Status.OK and getattr(ran, s)]
+    caption = ", ".join([f"{ran.ok:,} of {count(ran.planned, 'observation')} ok", *gaps])
+    caption += f". Findings: {', '.join(extras)}" * bool(extras)
+    bar = _bar({"clean": ran.ok, "declined": declined, "broken": broken})
+    return tag("div.counts", tag("div.tiles", tiles), bar, tag("p.caption", caption))
+
+
+def _bar(parts: dict[str, int]) -> Element:
+    """The smallest part is still wide enough to see."""
+    least = sum(parts.values()) / 80
+    widths = {mark: max(number, least) for mark, number in parts.items() if number}
+    pieces, start = [], 0.0
+    for mark, width in widths.items():
+        share = 100 * width / sum(widths.values())
+        where = {"x": f"{start:.2f}%", "width": f"{share:.2f}%", "height": "100%"}
+        pieces.append(tag(f"rect.is-{mark}", **where))
+        start += share
+    return tag("svg.bar", pieces, aria_hidden="true")
+
+
+def _alarms(report: Report) -> Element | None:
+    lines = list(_alarm_lines(report))
+    if not lines:
+        return None
+    shown, rest = lines[:_ALARMS_SHOWN], lines[_ALARMS_SHOWN:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), rest) if rest else None
+    return tag("div.card.alarms", shown, more)
+
+
+def _alarm_lines(report: Report) -> Iterator[Element]:
+    def line(mark: str, label: str, text: str) -> Element:
+        return tag("p.alarm", symbol(mark), tag("strong", label), tag("span", text))
+
+    if report.sweep.error:
+        yield line("broken", "Cause", report.sweep.error)
+    accusing = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
+    nodes = {device.id: f" on {device.node}" for device in report.devices}
+    for device, number in Counter(one for f in accusing for one in f.devices).items():
+        claim = f"disagrees with its peers in {count(number, 'finding')}"
+        yield line("error", "Suspect", f"{device}{nodes.get(device, '')} {claim}.")
+    if absent := report.sweep.absent:
+        names = some_of((device.id for device in absent), 5)
+        yield line("broken", "Absent", f"Expected, and not swept: {names}.")
+    for problem in report.sweep.problems:
+        yield line("broken", "Problem", problem)
