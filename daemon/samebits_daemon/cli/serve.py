@@ -2,9 +2,16 @@
 
 import logging
 import os
+import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+from samebits_daemon.cli.streams import emit
+
+if TYPE_CHECKING:
+    from samebits_daemon.server.settings import Settings
 
 
 @click.command()
@@ -13,7 +20,7 @@ import click
     "settings_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A TOML file of suites, configs and addresses. The other options win over it.",
+    help="A TOML file of schedules, suites, configs and more. The other options win over it.",
 )
 @click.option(
     "--listen",
@@ -21,7 +28,9 @@ import click
     help="Where to serve gRPC. Port 0 picks a free one.  [default: 127.0.0.1:7447]",
 )
 @click.option(
-    "--http", metavar="HOST:PORT", help="Where to serve /metrics.  [default: 127.0.0.1:9447]"
+    "--http",
+    metavar="HOST:PORT",
+    help="Where to serve /metrics and the pages.  [default: 127.0.0.1:9447]",
 )
 @click.option("--ray", metavar="ADDRESS", help="Use this Ray cluster instead of an embedded one.")
 @click.option(
@@ -29,25 +38,54 @@ import click
     is_flag=True,
     help="Allow gRPC and pages beyond loopback without a token and TLS.",
 )
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Only check the settings, and say when each schedule fires next.",
+)
 def serve(
     settings_file: Path | None,
     listen: str | None,
     http: str | None,
     ray: str | None,
     insecure: bool,
+    check: bool,
 ) -> None:
-    """Run the daemon: sweeps on Ray, gRPC for clients, metrics for Prometheus."""
+    """Run the daemon: sweeps on Ray, gRPC for clients, metrics for Prometheus.
+
+    SIGHUP reloads the settings.
+    """
+    if not check:  # until the daemon takes it over, a reload must not end it
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # gRPC reads this as it loads. Its fork handlers can stall a process that starts children.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from samebits_daemon.server import daemon
     from samebits_daemon.server.settings import Settings, read_settings, with_options
 
-    settings = Settings() if settings_file is None else read_settings(settings_file)
-    settings = with_options(settings, listen=listen, http=http, ray=ray, insecure=insecure)
+    def read() -> Settings:
+        settings = Settings() if settings_file is None else read_settings(settings_file)
+        return with_options(settings, listen=listen, http=http, ray=ray, insecure=insecure)
+
+    if check:
+        daemon.check(settings := read())
+        emit(_checked(settings))
+        return
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("samebits_daemon").setLevel(logging.INFO)
 
-    def announce(bound: daemon.Addresses) -> None:
+    def announce(bound: daemon.Serving) -> None:
         click.echo(f"samebits is serving gRPC on {bound.grpc} and http://{bound.http}/metrics")
 
-    daemon.serve(settings, on_ready=announce)
+    daemon.serve(read, on_ready=announce)
+
+
+def _checked(settings: "Settings") -> str:
+    from samebits_daemon.report.schedules import moment
+    from samebits_daemon.server.cron import next_after
+    from samebits_daemon.sweep.lifecycle import now
+
+    lines = ["The settings are valid." + ("" if settings.schedules else " They name no schedule.")]
+    for each in settings.schedules:
+        when = moment(next_after(each.cron, each.timezone, now()), each.timezone)
+        lines.append(f"{each.name} fires next at {when}.")
+    return "\n".join(lines) + "\n"

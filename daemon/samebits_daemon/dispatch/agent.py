@@ -10,10 +10,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from samebits.records import Inventory
+from samebits.records import Device, Inventory
 from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.job import START_SECONDS, RunningJob, Site
+from samebits_daemon.dispatch.masks import mask_entry
 from samebits_daemon.dispatch.probing import Prober
 from samebits_daemon.dispatch.scratch import Scratch
 from samebits_daemon.dispatch.turns import Turns
@@ -75,6 +76,9 @@ class Agent:
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return socket.gethostname()
 
+    def mask_entry(self, card: Device) -> str:
+        return mask_entry(card, self._site.environment)
+
     def missing(self, digests: Sequence[str]) -> list[str]:
         with self._disk():
             return [digest for digest in digests if digest not in self._site.inputs]
@@ -84,7 +88,7 @@ class Agent:
             for blob in blobs:
                 self._site.inputs.put(blob)
 
-    def start(self, job: Job) -> str:
+    def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if job.continues:
             self._job(job.continues).extend(job.tasks)
             return job.continues

@@ -22,8 +22,11 @@ class Node(Protocol):
     def put(self, blobs: Sequence[bytes]) -> None:
         """Make frozen tensors readable by its runners."""
 
-    def start(self, job: Job) -> str:
-        """Begin a job, and return its id at once."""
+    def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
+        """Begin a job, and return its id at once.
+
+        It waits so long for a card that another Ray job holds; by default, as its fleet says.
+        """
 
     def poll(self, job: str) -> Batch:
         """Wait a fraction of a second, or until the job is done, and take its new results."""

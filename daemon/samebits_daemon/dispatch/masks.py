@@ -34,6 +34,12 @@ def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[s
     return {}
 
 
+def mask_entry(device: Device, environment: Mapping[str, str]) -> str:
+    """The card as the node's mask spells it, or else its number. Ray calls its GPUs the same."""
+    number = device.torch_device.partition(":")[2] or "0"
+    return next(iter(mask_for(device, environment).values()), number)
+
+
 def cards_allowed(vendor: str, count: int, environment: Mapping[str, str]) -> int:
     """How many of a vendor's `count` cards the node's own masks let through."""
     if vendor == "nvidia":

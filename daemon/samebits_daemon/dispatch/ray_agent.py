@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 from msgspec import msgpack
 
+from samebits.records import Device
 from samebits_daemon.dispatch.agent import Agent
 from samebits_daemon.dispatch.ray_messages import Opening
 from samebits_daemon.dispatch.scratch import Scratch
@@ -19,6 +20,7 @@ from samebits_daemon.messages import Job
 _ARGUMENTS: Mapping[str, Any] = {
     "probe": tuple[str],
     "machine": tuple[()],
+    "mask_entry": tuple[Device],
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
     "start": tuple[Job],

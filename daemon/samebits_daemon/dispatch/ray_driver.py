@@ -60,7 +60,7 @@ class SamebitsGpuReservation:
     """Does nothing but be given a node's GPUs. Ray's own listings show it by this name."""
 
     def ready(self) -> tuple[bytes, str]:
-        return b"", ""
+        return ",".join(map(str, ray.get_gpu_ids())).encode(), ""
 
 
 class Driver:

@@ -76,6 +76,16 @@ class RayFleet:
                 raise UnavailableError(link.failure)
             return self._merge(zip(nodes, inventories, strict=True), notes)
 
+    def members(self) -> frozenset[str]:
+        """Ray's ids for its live nodes. It disturbs no sweep, and waits for no probe."""
+        if (link := self._link) is None or link.failure or not link.connected:
+            with self._discovering:
+                return frozenset(member.node_id for member in self._members()[1])
+        reply = link.ask(ListNodes, LIST_SECONDS)
+        if reply.error:
+            raise UnavailableError(f"Ray does not list its nodes: {reply.error}")
+        return frozenset(each.node_id for each in msgpack.decode(reply.answer, type=list[Member]))
+
     def node(self, device: Device) -> Node:
         if (node := self._by_device.get(device.id)) is None:
             raise NodeLostError(f"no node of this cluster has device {device.id}")

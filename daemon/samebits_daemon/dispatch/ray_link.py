@@ -75,6 +75,7 @@ class DriverLink:
 
     def __init__(self, address: Address | None) -> None:
         self.failure = ""
+        self.connected = False
         self._address = address
         self._ids = itertools.count()
         self._waiting: dict[int, tuple[str, Future[Reply]]] = {}
@@ -118,6 +119,7 @@ class DriverLink:
         if reply.error:
             what = f"cannot use Ray at {address}" if address else "cannot start Ray"
             raise UnavailableError(f"{what}: {reply.error}{self.log_tail()}")
+        self.connected = True
 
     def ask(self, request: Callable[[int], Request], seconds: float, agent: str = "") -> Reply:
         """Send the request that is made from a new id. A failure is a reply too."""

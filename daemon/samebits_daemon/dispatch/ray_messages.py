@@ -32,7 +32,7 @@ class Hire(Request, frozen=True):
 
 
 class Reserve(Request, frozen=True):
-    """Have an actor hold a node's GPUs until it is dismissed. Answered once it has them."""
+    """Have an actor hold a node's GPUs until it is dismissed. Answered by Ray's ids for them."""
 
     agent: str
     node_id: str

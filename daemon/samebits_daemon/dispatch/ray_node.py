@@ -14,7 +14,7 @@ from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.job import START_SECONDS
 from samebits_daemon.dispatch.ray_link import DriverLink
 from samebits_daemon.dispatch.ray_messages import Call, Hire, Member, Opening, version
-from samebits_daemon.dispatch.ray_reservation import Reservation
+from samebits_daemon.dispatch.ray_reservation import ALL, Reservation
 from samebits_daemon.messages import Batch, Job, Result
 
 CALL_SECONDS = 60.0
@@ -45,7 +45,9 @@ class RayNode:
         self._link = link
         self._node_id = member.node_id
         self._agent = uuid.uuid4().hex
-        self._reservation = Reservation(link, member, gpu_wait_seconds) if member.gpus else None
+        self._reservation = Reservation(link, member) if member.gpus else None
+        self._gpus, self._gpu_wait_seconds = member.gpus, gpu_wait_seconds
+        self._card_by_card = False  # whether each of Ray's GPUs is known to be one card
         self._card_jobs: dict[str, _CardJob] = {}
 
     def hire(self, opening: Opening) -> None:
@@ -67,7 +69,10 @@ class RayNode:
             self._reservation.renew()
         self.machine = self._call("machine", str)
         # Up to three rounds of runners: every card at once, none, and each alone.
-        return self._call("probe", Inventory, self.name, seconds=4 * START_SECONDS + CALL_SECONDS)
+        found = self._call("probe", Inventory, self.name, seconds=4 * START_SECONDS + CALL_SECONDS)
+        cards = {(d.vendor, d.torch_device) for d in found.devices if d.vendor != "cpu"}
+        self._card_by_card = len(cards) == self._gpus and len({vendor for vendor, _ in cards}) == 1
+        return found
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         return self._call("missing", list[str], list(digests))
@@ -84,11 +89,13 @@ class RayNode:
         if portion:
             self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
 
-    def start(self, job: Job) -> str:
+    def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if self._reservation is None or job.device.vendor == "cpu":
             return self._call("start", str, job)
+        gpu = self._call("mask_entry", str, job.device) if self._card_by_card else ALL
+        seconds = self._gpu_wait_seconds if gpu_wait_seconds is None else gpu_wait_seconds
         ticket = uuid.uuid4().hex
-        self._card_jobs[ticket] = _CardJob(job, self._reservation.enter())
+        self._card_jobs[ticket] = _CardJob(job, self._reservation.enter(gpu, seconds))
         return ticket
 
     def poll(self, job: str) -> Batch:
@@ -97,7 +104,8 @@ class RayNode:
                 if not wait([card_job.reserved], POLL_SECONDS).done:
                     return Batch((), {}, done=False)
                 if why := card_job.reserved.result():
-                    reason = f"the GPUs of node {self.name} could not be reserved: {why}"
+                    card = card_job.job.device.torch_device if self._card_by_card else "the GPUs"
+                    reason = f"{card} of node {self.name} could not be reserved: {why}"
                     return Batch((Result(Status.LOST, reason),) * len(card_job.job.tasks), {}, True)
             card_job.started = self._call("start", str, card_job.job)
         return self._call("poll", Batch, self._agents_id(job))

@@ -1,6 +1,7 @@
 """Puts the daemon together, and takes it apart in the right order."""
 
 import logging
+import os
 import signal
 import socket
 import threading
@@ -21,12 +22,17 @@ from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.interpreters import require_present
 from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
 from samebits_daemon.server.calls.base import THREADS
+from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
+from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.server.reloading import LiveSettings
+from samebits_daemon.server.scheduler import Scheduler
 from samebits_daemon.server.security import Guard
 from samebits_daemon.server.servicer import Servicer
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
 from samebits_daemon.server.web import WebServer
 from samebits_daemon.store import Store, default_home
+from samebits_daemon.store.backends import backend_for
 
 log = logging.getLogger(__name__)
 
@@ -40,40 +46,60 @@ _GRPC_OPTIONS = [
 ]
 _SWEEP_END_SECONDS = 5.0
 _LAST_ANSWERS_SECONDS = 1.0
+_TICK_SECONDS = 0.5
+_WATCH_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Addresses:
-    """As bound: a port 0 has become a real one."""
+class Serving:
+    """A daemon that answers. Its addresses are as bound: a port 0 has become a real one."""
 
     grpc: Address
     http: Address
+    settings: LiveSettings
 
 
-def serve(settings: Settings, *, on_ready: Callable[[Addresses], None]) -> None:
-    """Run the daemon until SIGTERM or SIGINT."""
+def check(settings: Settings) -> None:
+    """What the settings ask of this machine. Raises InvalidRequestError, and starts nothing."""
     settings.guarded_by.check(settings.listen)
-    signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda received, _: signals.put(received))
-
-    nodes = [ExtraNode(node.name, node.variables) for node in settings.ray.extra_nodes]
     if not settings.ray.address:
         require_present(settings.interpreters)
-    fleet = RayFleet(
+    _fleet(settings)
+    if url := settings.store.url or os.environ.get("SAMEBITS_STORE_URL", ""):
+        backend_for(default_home(), url)  # it connects to nothing
+
+
+def serve(read: Callable[[], Settings], *, on_ready: Callable[[Serving], None]) -> None:
+    """Run the daemon until SIGTERM or SIGINT. SIGHUP has it `read` its settings again."""
+    signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.put(received))
+
+    check(settings := read())
+    fleet = _fleet(settings)
+    stopping = threading.Event()
+    with (
+        Store(default_home(), settings.store.url) as store,
+        running(settings, store, fleet) as serving,
+    ):
+        # Results and metrics are served while Ray starts, or is away. Sweeps wait for it.
+        threading.Thread(target=_connect, args=(fleet, stopping), name="ray", daemon=True).start()
+        on_ready(serving)
+        while (received := signals.get()) == signal.SIGHUP:
+            serving.settings.reload(read)
+        log.info("stopping on %s", signal.Signals(received).name)
+        stopping.set()
+    log.info("stopped")
+
+
+def _fleet(settings: Settings) -> RayFleet:
+    """Not yet connected."""
+    return RayFleet(
         settings.ray.address or None,
-        nodes,
+        [ExtraNode(node.name, node.variables) for node in settings.ray.extra_nodes],
         interpreters=settings.interpreters,
         gpu_wait_seconds=settings.ray.gpu_wait_seconds,
     )
-    stopping = threading.Event()
-    with Store(default_home()) as store, running(settings, store, fleet) as addresses:
-        # Results and metrics are served while Ray starts, or is away. Sweeps wait for it.
-        threading.Thread(target=_connect, args=(fleet, stopping), name="ray", daemon=True).start()
-        on_ready(addresses)
-        log.info("stopping on %s", signal.Signals(signals.get()).name)
-        stopping.set()
-    log.info("stopped")
 
 
 def _connect(fleet: RayFleet, stopping: threading.Event) -> None:
@@ -87,14 +113,18 @@ def _connect(fleet: RayFleet, stopping: threading.Event) -> None:
 
 
 @contextmanager
-def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresses]:
+def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[Serving]:
     """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
-    queue = SweepQueue(store, fleet)
-    status = health.HealthServicer()
     guard = Guard(settings.guarded_by, settings.http)
+    live = LiveSettings(settings, guard.update)
+    queue = SweepQueue(live, store, fleet)
+    scheduler = Scheduler(live, store, queue)
+    watch = FleetWatch(live, store, fleet, queue, scheduler)
+    collectors = [StoreCollector(store, scheduler.schedules), live]
+    status = health.HealthServicer()
     threads = ThreadPoolExecutor(THREADS, "grpc")
     server = grpc.server(threads, interceptors=[guard], options=_GRPC_OPTIONS)
-    servicer = Servicer(lambda: settings, store, fleet, queue)
+    servicer = Servicer(live, store, fleet, queue, scheduler)
     service_pb2_grpc.add_SamebitsServiceServicer_to_server(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -102,12 +132,13 @@ def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresse
 
     with ExitStack() as stack:  # its callbacks run last to first
         with _binding(settings.http, "--http") as http:
-            web = stack.enter_context(WebServer(http, store))
+            web = stack.enter_context(WebServer(http, store, guard=guard, collectors=collectors))
         with _binding(settings.listen, "--listen") as listen:
             # gRPC logs why it cannot bind, but does not tell its caller.
             family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
             socket.create_server(listen, family=family).close()
-            port = guard.bind(server, listen)
+            listen = listen._replace(port=guard.bind(server, listen))
+        web.suggest(listen)
 
         threading.Thread(target=web.serve_forever, args=(0.1,), name="http", daemon=True).start()
         stack.callback(web.shutdown)
@@ -116,9 +147,33 @@ def running(settings: Settings, store: Store, fleet: Fleet) -> Iterator[Addresse
         stack.callback(lambda: server.stop(_LAST_ANSWERS_SECONDS).wait())
         stack.callback(_end_sweeps, queue, fleet)
         queue.start()
+        scheduler.tick()  # what the downtime cost goes first
+        stack.callback(scheduler.stop)
+        stack.enter_context(_repeating(scheduler.tick, _TICK_SECONDS, "schedules"))
+        stack.enter_context(_repeating(watch.tick, _WATCH_SECONDS, "fleet"))
         status.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
         stack.callback(status.enter_graceful_shutdown)
-        yield Addresses(listen._replace(port=port), http._replace(port=web.server_address[1]))
+        yield Serving(listen, http._replace(port=web.server_address[1]), live)
+
+
+@contextmanager
+def _repeating(tick: Callable[[], None], seconds: float, name: str) -> Iterator[None]:
+    """The pauses are timed by a clock that never jumps. A tick under way is not waited for."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            try:
+                tick()
+            except Exception:
+                log.exception("the thread for the %s met a fault", name)
+                over.wait(60)
+
+    threading.Thread(target=repeat, name=name, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def _end_sweeps(queue: SweepQueue, fleet: Fleet) -> None:

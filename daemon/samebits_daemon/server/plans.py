@@ -13,10 +13,13 @@ from samebits_daemon.sweep.planning import make_plan
 from samebits_daemon.sweep.sources import read_suite
 
 
-def plan_for(request: SweepRequest, settings: Settings, store: Store) -> Plan:
+def plan_for(
+    request: SweepRequest, settings: Settings, store: Store, *, inherit: bool = True
+) -> Plan:
     if not request.reference_device:
         request = dataclasses.replace(request, reference_device=settings.reference_device)
-    return make_plan(request, store, suites=_SuiteFiles(settings.suites), configs=settings.configs)
+    suites = _SuiteFiles(settings.suite_files)
+    return make_plan(request, store, suites=suites, configs=settings.configs, inherit=inherit)
 
 
 class _SuiteFiles(Mapping[str, Suite]):

@@ -2,8 +2,9 @@
 
 from samebits.v1.service_pb2_grpc import SamebitsServiceServicer
 from samebits_daemon.server.calls.monitoring import MonitoringCalls
+from samebits_daemon.server.calls.schedules import ScheduleCalls
 from samebits_daemon.server.calls.sweeps import SweepCalls
 
 
-class Servicer(SweepCalls, MonitoringCalls, SamebitsServiceServicer):
+class Servicer(SweepCalls, MonitoringCalls, ScheduleCalls, SamebitsServiceServicer):
     pass

@@ -5,12 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from samebits.errors import SamebitsError, UnavailableError
+from samebits.errors import LimitError, SamebitsError, UnavailableError
 from samebits.records import Sweep
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.model.plan import Plan
+from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store
 from samebits_daemon.sweep import lifecycle
 from samebits_daemon.sweep.engine import run_sweep
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 1.0
 _LOOK_SECONDS = 0.1
-_STOPPING = "the daemon is stopping"
+STOPPING = "the daemon is stopping"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,15 @@ class _Turn:
 
 
 class SweepQueue:
-    def __init__(self, store: Store, fleet: Fleet) -> None:
+    def __init__(self, settings: Callable[[], Settings], store: Store, fleet: Fleet) -> None:
+        self._settings = settings
         self._store = store
         self._fleet = fleet
         self._waiting: deque[str | _Turn] = deque()  # a sweep is here by its id
         self._current: str | _Turn | None = None
-        self._changed = threading.Condition()  # guards those two
+        self._adhoc: set[str] = set()  # those of the waiting sweeps that are no schedule's
+        self._prune = True
+        self._changed = threading.Condition()  # guards those four
         self._stop = threading.Event()
         self._threads = [
             threading.Thread(target=self._work, name="sweeps", daemon=True),
@@ -49,15 +53,37 @@ class SweepQueue:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, plan: Plan) -> Sweep:
+    @property
+    def stopping(self) -> bool:
+        return self._stop.is_set()
+
+    def submit(self, plan: Plan, *, schedule: str = "adhoc", trigger: str = "") -> Sweep:
+        """A schedule's sweep is always let in, so that clients cannot starve it."""
         with self._changed:
             if self._stop.is_set():
-                raise UnavailableError(_STOPPING)
-            sweep = lifecycle.submit(self._store, plan)
+                raise UnavailableError(STOPPING)
+            if schedule == "adhoc" and len(self._adhoc) >= self._settings().limits.queued_sweeps:
+                raise LimitError(
+                    f"the queue is full, with {len(self._adhoc)} waiting: try again later,"
+                    " or raise queued_sweeps under [limits] in the daemon's settings"
+                )
+            sweep = lifecycle.submit(self._store, plan, schedule)
+            # Before anything else can fail: a sweep that is stored must come to an end.
             self._waiting.append(sweep.id)
-            log.info("sweep %s queued", sweep.id)
             self._changed.notify()
+            if schedule == "adhoc":
+                self._adhoc.add(sweep.id)
+                log.info("sweep %s queued", sweep.id)
+            else:
+                self._store.save_sweep(sweep := replace(sweep, trigger=trigger))
+                log.info("sweep %s queued for schedule %s (%s)", sweep.id, schedule, trigger)
         return sweep
+
+    def prune_soon(self) -> None:
+        """Once nothing is running."""
+        with self._changed:
+            self._prune = True
+            self._changed.notify()
 
     @contextmanager
     def turn(self, stop: threading.Event, on_wait: Callable[[], object]) -> Iterator[None]:
@@ -71,7 +97,7 @@ class SweepQueue:
         with self._changed:
             if self._stop.is_set():
                 stop.set()
-                raise UnavailableError(_STOPPING)
+                raise UnavailableError(STOPPING)
             behind = bool(self._waiting or self._current)
             self._waiting.append(turn)
             self._changed.notify()
@@ -81,7 +107,7 @@ class SweepQueue:
             while not stop.is_set() and not turn.begun.wait(_LOOK_SECONDS):
                 pass
             if stop.is_set():
-                raise UnavailableError(_STOPPING if self._stop.is_set() else "it was cancelled")
+                raise UnavailableError(STOPPING if self._stop.is_set() else "it was cancelled")
             yield
         finally:
             with self._changed:
@@ -124,6 +150,7 @@ class SweepQueue:
                 return None
             sweep = lifecycle.end_queued(self._store, sweep_id)
             self._waiting.remove(sweep_id)
+            self._adhoc.discard(sweep_id)
         log.info("sweep %s %s", sweep.id, sweep.state)
         return sweep
 
@@ -131,11 +158,15 @@ class SweepQueue:
         while True:
             with self._changed:
                 self._current = None
-                self._changed.wait_for(lambda: self._waiting or self._stop.is_set())
-                if self._stop.is_set():
+                self._changed.wait_for(lambda: self._prune or self._waiting or self.stopping)
+                if self.stopping:
                     return
-                entry = self._current = self._waiting.popleft()
-            if isinstance(entry, _Turn):
+                entry = self._current = None if self._prune else self._waiting.popleft()
+                self._prune = isinstance(entry, str)  # after each sweep
+                self._adhoc -= {entry}
+            if entry is None:
+                self._apply_retention()
+            elif isinstance(entry, _Turn):
                 entry.begun.set()
                 entry.over.wait()
             else:
@@ -149,6 +180,13 @@ class SweepQueue:
             log.exception("sweep %s could not be finished", sweep_id)
         else:
             log.info("sweep %s %s%s", sweep.id, sweep.state, sweep.error and f": {sweep.error}")
+
+    def _apply_retention(self) -> None:
+        try:
+            if done := self._store.prune(self._settings().store.retention):
+                log.info("retention: %s", done)
+        except Exception as error:  # a full store is no reason to stop sweeping
+            log.error("retention: %s", error, exc_info=not isinstance(error, SamebitsError))
 
     def _tidy(self) -> None:
         """Other processes share the store: `samebits cancel` writes to it, and `run` may die."""

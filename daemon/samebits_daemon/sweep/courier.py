@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Protocol, TypeVar
 
 from samebits.records import Device, Status
@@ -40,6 +40,12 @@ class Courier:
         self._collected = threading.Condition()
         self._lost: dict[str, str] = {}  # why, by node
         self._lingering: dict[str, tuple[Node, str]] = {}  # jobs, by device
+        self._held = ExitStack()
+        self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
+
+    def twin(self) -> "Courier":
+        """Another for the same plan, whose lingering runners are its own. Close it too."""
+        return Courier(self._fleet, self._tensors, self._plan, self._progress)
 
     def prepare(
         self, cpu: Device, tasks: Sequence[AnyTask], phase: str
@@ -52,9 +58,10 @@ class Courier:
             self._progress.advance(len(batch))
 
     def close(self) -> None:
-        for node, job in self._lingering.values():
-            with suppress(NodeLostError):
-                node.finish(job)
+        with self._held:
+            for node, job in self._lingering.values():
+                with suppress(NodeLostError):
+                    node.finish(job)
 
     def batches(
         self,
@@ -96,7 +103,8 @@ class Courier:
         timeout = self._plan.request.timeout_seconds
         earlier = self._lingering[device.id][1] if lingers and device.id in self._lingering else ""
         job = node.start(
-            Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout, lingers, earlier)
+            Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout, lingers, earlier),
+            self._plan.request.gpu_wait_seconds,
         )
         if lingers:
             self._lingering[device.id] = (node, job)

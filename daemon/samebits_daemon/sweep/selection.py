@@ -23,14 +23,14 @@ class Selection:
 
 def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> Selection:
     globs = request.devices or ("*",)
-    unreached = [u for u in inventory.unreached if any(_might_match(g, u) for g in globs)]
-    devices = [device for device in inventory.devices if any(_matches(g, device) for g in globs)]
+    unreached = [u for u in inventory.unreached if any(might_match(g, u) for g in globs)]
+    devices = selected(inventory.devices, globs)
     if not inventory.devices or (unreached and not devices):
         reasons = " ".join(each.reason for each in unreached or inventory.unreached)
         raise UnavailableError(f"no device can be swept. {reasons}".strip())
     for glob in globs:
-        if not any(_matches(glob, device) for device in devices) and not any(
-            _might_match(glob, each) for each in unreached
+        if not any(matches(glob, device) for device in devices) and not any(
+            might_match(glob, each) for each in unreached
         ):
             raise _no_match("device", glob, inventory.devices)
 
@@ -41,7 +41,7 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
         )
 
     wanted = request.reference_device or "*"
-    if not (matching := preferred(device for device in devices if _matches(wanted, device))):
+    if not (matching := preferred(device for device in devices if matches(wanted, device))):
         raise _no_match("reference device", wanted, devices)
     reference = matching[0]
     cpus = preferred(d for d in inventory.devices if d.vendor == "cpu" and not d.interpreter)
@@ -56,6 +56,11 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
         ),
         problems=tuple(each.reason for each in unreached),
     )
+
+
+def selected(devices: Iterable[Device], globs: Sequence[str]) -> list[Device]:
+    """No globs take every device."""
+    return [each for each in devices if not globs or any(matches(glob, each) for glob in globs)]
 
 
 def default_configs(devices: Sequence[Device]) -> tuple[Config, ...]:
@@ -85,13 +90,13 @@ def _any_name(glob: str, names: Iterable[str]) -> bool:
     return any(glob == name or fnmatchcase(name.lower(), glob.lower()) for name in names)
 
 
-def _matches(glob: str, device: Device) -> bool:
+def matches(glob: str, device: Device) -> bool:
     kind = device.torch_device.partition(":")[0]
     names = (device.id, device.node, device.vendor, device.model, device.torch_device, kind)
     return _any_name(glob, filter(None, (*names, device.interpreter)))
 
 
-def _might_match(glob: str, unreached: Unreached) -> bool:
+def might_match(glob: str, unreached: Unreached) -> bool:
     """Only its node and perhaps its vendor and install are known."""
     names = [unreached.node, *filter(None, [unreached.interpreter])]
     suffix = f"@{unreached.interpreter}" if unreached.interpreter else ""

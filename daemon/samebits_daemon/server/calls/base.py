@@ -10,6 +10,7 @@ from grpc import ServicerContext
 from samebits._codes import code_of
 from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
 from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.server.scheduler import Scheduler
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
 from samebits_daemon.server.watching import Watching
@@ -28,12 +29,18 @@ _MAX_DETAILS = 2000  # bytes; they travel percent-encoded in a header, which cli
 
 class Calls:
     def __init__(
-        self, settings: Callable[[], Settings], store: Store, fleet: Fleet, queue: SweepQueue
+        self,
+        settings: Callable[[], Settings],
+        store: Store,
+        fleet: Fleet,
+        queue: SweepQueue,
+        scheduler: Scheduler,
     ) -> None:
         self._settings = settings  # those in force now
         self._store = store
         self._fleet = fleet
         self._queue = queue
+        self._scheduler = scheduler
         self._watching = Watching(store)
         self._watches = Slots(MAX_WATCHES, "watches")
         self._probes = Slots(MAX_PROBES, "probes of the fleet")
