@@ -13,6 +13,7 @@ from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
 from samebits_daemon.cli.flags import flags
 from samebits_daemon.cli.run import run
+from samebits_daemon.cli.schedules import schedules, trigger
 from samebits_daemon.cli.serve import serve
 from samebits_daemon.cli.sweeps import cancel, show, sweeps
 from samebits_daemon.cli.tolerances import tolerances
@@ -38,6 +39,8 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         show,
         sweeps,
         cancel,
+        schedules,
+        trigger,
         diff,
         baseline,
         waive,
