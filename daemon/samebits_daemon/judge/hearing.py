@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from samebits.records import Status
 from samebits_daemon.judge import odds
-from samebits_daemon.judge.docket import GRADCHECKS, History, Rerun
+from samebits_daemon.judge.docket import GRADCHECKS, Docket, History, Rerun
 from samebits_daemon.judge.peers import Camp, Panel, grouped
 from samebits_daemon.model.accusations import PERSISTENT, TRANSIENT, UNSTEADY
 from samebits_daemon.model.evidence import Observed, Runs
@@ -50,19 +50,22 @@ class _Turn:
 
 
 def rerun(
-    panel: Panel, sides: Sequence[Observed], turn: int, flags: Flags, long: int = 0
+    docket: Docket,
+    about: Observed,
+    devices: Sequence[str],
+    turn: int,
+    flags: Flags,
+    long: int = 0,
 ) -> list[Observed]:
-    """A fresh process on each side. `sides[0]` is the one in question, and sets the pace."""
-    docket, first = panel.docket, sides[0]
-    least = first.runs.count // docket.setting.processes
-    repeats = long or max(least, min(_REPEATS, _affordable(panel, first)))
+    """A fresh process on each device, with `long` repeats or else the usual number."""
+    least = about.runs.count // docket.setting.processes
+    repeats = long or max(least, min(_REPEATS, _affordable(docket, about)))
     wanted = [
-        Rerun(side.device, tuple(sorted(flags.items())), turn, bool(long), repeats)
-        for side in sides
+        Rerun(device, tuple(sorted(flags.items())), turn, bool(long), repeats) for device in devices
     ]
     if missing := [each for each in wanted if each not in docket.reruns]:
         docket.wants.update(missing)
-        docket.questioned.add((first.device, first.runs.steady))
+        docket.questioned.add((about.device, about.runs.steady))
         raise UnheardError("it was not rerun" + " enough" * (turn > 0))
     found = [docket.reruns[each] for each in wanted]
     if failed := next((each for each in found if each.status is not Status.OK), None):
@@ -70,8 +73,8 @@ def rerun(
     return found
 
 
-def _affordable(panel: Panel, timed: Observed) -> int:
-    seconds = min(_SECONDS, panel.docket.setting.timeout_seconds / 4)
+def _affordable(docket: Docket, timed: Observed) -> int:
+    seconds = min(_SECONDS, docket.setting.timeout_seconds / 4)
     return int(seconds * timed.runs.count / max(timed.seconds, 1e-6))
 
 
@@ -98,8 +101,8 @@ class Hearing:
         panel = self._panel
         calm = bool(panel.untuning) or self._erratic
         flags = {**panel.flags, **panel.untuning, **_CALM} if calm else panel.flags
-        sides = (self._accused, self._peer)
-        turn = _Turn(calm, *rerun(panel, sides, len(self._turns), flags, self._long()))
+        sides, number = (self._accused.device, self._peer.device), len(self._turns)
+        turn = _Turn(calm, *rerun(self._docket, self._accused, sides, number, flags, self._long()))
         self._turns.append(turn)
         answers = {d for each in self._turns if each.calm == calm for d in each.peer.runs.digests}
         if len(answers) > 1 or (not calm and answers != {self._expected}):
@@ -153,7 +156,7 @@ class Hearing:
         if self._on_cpu and self._panel.flags.get("threads") != 1:
             threads = max(_CROWD, int(self._panel.flags.get("threads", 0)))
             crowded = {**self._panel.flags, "threads": threads}
-            (peer,) = rerun(self._panel, [self._peer], turns, crowded)
+            (peer,) = rerun(self._docket, self._accused, [self._peer.device], turns, crowded)
             if not peer.runs.steady:
                 return Ruling(False, f"the case races on {peer.device} with {threads} threads")
         reason = f"it gave its peers' bits in {self._runs('accused')}, {self._peer_kept()}"
@@ -169,7 +172,7 @@ class Hearing:
         if once and not self._on_cpu and not self._panel.flags.get("deterministic"):
             return "without deterministic=true a card's load can bring out a race"
         room = (
-            2 * (_QUIET_TURNS - len(self._turns)) * _affordable(self._panel, self._turns[-1].peer)
+            2 * (_QUIET_TURNS - len(self._turns)) * _affordable(self._docket, self._turns[-1].peer)
         )
         if self._runs_lacking() > max(room, 0):
             return f"ruling out a rare race would take {self._runs_lacking():,} runs more"
@@ -228,7 +231,7 @@ class Hearing:
         wanted = math.ceil(self._runs_lacking() / (2 * turns_left))
         if self._recurred:
             wanted = 4 * last.runs.count
-        repeats = min(wanted, _affordable(self._panel, last))
+        repeats = min(wanted, _affordable(self._docket, last))
         return repeats if repeats > self._turns[0].peer.runs.count else 0
 
     @property

@@ -54,7 +54,8 @@ class Inquest:
         if panel.untuning or History(races=False) not in self._docket.history:
             return None
         with suppress(UnheardError):
-            again = rerun(panel, [camp[0] for camp in panel.camps[:2]], 0, panel.flags)
+            sides = [camp[0].device for camp in panel.camps[:2]]
+            again = rerun(self._docket, panel.camps[1][0], sides, 0, panel.flags)
             pairs = zip(panel.camps, again, strict=False)
             kept = [camp for camp, later in pairs if later.runs.digests == camp[0].runs.digests]
             # Among more peers the reruns can still show a race, but speak for two devices only.
@@ -139,9 +140,9 @@ class Inquest:
         accusation = self._docket.accusation(own)
         if accusation is None or accusation.suspect.finding.persistence != UNSTEADY:
             return own
-        alone = Panel(self._docket, [own])
+        flags = self._docket.setting.configs[own.config]
         with suppress(UnheardError):
-            (later,) = rerun(alone, [own], _BEFORE_ANY_HEARING, alone.flags)
+            (later,) = rerun(self._docket, own, [own.device], _BEFORE_ANY_HEARING, flags)
             return replace(own, seconds=own.seconds + later.seconds, runs=own.runs.then(later.runs))
         return None
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from samebits_daemon.store.codec import decode, encode, unpack_runs
 from samebits_daemon.store.database import Database, chunks, upsert
 from samebits_daemon.store.schema import findings, lanes, observations, suspects, sweep_cases
 from samebits_daemon.store.sweeps import sweep_key
+from samebits_daemon.store.waivers import in_force, waived
 
 _REMEMBERED = 20  # the newest finished sweeps of these cases
 _RACES = (Kind.NONDETERMINISTIC.value, Kind.NOT_REENTRANT.value)
@@ -89,7 +91,12 @@ class Suspects:
 
     def list_suspects(self) -> list[Suspect]:
         """By device, and for each the oldest accusation first."""
-        return [each.suspect for each in self.list_accusations()]
+        with self._database.reading() as connection:
+            standing, waivers = (
+                [each.suspect for each in _standing(connection)],
+                in_force(connection),
+            )
+        return [replace(each, finding=waived(each.finding, waivers)) for each in standing]
 
     def list_accusations(self) -> list[Accusation]:
         with self._database.reading() as connection:
