@@ -1,6 +1,7 @@
 """Frozen inputs: a sample as bytes, and fresh copies of it with the same strides and aliasing."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -130,6 +131,20 @@ class FrozenInputs:
 
         `replace` stands in for some of those. `arrange` is applied to every tensor.
         """
+        tensors, leaves = self._tensors(device, replace, arrange)
+        return self._sample(tensors, device), leaves
+
+    def by_name(self) -> tuple[Sample, dict[str, Tensor]]:
+        """A new copy of the sample on the host, and all of its tensors."""
+        host = torch.device("cpu")
+        tensors, _ = self._tensors(host, None, None)
+        # A sparse tensor comes after its parts, which share its name.
+        names = (entry["name"] for entry in self._header["tensors"])
+        return self._sample(tensors, host), dict(zip(names, tensors, strict=True))
+
+    def _tensors(
+        self, device: torch.device, replace: Mapping[str, Tensor] | None, arrange: Arrange | None
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
         flats = [flat.to(device, copy=True) for flat in self._flats]
         tensors: list[Tensor] = []
         leaves: dict[str, Tensor] = {}
@@ -141,12 +156,31 @@ class FrozenInputs:
                 tensor = replace[name] if replace and name in replace else tensor.requires_grad_()
                 leaves[name] = tensor
             tensors.append(tensor)
+        return tensors, leaves
+
+    def _sample(self, tensors: list[Tensor], device: torch.device) -> Sample:
         args = tuple(values.decode(node, tensors, device) for node in self._header["args"])
         kwargs, state = (
             {name: values.decode(node, tensors, device) for name, node in self._header[key].items()}
             for key in ("kwargs", "state")
         )
-        return Sample(args, kwargs, state), leaves
+        return Sample(args, kwargs, state)
+
+
+def self_contained(tensors: Mapping[str, Tensor]) -> set[str]:
+    """Those that fill a storage of their own, so that a copy loses nothing of their layout."""
+    strided = {name: t for name, t in tensors.items() if t.layout is torch.strided}
+    users = Counter(t.untyped_storage().data_ptr() for t in strided.values())
+    return {
+        name
+        for name, t in strided.items()
+        if not t.numel()
+        or (
+            users[t.untyped_storage().data_ptr()] == 1
+            and not (t.storage_offset() or t.is_conj())
+            and t.stride() == torch.empty_like(t, device="meta").stride()
+        )
+    }
 
 
 def _build(entry: dict[str, Any], flats: list[Tensor], earlier: list[Tensor]) -> Tensor:

@@ -27,11 +27,14 @@ class ResNetBlock(nn.Module):
         return torch.relu(x + self.branch(x))
 
 
+# At the top level, where a reproducer can find the text that makes them.
+transformer = nn.TransformerEncoderLayer(
+    256, 4, 1024, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
+)
+resnet = ResNetBlock(64)
+
+
 def workloads() -> Iterator[Workload]:
-    transformer = nn.TransformerEncoderLayer(
-        256, 4, 1024, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
-    )
-    resnet = ResNetBlock(64)
     tokens, images = (2, 128, 256), (4, 64, 14, 14)
     dtypes = ("float32", "bfloat16")
     yield define("transformer_block", transformer, lambda: (values(*tokens),), dtypes, batch_dim=0)

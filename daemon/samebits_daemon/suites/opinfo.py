@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from samebits_daemon.model.dtypes import CONVERTIBLE, OTHERS
 from samebits_daemon.runner import values
 from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.seeding import seed_everything
-from samebits_daemon.suites.workload import Call, Sample, Workload
+from samebits_daemon.suites.workload import Call, Makeup, Sample, Workload
 
 OpInfo = Any
 SampleInput = Any
@@ -42,6 +43,7 @@ def _workload(op: OpInfo) -> Workload:
         samples=partial(_samples, op),
         typed=True,
         function=partial(_function, op),
+        makeup=partial(_makeup, op),
         lacks=partial(_lacks, op),
     )
 
@@ -110,21 +112,34 @@ def _live(op: OpInfo, case: Case) -> SampleInput:
     return samples[case.sample]
 
 
-def _function(op: OpInfo, case: Case, check: Check) -> Call:
+def _completed(op: OpInfo, case: Case, sample: Sample) -> Sample:
+    args, kwargs = sample.args, sample.kwargs
+    if not any(map(_is_live, (*args, *kwargs.values()))):
+        return sample
+    made = _live(op, case)
+    own = zip(args, (made.input, *made.args), strict=True)
+    args = tuple(theirs if _is_live(ours) else ours for ours, theirs in own)
+    return Sample(args, {key: made.kwargs[key] if _is_live(v) else v for key, v in kwargs.items()})
+
+
+def _makeup(op: OpInfo, case: Case, check: Check) -> Makeup:
+    plain = Makeup(function=op.op, completed=partial(_completed, op, case))
+    if check is Check.FORWARD or not case.upstream:
+        return plain
     # For gradients, OpInfo wraps the ops that read half of a matrix or leave masked values
     # undefined, and takes only the well-defined part of outputs such as eigenvectors.
-    wrapped = check is not Check.FORWARD and bool(case.upstream)
-    live = _live(op, case) if wrapped else None
+    afterwards = _live(op, case).output_process_fn_grad
+    return replace(plain, wrapper=op.gradcheck_wrapper, afterwards=afterwards)
+
+
+def _function(op: OpInfo, case: Case, check: Check) -> Call:
+    makeup = _makeup(op, case, check)
+    wrapper, afterwards = makeup.wrapper, makeup.afterwards
 
     def call(sample: Sample) -> Any:
-        args, kwargs = sample.args, sample.kwargs
-        if any(map(_is_live, (*args, *kwargs.values()))):
-            made = _live(op, case)
-            own = zip(args, (made.input, *made.args), strict=True)
-            args = tuple(theirs if _is_live(ours) else ours for ours, theirs in own)
-            kwargs = {key: made.kwargs[key] if _is_live(v) else v for key, v in kwargs.items()}
-        if live is None:
-            return op.op(*args, **kwargs)
-        return live.output_process_fn_grad(op.gradcheck_wrapper(op.op, *args, **kwargs))
+        sample = _completed(op, case, sample)
+        if wrapper is None or afterwards is None:
+            return op.op(*sample.args, **sample.kwargs)
+        return afterwards(wrapper(op.op, *sample.args, **sample.kwargs))
 
     return call

@@ -26,11 +26,23 @@ Call = Callable[[Sample], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Makeup:
+    """What a workload's call is made of, so that a reproducer can write it out."""
+
+    function: Callable[..., Any]
+    same_as: Callable[..., Any] | None = None
+    wrapper: Callable[..., Any] | None = None  # is given the function, and then the arguments
+    afterwards: Callable[[Any], Any] | None = None  # is given what was returned
+    completed: Callable[[Sample], Sample] = lambda sample: sample  # with arguments that are code
+
+
+@dataclass(frozen=True, kw_only=True)
 class Workload:
     info: WorkloadInfo
     samples: Callable[[str], Iterable[Sample]]  # given the dtype asked for, or ""
     typed: bool = False  # its samples come in that dtype, and are not converted
     function: Callable[[Case, Check], Call]
+    makeup: Callable[[Case, Check], Makeup]
     # Why the suite knows that a device cannot, or "".
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
@@ -75,6 +87,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         info=WorkloadInfo(name=name, dtypes=dtypes, only=only),
         samples=samples,
         function=lambda *_: call,
+        makeup=lambda *_: Makeup(function=function, same_as=other),
         same_as=None if other is None else _caller(other),
         same_as_shares_state=isinstance(other, torch.nn.Module),
         batch_dim=declaration.batch_dim,

@@ -1,0 +1,205 @@
+"""Reads out of observations what a script must do to show a finding."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from samebits.records import Check, Finding, Kind
+from samebits_daemon.inquiry.inquiry import Inquiry
+from samebits_daemon.judge.docket import Docket, Setting
+from samebits_daemon.judge.repeats import above_noise
+from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
+from samebits_daemon.messages.reproducing import Limit
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.evidence import Difference, Distance, Observed, Runs
+from samebits_daemon.sweep.references import References
+from samebits_daemon.tensors.results import unpack_result
+
+_MARGIN = 2  # times the limit, so that a shrunk case does not sit on it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exhibit:
+    """A case that shows a finding, and how. The fields are those of a `Brief`."""
+
+    case: Case
+    variant: str = ""
+    other: str = ""  # a digest
+    outputs: tuple[str, ...] = ()
+    limits: dict[str, Limit] = field(default_factory=dict)
+    steady: bool = True
+    across_processes: bool = False
+    wrong_input: str = ""
+    undecided: bool = False  # whether the sweep could not tell it from rounding
+    excess: float = 0.0  # its worst error over that output's limit
+
+    def stands_in_for(self, first: "Exhibit") -> bool:
+        """Whether it shows the same thing as plainly, and has brought in no race or NaN."""
+        return (
+            (self.steady or not first.steady)
+            and set(self.outputs) <= set(first.outputs)
+            and (self.wrong_input, self.undecided) == (first.wrong_input, first.undecided)
+            and math.isinf(self.excess) == math.isinf(first.excess)
+            and self.excess >= min(_MARGIN, first.excess)
+        )
+
+
+class Examiner:
+    """For the kinds of finding that compare two results, it scores them as the judge does."""
+
+    def __init__(self, inquiry: Inquiry, finding: Finding, check: Check) -> None:
+        self._inquiry, self._finding, self._check = inquiry, finding, check
+
+    @cached_property
+    def _references(self) -> References:
+        return References(self._inquiry.store, self._inquiry.courier, self._inquiry.cpus)
+
+    def exhibit(
+        self, case: Case, sides: Sequence[Observed], like: Exhibit | None = None
+    ) -> Exhibit | None:
+        """`sides` are the finding's own observation and any that it is held against."""
+        kind, runs = self._finding.kind, sides[0].runs
+        if kind is Kind.GRADCHECK_FAILED:
+            wrong = runs.disagreement
+            return Exhibit(case=case, wrong_input=wrong.input) if wrong else None
+        variant = like.variant if like else self._finding.variant or _differing_form(sides)
+        base = Exhibit(case=case, variant=variant, steady=all(each.runs.steady for each in sides))
+        by_bits = not like.limits if like else kind is Kind.SUSPECT_DEVICE
+        if not by_bits and (found := self._beyond_rounding(base, sides, like)):
+            return found
+        if kind is Kind.INACCURATE or (like and like.limits):
+            return None
+        return self._in_any_bit(base, sides, like)
+
+    def _compared(
+        self, sides: Sequence[Observed], variant: str, *, canonical: bool
+    ) -> tuple[tuple[str, ...], str]:
+        """The results, and the one that they are held against unless that is the reference."""
+        ours, *theirs = (_results(each.runs, variant, canonical) for each in sides)
+        if self._finding.kind is Kind.VARIANT_MISMATCH:
+            theirs = [tuple(each.plain for each in sides[0].runs.variants if each.name == variant)]
+        return ours, theirs[0][0] if theirs and theirs[0] else ""
+
+    def _in_any_bit(
+        self, base: Exhibit, sides: Sequence[Observed], like: Exhibit | None
+    ) -> Exhibit | None:
+        results, other = self._compared(sides, base.variant, canonical=False)
+        if not other or not (odd := [each for each in results if each != other]):
+            return None
+        names = list(unpack_result(self._inquiry.store.tensors.get(other)))
+        differing = {
+            d.output for d in self._inquiry.distances.between(odd[0], other) if d.differing
+        }
+        # A faulty device may spoil another output next time, and a zero's sign is no distance.
+        if differing and self._finding.kind is not Kind.SUSPECT_DEVICE:
+            names = [name for name in names if name in differing]
+        outputs = tuple(name for name in names if not like or name in like.outputs)
+        return replace(base, other=other, outputs=outputs) if outputs else None
+
+    def _beyond_rounding(
+        self, base: Exhibit, sides: Sequence[Observed], like: Exhibit | None
+    ) -> Exhibit | None:
+        results, other = self._compared(sides, base.variant, canonical=True)
+        accuracy = self._finding.kind is Kind.INACCURATE
+        if not results or results == (other,):
+            return None
+        docket = self._docket(base.case)
+        other = docket.reference.digest if accuracy and docket.reference else other
+        if not other:
+            return None
+        while True:
+            scores = _by_output(docket, results, other, sides)
+            scores = [each for each in scores if not like or each.difference.output in like.outputs]
+            beyond = [
+                each
+                for each in scores
+                if each.standing is Standing.BEYOND
+                and (accuracy or base.steady or above_noise(docket, each, *sides))
+            ]
+            if not self._references.is_open(docket):
+                break
+            self._references.supply([docket], self._inquiry.sweep.request.repeats)
+        self._inquiry.raise_if_stopped()
+
+        undecided = [each for each in scores if accuracy and each.standing is Standing.UNDECIDED]
+        if not (chosen := beyond or undecided):
+            return None
+        limits = {each.difference.output: _limit(docket, each) for each in chosen}
+        excess = max(_excess(each.difference, limits[each.difference.output]) for each in chosen)
+        return replace(
+            base,
+            other=other,
+            outputs=tuple(limits),
+            limits=limits,
+            undecided=not beyond,
+            excess=excess,
+        )
+
+    def _docket(self, case: Case) -> Docket:
+        inquiry, request = self._inquiry, self._inquiry.sweep.request
+        setting = Setting(
+            devices=inquiry.swept,
+            configs={},
+            read_back={},
+            reference_torch=inquiry.cpus[0].torch,
+            limit=request.rounding_limit,
+            limit_16bit=request.rounding_limit_16bit,
+            distance=inquiry.distances.between,
+        )
+        made = self._references.for_all([] if case.random else [(case, self._check)])
+        reference = made.get((case.id, self._check))
+        return Docket(
+            setting=setting, case=case, check=self._check, observations=(), reference=reference
+        )
+
+
+def _results(runs: Runs, variant: str, canonical: bool) -> tuple[str, ...]:
+    if runs.variants:
+        return next((each.results for each in runs.variants if each.name == variant), ())
+    return runs.comparable if canonical else runs.kept
+
+
+def _differing_form(sides: Sequence[Observed]) -> str:
+    for each in sides[0].runs.variants:
+        if each.results != _results(sides[-1].runs, each.name, canonical=False):
+            return each.name
+    return ""
+
+
+def _by_output(
+    docket: Docket, results: Sequence[str], other: str, sides: Sequence[Observed]
+) -> list[Score]:
+    """The worst score of each output, where the judge gives only the worst of all."""
+    scores: dict[str, list[Score]] = {}
+    for difference in (d for result in results for d in docket.setting.distance(result, other)):
+        setting = replace(docket.setting, distance=_always(difference))
+        scored = score(replace(docket, setting=setting), "", "")  # it shares the docket's wants
+        scores.setdefault(difference.output, []).append(
+            allowing_for_choices(docket, scored, *sides)
+        )
+    return [worst(each) for each in scores.values()]
+
+
+def _always(difference: Difference) -> Callable[[str, str], Distance]:
+    return lambda *_: (difference,)
+
+
+def _limit(docket: Docket, scored: Score) -> Limit:
+    """An undecided output gets no allowance for nudges, which would excuse anything."""
+    difference, reference = scored.difference, docket.reference
+    floor = flip = 0.0
+    if reference and scored.standing is Standing.BEYOND:
+        floor = (reference.floors or {}).get(difference.output, 0.0)
+        flip = reference.flips.get("", {}).get(difference.output, 0.0)
+    if difference.dtype not in FORMATS:
+        return Limit(1, 2 * max(floor, flip) + 2 if floor or flip else 0)
+    eps = FORMATS[coarsest(difference.dtype, docket.case.precision(docket.check))].eps
+    unit = eps * difference.scale + floor + FORMATS[difference.dtype].tiny
+    return Limit(unit, max(scored.limit, 2 * flip / unit if math.isfinite(flip) else 0))
+
+
+def _excess(difference: Difference, limit: Limit) -> float:
+    gap = difference.max_abs if difference.dtype in FORMATS else difference.differing
+    return gap / limit.unit / (limit.units or 0.5)

@@ -1,0 +1,1 @@
+"""Writes a reproducer: a script that needs only torch, and its data."""

@@ -1,0 +1,228 @@
+"""The part of a script that loads the inputs and calls the workload."""
+
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import samebits
+from samebits.records import Check, Device, FlagValue
+from samebits_daemon.messages.reproducing import Brief
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.flags import FLAGS, Flags
+from samebits_daemon.runner.inputs import self_contained
+from samebits_daemon.runner.outputs import dtype_name
+from samebits_daemon.runner.script import settings
+from samebits_daemon.runner.script.source import Source
+from samebits_daemon.runner.script.spelling import Speller, literal
+from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.subject import Subject
+from samebits_daemon.suites.loading import load_suite
+
+_FOLDER = "workload"  # of its own, since a user's file may have any name
+_LISTED_MOST = 8
+_WIDTH = 100
+# OpInfo's defaults.
+_NO_WRAPPER, _NOTHING_AFTERWARDS = "lambda op, *args, **kwargs: op(*args, **kwargs)", "lambda x: x"
+
+
+def users_files(suite: Suite) -> dict[str, bytes]:
+    """Unchanged, so that their line numbers hold."""
+    files = {_own_name(suite): suite.source} | suite.neighbours if suite.path else {}
+    return {f"{_FOLDER}/{name}": text for name, text in files.items()}
+
+
+def _own_name(suite: Suite) -> str:
+    path = Path(suite.path)
+    hides_a_library = path.stem in {*sys.stdlib_module_names, *sys.modules} - {
+        name.removesuffix(".py") for name in suite.neighbours
+    }
+    return f"{path.stem}_.py" if hides_a_library else path.name
+
+
+class Calling:
+    def __init__(self, source: Source, subject: Subject, check: Check, brief: Brief) -> None:
+        self._source, self._subject, self._brief = source, subject, brief
+        self._makeup = subject.workload.makeup(subject.case, check)
+        sample, self.tensors = subject.inputs.by_name()
+        self._sample = self._makeup.completed(sample)
+        self._spelt = Speller(source, self.tensors)
+        self.copies_keep_layout = self_contained(self.tensors) == set(self.tensors)
+        self.names_device = False
+
+    def write(self) -> None:
+        """Defines `load`, `call` and `run`."""
+        self._write_load()
+        if self._brief.suite.path:
+            self._write_declared()
+        else:
+            self._source.define("workload", f"workload = {self._spelt(self._makeup.function)}")
+        self._write_call("call", "workload", self._makeup.function)
+        self._write_run("run", "call", self._brief.flags, self._brief.other_flags)
+
+    def eager(self) -> str:
+        """The name of a `run` that takes tensors on the CPU, with no compiler and no autocast."""
+        if not self._contexts(self._brief.flags) and not self._brief.flags.get("compile"):
+            return "run"
+        self._write_run("run_plainly", "call", None)
+        return "run_plainly"
+
+    def same_as(self) -> str:
+        self._write_call("call_same_as", "same_as", self._makeup.same_as)
+        self._write_run("run_same_as", "call_same_as", self._brief.flags, tensor=False)
+        return "run_same_as"
+
+    def _write_load(self) -> None:
+        lines = ["def load(file):", '    """New copies each time, since ops may change them."""']
+        if self._subject.device.type == "cpu":
+            lines += ["    return torch.load(HERE / file, weights_only=True)"]
+        elif self.copies_keep_layout:
+            lines += ["    stored = torch.load(HERE / file, weights_only=True)"]
+            lines += ["    return each_changed(stored, lambda x: x.to(DEVICE))"]
+        else:
+            lines += ["    return torch.load(HERE / file, weights_only=True, map_location=DEVICE)"]
+        self._source.define("load", "\n".join(lines))
+
+    def _write_declared(self) -> None:
+        suite = self._brief.suite
+        text = b"\n".join(users_files(suite).values()).decode(errors="replace")
+        parts = (name.split(".") for name in re.findall(r"\bsamebits(?:\.\w+)+", text))
+        modules = {".".join(each[:end]) for each in parts for end in range(1, len(each) + 1)}
+        modules = {"samebits"} | {name for name in modules if name in sys.modules}
+        starred = re.search(r"\bsamebits[\w.]*\s+import\s*\*", text)
+        exported = [name for name in samebits.__all__ if starred and name in text]
+        path = f"HERE / {literal(_FOLDER)} / {literal(_own_name(suite))}"
+        lines = [f"declared = declared_in({path}, {self._spelt(sorted(modules))}, {exported})"]
+        lines += [f"workload, same_as = declared[{literal(self._subject.case.workload)}]"]
+        if undoing := _undoing_import(suite, self._brief.device, self._subject.flags):
+            lines += [
+                "# The file changes these as it is imported, and the sweep changed them back."
+            ]
+            lines += undoing
+        self._source.claim("same_as", "")
+        self._source.define("workload", "\n".join(lines))
+
+    def _write_call(self, name: str, callee: str, function: object) -> None:
+        sample, spelt = self._sample, self._spelt
+        given = spelt.arguments(sample.args, sample.kwargs)
+        lines = [f"def {name}(t):", *(_listing(self.tensors) if name == "call" else ())]
+        if isinstance(function, torch.nn.Module):
+            state = spelt(sample.state)
+            own = {n: t for n, t in self.tensors.items() if not n.startswith("input ")}
+            if own.keys() == sample.state.keys():
+                state = '{name: x for name, x in t.items() if not name.startswith("input ")}'
+            lines += [f"    state = {state}"]
+            given = [callee, "state", spelt(sample.args), spelt(sample.kwargs)]
+            callee = "torch.func.functional_call"
+        wrapper, afterwards = (
+            spelt(each) if each else default
+            for each, default in (
+                (self._makeup.wrapper, _NO_WRAPPER),
+                (self._makeup.afterwards, _NOTHING_AFTERWARDS),
+            )
+        )
+        if wrapper != _NO_WRAPPER:
+            self._source.define("wrapper", f"wrapper = {wrapper}")
+            callee, given = "wrapper", [callee, *given]
+        arguments = ", ".join(given)
+        if len(callee + arguments) > _WIDTH - len("    return ()"):
+            arguments = "".join(f"\n        {each}," for each in given) + "\n    "
+        expression = f"{callee}({arguments})"
+        if afterwards != _NOTHING_AFTERWARDS:
+            self._source.define("well_defined", f"well_defined = {afterwards}")
+            expression = f"well_defined({expression})"
+        self.names_device |= "DEVICE" in arguments
+        self._source.define(name, "\n".join([*lines, f"    return {expression}"]))
+
+    def _contexts(self, flags: Flags) -> list[str]:
+        contexts = [] if self._subject.device.type == "cpu" else ["DEVICE"]
+        if (dtype := flags.get("autocast", "off")) != "off":
+            contexts += [f"torch.autocast(DEVICE.type, torch.{dtype})"]
+        return contexts
+
+    def _write_run(
+        self,
+        name: str,
+        call: str,
+        flags: Flags | None,
+        other_flags: Flags | None = None,
+        *,
+        tensor: bool = True,
+    ) -> None:
+        """From inputs to outputs, both by name. `other_flags` are those of the second process."""
+        traits = self._subject.case.traits
+        lines = [f"def {name}(t):", *(["    seed()"] if traits is None or traits.random else [])]
+        tensor = tensor and self._returns_one_tensor()
+        ours = self._returning(call, flags, "compiled", tensor)
+        if other_flags is not None:
+            theirs = self._returning(call, other_flags, "compiled_other", tensor, ours=flags)
+            if theirs != ours:
+                lines += ["    if SECOND_PROCESS:", *(f"    {line}" for line in theirs)]
+        self._source.define(name, "\n".join(lines + ours))
+
+    def _returning(
+        self, call: str, flags: Flags | None, name: str, tensor: bool, ours: Flags | None = None
+    ) -> list[str]:
+        if flags and flags.get("compile"):
+            compiled = settings.compiled(call, flags)
+            if ours and ours.get("compile") and compiled == settings.compiled(call, ours):
+                name = "compiled"
+            self._source.define(name, f"{name} = {compiled}")
+            call = name
+        traits = self._subject.case.traits
+        outputs = f'{{"output": {call}(t)}}' if tensor else f"dict(named({call}(t)))"
+        if traits and traits.uninitialised:
+            left_out = self._spelt(traits.uninitialised)
+            outputs = f"{{n: x for n, x in named({call}(t)) if n not in {left_out}}}"
+        if contexts := self._contexts(flags) if flags is not None else []:
+            return [f"    with {', '.join(contexts)}:", f"        return {outputs}"]
+        return [f"    return {outputs}"]
+
+    def _returns_one_tensor(self) -> bool:
+        subject = self._subject
+        with suppress(Exception), subject.device:  # the general form serves for anything
+            returned = subject.function(subject.inputs.fresh(subject.device)[0])
+            plain = isinstance(returned, Tensor) and returned.layout is torch.strided
+            return plain and not (returned.is_nested or returned.is_quantized)
+        return False
+
+
+def _listing(tensors: Mapping[str, Tensor]) -> list[str]:
+    lines = []
+    for name, tensor in list(tensors.items())[:_LISTED_MOST]:
+        facts = [f"{dtype_name(tensor.dtype)} {list(tensor.shape)}"]
+        if tensor.layout is not torch.strided:
+            facts += [str(tensor.layout)]
+        elif not tensor.is_contiguous():
+            facts += [f"strides {list(tensor.stride())}"]
+        facts += ["requires_grad"] * tensor.requires_grad
+        lines += [f"    # {literal(name)}: {', '.join(facts)}"]
+    more = len(tensors) - _LISTED_MOST
+    return lines + [f"    # and {more} more"] * (more > 0)
+
+
+def _undoing_import(suite: Suite, device: Device, flags: Flags) -> list[str]:
+    """A runner puts back the switches that a file changes. Import it again, to see which."""
+
+    def read() -> dict[str, FlagValue]:
+        found = {}
+        for name, flag in FLAGS.items():
+            with suppress(AttributeError, RuntimeError, TypeError):
+                if name in flags and flag.read and (value := flag.read(torch, device)) is not None:
+                    found[name] = value
+        return found
+
+    before = read()
+    seed_everything()
+    load_suite(suite)
+    after, had_grad = read(), torch.is_grad_enabled()
+    changed = {name: value for name, value in before.items() if after.get(name) != value}
+    torch.set_grad_enabled(True)
+    for name, value in changed.items():
+        if apply := FLAGS[name].apply:
+            apply(torch, value)
+    return settings.calls(changed) + ["torch.set_grad_enabled(True)"] * (not had_grad)

@@ -1,0 +1,132 @@
+"""The two sides of a `variants` or `transforms` finding, as the bodies of a script's functions."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from samebits.records import Check
+from samebits_daemon.runner.checks import layouts, splitting, transforms, variants
+from samebits_daemon.runner.checks.pairs import Pair
+from samebits_daemon.runner.failures import UnsupportedError
+from samebits_daemon.runner.script.calling import Calling
+from samebits_daemon.runner.script.source import Source
+from samebits_daemon.runner.script.spelling import Speller
+from samebits_daemon.runner.subject import Subject
+
+Body = list[str]
+
+INPUTS, UPSTREAM, TANGENTS = (f'load("{name}.pt")' for name in ("inputs", "upstream", "tangents"))
+_GRADIENT = "gradient of "
+
+# In terms of the function f, its primals x, cotangents v and tangents u.
+_AUTOGRAD = "by_autograd(f, x)(*v)"
+_LOSS = "lambda *x: sum((out * w.conj()).real.sum() for out, w in zip(f(*x), v))"
+_TRANSFORMS = {
+    "grad": (f"torch.func.grad({_LOSS}, tuple(range(len(x))))(*x)", _AUTOGRAD),
+    "vjp": ("torch.func.vjp(f, *x)[1](v)", _AUTOGRAD),
+    "jvp": ("torch.func.jvp(f, x, u)[1]", "torch.autograd.functional.jvp(f, x, u)[1]"),
+}
+_MAPPED = {
+    "vmap": "f, x",
+    "vmap_vjp": "_vjp_of(f, len(x)), x + v",
+    "vmap_jvp": "_jvp_of(f, len(x)), x + u",
+    "vmap_vjp_vjp": "_vjp_of(_vjp_of(f, len(x)), len(x + v)), x + v + u",
+    "vmap_jvp_vjp": "_jvp_of(_vjp_of(f, len(x)), len(x + v)), x + v + u + v",
+    "vmap_autograd": "by_autograd(f, x), v",
+}
+_TRANSFORMS |= {name: (f"_vmapped({on})", f"_looped({on})") for name, on in _MAPPED.items()}
+
+
+def pairs_named(variant: str, check: Check, subject: Subject) -> Iterable[Pair]:
+    every = transforms.pairs if check is Check.TRANSFORMS else variants.pairs
+    return (pair for pair in every(subject) if pair.name == variant)
+
+
+def sides(
+    source: Source,
+    calling: Calling,
+    subject: Subject,
+    check: Check,
+    variant: str,
+    outputs: Sequence[str],
+) -> tuple[Body, Body]:
+    """The form, and the plain one. Without `outputs`, they give all of theirs."""
+    pair = next(iter(pairs_named(variant, check, subject)), None)
+    if pair is None:
+        raise UnsupportedError(f"the case has no form {variant!r}")
+    if check is Check.TRANSFORMS:
+        return _transformed(source, subject, pair)
+    return _varied(source, calling, subject, variant, outputs or list(pair.plain()))
+
+
+def _transformed(source: Source, subject: Subject, pair: Pair) -> tuple[Body, Body]:
+    form, plain = _TRANSFORMS[pair.name]
+    expected = pair.plain()
+    if pair.name == "jvp" and not _double_backward_gives(subject, list(expected.values())):
+        plain = "by_dual_numbers(f, x, u)"
+    source.define("NAMES", f"NAMES = {Speller(source)(list(expected))}")
+
+    def body(expression: str) -> Body:
+        for name in re.findall(r"\b_\w+", expression):
+            source.take(transforms.__name__, name)
+        tangents = [f"u = tuple({TANGENTS}.values())"] * bool(re.search(r"\bu\b", expression))
+        return ["f, x, v = flattened()", *tangents, f"return dict(zip(NAMES, {expression}))"]
+
+    return body(form), body(plain)
+
+
+def _double_backward_gives(subject: Subject, expected: list[Tensor]) -> bool:
+    """Where it does not, the sweep has held `jvp` against dual numbers."""
+    leaves = subject.leaves()
+    names = list(subject.upstream_for(subject.at(subject.leaves())))
+
+    def function(*primals: Tensor) -> tuple[Tensor, ...]:
+        outputs = subject.at(dict(zip(leaves, primals, strict=True)))
+        return tuple(outputs[name].to_dense() for name in names)
+
+    with suppress(RuntimeError, AssertionError):
+        given = tuple(leaves.values()), tuple(subject.weights_for(leaves).values())
+        found = torch.autograd.functional.jvp(function, *given)[1]
+        torch.testing.assert_close(list(found), expected, equal_nan=True)
+        return True
+    return False
+
+
+def _varied(
+    source: Source, calling: Calling, subject: Subject, variant: str, outputs: Sequence[str]
+) -> tuple[Body, Body]:
+    differentiates = any(name.startswith(_GRADIENT) for name in outputs)
+
+    def evaluated(run: str = "run", inputs: str = INPUTS, upstream: str = UPSTREAM) -> str:
+        return (
+            f"with_gradients({run}, {inputs}, {upstream})" if differentiates else f"{run}({inputs})"
+        )
+
+    plain = [f"return {evaluated()}"]
+    if variant in layouts.LAYOUTS:
+        layout = Speller(source)(layouts.LAYOUTS[variant])
+        change = f"t = each_changed({INPUTS}, lambda x: {layout}(x) if x.numel() > 1 else x)"
+        return [change, f"return {evaluated(inputs='t')}"], plain
+    if variant == "split":
+        source.take(splitting.__name__, "Split")
+        return ["with Split():", f"    return {evaluated()}"], plain
+    if variant == "same_as":
+        return [f"return {evaluated(calling.same_as())}"], plain
+
+    spelt, whole = Speller(source), variants.plain(subject)
+    dims, size = variants._batched_inputs(subject, whole)
+    row, out_dim = 0 if variant == "first_row" else size - 1, next(iter(dims.values()))
+    alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]
+    if differentiates:
+        weighted = [n for n, t in whole.items() if t.requires_grad and not n.startswith(_GRADIENT)]
+        alone += [
+            f"upstream = row_of({UPSTREAM}, {spelt(dict.fromkeys(weighted, out_dim))}, {row})"
+        ]
+    cuts = {name: dims.get(name.removeprefix(_GRADIENT), out_dim) for name in outputs}
+    return (
+        [*alone, f"return {evaluated(inputs='t', upstream='upstream')}"],
+        [f"return row_of({evaluated()}, {spelt(cuts)}, {row})"],
+    )

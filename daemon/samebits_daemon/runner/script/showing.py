@@ -1,0 +1,193 @@
+"""The part of a script that shows the finding: `main`, which says whether it did, and its data."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+
+from samebits.records import Check, Kind
+from samebits_daemon.judge.docket import GRADCHECKS, PAIRED
+from samebits_daemon.messages.reproducing import Brief
+from samebits_daemon.runner.canonical import Canonical
+from samebits_daemon.runner.outputs import Tensors, to_result
+from samebits_daemon.runner.script import forms
+from samebits_daemon.runner.script.calling import Calling
+from samebits_daemon.runner.script.forms import INPUTS, TANGENTS, UPSTREAM, Body
+from samebits_daemon.runner.script.source import Source
+from samebits_daemon.runner.script.spelling import Speller, literal
+from samebits_daemon.runner.subject import NO_MODE, Subject, as_gradients
+from samebits_daemon.runner.widening import Widened, float64_default, widen
+from samebits_daemon.tensors.distance import distance
+from samebits_daemon.tensors.results import unpack_result
+
+SUPPORT = "repro_support"  # a second file, for the long dispatch modes that few findings need
+_RUNS, _PROCESSES = 100, 8
+_HAND_OVER = ["if SECOND_PROCESS:", "    return hand_over(snapshot(result()))"]
+
+
+class Showing:
+    def __init__(
+        self, source: Source, calling: Calling, subject: Subject, check: Check, brief: Brief
+    ) -> None:
+        self._source, self._calling, self._subject = source, calling, subject
+        self._check, self._brief = check, brief
+        self.support = Source()
+        traits = subject.case.traits
+        # As in a sweep, only a distance is measured after the choices are made one way.
+        chooses = traits and traits.not_unique and (brief.limits or check in PAIRED)
+        compiles = any((flags or {}).get("compile") for flags in (brief.flags, brief.other_flags))
+        self._canonical = bool(chooses) and not compiles
+
+    def write(self) -> None:
+        if self._check in GRADCHECKS:
+            main = self._gradient_check()
+        elif self._brief.kind is Kind.NONDETERMINISTIC:
+            main = self._repeated()
+        else:
+            main = self._compared()
+        self._function("main", main)
+
+    def data(self, text: str) -> dict[str, Tensors]:
+        """The files that a script with this text loads."""
+        subject, files = self._subject, {"inputs.pt": self._calling.tensors}
+        if UPSTREAM in text:
+            files["upstream.pt"] = subject.upstream_for(subject.at(subject.leaves()))
+        if TANGENTS in text:
+            files["tangents.pt"] = as_gradients(subject.weights_for(subject.leaves()))
+        if '"expected.pt"' in text:
+            stored = unpack_result(self._brief.other)
+            files["expected.pt"] = {
+                name: _tensor(stored[name].data, stored[name].dtype).reshape(stored[name].shape)
+                for name in self._brief.outputs
+            }
+        return {
+            file: {name: t if t.is_cpu else t.cpu() for name, t in tensors.items()}
+            for file, tensors in files.items()
+        }
+
+    def _function(self, name: str, body: Body) -> None:
+        self._source.define(name, "\n    ".join([f"def {name}():", *body]))
+
+    def _under(self, mode: type, dtype: str, body: Body) -> Body:
+        self.support.take(mode.__module__, mode.__name__)
+        self._source.define(
+            mode.__name__,
+            f"sys.path.insert(0, str(HERE))\nfrom {SUPPORT} import {mode.__name__}",
+        )
+        return [f"with {mode.__name__}({literal(dtype)}):", *(f"    {line}" for line in body)]
+
+    def _side(self, name: str, body: Body) -> None:
+        if self._canonical:
+            why = "# An op in it has several right answers. This brings each to the same one."
+            body = [why, *self._under(Canonical, self._subject.case.dtype, body)]
+        self._function(name, body)
+
+    def _evaluated(self, run: str, inputs: str) -> Body:
+        if self._check is Check.FORWARD:
+            return [f"return {run}({inputs})"]
+        return [f"return backward({run}, {inputs}, {UPSTREAM})"]
+
+    def _write_result(self) -> Body:
+        """Defines `result`. Returns the plain form, if the check has forms."""
+        body, plain = self._evaluated("run", INPUTS), []
+        if self._check in PAIRED:
+            about = (self._subject, self._check, self._brief.variant, self._brief.outputs)
+            body, plain = forms.sides(self._source, self._calling, *about)
+        self._side("result", body)
+        return plain
+
+    def _repeated(self) -> Body:
+        self._write_result()
+        if self._brief.across_processes:
+            return [*_HAND_OVER, f"return changes(in_another_process, {_PROCESSES - 1})"]
+        return [f"return changes(lambda: snapshot(result()), {_RUNS - 1})"]
+
+    def _compared(self) -> Body:
+        brief, plain = self._brief, self._write_result()
+        first, other = [], 'snapshot(torch.load(HERE / "expected.pt", weights_only=True))'
+        if brief.kind is Kind.VARIANT_MISMATCH:
+            self._side("plain", plain)
+            other = "snapshot(plain())"
+        elif brief.kind is Kind.CONFIG_MISMATCH:
+            first, other = _HAND_OVER, "in_another_process()"
+        elif brief.kind is Kind.INACCURATE and self._float64_is_plain():
+            self._write_reference()
+            other = "snapshot(reference())"
+
+        if brief.limits:
+            self._write_limits()
+            test = "beyond_rounding(snapshot(result()), other)"
+        else:
+            test = (
+                f"differs(snapshot(result()), other, {Speller(self._source)(list(brief.outputs))})"
+            )
+        if brief.tries > 1:
+            test = f"any({test} for _ in attempts({brief.tries}))"
+        return [*first, f"other = {other}", f"return {test}"]
+
+    def _write_limits(self) -> None:
+        lines = [
+            "# By output: the size of one error unit, and how many of them rounding can explain.",
+            "# A unit is eps * max|other| + how far the float64 result moves when every op in it",
+            "# is nudged by eps. For integers it is one element that differs.",
+            "LIMITS = {",
+            *(
+                f"    {literal(name)}: ({limit.unit:.6g}, {limit.units:.6g}),"
+                for name, limit in self._brief.limits.items()
+            ),
+            "}",
+        ]
+        self._source.define("LIMITS", "\n".join(lines))
+
+    def _write_reference(self) -> None:
+        run = self._calling.eager()
+        body = [
+            't = each_changed(torch.load(HERE / "inputs.pt", weights_only=True), to_float64)',
+            "default = torch.get_default_dtype()",
+            "torch.set_default_dtype(torch.float64)",
+            "try:",
+            *(f"    {line}" for line in self._evaluated(run, "t")),
+            "finally:",
+            "    torch.set_default_dtype(default)",
+        ]
+        self._side("reference", body)
+
+    def _float64_is_plain(self) -> bool:
+        """Whether float64 inputs alone give the sweep's reference, which widens every op."""
+        calling, subject = self._calling, self._subject
+        if not calling.copies_keep_layout or (
+            calling.names_device and subject.device.type != "cpu"
+        ):
+            return False
+        wide = replace(subject, device=torch.device("cpu"), flags={}).converted(widen)
+        with suppress(Exception), float64_default():
+            mode = Canonical(subject.case.dtype) if self._canonical else NO_MODE
+            found = unpack_result(b"".join(to_result(wide.evaluate(self._check, mode))))
+            limits = self._brief.limits
+            gaps = distance(found, unpack_result(self._brief.other))
+            return all(g.max_abs <= limits[g.output].unit / 64 for g in gaps if g.output in limits)
+        return False
+
+    def _gradient_check(self) -> Body:
+        function, inputs, upstream = "run", INPUTS, UPSTREAM
+        if self._check is Check.GRADGRADCHECK:
+            function, inputs, upstream = "first_gradients", "with_upstream()", TANGENTS
+        if self._brief.kind is Kind.NOT_REENTRANT:
+            nondet_tol = float(self._brief.flags.get("nondet_tol", 0.0))
+            return [f"return not_reentrant({function}, {inputs}, {upstream}, {nondet_tol=})"]
+        name = literal(self._brief.wrong_input)
+        body = [f"return wrong_gradient({function}, lambda: {inputs}, {upstream}, {name})"]
+        wide = self._subject.converted(widen)
+        try:
+            with float64_default():
+                wide.at(wide.leaves())
+        except RuntimeError:
+            why = "# The workload holds narrower tensors of its own. This widens them."
+            return [why, *self._under(Widened, "float64", body)]
+        return body
+
+
+def _tensor(data: bytes | memoryview, dtype: str) -> torch.Tensor:
+    if not len(data):
+        return torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
+    return torch.frombuffer(bytearray(data), dtype=getattr(torch, dtype))
