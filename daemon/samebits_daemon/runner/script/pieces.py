@@ -2,6 +2,7 @@
 
 Their readers know torch and have never seen samebits. Names without a value are the script's own.
 """
+# ruff: noqa: F821
 
 import dataclasses
 import math

@@ -45,10 +45,11 @@ class Source:
             self.add(text, module)
 
     def resolve(self, text: str, module: str) -> None:
+        imported = {line.split()[-1].partition(".")[0] for line in self.imports}
         for name in _globals_used(symtable.symtable(text, module, "exec")):
             if name in bindings(module):
                 self.take(module, name)
-            elif name not in self._origins and not hasattr(builtins, name):
+            elif not (name in self._origins or name in imported or hasattr(builtins, name)):
                 raise UnsupportedError(f"the source of {module}.{name} cannot be found")
 
     def take(self, module: str, name: str) -> None:
