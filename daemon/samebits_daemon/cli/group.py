@@ -12,6 +12,7 @@ from samebits_daemon.cli import extras
 from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
 from samebits_daemon.cli.flags import flags
+from samebits_daemon.cli.repro import repro
 from samebits_daemon.cli.run import run
 from samebits_daemon.cli.schedules import schedules, trigger
 from samebits_daemon.cli.serve import serve
@@ -44,6 +45,7 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         diff,
         baseline,
         waive,
+        repro,
         tolerances,
         devices,
         flags,
