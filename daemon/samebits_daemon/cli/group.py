@@ -12,10 +12,12 @@ from samebits_daemon.cli import extras
 from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
 from samebits_daemon.cli.flags import flags
+from samebits_daemon.cli.prune import prune
 from samebits_daemon.cli.repro import repro
 from samebits_daemon.cli.run import run
 from samebits_daemon.cli.schedules import schedules, trigger
 from samebits_daemon.cli.serve import serve
+from samebits_daemon.cli.suspects import suspects
 from samebits_daemon.cli.sweeps import cancel, show, sweeps
 from samebits_daemon.cli.tolerances import tolerances
 from samebits_daemon.cli.waive import waive
@@ -45,10 +47,12 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         diff,
         baseline,
         waive,
+        suspects,
         repro,
         tolerances,
         devices,
         flags,
+        prune,
         _needing("daemon", serve),
     ],
     invoke_without_command=True,
