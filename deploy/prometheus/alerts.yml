@@ -128,6 +128,16 @@ groups:
             Its silence says nothing about the fleet.
           runbook: docs/alerts.md#samebitssweepstale
 
+      - alert: SamebitsSettingsReloadFailed
+        expr: samebits_settings_reload_successful == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon refused its new settings.
+          description: The old settings are still in force, and a restart would fail.
+          runbook: docs/alerts.md#samebitssettingsreloadfailed
+
       - alert: SamebitsDaemonDown
         expr: up{job="samebits"} == 0 or absent(up{job="samebits"})
         for: 5m

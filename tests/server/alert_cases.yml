@@ -232,6 +232,22 @@ tests:
               runbook: docs/alerts.md#samebitssweepstale
       - {alertname: SamebitsSweepStale, eval_time: 35m}
 
+  - name: settings that stay broken
+    interval: 5m
+    input_series:
+      - series: samebits_settings_reload_successful
+        values: 0 0 0 0 1
+    alert_rule_test:
+      - alertname: SamebitsSettingsReloadFailed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The daemon refused its new settings.
+              description: The old settings are still in force, and a restart would fail.
+              runbook: docs/alerts.md#samebitssettingsreloadfailed
+      - {alertname: SamebitsSettingsReloadFailed, eval_time: 20m}
+
   - name: a daemon that stays down pages, and so does a target that vanished
     interval: 5m
     input_series:

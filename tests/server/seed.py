@@ -1,10 +1,13 @@
-"""A store with a sweep whose findings and observations fill several pages."""
+"""Finished sweeps, put into a store without running anything."""
 
 import itertools
 import math
+from dataclasses import replace
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits.records import ConfigSummary
+from samebits_daemon.judge.tally import Tally
+from samebits_daemon.model.accusations import Grounds
 from tests.store import examples
 
 CONFIGS = ("default", "deterministic")
@@ -14,6 +17,22 @@ DEVICES = ("a/cpu", "b/cpu")
 def add_sweep(store, sweep_id, devices=(), state=State.COMPLETE, **fields):
     store.create_sweep(examples.sweep(sweep_id, state, **fields), examples.PLAN)
     store.set_devices(sweep_id, devices)
+
+
+def add_results(store, sweep, devices, observed, findings=()):
+    """A sweep whose summary is tallied from its results: `observed` has a list for each case."""
+    tally = Tally(devices, devices[0].id)
+    for case, of_case in observed.items():
+        tally.add(case, of_case, [each for each in findings if each.workload == case.workload])
+    # Finished last, as a real one is: a scrape keeps what it reads of a finished sweep.
+    store.create_sweep(replace(sweep, state=State.RUNNING), examples.PLAN)
+    store.set_devices(sweep.id, devices)
+    store.set_cases(sweep.id, list(observed))
+    store.add_observations(sweep.id, list(itertools.chain(*observed.values())))
+    store.put_findings(sweep.id, findings)
+    charges = [(each, Grounds()) for each in findings if each.kind is Kind.SUSPECT_DEVICE]
+    store.accuse(sweep.id, charges)
+    store.save_sweep(tally.onto(sweep))
 
 
 def add_large_sweep(store, sweep_id="large"):

@@ -2,17 +2,26 @@
 
 from datetime import datetime, timedelta
 
-from samebits.records import Schedule
+from samebits.records import Schedule, Sweep
 from samebits_daemon.server.cron import next_after
 
 _LONGEST_GRACE = timedelta(days=1)  # a weekly schedule is not given a second week
+_AFTER_FIRING = timedelta(minutes=1)  # a sweep is created within this of its firing
 
 
-def deadline(schedule: Schedule, since: datetime, took: timedelta) -> datetime | None:
-    """When a sweep should have been judged, if none has been `since`. None if none is due.
+def deadline(
+    schedule: Schedule, fired_until: datetime, judged: Sweep | None, unjudged: Sweep | None
+) -> datetime | None:
+    """When its next sweep should have been judged. None if it will never fire again.
 
-    It may miss one firing, and the next may take twice as long as the last sweep `took`.
+    `judged` is its newest sweep with results, and `unjudged` the first after that one. Without
+    such an attempt, nothing up to `fired_until` is owed, though its cron may just have changed.
+    It may miss one firing, and the next may take twice as long as `judged` did.
     """
+    since = unjudged.created_at - _AFTER_FIRING if unjudged else fired_until
+    took = timedelta()
+    if judged and judged.finished_at:
+        since, took = max(since, judged.finished_at), judged.finished_at - judged.created_at
     due = next_after(schedule.cron, schedule.timezone, since)
     if due is None:
         return None

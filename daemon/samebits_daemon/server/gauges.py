@@ -26,7 +26,7 @@ _HELP = {
     "sweep_deadline_timestamp_seconds": "When the schedule is stale, unless a sweep is judged.",
     "sweep_duration_seconds": "How long the schedule's newest sweep ran, its queueing aside.",
     "sweep_failed": "1 if the schedule's last attempt at a sweep failed or was rejected.",
-    "sweep_problems": "Problems of the schedule's newest sweep: things that went unexamined.",
+    "sweep_problems": "Problems of the schedule's newest sweep, its absent devices aside.",
 }
 
 

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, wait
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -37,6 +37,7 @@ class StoreCollector(Collector):
         self._store = store
         self._schedules = schedules
         self._one_at_a_time = threading.Lock()
+        self._counting = threading.Lock()  # side by side, counts fight over the interpreter
         self._kept = _Kept()
 
     def describe(self) -> Iterable[Metric]:
@@ -76,13 +77,10 @@ class StoreCollector(Collector):
         gauges.add(
             "schedule_info", 1, schedule=name, cron=schedule.cron, timezone=schedule.timezone
         )
-        if judged is not None:
-            since, took = _end(judged), _end(judged) - judged.created_at
-        elif (oldest := self._store.oldest_sweep(name)) is not None:
-            since, took = oldest.created_at, timedelta()
-        else:
-            since, took = self._kept.get(("seen", name), partial(datetime.now, UTC)), timedelta()
-        if (moment := deadline(schedule, since, took)) is not None:
+        first_seen = self._kept.get(("seen", name), partial(datetime.now, UTC))
+        fired_until = self._store.schedule_memory(name).fired_until or first_seen
+        unjudged = self._store.sweep_following(name, judged.id if judged else "")
+        if (moment := deadline(schedule, fired_until, judged, unjudged)) is not None:
             gauges.add("sweep_deadline_timestamp_seconds", moment.timestamp(), schedule=name)
 
     def _new_findings(self, sweep: Sweep) -> Counter[tuple[str, Kind, Severity]]:
@@ -135,7 +133,8 @@ class StoreCollector(Collector):
 
         def count() -> None:
             try:
-                counts.set_result(self._store.count_by_device(sweep_id))
+                with self._counting:
+                    counts.set_result(self._store.count_by_device(sweep_id))
             except Exception as error:
                 counts.set_exception(error)
 
@@ -180,7 +179,9 @@ def _add_sweep(gauges: Gauges, sweep: Sweep, new: Counter[tuple[str, Kind, Sever
     if sweep.started_at is not None:
         seconds = (_end(sweep) - sweep.started_at).total_seconds()
         gauges.add("sweep_duration_seconds", seconds, schedule=sweep.schedule)
-    gauges.add("sweep_problems", len(sweep.problems), schedule=sweep.schedule)
+    # One of them names the absent devices, which have a metric and an alert of their own.
+    problems = max(len(sweep.problems) - bool(sweep.absent), 0)
+    gauges.add("sweep_problems", problems, schedule=sweep.schedule)
     for config in sweep.configs:
         labels = {"schedule": sweep.schedule, "config": config.name}
         _add_counts(gauges, config, new, labels)
@@ -207,8 +208,9 @@ def _add_counts(
 
 def _add_divergence(gauges: Gauges, config: ConfigSummary, of_config: dict[str, str]) -> None:
     # Where nothing was compared, a value would claim agreement.
-    if sum(len(group.devices) for group in config.agreement) > 1:
-        gauges.add("agreement_groups", len(config.agreement), **of_config)
+    groups = [group.devices for group in config.agreement if group.compared]
+    if sum(map(len, groups)) > 1:
+        gauges.add("agreement_groups", len(groups), **of_config)
     for seen in config.divergence:
         labels = of_config | {"vendor": seen.vendor}
         if seen.runs_compared:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from samebits.records import Kind, Severity, Status, Sweep
+from samebits.records import Finding, Severity, Status, Sweep
+from samebits_daemon.model.findings import subjects
 from samebits_daemon.store.codec import decode
 from samebits_daemon.store.database import Database
 from samebits_daemon.store.schema import findings, lanes, observations, sweeps
@@ -18,15 +19,6 @@ class DeviceCounts:
 
     observations: Counter[tuple[str, Status]]
     findings: Counter[tuple[str, Severity]]
-
-
-@dataclass(frozen=True)
-class _Named:
-    """The fields of a Finding that are counted: the others need not be decoded."""
-
-    kind: Kind
-    severity: Severity
-    devices: tuple[str, ...]
 
 
 class Totals:
@@ -47,17 +39,17 @@ class Totals:
                         counts.observations[device, status] += count
             records = sa.select(findings.c.record).where(findings.c.sweep_key == key)
             for record in connection.scalars(records.execution_options(yield_per=2000)):
-                found = decode(record, _Named)
-                # The device that every other is held against would collect all their mismatches.
-                named = found.devices[:-1] if found.kind is Kind.DEVICE_MISMATCH else found.devices
-                for device in named:
+                found = decode(record, Finding)
+                for device in subjects(found):
                     counts.findings[device, found.severity] += 1
         return counts
 
-    def oldest_sweep(self, schedule: str) -> Sweep | None:
-        """Of those that are still kept, in any state."""
-        first = sa.select(sa.func.min(sweeps.c.key)).where(sweeps.c.schedule == schedule)
-        query = sa.select(sweeps.c.record).where(sweeps.c.key == first.scalar_subquery())
+    def sweep_following(self, schedule: str, sweep_id: str = "") -> Sweep | None:
+        """The schedule's next sweep in any state, or with no id its oldest."""
         with self._database.reading() as connection:
-            record = connection.scalar(query)
+            after = sweep_key(connection, sweep_id) if sweep_id else 0
+            later = sa.select(sweeps.c.record).where(
+                sweeps.c.schedule == schedule, sweeps.c.key > after
+            )
+            record = connection.scalar(later.order_by(sweeps.c.key).limit(1))
         return None if record is None else decode(record, Sweep)
