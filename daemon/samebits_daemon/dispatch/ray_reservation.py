@@ -27,7 +27,8 @@ class _Claim:
     def __init__(
         self, link: DriverLink, member: Member, shares: Sequence[float], wait_seconds: float
     ) -> None:
-        self._link, self._member, self._wait_seconds = link, member, wait_seconds
+        self._link, self._member = link, member
+        self._wait_seconds = min(wait_seconds, threading.TIMEOUT_MAX / 2)
         self._holders = [uuid.uuid4().hex for _ in shares]
         self._pending = set(self._holders)
         self._given: set[str] = set()  # Ray's ids

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from samebits.records import Schedule, Sweep
-from samebits_daemon.report.listings import _cells, _columns
+from samebits_daemon.report.listings import cells, columns
 
 
 def moment(at: datetime | None, timezone: str) -> str:
@@ -27,7 +27,7 @@ def schedules_text(
 ) -> str:
     def row(schedule: Schedule) -> list[Text]:
         last = sweeps.get(schedule.last_sweep)
-        return _cells(
+        return cells(
             schedule.name,
             schedule.cron + ", on change" * schedule.on_change,
             moment(schedule.next_at, schedule.timezone),
@@ -37,4 +37,4 @@ def schedules_text(
         )
 
     header = ["name", "fires", "next", "last sweep", "baseline", "suites"]
-    return _columns(console, header, map(row, schedules))
+    return columns(console, header, map(row, schedules))
