@@ -1,15 +1,15 @@
 """A finished sweep, opened again on the fleet as it is now."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Finding, Inventory
 from samebits_daemon.dispatch.fleet import Fleet
-from samebits_daemon.judge.docket import Docket, Setting
-from samebits_daemon.judge.verdict import GRADCHECKS, Verdict, judge
+from samebits_daemon.judge.docket import GRADCHECKS, Docket, Setting
+from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed
@@ -98,6 +98,27 @@ class Inquiry:
         wanted = (finding.suite, finding.workload, finding.sample, finding.dtype)
         return next(c for c in self.cases if (c.suite, c.workload, c.sample, c.dtype) == wanted)
 
+    def setting(
+        self,
+        devices: Sequence[Device] = (),
+        configs: Sequence[Config] = (),
+        read_back: Mapping[tuple[str, str], Flags] | None = None,
+        processes: int = 1,
+    ) -> Setting:
+        """For judging by the sweep's own limits."""
+        request = self.sweep.request
+        return Setting(
+            devices={device.id: device for device in devices},
+            configs={config.name: config.flags for config in configs},
+            read_back=read_back or {},
+            reference_torch=self.cpus[0].torch,
+            limit=request.rounding_limit,
+            limit_16bit=request.rounding_limit_16bit,
+            distance=self.distances.between,
+            processes=processes,
+            timeout_seconds=request.timeout_seconds,
+        )
+
     def rerun(
         self,
         planned: Planned,
@@ -134,15 +155,7 @@ class Inquiry:
                 if check not in GRADCHECKS and not case.random
             ]
         )
-        setting = Setting(
-            devices={device.id: device for device in devices},
-            configs={config.name: config.flags for config in configs},
-            read_back=read_back,
-            reference_torch=self.cpus[0].torch,
-            limit=self.sweep.request.rounding_limit,
-            limit_16bit=self.sweep.request.rounding_limit_16bit,
-            distance=self.distances.between,
-        )
+        setting = self.setting(devices, configs, read_back, processes)
         dockets = [
             Docket(
                 setting=setting,

@@ -42,6 +42,7 @@ class Flag:
     refines: tuple[str, ...] = ()  # broader flags that it wins over
     lowers: Mapping[FlagValue, Lowering] = field(default_factory=dict)  # by the value read back
     off: FlagValue = False  # the value that lowers nothing
+    unset: FlagValue | None = None  # what holds when it is not given and cannot be read back
     environment: Callable[[Any], Mapping[str, str]] | None = None  # set before torch starts
     apply: Callable[[Any, Any], object] | None = None
     read: Callable[[Any, Device], FlagValue | None] | None = None  # None: unset, or unknown

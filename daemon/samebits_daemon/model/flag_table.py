@@ -102,14 +102,14 @@ TABLE = (
         read=lambda torch, _: int(torch.get_num_threads()),
     ),
     Flag(
-        name="compile", type=bool,
+        name="compile", type=bool, unset=False,
         help="Run under Inductor, with static shapes and empty caches in every process.",
         set_by="`torch.compile`", read_by="Dynamo's count of captured ops, for each case",
         environment=lambda on: {"TORCHINDUCTOR_COMPILE_THREADS": "1"} if on else {},
         apply=lambda _, on: on and switches.inductor(),
     ),
     Flag(
-        name="fullgraph", type=bool, needs="compile",
+        name="fullgraph", type=bool, needs="compile", unset=True,
         help="True unless set: a graph break is `unsupported`. False lets parts run eagerly.",
         set_by="`fullgraph=` of `torch.compile`",
     ),
@@ -139,7 +139,7 @@ TABLE = (
     _inductor("emulate_precision_casts", "Keep the roundings of 16-bit types in fused kernels."),
     _inductor("fallback_random", "Draw random numbers as eager mode does."),
     Flag(
-        name="autocast", type=str, choices=("off", "float16", "bfloat16"), off="off",
+        name="autocast", type=str, choices=("off", "float16", "bfloat16"), off="off", unset="off",
         help="Run the forward pass under autocast.",
         set_by="`torch.autocast`", read_by="`torch.is_autocast_enabled`, inside it",
         lowers={dtype: Lowering(dtype, _BOTH, ("float32", "float16"))
@@ -249,7 +249,7 @@ TABLE = (
     _variable(
         "onednn_isa", "ONEDNN_MAX_CPU_ISA", "The same for oneDNN alone: convolutions.",
         "sse41", "avx", "avx2", "avx512_core", "avx512_core_bf16", "avx512_core_amx", "default",
-        vendors=_CPU,
+        vendors=_CPU, unset="default",
     ),
     _variable(
         "mkl_cbwr", "MKL_CBWR", "MKL's reproducible code path: matmuls and linear algebra.",
@@ -274,6 +274,7 @@ TABLE = (
     ),
     _variable(
         "tunableop", "PYTORCH_TUNABLEOP_ENABLED", "Choose matmul kernels by timing.", vendors=_GPU,
+        unset=False,
     ),
     _variable(
         "disable_native_jit", "TORCH_DISABLE_NATIVE_JIT",

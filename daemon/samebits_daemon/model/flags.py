@@ -4,7 +4,16 @@ from samebits.records import Device, FlagValue
 from samebits_daemon.model.flag import Flags
 from samebits_daemon.model.flag_table import DEFAULT_THREADS, TABLE
 
-__all__ = ["FLAGS", "Flags", "effective", "environment", "impossible", "spell", "turned_off"]
+__all__ = [
+    "FLAGS",
+    "Flags",
+    "effective",
+    "environment",
+    "impossible",
+    "spell",
+    "spelt",
+    "turned_off",
+]
 
 FLAGS = {flag.name: flag for flag in TABLE}
 
@@ -40,3 +49,8 @@ def turned_off(flags: Flags, name: str) -> dict[str, FlagValue]:
 
 def spell(value: FlagValue) -> str:
     return str(value).lower()
+
+
+def spelt(flags: Flags) -> str:
+    """As `--config` takes them."""
+    return ",".join(f"{name}={spell(value)}" for name, value in flags.items())

@@ -1,0 +1,69 @@
+"""Measures one case's results in error units, as the sweep did."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from samebits.records import Check, Status
+from samebits_daemon.inquiry.inquiry import Inquiry
+from samebits_daemon.judge.docket import GRADCHECKS, PAIRED, Docket
+from samebits_daemon.judge.units import Score, allowing_for_choices, score, worst
+from samebits_daemon.messages import MakeReference, Referenced
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.evidence import Observed, Reference, Runs
+from samebits_daemon.sweep.references import References
+
+
+class Scale:
+    def __init__(self, inquiry: Inquiry, case: Case, check: Check) -> None:
+        self._inquiry, self._case, self._check = inquiry, case, check
+        self._references = References(inquiry.store, inquiry.courier, inquiry.cpus)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        if self._check in GRADCHECKS or self._case.random:
+            return None
+        made = self._references.for_all([(self._case, self._check)])
+        self._inquiry.raise_if_stopped()
+        return made.get((self._case.id, self._check))
+
+    @cached_property
+    def _docket(self) -> Docket:
+        return Docket(
+            setting=self._inquiry.setting(),
+            case=self._case,
+            check=self._check,
+            observations=(),
+            reference=self.reference,
+        )
+
+    def between(self, ours: Sequence[str], theirs: Sequence[str], *sides: Runs) -> Score:
+        """The worst of all pairs."""
+        docket = self._docket
+        while True:
+            docket.wants.clear()
+            gap = worst(score(docket, a, b) for a in ours for b in theirs)
+            if not self._references.is_open(docket):
+                break
+            self._references.supply([docket], 1)
+            self._inquiry.raise_if_stopped()
+        if self._check in PAIRED:
+            return gap
+        blank = Observed(case="", check=self._check, config="", device="", status=Status.OK)
+        observed = (replace(blank, runs=runs) for runs in sides)
+        return allowing_for_choices(docket, gap, *observed)
+
+    @cached_property
+    def _exact(self) -> str:
+        """A sweep holds forms against each other, and so makes no float64 result for them."""
+        if self._check not in PAIRED:
+            return self.reference.digest if self.reference else ""
+        task = MakeReference(self._case, self._check)
+        ((_, result),) = self._inquiry.courier.prepare(self._inquiry.cpus[0], [task], "")
+        return result.answer.digest if isinstance(result.answer, Referenced) else ""
+
+    def error(self, result: str) -> float | None:
+        """Its largest error as a share of its output's largest value, if float64 has its like."""
+        differences = self._inquiry.distances.between(result, self._exact) if self._exact else ()
+        errors = (each.max_abs / (each.scale or 1.0) for each in differences if each.size)
+        return max(errors, default=None)

@@ -1,0 +1,52 @@
+"""One run, op by op, as digests. Tuples, since a model's run has many thousands of them."""
+
+from typing import NamedTuple
+
+
+class Site(NamedTuple):
+    """Where an op was called."""
+
+    backward: bool = False
+    module: str = ""
+    source: str = ""
+    code: str = ""
+
+
+class Value(NamedTuple):
+    """A tensor as an op found it, or as the run returned it."""
+
+    digest: int
+    step: int = -1  # the last to write to its memory; -1 if none did
+    slot: int = 0  # among that step's outputs
+
+
+class Written(NamedTuple):
+    """A tensor that an op made or changed."""
+
+    digest: int
+    shape: tuple[int, ...]
+    step: int = -1  # the one that wrote to this memory before, and may have filled other parts
+    slot: int = 0
+    error_units: float = 0.0  # in an audit, from the same op in float64, if beyond rounding
+
+
+class Step(NamedTuple):
+    """One op that computes something. Views and allocations are not steps."""
+
+    name: str
+    position: int  # among all the run's ops
+    site: Site
+    inputs: tuple[Value, ...]
+    outputs: tuple[Written, ...]
+    scalars: int = 0  # the digest of its other arguments
+    generator: int = 0  # if it drew random numbers, the digest of the state that it drew from
+
+
+class Trace(NamedTuple):
+    steps: tuple[Step, ...]
+    results: tuple[Value, ...]
+    allocations: tuple[Site, ...] = ()  # where it asked for uninitialised memory, and got zeros
+
+    @property
+    def result(self) -> tuple[int, ...]:
+        return tuple(value.digest for value in self.results)

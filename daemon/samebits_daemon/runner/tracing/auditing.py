@@ -1,0 +1,87 @@
+"""Holds one op against itself in float64, on the very inputs that it was given."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.evidence import Difference
+from samebits_daemon.runner.failures import DEVICE_ERRORS
+from samebits_daemon.runner.ops import Args, Kwargs, Op, tensors_in
+from samebits_daemon.runner.outputs import dtype_name, inexact, on_host, to_result
+from samebits_daemon.runner.tracing.tracer import outputs_of
+from samebits_daemon.runner.widening import Widened, widen
+from samebits_daemon.tensors.distance import distance
+from samebits_daemon.tensors.results import unpack_result
+
+_NUDGES = 3
+
+
+class Auditor:
+    def __init__(self, limit: float, limit_16bit: float) -> None:
+        self._limit, self._limit_16bit = limit, limit_16bit
+        self._random = torch.Generator().manual_seed(0)
+
+    def __call__(
+        self, op: Op, args: Args, kwargs: Kwargs
+    ) -> Callable[[Sequence[Tensor]], list[float]]:
+        given = tree_map_only(Tensor, lambda t: t.detach().to("cpu", copy=True), (args, kwargs))
+        given = tree_map_only(torch.device, lambda _: torch.device("cpu"), given)
+        return partial(self._errors, op, given)
+
+    def _errors(self, op: Op, given: tuple[Args, Kwargs], made: Sequence[Tensor]) -> list[float]:
+        """Each output's error units if they are beyond rounding, else 0."""
+        references = self._in_float64(op, given, 0.0) if any(map(inexact, made)) else []
+        if len(references) != len(made):
+            return [0.0] * len(made)
+        dtypes = [dtype_name(each.dtype) for each in tensors_in(given)]
+        errors = []
+        for slot, (output, reference) in enumerate(zip(made, references, strict=True)):
+            # A cast's result is as good as its coarser side.
+            precision = coarsest(dtype_name(output.dtype), *dtypes)
+            units = 0.0
+            if inexact(output) and precision and (gap := _difference(output, reference)).size:
+                eps = FORMATS[precision].eps
+                limit = self._limit_16bit if eps > FORMATS["float32"].eps else self._limit
+                unit = eps * gap.scale + FORMATS[precision].tiny
+                if gap.max_abs > limit * unit:
+                    units = gap.max_abs / (unit + self._floor(op, given, slot, reference, eps))
+                units = units if units > limit else 0.0
+            errors.append(units)
+        return errors
+
+    def _floor(
+        self, op: Op, given: tuple[Args, Kwargs], slot: int, reference: Tensor, eps: float
+    ) -> float:
+        nudged = (self._in_float64(op, given, eps) for _ in range(_NUDGES))
+        moved = [_difference(outputs[slot], reference).max_abs for outputs in nudged if outputs]
+        return max(moved, default=math.inf)
+
+    def _in_float64(self, op: Op, given: tuple[Args, Kwargs], nudge: float) -> list[Tensor]:
+        """No outputs if the CPU cannot run it so."""
+
+        def fresh(tensor: Tensor) -> Tensor:
+            wide = widen(tensor).clone()
+            if nudge and inexact(wide) and wide.layout is torch.strided:
+                factors = torch.empty(wide.shape, dtype=torch.float64, device="cpu")
+                wide *= factors.uniform_(1 - nudge, 1 + nudge, generator=self._random)
+            return wide
+
+        try:
+            args, kwargs = tree_map_only(Tensor, fresh, given)
+            return outputs_of(op, args, kwargs, Widened("float32").run(op, args, kwargs))
+        except DEVICE_ERRORS:
+            raise
+        except (RuntimeError, TypeError):
+            return []
+
+
+def _difference(output: Tensor, reference: Tensor) -> Difference:
+    ours, theirs = (
+        unpack_result(b"".join(to_result({"": on_host(each)}))) for each in (output, reference)
+    )
+    return distance(ours, theirs)[0]
