@@ -1,11 +1,13 @@
 """Which device and config of an earlier sweep each of a later one is held against."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from samebits.records import Device, Finding, Kind, Sweep
+from samebits_daemon.model.accusations import Precedent
+from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.findings import subjects
 from samebits_daemon.model.flags import Flags
 
@@ -32,6 +34,15 @@ class Counterparts:
         self.before, self.after = before, after
         self.devices = _devices(before.devices, after.devices)
         self.configs = _configs(before.configs, after.configs)
+
+    def raced_before(self, now: Observed, precedents: Iterable[Precedent]) -> bool:
+        """Whether a third sweep saw the race that these two missed, on a peer of either side."""
+        devices = (self.after.devices[now.device], self.before.devices[self.devices[now.device]])
+        return any(
+            (each.check, each.flags) == (now.check, self.after.configs[now.config])
+            and each.peer_group in (device.peer_group for device in devices)
+            for each in precedents
+        )
 
     def carried_over(self) -> Iterator[Finding]:
         """The earlier sweep's findings, as the later one would name them."""

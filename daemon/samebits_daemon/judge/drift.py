@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from samebits.records import Check, Finding, Kind, Severity
-from samebits_daemon.judge.docket import Docket
+from samebits_daemon.judge.docket import GRADCHECKS, Docket
 from samebits_daemon.judge.pairing import Pair
+from samebits_daemon.judge.peers import untuning
 from samebits_daemon.judge.repeats import above_noise
 from samebits_daemon.judge.units import (
     UNMEASURED,
@@ -15,10 +16,10 @@ from samebits_daemon.judge.units import (
     score,
     worst,
 )
-from samebits_daemon.judge.verdict import GRADCHECKS
 from samebits_daemon.model.evidence import NO_VERDICT
 from samebits_daemon.model.names import listed
 
+TIMED = "Its kernels may have been chosen by timing"
 _GRADIENTS_KEPT = f"{NO_VERDICT}, since of the gradients' checks only backward keeps its results"
 
 
@@ -42,7 +43,7 @@ def moved(pairs: Sequence[Pair]) -> Iterator[Pair]:
         if pair.now.check not in GRADCHECKS:
             if any(_differing(pair)):
                 yield pair
-        elif not pair.racy and (pair.now.config, pair.now.device) not in told:
+        elif (pair.now.config, pair.now.device) not in told:
             yield pair
 
 
@@ -73,6 +74,8 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
     )
     differs = f"differs from sweep {baseline}{where}"
     if docket.check in GRADCHECKS:
+        if pair.racy:
+            return None
         claim = f"its gradient {differs}: {_GRADIENTS_KEPT}. {since}"
         return Drift(docket.finding(Kind.DRIFT, Severity.WARNING, pair.now, claim))
 
@@ -85,9 +88,11 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
         return None
     claim = f"{form or 'it'} {differs} {gap.amount()}: {gap.against_limit()}"
     severity = Severity.ERROR if gap.standing is Standing.BEYOND else Severity.WARNING
-    if at_worst.standing is Standing.BEYOND and gap.difference.max_abs <= 2 * pair.lowered_by:
+    if at_worst.standing is Standing.BEYOND and 0 < gap.difference.max_abs <= 2 * pair.lowered_by:
         severity, unmeasured = Severity.WARNING, False
         claim += ". The lower precision that its flags ask for moves it as far"
+    elif gap.standing is Standing.ROUNDING and untuning(docket, pair.now):
+        claim += f". {TIMED}"
     found = docket.finding(
         Kind.DRIFT, severity, pair.now, f"{claim}. {since}", variant=form, **gap.figures
     )

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from samebits.records import Check, Device, Finding, Kind, Severity, Status
+from samebits_daemon.judge.drift import TIMED
 from samebits_daemon.model.evidence import Observed
-from samebits_daemon.model.findings import slot, spots, subjects
+from samebits_daemon.model.findings import RACES, slot, spots, subjects
 from samebits_daemon.model.sightings import Sighting
 
-_RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 # One racy backward kernel shows under any of these, as chance has it.
 _AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACKWARD}
 
@@ -33,7 +33,7 @@ class Known:
         for sighting in sightings:
             finding, vendor = sighting.finding, sighting.vendor
             keys = identities(finding)
-            if finding.kind in _RACES:
+            if finding.kind in RACES:
                 keys.append(_race(finding, vendor))
                 self._racy.add((slot(finding), _pass(finding), finding.config, vendor))
             for key in keys:
@@ -44,7 +44,7 @@ class Known:
 
     def _rank(self, finding: Finding) -> int:
         keys = identities(finding)[:1]
-        if finding.kind in _RACES:
+        if finding.kind in RACES:
             keys += [_race(finding, vendor) for vendor in self._vendors(finding)[:1]]
         return max(self._ranks.get(key, -1) for key in keys)
 
@@ -57,14 +57,19 @@ class Known:
         if self._rank(finding) >= finding.severity.rank:
             return True
         # A race that hides for a sweep is taken for a mismatch instead.
-        lesser = finding.kind not in _RACES and finding.severity is not Severity.ERROR
-        return lesser and self.is_chancy(finding)
+        lesser = finding.kind not in RACES and finding.severity is not Severity.ERROR
+        return lesser and self._races(finding)
 
     def is_chancy(self, finding: Finding) -> bool:
         """Whether it can come and go while nothing changes."""
         if finding.kind is Kind.SUSPECT_DEVICE:
             return False
-        return finding.kind in _RACES or any(
+        if finding.kind in RACES or (finding.kind is Kind.DRIFT and TIMED in finding.message):
+            return True
+        return self._races(finding)
+
+    def _races(self, finding: Finding) -> bool:
+        return any(
             (slot(finding), _pass(finding), config, vendor) in self._racy
             for config in (finding.config, finding.other_config)
             for vendor in self._vendors(finding)

@@ -8,7 +8,7 @@ from samebits.records import Check, Kind, Severity, Status, Uncompared
 from samebits_daemon.judge.counterparts import Counterparts, Side
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
-from samebits_daemon.model.findings import Spot, slot, spots
+from samebits_daemon.model.findings import RACES, Spot, slot, spots
 
 _DECLINED = (Status.REFUSED, Status.UNSUPPORTED)
 
@@ -39,7 +39,7 @@ class Pair:
 
     now: Observed
     then: Observed
-    racy: Observed | None = None  # one of them, or of their peers, whose runs differed
+    racy: Observed | None = None  # one of them, or of their peers, that is known to race
     lowered_by: float = 0.0  # how far flags that lower precision moved the two, added up
 
 
@@ -51,6 +51,8 @@ class _Judged:
         self._suspects = {
             spot for f in side.findings if f.kind is Kind.SUSPECT_DEVICE for spot in spots(f)
         }
+        # Reruns may have shown a race that the recorded runs do not.
+        self._racing = {spot for f in side.findings if f.kind in RACES for spot in spots(f)}
         self._inaccurate = {
             spot: f for f in side.findings if f.kind is Kind.INACCURATE for spot in spots(f)
         }
@@ -63,7 +65,7 @@ class _Judged:
         for each in observations:
             if each.status is Status.OK and not self.is_suspect(each):
                 self._sound.setdefault(self._among_peers(each), each)
-                if not each.runs.steady:
+                if not each.runs.steady or (self._racing and self._spot(each) in self._racing):
                     self._racy.setdefault(self._among_peers(each), each)
 
     def _among_peers(self, observed: Observed) -> tuple[Check, str, str]:
@@ -160,11 +162,10 @@ class Pairing:
 
     def _why_missing(self, device: str) -> Reason:
         before, after = self._counterparts.before.sweep, self._counterparts.after.sweep
-        if after.schedule == "adhoc":
-            expected = after.request.devices in ((), before.request.devices)
-        else:  # a schedule knows which devices it still expects
-            expected = any(each.id == device for each in after.absent)
-        if expected:
+        if any(each.id == device for each in after.absent):
+            return Reason("the device is absent from the later sweep", broken=True)
+        # A schedule knows which devices it still expects. Any other sweep expects them all.
+        if after.schedule == "adhoc" and after.request.devices in ((), before.request.devices):
             return problem("the device is missing from the later sweep")
         return Reason("the later sweep did not run on this device")
 

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from samebits.records import Check, Finding, Kind, Waiver
 from samebits_daemon.model.cases import Case
 
+RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
+
 Slot = tuple[str, str, int, str]  # names a case from sweep to sweep, whatever its source or inputs
 Spot = tuple[Slot, Check, str, str]  # names an observation so: with its config and its device
 

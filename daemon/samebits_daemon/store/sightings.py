@@ -23,7 +23,7 @@ def _put(connection: sa.Connection, schedule: str, seen: Iterable[Sighting]) -> 
             "schedule": schedule,
             "finding_id": each.finding.id,
             "seen_at": now,
-            "record": encode(replace(each, finding=replace(each.finding, message=""))),
+            "record": encode(each),
         }
         for each in seen
     ]

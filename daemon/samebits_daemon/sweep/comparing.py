@@ -1,36 +1,15 @@
 """Compares two sweeps: a running one with its baseline, or any two from what is stored."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 
 from samebits.errors import InvalidRequestError, NotFoundError
-from samebits.records import Check, Diff, Finding, Kind, Sweep, Uncompared
-from samebits_daemon.judge.counterparts import Counterparts, Side
-from samebits_daemon.judge.docket import Docket, Setting
-from samebits_daemon.judge.drift import Drift, drift, moved
-from samebits_daemon.judge.environment import Environment
-from samebits_daemon.judge.novelty import Known, SecondLook, sighted
-from samebits_daemon.judge.pairing import Pair, Pairing, Reason, problem
+from samebits.records import Check, Diff, Uncompared
 from samebits_daemon.judge.tally import Tally
-from samebits_daemon.judge.verdict import GRADCHECKS
-from samebits_daemon.model.cases import Case
-from samebits_daemon.model.evidence import Observed, Reference
-from samebits_daemon.model.findings import Slot, slot
-from samebits_daemon.model.names import listed
+from samebits_daemon.model.evidence import Reference
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.distances import Distances
+from samebits_daemon.sweep.comparison import Comparison
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.references import References
-from samebits_daemon.tensors.shelf import DamagedTensorError
-
-_DAMAGED = problem("the bits changed, and a result to measure by is no longer in the store")
-_UNMEASURED = Reason(
-    "the bits changed, and no floor is stored that tells rounding from a fault: "
-    "`run --baseline` measures one",
-    broken=True,
-)
 
 
 def diff_sweeps(store: Store, before: str, after: str) -> Diff:
@@ -55,9 +34,7 @@ def diff_sweeps(store: Store, before: str, after: str) -> Diff:
     return replace(diff, changed=changed, new=new, gone=gone)
 
 
-def _stored_references(
-    store: Store, comparison: "Comparison"
-) -> dict[tuple[str, Check], Reference]:
+def _stored_references(store: Store, comparison: Comparison) -> dict[tuple[str, Check], Reference]:
     """The earlier case's floors will do where only the source differs and they alone exist."""
     earlier = comparison.earlier_ids
     found = store.stored_references({*earlier, *earlier.values()})
@@ -71,7 +48,7 @@ def _stored_references(
 
 def against_baseline(
     store: Store, progress: Progress, references: References, tally: Tally
-) -> "Comparison | None":
+) -> Comparison | None:
     """Adds drift to the findings of a sweep that has been judged. None if it has no baseline."""
     sweep = progress.sweep
     if not sweep.request.baseline:
@@ -89,174 +66,3 @@ def against_baseline(
         tally.add(case, (), findings)
     progress.add(problems=comparison.problems())
     return comparison
-
-
-def second_looks(
-    store: Store, side: Side, findings: Iterable[Finding]
-) -> Iterator[tuple[Finding, SecondLook]]:
-    """Each finding whose case this sweep ran, with what it saw there."""
-    by_slot: dict[Slot, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        by_slot[slot(finding)].append(finding)
-    if by_slot and any(slot(case) in by_slot for case in store.get_cases(side.sweep.id)):
-        for case, observations in store.observations_by_case(side.sweep.id):
-            if own := by_slot.pop(slot(case), None):
-                look = SecondLook(observations, side.devices)
-                yield from ((finding, look) for finding in own)
-
-
-def side_of(store: Store, sweep: Sweep) -> Side:
-    return Side(
-        sweep=sweep,
-        devices={device.id: device for device in store.list_devices(sweep.id)},
-        findings=[f for f in store.stored_findings(sweep.id) if f.kind is not Kind.DRIFT],
-        read_back=store.flags_read_back(sweep.id),
-        sources={suite.name: suite.digest for suite in store.get_plan(sweep.id).suites},
-    )
-
-
-class Comparison:
-    """Made by pairing all the digests. Only what differs is then measured, and kept in memory."""
-
-    def __init__(self, store: Store, before: Sweep, after: Sweep) -> None:
-        self._store, self._distances = store, Distances(store)
-        self.counterparts = Counterparts(side_of(store, before), side_of(store, after))
-        self.pairing = Pairing(self.counterparts)
-        self._environment = Environment(self.counterparts)
-        self._compared = 0
-        self._moved: dict[tuple[str, Check], tuple[Docket, list[Pair]]] = {}
-        self.earlier_ids: dict[str, str] = {}  # of the cases that moved, by their later ids
-        self.drifted: list[tuple[Case, list[Finding]]] = []  # filled in with `diff`
-        later = self.counterparts.after
-        self._setting = Setting(
-            devices=later.devices,
-            configs=later.configs,
-            read_back=later.read_back,
-            reference_torch="",
-            limit=after.request.rounding_limit,
-            limit_16bit=after.request.rounding_limit_16bit,
-            distance=self._distances.between,
-        )
-        self._pair(before.id, after.id)
-
-    def _pair(self, before: str, after: str) -> None:
-        def frozen(case: Case) -> tuple[Slot, str, str]:
-            return slot(case), case.inputs, case.upstream
-
-        ours, theirs = (set(map(frozen, self._store.get_cases(sweep))) for sweep in (after, before))
-        redone = {each for each, _, _ in ours - theirs} & {each for each, _, _ in theirs}
-        # Both sweeps mostly have their cases in one order, so little is ever read ahead.
-        ahead: dict[tuple[Slot, str, str], tuple[Case, list[Observed]]] = {}
-        unread = self._store.observations_by_case(before)
-
-        def read_up_to(wanted: tuple[Slot, str, str] | None) -> None:
-            while wanted not in ahead and (entry := next(unread, None)):
-                if frozen(entry[0]) in ours:
-                    ahead[frozen(entry[0])] = entry
-                elif slot(entry[0]) not in redone:
-                    self.pairing.only_earlier(*entry)
-
-        for case, later in self._store.observations_by_case(after):
-            if frozen(case) in theirs:
-                read_up_to(frozen(case))
-            if entry := ahead.pop(frozen(case), None):
-                self._take(case, entry[0], self.pairing.pairs(case, entry[1], later))
-            else:
-                self.pairing.only_later(case, later, other_inputs=slot(case) in redone)
-        read_up_to(None)
-
-    def _take(self, case: Case, earlier: Case, pairs: Sequence[Pair]) -> None:
-        self._compared += len(pairs)
-        for pair in moved(pairs):
-            check = pair.now.check
-            if (case.id, check) not in self._moved:
-                docket = Docket(setting=self._setting, case=case, check=check, observations=())
-                self._moved[case.id, check] = (docket, [])
-                self.earlier_ids[case.id] = earlier.id
-            self._moved[case.id, check][1].append(pair)
-
-    @property
-    def to_measure(self) -> list[tuple[Case, Check]]:
-        """Those whose references' floors may be needed."""
-        dockets = (docket for docket, _ in self._moved.values())
-        return [
-            (d.case, d.check) for d in dockets if d.check not in GRADCHECKS and not d.case.random
-        ]
-
-    def use(self, references: Mapping[tuple[str, Check], Reference]) -> None:
-        for key, (docket, _) in self._moved.items():
-            docket.reference = references.get(key)
-
-    def waiting(self, references: References) -> list[Docket]:
-        """The dockets whose verdicts more evidence could change."""
-        for docket, pairs in self._moved.values():
-            self._judge(docket, pairs)
-        return [docket for docket, _ in self._moved.values() if references.is_open(docket)]
-
-    def _judge(self, docket: Docket, pairs: Sequence[Pair]) -> list[Drift | Reason | None]:
-        docket.wants.clear()
-        around = partial(self._environment.around, docket.case.suite)
-        verdicts: list[Drift | Reason | None] = []
-        for pair in pairs:
-            changes = around(pair.now.config, pair.now.device)
-            try:
-                verdicts.append(drift(docket, pair, self.counterparts.before.sweep.id, changes))
-            except DamagedTensorError:
-                verdicts.append(_DAMAGED)
-        return verdicts
-
-    @cached_property
-    def diff(self) -> Diff:
-        """On the evidence so far."""
-        for docket, pairs in self._moved.values():
-            findings = []
-            for pair, verdict in zip(pairs, self._judge(docket, pairs), strict=True):
-                if isinstance(verdict, Reason):
-                    self._compared -= 1
-                    self.pairing.set_aside(verdict, docket.case, pair.now)
-                elif verdict:
-                    findings.append(verdict.finding)
-                    if verdict.unmeasured:
-                        self.pairing.set_aside(_UNMEASURED, docket.case, pair.now)
-            self.drifted.append((docket.case, findings))
-        self._distances.save()
-        changed = [finding for _, findings in self.drifted for finding in findings]
-        new, gone = self._new_and_gone()
-        return Diff(
-            before=self.counterparts.before.sweep.id,
-            after=self.counterparts.after.sweep.id,
-            compared=self._compared,
-            changed=tuple(sorted(changed, key=lambda each: -each.severity.rank)),
-            new=new,
-            gone=gone,
-            environment=self._environment.changes(),
-            uncompared=tuple(each for _, each in self.pairing.uncompared()),
-        )
-
-    def _new_and_gone(self) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
-        after = self.counterparts.after
-        earlier = list(self.counterparts.carried_over())
-        then, now = (
-            Known((sighted(finding, after.devices) for finding in findings), after.devices)
-            for findings in (earlier, after.findings)
-        )
-        looks = second_looks(self._store, after, (f for f in earlier if not now.mentions(f)))
-        gone = {finding.id for finding, look in looks if look.clears(finding)}
-        return (
-            tuple(finding for finding in after.findings if not then.has(finding)),
-            tuple(finding for finding in self.counterparts.before.findings if finding.id in gone),
-        )
-
-    def problems(self) -> Iterator[str]:
-        """What keeps a sweep that ran against its baseline from being clean."""
-        baseline = self.counterparts.before.sweep.id
-        uncompared = list(self.pairing.uncompared())
-        for reason, each in uncompared:
-            if reason.is_problem:
-                yield (
-                    f"{listed(each.workloads)} on {listed(each.devices)} could not be compared "
-                    f"with baseline {baseline}: {each.reason}."
-                )
-        if not self._compared:
-            why = listed([each.reason for _, each in uncompared], 2)
-            yield f"Nothing could be compared with baseline {baseline}: {why}."

@@ -17,7 +17,8 @@ from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.cases import find_cases, left_out
-from samebits_daemon.sweep.comparing import Comparison, against_baseline
+from samebits_daemon.sweep.comparing import against_baseline
+from samebits_daemon.sweep.comparison import Comparison
 from samebits_daemon.sweep.courier import CANCELLED, Courier
 from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging

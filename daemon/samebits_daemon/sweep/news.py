@@ -7,7 +7,7 @@ from samebits.records import Finding, Sweep
 from samebits_daemon.judge.counterparts import Side
 from samebits_daemon.judge.memory import Memory
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.comparing import Comparison, second_looks
+from samebits_daemon.sweep.comparison import Comparison, second_looks
 
 
 class News:

@@ -72,6 +72,8 @@ def _check_numbers(request: SweepRequest) -> None:
     for name in ("timeout_seconds", "rounding_limit", "rounding_limit_16bit"):
         if not 0 < (value := getattr(request, name)) < math.inf:
             raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
+    if not 0 <= (wait := request.gpu_wait_seconds or 0) < math.inf:
+        raise InvalidRequestError(f"gpu_wait_seconds must be a number from 0 up, not {wait}")
 
 
 def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) -> SweepRequest:
