@@ -56,7 +56,7 @@ def check(
 
     Args:
         configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
-        name, same_as, batch_dim: As in `workload`. The last two add `variants` to the default checks.
+        name, same_as, batch_dim: As in `workload`. The last two make `variants` a default check.
         fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
         allow: "refused", "unsupported" or both, to pass although some observations end so.
         raise_exception: False only returns the report, whatever is in it.
@@ -94,7 +94,8 @@ def check(
         home=None if home is None else Path(home),
     )
     if raise_exception and outcome.verdict == "declined":
-        hint = 'To pass with these gaps, narrow `checks` or `configs`, or give allow=["STATUS"].'
+        gaps = sorted({str(gap.status) for gap in report.gaps})
+        hint = f"To pass with these gaps, narrow the checks or configs, or give allow={gaps}."
         raise CheckFailedError(f"{outcome.text}\n{hint}", report)
     if raise_exception and outcome.verdict == "failed":
         raise CheckFailedError(outcome.text, report)

@@ -29,7 +29,8 @@ class Bracketed(Message, frozen=True):
 
 class Reentered(Message, frozen=True):
     runs: int
-    widest: Distance  # for each gradient, over all pairs
+    nondet_tol: float  # the least that torch's gradcheck would have passed
+    widest: Distance  # for each gradient, under the `backward` check's upstream gradients too
 
 
 Task = Bracket | Reenter

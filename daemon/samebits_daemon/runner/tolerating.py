@@ -1,5 +1,6 @@
 """Runs a case many times over, and sums up how far its results lie apart."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.messages.tolerating import Answer, Bracket, Bracketed, Reentered, Task
-from samebits_daemon.model.evidence import Distance
-from samebits_daemon.runner.checks.gradcheck import reusable_graph
+from samebits_daemon.model.evidence import Difference, Distance
+from samebits_daemon.runner.checks.gradcheck import as_torch_sends, copies, reusable_graph
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.outputs import Tensors, to_result
 from samebits_daemon.runner.subject import Subject, as_gradients, gradients
@@ -59,27 +60,36 @@ def _bracket(task: Task, subject: Subject, keep: Keep) -> Bracketed:
 
 def _reenter(task: Task, subject: Subject) -> Reentered:
     found: Distance = ()
+    needed = 0.0
     generator = torch.Generator()
     with reusable_graph(subject, task.check) as (outputs, leaves):
         frozen = subject.upstream_for(outputs)
+        as_swept = as_torch_sends(frozen)
 
         def backward(upstream: Tensors) -> Result:
-            made = as_gradients(gradients(outputs, leaves, upstream, retain=True))
+            made = as_gradients(gradients(outputs, leaves, copies(upstream), retain=True))
             return unpack_result(b"".join(to_result(made)))
 
         def run_differs() -> bool:
-            nonlocal found
-            for upstream in _upstreams(frozen, generator):
-                found = widest(found, distance(backward(upstream), backward(upstream)))
+            nonlocal found, needed
+            # The judge knows how far rounding moves the gradients under the frozen ones only.
+            found = widest(found, distance(backward(frozen), backward(frozen)))
+            for upstream in (as_swept, *_upstreams(frozen, generator)):
+                apart = distance(backward(upstream), backward(upstream))
+                found, needed = widest(found, apart), max(needed, *map(_modulus, apart))
             return any(each.max_abs for each in found)
 
         runs, _ = _repeat(task, run_differs)
-    return Reentered(runs, found)
+    return Reentered(runs, needed, found)
+
+
+def _modulus(difference: Difference) -> float:
+    """At most. A complex difference is measured by its larger part, where torch takes both."""
+    return difference.max_abs * (math.sqrt(2) if difference.dtype.startswith("complex") else 1)
 
 
 def _upstreams(frozen: Tensors, generator: torch.Generator) -> Iterator[Tensors]:
-    """A race's size goes with the upstream gradient, so try each kind that a gradcheck sends."""
-    yield frozen  # as in a sweep
+    """One of each kind that torch's gradcheck sends, drawn anew."""
     outputs = [(name, like) for name, like in frozen.items() if like.numel()]
 
     def drawn(count: int) -> int:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -65,7 +64,7 @@ def _needs(outputs: Sequence[Output]) -> Iterator[Need]:
         if not (differing := gap > 0).any():
             continue
         # torch works out both sides in the tensors' own dtype, where each may be rounded.
-        gap = gap[differing] * (1 + 2 * eps) + float(ml_dtypes.finfo(own).smallest_subnormal)
+        gap = gap[differing] * (1 + 2 * eps) + eps * FORMATS[dtype].tiny
         typical = float(np.median(magnitude[magnitude > 0])) if magnitude.any() else 0.0
         yield Need(_binding(magnitude[differing], gap), typical, eps)
 

@@ -147,11 +147,7 @@ def _runs(row: Row) -> int:
 
 
 def _widest_gap(row: Row) -> float:
-    """torch takes a complex difference's modulus, where ours is that of its larger part."""
-    gaps = [series.swept_gap for series in row.series]
-    gaps += [each.max_abs for series in row.series for each in series.widest]
-    dtypes = [each.dtype for series in row.series for each in series.widest]
-    return max(gaps) * (math.sqrt(2) if any("complex" in dtype for dtype in dtypes) else 1)
+    return max(series.nondet_tol for series in row.series)
 
 
 def _rounded_up(value: float) -> float:

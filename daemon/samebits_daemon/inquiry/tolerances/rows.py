@@ -31,8 +31,8 @@ class Series:
     swept: tuple[str, ...] = ()  # the results that the sweep kept
     bounds: tuple[str, ...] = ()  # those, and the bounds of every later process
     by_device: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the later ones
-    swept_gap: float = 0.0  # between two backward passes
-    widest: Distance = ()  # the same, since
+    nondet_tol: float = 0.0  # the least that every pair of backward passes would have passed
+    widest: Distance = ()  # between those that were made since the sweep
     cut_short: bool = False
     by_process: bool = False  # its results varied, but never within a process
 
@@ -177,8 +177,8 @@ def _add(row: Row, case: Case, observed: Sequence[Observed]) -> None:
         return
     series = Series(case, runs=sum(each.runs.count for each in ran), steady=True)
     if gradcheck:
-        series.swept_gap = max(each.runs.nondet_tol or 0.0 for each in ran)
-        series.steady = not series.swept_gap
+        series.nondet_tol = max(each.runs.nondet_tol or 0.0 for each in ran)
+        series.steady = not series.nondet_tol
     else:
         series.swept = series.bounds = tuple({d: None for each in ran for d in each.runs.kept})
         series.steady = len(series.swept) == 1

@@ -104,6 +104,7 @@ class Sampler:
             varied, varied_here = bool(series.bounds[1:]), bool(answer.bounds[1:])
             series.by_process = (series.by_process or series.steady) and varied and not varied_here
         else:
+            series.nondet_tol = max(series.nondet_tol, answer.nondet_tol)
             series.widest = widest(series.widest, answer.widest)
             varied = varied_here = any(each.max_abs for each in answer.widest)
         series.steady &= not varied

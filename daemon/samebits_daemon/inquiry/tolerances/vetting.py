@@ -137,10 +137,10 @@ class Vetting:
 
 def _passes(series: Series) -> list[Distance]:
     """The sweep's widest gap counts too. It does not say where, so take the largest gradient."""
-    if series.swept_gap <= max(each.max_abs for each in series.widest):
+    if series.nondet_tol <= max(each.max_abs for each in series.widest):
         return [series.widest]
     largest = max(series.widest, key=lambda each: each.scale)
-    return [series.widest, (replace(largest, max_abs=series.swept_gap, differing=1, index=()),)]
+    return [series.widest, (replace(largest, max_abs=series.nondet_tol, differing=1, index=()),)]
 
 
 def _score(docket: Docket, distances: Sequence[Distance]) -> Score:

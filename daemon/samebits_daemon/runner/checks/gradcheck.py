@@ -17,7 +17,7 @@ from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
-from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, to_result
+from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, on_host, to_result
 from samebits_daemon.runner.subject import (
     NO_MODE,
     Subject,
@@ -100,13 +100,33 @@ def _keeping_buffers(subject: Subject) -> Any:
     return config.patch(donated_buffer=False)  # or a compiled backward pass runs only once
 
 
+def as_torch_sends(upstream: Tensors) -> Tensors:
+    """Positive and of length 1, as in torch's fast gradcheck.
+
+    A race's size goes with the upstream gradient: only so does `nondet_tol` mean what torch's does.
+    """
+    made = {}
+    for name, tensor in upstream.items():
+        positive = on_host(tensor).real.double().abs()
+        # In float32, so that the order of the sum, which differs between CPUs, leaves no trace.
+        length = float(positive.norm().float())
+        made[name] = (positive / length if length else positive + 1).to(tensor)
+    return made
+
+
+def copies(upstream: Tensors) -> Tensors:
+    """A backward pass may change what it is given."""
+    return {name: tensor.clone() for name, tensor in upstream.items()}
+
+
 def _reentrancy(subject: Subject, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
     digests: list[str] = []
     recent: list[bytes] = []  # the first result, and the last that differed
     widest = 0.0
+    upstream = as_torch_sends(subject.upstream_for(outputs))
     for _ in range(passes):
-        parts = to_result(gradients(outputs, leaves, subject.upstream_for(outputs), retain=True))
+        parts = to_result(gradients(outputs, leaves, copies(upstream), retain=True))
         if (digest := digest_of(parts)) not in digests:
             digests.append(digest)
             blob = b"".join(parts)

@@ -1,0 +1,116 @@
+"""`samebits.check`, called as a user's test would."""
+
+import pickle
+import shlex
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+
+import samebits
+from samebits_daemon.store import Store
+from samebits_daemon.suites.pickled import source_of
+from samebits_daemon.testing.imports import uninstalled_modules
+from tests.dispatch.cluster import user_cluster
+
+QUICKLY = {"configs": "deterministic,threads=1", "processes": 1}
+
+
+def doubled(x):
+    """No runner can import this file."""
+    return 2 * x
+
+
+class Model(torch.nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.linear, self.norm = torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)
+        self.finish = lambda x: doubled(x) * scale
+
+    def forward(self, x, alias):
+        assert x.untyped_storage().data_ptr() == alias.untyped_storage().data_ptr()
+        assert alias.stride() == (1, 4)
+        return self.finish(self.norm(self.linear(x))), torch.rand(2)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMEBITS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("SAMEBITS_STORE_URL", f"sqlite:///{tmp_path}/home/users.sqlite")
+    return tmp_path / "home"
+
+
+def test_a_module_passes_and_leaves_no_trace(home):
+    model, x = Model(3.0), torch.randn(8, 4)
+
+    def state():
+        tensors = [torch.get_rng_state(), *model.state_dict().values(), x]
+        flags = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+        return [each.tolist() for each in tensors], flags, model.linear.weight.grad
+
+    before = state()
+    report = samebits.check(model, x, x.T, checks=["forward", "backward"], **QUICKLY)
+    assert (report.sweep.coverage.ok, report.gaps, report.exit_status()) == (2, (), 0)
+    assert state() == before
+    assert list(home.rglob("*")) == [home / "tests"]
+
+
+def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(home):
+    x = torch.randn(8, requires_grad=True)
+    with user_cluster("far") as cluster, pytest.raises(AssertionError) as raised:
+        samebits.check(lambda x: doubled(x) * x.detach(), x, ray=cluster.address, **QUICKLY)
+    report = pickle.loads(pickle.dumps(raised.value)).report
+    (finding,) = report.findings
+    assert (finding.kind, report.devices[0].node) == ("gradcheck_failed", "far")
+    first, second, third = str(raised.value).splitlines()
+    assert first == "<lambda>: 1 finding at or above error; 3 of 3 observations ok."
+    assert finding.message in second
+
+    kept, no_url, *command = shlex.split(third.removeprefix("Find the cause: "))
+    assert command == ["samebits", "explain", "--ray", cluster.address, finding.id]
+    assert no_url == "SAMEBITS_STORE_URL="
+    (folder,) = (home / "tests").iterdir()
+    assert kept == f"SAMEBITS_HOME={folder}"
+    with Store(folder, "sqlite:///store.sqlite") as store:
+        assert store.get_finding(finding.id)[1] == finding
+    assert list(home.iterdir()) == [home / "tests"]
+
+
+def test_only_what_a_runner_could_not_import_is_sent_along():
+    names = {module.__name__ for module in uninstalled_modules()}
+    assert {__name__, "tests.dispatch.cluster"} <= names
+    assert not {name.partition(".")[0] for name in names} & {"torch", "samebits", "pytest", "os"}
+    small = len(source_of(torch.nn.ReLU(), [], {"name": "relu"}, uninstalled_modules()))
+    assert small < 5000
+
+
+def holding(lock):
+    return lambda x: (lock, x)[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (holding(threading.Lock()), {}, "cannot be pickled .*lock.* Declare it with"),
+        (3, {}, "must be callable"),
+        (abs, {"configs": ["determinstic"]}, "did you mean 'deterministic'"),
+        (abs, {"fail_on": "warn"}, "did you mean 'warning'"),
+        (abs, {"allow": "crashed"}, "only refused and unsupported can be allowed"),
+        (abs, {"dtypes": [torch.float32, "float33"]}, "unknown dtype 'float33'"),
+        (abs, {"repeats": 0}, "repeats must be from 1"),
+        (abs, {"ray": ""}, "address is empty"),
+    ],
+)
+def test_bad_input_is_named_before_anything_runs(home, function, options, message):
+    with pytest.raises(samebits.InvalidRequestError, match=message):
+        samebits.check(function, torch.ones(1), **options)
+    assert not list(home.glob("tests/*"))
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys, samebits; sys.modules.update(torch=None, rich=None); samebits.check(abs, 1)"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "InvalidRequestError" in said
+    assert "needs the `runner` extra (missing: rich, torch)" in said
