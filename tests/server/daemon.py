@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from samebits import UnavailableError
 from samebits_daemon.server.daemon import running
+from samebits_daemon.server.reloading import LiveSettings
 from samebits_daemon.server.settings import Settings
 
 SAMEBITS = [sys.executable, "-m", "samebits_daemon"]
@@ -27,6 +28,7 @@ class Daemon:
     http: str
     process: subprocess.Popen | None = None
     log: Path | None = None  # its standard error
+    settings: LiveSettings | None = None  # of one in this process
 
     def scrape(self):
         return fetch(f"http://{self.http}/metrics")
@@ -82,7 +84,7 @@ class GatedFleet:
 @contextmanager
 def in_process(store, fleet=None, **settings):
     with running(Settings(**FREE_PORTS | settings), store, fleet or GatedFleet()) as bound:
-        yield Daemon(str(bound.grpc), str(bound.http))
+        yield Daemon(str(bound.grpc), str(bound.http), settings=bound.settings)
 
 
 def fetch(url):

@@ -46,6 +46,15 @@ suites = ["race.py", "stuck.py", "broken.py"]
 [configs.'{ODD}']
 threads = 1
 """
+SCHEDULE = """
+[[schedules]]
+name = "often"
+cron = "*/2 * * * * *"
+suites = ["race.py"]
+configs = ["default"]
+processes = 1
+repeats = 8
+"""
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +96,16 @@ def start_stuck(client, folder):
     sweep = client.start_sweep("stuck", timeout_seconds=3000)
     eventually((folder / "stuck").exists)
     return sweep
+
+
+def copy_state(folder, home):
+    """For another daemon, so that the other tests keep theirs."""
+    with (
+        closing(sqlite3.connect(folder / "state/store.sqlite")) as source,
+        closing(sqlite3.connect(home / "store.sqlite")) as copy,
+    ):
+        source.backup(copy)
+    shutil.copytree(folder / "state/tensors", home / "tensors")
 
 
 def alive(process):
@@ -165,13 +184,7 @@ def test_cancelling_ends_a_running_sweep_and_leaves_the_metrics(client, daemon, 
 def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
     daemon, report, folder, tmp_path
 ):
-    # A copy of the state, so that the other tests keep their daemon.
-    with (
-        closing(sqlite3.connect(folder / "state/store.sqlite")) as source,
-        closing(sqlite3.connect(tmp_path / "store.sqlite")) as copy,
-    ):
-        source.backup(copy)
-    shutil.copytree(folder / "state/tensors", tmp_path / "tensors")
+    copy_state(folder, tmp_path)
     before = daemon.scrape()
     assert value(before, "run_divergence_ratio", config="default") == 0.5
 
@@ -197,6 +210,56 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
         assert "Traceback" not in third.log.read_text()
 
 
+def test_a_schedule_fires_survives_a_restart_and_is_silent_the_second_time(
+    daemon, client, folder, tmp_path
+):
+    def reload(text):
+        before = daemon.log.read_text().count("settings reloaded")
+        (folder / "settings.toml").write_text(text)
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: daemon.log.read_text().count("settings reloaded") > before)
+
+    def next_report(client, after=""):
+        last = eventually(lambda: {client.list_schedules()[0].last_sweep} - {after}).pop()
+        return lambda: client.get_report(list(client.watch_sweep(last))[-1].id)
+
+    reload(SETTINGS + SCHEDULE)
+    fired = next_report(client)
+    reload(SETTINGS)
+    first = fired()
+    assert (first.sweep.schedule, first.sweep.trigger) == ("often", "cron")
+    assert [(f.kind, f.new) for f in first.findings] == [("nondeterministic", True)]
+
+    copy_state(folder, tmp_path)
+    (folder / "scheduled.toml").write_text(SETTINGS + SCHEDULE)
+    settings = ["--settings", folder / "scheduled.toml"]
+    with (
+        started(tmp_path, *settings, environment={"NODE_NAME": "head"}) as restarted,
+        Client(restarted.address) as again,
+    ):
+        second = next_report(again, after=first.sweep.id)()
+        alerting = series(restarted.scrape(), "new_findings", schedule="often")
+    assert (second.sweep.trigger, second.exit_status(), second.sweep.absent) == ("catch_up", 0, ())
+    assert [(f.id, f.new) for f in second.findings] == [(first.findings[0].id, False)]
+    assert {number for _, number in alerting} == {0}
+
+
+def test_check_starts_nothing_and_says_when_each_schedule_fires(daemon, folder, tmp_path):
+    yearly = SCHEDULE.replace("*/2 * * * * *", "30 2 1 1 *") + 'timezone = "Asia/Tokyo"\n'
+    (folder / "checked.toml").write_text(f'listen = "{daemon.address}"\n{SETTINGS}{yearly}')
+    done = subprocess.run(
+        [*SAMEBITS, "serve", "--check", "--settings", folder / "checked.toml"],
+        env=os.environ | {"SAMEBITS_HOME": str(tmp_path / "state")},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
+    assert re.fullmatch(
+        r"The settings are valid.\noften fires next at \d{4}-01-01 02:30 JST.\n", done.stdout
+    )
+
+
 def test_it_serves_while_its_cluster_is_away(tmp_path):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -213,7 +276,7 @@ def test_it_serves_while_its_cluster_is_away(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (lambda _: ["--listen", "0.0.0.0:0"], "give --insecure"),
+        (lambda _: ["--check", "--listen", "0.0.0.0:0"], "gRPC needs TLS and a token"),
         (lambda _: ["--settings", "gone.toml"], "gone.toml: No such file"),
         (lambda first: ["--listen", first.address], "Address already in use"),
     ],

@@ -1,7 +1,9 @@
+from dataclasses import fields
+
 import pytest
 
-from samebits import InvalidRequestError
-from samebits_daemon.server.settings import Settings, read_settings, with_options
+from samebits import Check, InvalidRequestError, SweepRequest
+from samebits_daemon.server.settings import ScheduleSettings, Settings, read_settings, with_options
 
 WHOLE = """
 listen = "localhost:7000"
@@ -129,3 +131,78 @@ def test_a_bad_option_is_named(option, message):
 )
 def test_what_counts_as_loopback(host, loopback):
     assert Settings(listen=f"{host}:1").listen.loopback is loopback
+
+
+def schedule(**keys):
+    keys = {"name": '"n"', "cron": '"@daily"', "suites": '["quick"]'} | keys
+    return "[[schedules]]\n" + "".join(f"{key} = {text}\n" for key, text in keys.items() if text)
+
+
+def test_a_schedule_takes_every_field_of_a_request(file):
+    assert {field.name for field in fields(SweepRequest)} <= ScheduleSettings.model_fields.keys()
+    file.write_text(schedule() + schedule(name='"m"', checks='["forward"]', timeout_seconds="5"))
+    plain, other = read_settings(file).schedules
+    assert (plain.request, plain.timezone) == (SweepRequest(suites=("quick",)), "UTC")
+    assert (other.request.checks, other.request.timeout_seconds) == ((Check.FORWARD,), 5)
+
+
+@pytest.mark.parametrize("spelling", ["x", "x.py", "a/x.py", "./b/../a/x.py"])
+def test_a_schedule_names_a_suite_as_a_user_would(file, spelling):
+    suites = f'["stress", "{spelling}", "my suites/modèle.py"]'
+    file.write_text('suites = ["a/x.py"]\n' + schedule(suites=suites))
+    settings = read_settings(file)
+    assert settings.schedules[0].request.suites == ("stress", "x", "modèle")
+    found = [str(each.resolve().relative_to(file.parent)) for each in settings.suite_files]
+    assert found == ["a/x.py", "my suites/modèle.py"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (schedule(name='"adhoc"'), "schedules[0].name: 'adhoc' stands for"),
+        (schedule(name='"a\\n"'), "schedules[0].name: a schedule's name is"),
+        (schedule() * 2, "schedules: 2 schedules are named 'n'"),
+        (schedule(cron=""), "schedules[0].cron: field required"),
+        (schedule(cron='"0 25 * * *"'), "'0 25 * * *' is no cron expression (bad hour)"),
+        (schedule(cron='"0 0 */31 2 MON#5"'), "never fires"),
+        (schedule(timezone='"Europe/Berlim"'), "did you mean 'Europe/Berlin'?"),
+        (schedule(timezone='"../etc/passwd"'), "schedules[0].timezone: unknown time zone"),
+        (schedule(suites="[]"), "schedules[0].suites: name at least one"),
+        (schedule(suites='["quik"]'), "schedules: n: unknown suite 'quik': did you mean 'quick'?"),
+        (schedule(suites='["gone.py"]'), "schedules: n: cannot read workload file"),
+        (schedule(suites='["a/x.py", "b/x.py"]'), "schedules: 2 suites are named 'x'"),
+        (schedule(configs='["serial"]'), "schedules: n: unknown config 'serial'"),
+        (schedule(checks='["froward"]'), "schedules[0].checks[0]: unknown check 'froward'"),
+        (schedule(dtypes='["float33"]'), "schedules: n: unknown dtype"),
+        (schedule(repeats="0"), "schedules: n: repeats must be from 1"),
+        (schedule(repeats="true"), "schedules[0].repeats: expected a whole number, not True"),
+        (schedule(on_change='"no"'), "schedules[0].on_change: expected true or false"),
+        (schedule(gpu_wait_seconds="-1"), "schedules[0].gpu_wait_seconds: input should be"),
+        (schedule(device='["a"]'), "schedules[0]: unknown key 'device': did you mean 'devices'?"),
+        ("[schedules]", "schedules: expected a list"),
+        ("[store]\nkeep_sweeps = 0", "store.keep_sweeps: input should be greater"),
+        ("[store]\nkeep_days = nan", "store.keep_days: input should be"),
+        ("[limits]\nwatches = 1.5", "limits.watches: expected a whole number"),
+    ],
+)
+def test_a_mistake_in_a_schedule_or_a_bound_is_named(file, text, message):
+    file.write_text(text)
+    with pytest.raises(InvalidRequestError) as raised:
+        read_settings(file)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'store = "postgresql://u:hunter2@h/d"',
+        '[store]\nurl = ["postgresql://u:hunter2@h/d"]',
+        '[store]\nurl = "mysql://u:hunter2@h/d"',
+        '[store]\nurl = "host=h password=hunter2"',
+    ],
+)
+def test_no_message_holds_a_password(file, text):
+    file.write_text(text)
+    with pytest.raises(InvalidRequestError, match="store") as raised:
+        read_settings(file)
+    assert "hunter2" not in str(raised.value)

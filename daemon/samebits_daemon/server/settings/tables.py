@@ -66,7 +66,7 @@ class NodeSettings(Table):
 
     name: Annotated[str, AfterValidator(_node_name)]
     cpu_isa: Annotated[str, BeforeValidator(flags.FLAGS["cpu_isa"].parse)] = ""
-    environment: dict[str, str] = Field({})
+    environment: dict[str, str] = Field(default={})
 
     @field_validator("environment")
     @classmethod
@@ -111,7 +111,7 @@ class _SecurityTable(Table):
 
 
 class _StoreTable(Table):
-    url: str = Field("", repr=False)  # it may hold a password
+    url: str = Field(default="", repr=False)  # it may hold a password
     keep_days: Amount = Retention.keep_days
     keep_sweeps: Count = Retention.keep_sweeps
     max_tensor_gib: Amount = Retention.max_tensor_gib
@@ -147,8 +147,10 @@ class Settings(Table):
     configs: dict[
         Annotated[str, AfterValidator(_config_name)],
         Annotated[dict[str, Any], AfterValidator(parse_flags)],
-    ] = Field({})
-    interpreters: dict[_InterpreterName, Annotated[str, PlainValidator(_python)]] = Field({})
+    ] = Field(default={})
+    interpreters: dict[_InterpreterName, Annotated[str, PlainValidator(_python)]] = Field(
+        default={}
+    )
     ray: RaySettings = RaySettings()
     security: _SecurityTable = _SecurityTable()
     store: _StoreTable = _StoreTable()
