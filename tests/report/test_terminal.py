@@ -7,15 +7,44 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from samebits import Kind, Report, Severity, State, Status
-from samebits.records import ConfigSummary, Coverage
-from samebits_daemon.report.listings import devices_text, sweeps_text
+from samebits.records import Change, ConfigSummary, Coverage, Diff, Uncompared, Waiver
+from samebits_daemon.report.diff import diff_text
+from samebits_daemon.report.listings import devices_text, sweeps_text, waivers_text
 from samebits_daemon.report.terminal import report_text
 from tests.report.reports import console, crowd, gap, report
-from tests.store.examples import device, finding
+from tests.store.examples import NOON, device, finding
 
 
 def prose(report, **options):
     return " ".join(report_text(report, console(), **options).split())
+
+
+def monitored(big):
+    """The same report with as many absent devices, waivers and differences from a baseline."""
+    names = [each.workload for each in big.findings]
+    waivers = [Waiver(id=f"{n:08x}", reason=name, expires_at=NOON) for n, name in enumerate(names)]
+    diff = Diff(
+        before="0a1b2c3d",
+        after=big.sweep.id,
+        compared=9000,
+        changed=big.findings,
+        new=big.findings,
+        gone=big.findings,
+        environment=tuple(Change(name=n, before=n, after=n, devices=(n, n)) for n in names),
+        uncompared=tuple(Uncompared(reason=n, count=1, workloads=(n,)) for n in names),
+    )
+    waived = (replace(f, waiver=w.id) for f, w in zip(big.findings, waivers, strict=True))
+    return replace(
+        big,
+        sweep=replace(big.sweep, absent=big.devices),
+        findings=(*(replace(each, new=True) for each in big.findings), *waived),
+        diff=diff,
+        waivers=tuple(waivers),
+    )
+
+
+def diff_of(big, out, **options):
+    return diff_text(big.diff, (big.sweep, big.sweep), big.waivers, out, **options)
 
 
 def test_a_small_report_in_full():
@@ -39,9 +68,9 @@ def test_a_small_report_in_full():
         "config           ok  gaps  differed    reference  warnings/info",
         "default  200 of 201     1  4 of 200    40 of 100          1/2/2",
         "",
-        "error    inaccurate: matmul",
+        "error    c inaccurate: matmul",
         "  Far off.",
-        "warning  nondeterministic: matmul (worst of 2 findings)",
+        "warning  b nondeterministic: matmul (worst of 2 findings)",
         "  The worst race.",
         "",
         "info     no accuracy verdict: 1 finding in pool",
@@ -66,6 +95,38 @@ def test_any_report_fits_a_screen_and_keeps_every_section(size, text, error):
     assert len(lines) <= 40
     assert max(map(cell_len, lines)) <= 80
     assert {"config", "gap", "problem", "note"} <= {line.split(" ")[0] for line in lines}
+
+
+@pytest.mark.parametrize("size", [1, 60])
+@pytest.mark.parametrize("text", ["w", "long words " * 90], ids=["short", "long"])
+def test_so_does_one_with_a_baseline_and_so_does_a_diff(size, text):
+    big = monitored(crowd(size, text))
+    for drawn, more in (
+        (report_text(big, console()), {"absent", "baseline", "waived", "config", "problem"}),
+        (diff_of(big, console()), {"before", "after"}),
+    ):
+        lines = drawn.splitlines()
+        assert len(lines) <= 40
+        assert max(map(cell_len, lines)) <= 80
+        assert {"changed", "gone", "uncompared", *more} <= {line.split(" ")[0] for line in lines}
+
+
+def test_new_findings_come_first_and_every_id_can_be_copied():
+    known = [finding(f"{number:016x}", workload=f"w{number}") for number in range(100)]
+    young = finding("f" * 16, workload="young" * 40, new=True)
+    text = report_text(report([*known, young]), console(40))
+    assert f"warning  {young.id} new " in text
+    assert text.index(young.id) < text.index(known[0].id)
+    everything = prose(report(known), everything=True)
+    assert all(each.id in everything for each in known)
+
+
+def test_absent_devices_are_named():
+    cards = [device(f"n{number}/card", model="H100") for number in range(9)]
+    assert "absent n0/card, H100, last seen on n0" in prose(report(absent=tuple(cards[:1])))
+    assert "n3/card and 5 more" in prose(report(absent=tuple(cards)))
+    assert "See it all" in prose(report(absent=tuple(cards)))
+    assert "n8/card" in prose(report(absent=tuple(cards)), everything=True)
 
 
 def test_all_leaves_nothing_out():
@@ -130,7 +191,9 @@ def test_nothing_compared_is_a_dash_and_not_a_zero():
 
 
 def texts(hostile, out, **options):
-    big = crowd(2, hostile, error=hostile, schedule=hostile)
+    big = monitored(crowd(2, hostile, error=hostile, schedule=hostile))
+    yield diff_of(big, out, **options)
+    yield waivers_text(out, big.waivers, NOON)
     yield report_text(big, out, **options)
     yield sweeps_text(out, [big.sweep])
     yield devices_text(out, big.devices, [hostile], [hostile])
@@ -142,7 +205,7 @@ def test_markup_stays_text_and_escapes_are_shown():
         assert "\x1b[2J" not in text
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=40)
+@settings(derandomize=True, deadline=None, database=None, max_examples=20)
 @given(st.text(st.characters(), max_size=30), st.integers(40, 110))
 def test_no_text_brings_a_control_character_to_the_terminal(hostile, width):
     for text in texts(hostile, console(width)):

@@ -27,6 +27,7 @@ T = TypeVar("T")
 STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.INFO: "cyan"}
 _MARGIN = 9  # holds the longest label, and a space
 _ID_DIGITS = 16
+_INFO_KINDS = 4  # no verdict, and the three mismatches
 _DEVICES_BY_NAME = 4
 _HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
 
@@ -192,7 +193,7 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
         return labelled(screen, "info", STYLES[Severity.INFO], text, 1)
 
     kinds = grouped(findings, summary)
-    return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds)), "")
+    return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds[:_INFO_KINDS])), "")
 
 
 def tolerances(screen: Screen, report: Report) -> Section:
