@@ -11,6 +11,7 @@ from samebits.errors import InvalidRequestError
 from samebits_daemon.cli import extras
 from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
+from samebits_daemon.cli.explain import explain
 from samebits_daemon.cli.flags import flags
 from samebits_daemon.cli.prune import prune
 from samebits_daemon.cli.repro import repro
@@ -48,6 +49,7 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         baseline,
         waive,
         suspects,
+        explain,
         repro,
         tolerances,
         devices,
