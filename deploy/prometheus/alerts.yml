@@ -54,6 +54,18 @@ groups:
             {{ $labels.kind }}.
           runbook: docs/alerts.md#samebitsnewerrors
 
+      # The one warning that alerts: with two peers, this is all that a flipped low bit causes.
+      - alert: SamebitsPeersDisagree
+        expr: samebits_new_peer_mismatches{schedule!="adhoc", severity="warning"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Peers give other bits, and no majority says which is wrong.
+          description: >-
+            Schedule {{ $labels.schedule }} has {{ $value }} new finding(s) of peers that disagree.
+            One of them may be faulty.
+          runbook: docs/alerts.md#samebitspeersdisagree
+
   - name: samebits-gaps
     rules:
       # A few cases may always break, as some of OpInfo's do. Only a rise in those is news.

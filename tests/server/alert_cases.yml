@@ -79,6 +79,30 @@ tests:
       - {alertname: SamebitsDeterminismBroken, eval_time: 5m}
       - {alertname: SamebitsNewErrors, eval_time: 5m}
 
+  - name: peers that disagree alert, unless tuning explains it or another alert has it
+    interval: 5m
+    input_series:
+      - series: samebits_new_peer_mismatches{schedule="nightly", severity="warning"}
+        values: 1 0
+      - series: samebits_new_peer_mismatches{schedule="nightly", severity="info"}
+        values: 9 9
+      - series: samebits_new_peer_mismatches{schedule="nightly", severity="error"}
+        values: 9 9
+      - series: samebits_new_peer_mismatches{schedule="adhoc", severity="warning"}
+        values: 9 9
+    alert_rule_test:
+      - alertname: SamebitsPeersDisagree
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: warning, schedule: nightly}
+            exp_annotations:
+              summary: Peers give other bits, and no majority says which is wrong.
+              description: >-
+                Schedule nightly has 1 new finding(s) of peers that disagree. One of them may be
+                faulty.
+              runbook: docs/alerts.md#samebitspeersdisagree
+      - {alertname: SamebitsPeersDisagree, eval_time: 5m}
+
   - name: a few cases that always break are no news, and one more is news for a day
     interval: 5m
     input_series:

@@ -236,6 +236,19 @@ def test_new_findings_follow_waivers_without_a_sweep(store, scrape):
     assert value(scrape(), "new_findings", **which) == 2
 
 
+def test_peers_that_disagree_are_told_from_other_mismatches(store, scrape):
+    found = [
+        finding("peers", kind=Kind.DEVICE_MISMATCH, devices=("b/cpu", "a/cpu"), new=True),
+        finding("known", kind=Kind.DEVICE_MISMATCH, devices=("c/cpu", "a/cpu")),
+        finding("tf32", kind=Kind.DEVICE_MISMATCH, devices=(CARD.id, "a/cpu"), new=True),
+        finding("racy", new=True),
+    ]
+    swept(store, "s", 1, [*PEERS, CARD], found)
+    assert value(scrape(), "new_peer_mismatches", severity="warning") == 1
+    store.add_waiver("known", datetime.now(UTC) + DAY, kinds=["device_mismatch"])
+    assert value(scrape(), "new_peer_mismatches", severity="warning") == 0
+
+
 def test_a_suspect_stands_while_it_is_away_and_until_it_is_waived_or_cleared(store, scrape):
     swept(store, "s", 1, PEERS, [ACCUSED])
     assert by_device(scrape(), "device_suspect") == {"a/cpu": 0, "b/cpu": 0, "c/cpu": 1}

@@ -12,6 +12,7 @@ _HELP = {
     "agreement_groups": "Groups of devices that gave the same bits. 1 if all the devices did.",
     "findings": "Findings of the schedule's newest sweep.",
     "new_findings": "Findings that the schedule had not reported before, and no waiver covers.",
+    "new_peer_mismatches": "New findings of peers that disagree, with none of them to blame.",
     "observations": "Observations of the schedule's newest sweep, by how they ended.",
     "config_info": "Always 1. The labels hold the flags that a config sets.",
     "device_info": "Always 1. The labels describe a device.",

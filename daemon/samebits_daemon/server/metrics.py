@@ -13,11 +13,11 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from samebits.errors import NotFoundError
-from samebits.records import ConfigSummary, Device, Kind, Schedule, Severity, State, Status, Sweep
-from samebits_daemon.model.flags import spell
+from samebits.records import Device, Kind, Schedule, Severity, State, Sweep
 from samebits_daemon.server.deadlines import deadline
 from samebits_daemon.server.device_metrics import Swept, add_devices
 from samebits_daemon.server.gauges import Gauges
+from samebits_daemon.server.sweep_metrics import add_configs, add_new_findings, add_sweep
 from samebits_daemon.store import Store
 from samebits_daemon.store.totals import DeviceCounts
 
@@ -55,8 +55,9 @@ class StoreCollector(Collector):
             # Where two schedules describe one config or device, the newer is right.
             oldest_first = sorted(judged.values(), key=_end)
             for sweep in oldest_first:
-                _add_sweep(gauges, sweep, self._new_findings(sweep))
-            _add_configs(gauges, oldest_first)
+                add_sweep(gauges, sweep)
+                self._add_news(gauges, sweep)
+            add_configs(gauges, oldest_first)
             add_devices(gauges, self._swept(oldest_first), self._suspects())
             self._kept.forget_unused()
         return gauges.families.values()
@@ -83,11 +84,23 @@ class StoreCollector(Collector):
         if (moment := deadline(schedule, fired_until, judged, unjudged)) is not None:
             gauges.add("sweep_deadline_timestamp_seconds", moment.timestamp(), schedule=name)
 
-    def _new_findings(self, sweep: Sweep) -> Counter[tuple[str, Kind, Severity]]:
+    def _add_news(self, gauges: Gauges, sweep: Sweep) -> None:
         now = datetime.now(UTC)
         in_force = tuple(each.id for each in self._store.list_waivers() if each.expires_at > now)
-        count = partial(self._store.count_new_findings, sweep.id)
-        return self._kept.get(("new", sweep.id, in_force), count)
+        new, between_peers = self._kept.get(
+            ("new", sweep.id, in_force),
+            lambda: (self._store.count_new_findings(sweep.id), self._peer_mismatches(sweep)),
+        )
+        add_new_findings(gauges, sweep, new, between_peers)
+
+    def _peer_mismatches(self, sweep: Sweep) -> Counter[Severity]:
+        """By kind and severity alone, they look like a mismatch that TF32 explains."""
+        groups = {each.id: each.peer_group or each.id for each in self._devices(sweep.id)}
+        return Counter(
+            each.severity
+            for each in self._store.list_findings(sweep.id, kinds=[Kind.DEVICE_MISMATCH])
+            if each.new and len({groups.get(device, device) for device in each.devices}) == 1
+        )
 
     def _devices(self, sweep_id: str) -> list[Device]:
         try:
@@ -166,59 +179,3 @@ class _Kept:
 
 def _end(sweep: Sweep) -> datetime:
     return sweep.finished_at or sweep.created_at
-
-
-def _add_configs(gauges: Gauges, oldest_first: Sequence[Sweep]) -> None:
-    configs = {config.name: config for sweep in oldest_first for config in sweep.configs}
-    for config in configs.values():
-        flags = {name: spell(value) for name, value in config.flags.items()}
-        gauges.add("config_info", 1, config=config.name, **flags)
-
-
-def _add_sweep(gauges: Gauges, sweep: Sweep, new: Counter[tuple[str, Kind, Severity]]) -> None:
-    if sweep.started_at is not None:
-        seconds = (_end(sweep) - sweep.started_at).total_seconds()
-        gauges.add("sweep_duration_seconds", seconds, schedule=sweep.schedule)
-    # One of them names the absent devices, which have a metric and an alert of their own.
-    problems = max(len(sweep.problems) - bool(sweep.absent), 0)
-    gauges.add("sweep_problems", problems, schedule=sweep.schedule)
-    for config in sweep.configs:
-        labels = {"schedule": sweep.schedule, "config": config.name}
-        _add_counts(gauges, config, new, labels)
-        _add_divergence(gauges, config, labels)
-
-
-def _add_counts(
-    gauges: Gauges,
-    config: ConfigSummary,
-    new: Counter[tuple[str, Kind, Severity]],
-    of_config: dict[str, str],
-) -> None:
-    """Zeros included: a series that is absent cannot be seen to rise."""
-    found = {(count.kind, count.severity): count.count for count in config.findings}
-    for kind in Kind:
-        for severity in Severity:
-            labels = of_config | {"kind": kind.value, "severity": severity.value}
-            gauges.add("findings", found.get((kind, severity), 0), **labels)
-            gauges.add("new_findings", new[config.name, kind, severity], **labels)
-    for status in Status:
-        count = getattr(config.coverage, status)
-        gauges.add("observations", count, **of_config, status=status.value)
-
-
-def _add_divergence(gauges: Gauges, config: ConfigSummary, of_config: dict[str, str]) -> None:
-    # Where nothing was compared, a value would claim agreement.
-    groups = [group.devices for group in config.agreement if group.compared]
-    if sum(map(len, groups)) > 1:
-        gauges.add("agreement_groups", len(groups), **of_config)
-    for seen in config.divergence:
-        labels = of_config | {"vendor": seen.vendor}
-        if seen.runs_compared:
-            gauges.add("run_divergence_ratio", seen.runs_differed / seen.runs_compared, **labels)
-        if seen.devices_compared:
-            ratio = seen.devices_differed / seen.devices_compared
-            gauges.add("device_divergence_ratio", ratio, **labels)
-        for dtype, units in seen.max_error_units.items():
-            gauges.add("max_error_units", units, **labels, dtype=dtype)
-        for dtype, tolerance in seen.nondet_tol.items():
-            gauges.add("nondet_tol", tolerance, **labels, dtype=dtype)
