@@ -1,10 +1,11 @@
 """The gRPC service, put together from its calls."""
 
 from samebits.v1.service_pb2_grpc import SamebitsServiceServicer
+from samebits_daemon.server.calls.inquiries import InquiryCalls
 from samebits_daemon.server.calls.monitoring import MonitoringCalls
 from samebits_daemon.server.calls.schedules import ScheduleCalls
 from samebits_daemon.server.calls.sweeps import SweepCalls
 
 
-class Servicer(SweepCalls, MonitoringCalls, ScheduleCalls, SamebitsServiceServicer):
+class Servicer(SweepCalls, MonitoringCalls, ScheduleCalls, InquiryCalls, SamebitsServiceServicer):
     pass
