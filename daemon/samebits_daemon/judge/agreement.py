@@ -6,6 +6,7 @@ cases it runs, and the devices are split by one pattern after another, never pai
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 
 from samebits.records import Agreement, Device
 
@@ -42,18 +43,21 @@ class Agreements:
         classes = [compared] if compared else []
         for _, pattern in patterns:
             classes = [part for members in classes for part in _split(members, pattern)]
-        found = []
-        for members in classes:
-            parts = [members]
-            if not self._compared(members):  # gaps alone hold them together
-                parts = _parts(members, lambda place: self._evidence(place, patterns))
-            for part in parts:
-                ids = tuple(self._devices[place].id for place in part)
-                found.append(Agreement(devices=ids, compared=self._compared(part)))
-        return tuple(sorted(found, key=lambda each: -len(each.devices)))
-
-    def _evidence(self, place: int, patterns: Sequence[tuple[bool, Pattern]]) -> Hashable:
-        return self._devices[place].peer_group, tuple(each[place] for _, each in patterns)
+        # Gaps alone may hold a class together, or random cases, which bind only peers.
+        keys: Sequence[Callable[[int], Hashable]] = (
+            lambda place: tuple(pattern[place] for _, pattern in patterns),
+            lambda place: self._devices[place].peer_group,
+        )
+        for key in keys:
+            parts = ([each] if self._compared(each) else _parts(each, key) for each in classes)
+            classes = list(chain.from_iterable(parts))
+        return tuple(
+            Agreement(
+                devices=tuple(self._devices[place].id for place in members),
+                compared=self._compared(members),
+            )
+            for members in sorted(classes, key=len, reverse=True)
+        )
 
     def _compared(self, members: Sequence[int]) -> int:
         peers = len({self._devices[place].peer_group for place in members}) == 1
