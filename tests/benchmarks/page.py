@@ -38,8 +38,7 @@ ACTIONS = {
     "switch the view": "document.querySelector('button[value=units]').click()",
     "select a cell": "document.querySelectorAll('[role=gridcell]')[21].focus()",
 }
-TIMED = """const done = arguments[0], start = {}; {};
-    requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)))"""
+PAINTED = "requestAnimationFrame(() => setTimeout(arguments[0]))"
 
 
 def seed(store, workloads, size, devices):
@@ -105,12 +104,20 @@ def write_files(folder):
 
 
 def browse(page):
+    """By the CPU time of the page's main thread, which other work on the machine leaves alone."""
+
+    def spent(script=""):
+        browser.execute_async_script(f"{script}; {PAINTED}")
+        metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        return 1000 * next(one["value"] for one in metrics if one["name"] == "ThreadTime")
+
     with chromium(page.with_name("profile")) as browser:
         browser.get(page.as_uri())
-        print(f"open: {browser.execute_async_script(TIMED.format(0, '')):.0f} ms")
+        browser.execute_cdp_cmd("Performance.enable", {})
+        print(f"open: {spent():.0f} ms")
         for name, script in ACTIONS.items():
-            took = browser.execute_async_script(TIMED.format("performance.now()", script))
-            print(f"{name}: {took:.0f} ms")
+            before = spent()
+            print(f"{name}: {spent(script) - before:.0f} ms")
 
 
 def serve(store):

@@ -2,13 +2,17 @@ import csv
 import errno
 import json
 import os
+import shlex
 from pathlib import Path
 from xml.etree.ElementTree import parse
 
 import pytest
 
-from samebits_daemon.cli import main
+from samebits_daemon.cli import group, main
+from samebits_daemon.report.commands import next_commands
+from samebits_daemon.report.json import report_document
 from samebits_daemon.store import Store
+from tests.report.fleets import troubled
 from tests.server.daemon import in_process
 from tests.server.seed import add_large_sweep
 
@@ -107,6 +111,20 @@ def test_a_bad_path_is_refused_before_the_sweep(here, seeded, arguments, message
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"kept": "mine"}
     with Store(seeded.home) as store:
         assert [sweep.id for sweep in store.list_sweeps()] == ["large"]
+
+
+@pytest.mark.parametrize("suggested", next_commands("0123abcd", "large", "[::1]:7447"))
+def test_the_suggested_commands_are_real(suggested):
+    _, name, *arguments = shlex.split(suggested)
+    parsed = group.samebits.commands[name].make_context(name, arguments).params
+    assert parsed["server"] == "[::1]:7447"
+    assert {"0123abcd", ("0123abcd",)} & set(parsed.values())
+
+
+def test_the_json_has_the_diff_and_the_waivers():
+    document = json.loads(report_document(troubled().report))
+    assert [one["id"] for one in document["diff"]["gone"]] == ["g1"]
+    assert [one["reason"] for one in document["waivers"]] == ["known odd"]
 
 
 def test_a_dash_takes_the_place_of_the_report(here):

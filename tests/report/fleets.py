@@ -11,11 +11,12 @@ from samebits.records import (
     Coverage,
     Diff,
     Uncompared,
+    Waiver,
 )
 from samebits_daemon.report.columns import folded
 from samebits_daemon.report.grid import Grid, fill
 from tests.report.reports import report
-from tests.store.examples import device, finding
+from tests.store.examples import NOON, device, finding
 
 MARKUP = (
     "</script><script>document.title='hacked'</script>"
@@ -31,7 +32,7 @@ def seen(workload="matmul", status=Status.OK, results=1, **fields):
     return Observation(workload=workload, status=status, **usual | ran | fields)
 
 
-def grid_of(observations, findings=(), *, devices=None, columns=folded, diff=None, **fields):
+def grid_of(observations, findings=(), *, devices=None, columns=folded, **fields):
     """The report's figures are made to fit the observations."""
 
     def coverage(some):
@@ -41,6 +42,7 @@ def grid_of(observations, findings=(), *, devices=None, columns=folded, diff=Non
 
     devices = devices or [device(id) for id in dict.fromkeys(one.device for one in observations)]
     agreement = fields.pop("agreement", ())
+    beside = {"diff": fields.pop("diff", None), "waivers": fields.pop("waivers", ())}
     summaries = tuple(
         ConfigSummary(
             name=name,
@@ -50,7 +52,7 @@ def grid_of(observations, findings=(), *, devices=None, columns=folded, diff=Non
         for name in dict.fromkeys(one.config for one in observations)
     )
     made = report(findings, devices=devices, coverage=coverage(observations), **fields)
-    made = replace(made, sweep=replace(made.sweep, configs=summaries), diff=diff)
+    made = replace(made, sweep=replace(made.sweep, configs=summaries), **beside)
     grid = Grid(made, columns(made))
     fill([grid], observations)
     return grid
@@ -103,6 +105,7 @@ def troubled(text="odd", **fields):
     usual = {
         "devices": [device(id, model=f"Xeon {text}", driver=text) for id in ids],
         "diff": diff,
+        "waivers": (Waiver(id="w1", reason=f"known {text}", expires_at=NOON),),
         "agreement": (
             Agreement(devices=(ids[0], ids[2]), compared=4),
             Agreement(devices=ids[1:2], compared=4),

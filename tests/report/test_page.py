@@ -92,6 +92,7 @@ def test_the_verdict_comes_first_and_everything_has_its_place(page):
     assert page.texts(".chart .is-error title") == ["infinite units: 6", "up to 2,048 units: 6"]
     page.unfold()
     assert "waived by w1" in page.one("#findings").text
+    assert page.texts("#findings .reason") == ["Until 2026-01-02 12:00 UTC: known odd"]
     assert "--sweep 0ldsweep" in page.one("#diff-gone").text
 
 

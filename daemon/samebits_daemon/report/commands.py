@@ -13,5 +13,5 @@ def next_commands(finding_id: str, sweep_id: str, server: str | None) -> list[st
     return [
         command("explain", finding_id, "--sweep", sweep_id, server=server),
         command("repro", finding_id, "-o", folder, "--sweep", sweep_id, server=server),
-        command("waive", finding_id, "--reason", "WHY", "--for", "30d", server=server),
+        command("waive", finding_id, "--reason", "WHY", "--expires", "30d", server=server),
     ]

@@ -5,7 +5,7 @@ import io
 import re
 import string
 
-from samebits.records import Severity, Status
+from samebits.records import Status
 from samebits_daemon.report import words
 from samebits_daemon.report.grid import Cell, Grid, Place, judged
 
@@ -42,13 +42,14 @@ def csv_table(grid: Grid) -> str:
         name, statuses = grid.columns[place.column].name, cell.statuses()
         device = devices.get(name)
         about = (words.hardware(device), device.torch) if device else ("", "")
-        worst: Severity | str = cell.findings[0].severity if cell.findings else ""
+        worst = str(cell.findings[0].severity) if cell.findings else ""
+        units = cell.error_units and float(f"{cell.error_units:.4g}")
         row = [
             *(sweep.id, place.suite, place.workload, name, *about, place.config, _result(cell)),
             *(cell.runs, cell.differed if cell.runs else None),
             *(" ".join(_racy(cell, 0)), " ".join(_racy(cell, 1))),
             *(cell.ok, *(statuses[status] for status in _GAPS)),
-            *(cell.error_units, worst or ("" if judged(sweep) else "not judged")),
+            *(units, worst or ("" if judged(sweep) else "not judged")),
         ]
         writer.writerow(_inert(value) if isinstance(value, str) else value for value in row)
     return text.getvalue()

@@ -37,5 +37,6 @@ def report_document(report: Report, **more: object) -> str:
         gaps=report.gaps,
         findings=report.findings,
         **({"diff": report.diff} if report.diff else {}),
+        **({"waivers": report.waivers} if report.waivers else {}),
         **more,
     )

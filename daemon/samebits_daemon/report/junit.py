@@ -9,7 +9,7 @@ from samebits.records import Finding, Report, Severity, State
 from samebits_daemon.report.commands import next_commands
 from samebits_daemon.report.grid import BROKEN, Cell, Grid, judged
 from samebits_daemon.report.markup import tag
-from samebits_daemon.report.words import count, one_line
+from samebits_daemon.report.words import count, one_line, some_of
 
 _FINDINGS_IN_A_TEST = 10
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -72,8 +72,8 @@ def _outcomes(
             outcome.append(_outcome("failure", failing[0].kind, failing[0].message, detail))
         elif not judged(report.sweep):
             outcome.append(_outcome("skipped", "unjudged", "it ran, and was not judged"))
-        others = _described([f for f in cell.findings if not fails(f)], report.sweep.id, server)
-        yield "", [*outcome, tag("system-out", f"{cell.runs_differed()}\n\n{others}".strip())]
+        others = some_of((_title(each) for each in cell.findings if not fails(each)), 3)
+        yield "", [*outcome, tag("system-out", f"{cell.runs_differed()}\n{others}".strip())]
     for status, number in cell.statuses().items():
         gaps = [gap for gap in cell.gaps if gap.status is status]
         message = f"{count(number, 'observation')} {status}: {gaps[0].reason}"
@@ -82,11 +82,15 @@ def _outcomes(
         yield status, [_outcome(element, status, message, detail)]
 
 
+def _title(finding: Finding) -> str:
+    state = " (new)" * finding.new + f" (waived by {finding.waiver})" * bool(finding.waiver)
+    return f"{finding.severity} {finding.kind} {finding.id}{state}"
+
+
 def _described(findings: Sequence[Finding], sweep_id: str, server: str | None) -> str:
     def paragraph(finding: Finding) -> str:
-        state = ", new" * finding.new + f", waived by {finding.waiver}" * bool(finding.waiver)
-        lines = [f"{finding.severity} {finding.kind} {finding.id}{state}", finding.message]
-        return "\n".join(lines + next_commands(finding.id, sweep_id, server)[:2])
+        commands = next_commands(finding.id, sweep_id, server)
+        return "\n".join([_title(finding), finding.message, *commands])
 
     parts = [paragraph(finding) for finding in findings[:_FINDINGS_IN_A_TEST]]
     if rest := findings[_FINDINGS_IN_A_TEST:]:

@@ -109,6 +109,7 @@ class Pages:
             devices=tuple(self._store.list_devices(sweep.id)),
             findings=tuple(self._politely(self._store.list_findings(sweep.id))),
             diff=self._store.get_diff(sweep.id),
+            waivers=tuple(self._store.list_waivers()),
         )
         grid = Grid(report, folded(report))
         fill([grid], self._politely(self._store.list_observations(sweep.id)))

@@ -41,6 +41,7 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
         for finding, entry in zip(findings, listed, strict=True):
             if finding.id in changes:
                 entry["change"] = changes[finding.id]
+    named = {finding.waiver for finding in findings}
     return {
         "marks": [{"name": name, "symbol": s, "label": text} for name, (s, text) in MARKS.items()],
         "brokenStatuses": BROKEN,
@@ -65,6 +66,11 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
         "findings": listed,
         "unlisted": len(report.findings) - len(listed),
         "gone": [described(finding) | {"change": "gone"} for finding in gone],
+        "waivers": [
+            [one_line(one.id), f"Until {one.expires_at:%Y-%m-%d %H:%M %Z}: {visible(one.reason)}"]
+            for one in report.waivers
+            if one.id in named
+        ],
         "commands": _templates(next_commands(_ID, sweep.id, server)),
         # It is the earlier sweep that holds those, and there is nothing left to waive.
         "goneCommands": _templates(next_commands(_ID, diff.before, server)[:2] if diff else []),

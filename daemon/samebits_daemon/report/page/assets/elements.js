@@ -24,7 +24,9 @@ function fill(element, ...content) {
   element.replaceChildren(...content.flat(Infinity).filter(Boolean));
 }
 
-const whole = (number) => number.toLocaleString("en");
+const digits = (options) => new Intl.NumberFormat("en", options).format;
+const whole = digits();
+const threeDigits = digits({ maximumSignificantDigits: 3 });
 const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const distinct = (items) => [...new Set(items)];
@@ -36,7 +38,7 @@ function figure(value) {
   const number = Number(value);
   if (!Number.isFinite(number)) return "\u221e";
   if (number && (number < 0.001 || number >= 1e6)) return number.toExponential(1);
-  return number.toLocaleString("en", { maximumSignificantDigits: 3 });
+  return threeDigits(number);
 }
 
 function someOf(names, most) {
@@ -78,13 +80,13 @@ function fold(summary, inside) {
 }
 
 // What the reader has chosen. It is kept in the address, so that a view can be linked to.
-const chosen = new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+const chosen = new Map(new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : ""));
 
 function choose(name, value) {
   if (value) chosen.set(name, value);
   else chosen.delete(name);
   try {
-    history.replaceState(null, "", `#${chosen}`);
+    history.replaceState(null, "", `#${new URLSearchParams([...chosen])}`);
   } catch {
     // A sandboxed frame has no address to keep it in.
   }

@@ -3,7 +3,7 @@
 function binName(at) {
   const { edges } = data;
   if (at === 0) return "exactly 0";
-  if (at <= edges.length) return `up to ${edges[at - 1].toLocaleString("en")}`;
+  if (at <= edges.length) return `up to ${whole(edges[at - 1])}`;
   return at === edges.length + 1 ? `over ${whole(edges.at(-1))}` : "infinite";
 }
 
@@ -39,7 +39,7 @@ function histogram(dtype, parts) {
     make("line.limit", { x1: line, x2: line, y1: 14, y2: floor }),
     make("text", { x: line, y: 10 }, `limit ${figure(limit)}`),
     label(width / 2, "0"),
-    edges.filter((_, at) => at % 2).map((edge) => label(x(edge), edge.toLocaleString("en"))),
+    edges.filter((_, at) => at % 2).map((edge) => label(x(edge), whole(edge))),
     label(right - width / 2, "\u221e"),
   );
 

@@ -4,10 +4,12 @@ const STATES = {
   unwaived: (finding) => !finding.waiver,
 };
 
+const waivers = new Map(data.waivers);
+
 const shellWord = (text) => (/^[\w-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
 
 function commandLine(text) {
-  const code = make("code", {}, text);
+  const code = make("code", { title: text }, text);
   const onclick = async () => {
     try {
       await navigator.clipboard.writeText(text);
@@ -41,6 +43,7 @@ function findingCard(finding) {
       make("code", {}, finding.id),
     ),
     make("p.message", {}, finding.message),
+    waivers.has(finding.waiver) && make("p.reason", {}, waivers.get(finding.waiver)),
     figures({
       "error units": measure(finding.units),
       "largest difference": measure(finding.maxAbs),
@@ -48,20 +51,27 @@ function findingCard(finding) {
       "nondet_tol to try": measure(finding.nondetTol),
       variant: finding.variant,
       persistence: finding.persistence,
-      on: finding.devices,
-      against: finding.against,
+      // The message names a lone device, and what it was held against.
+      on: !finding.message?.includes(finding.devices) && finding.devices,
+      against: !finding.message?.includes(finding.against) && finding.against,
     }),
     make("div.commands", {}, commands.map((parts) => commandLine(parts.join(shellWord(finding.id))))),
   );
 }
 
-const units = (finding) => Number(finding.units ?? 0);
-const worstFirst = (findings) =>
-  findings.toSorted((a, b) => rank(a) - rank(b) || units(b) - units(a));
+// Worst first, once: every list is a selection from these.
+for (const findings of [data.findings, data.gone]) {
+  for (const finding of findings) {
+    finding.rank = rank(finding);
+    finding.size = Number(finding.units ?? 0);
+    finding.group = `${finding.mark} ${finding.kind} ${finding.workload}`;
+  }
+  findings.sort((a, b) => a.rank - b.rank || b.size - a.size);
+}
 
 /** One row for each workload and kind. */
 function findingList(findings) {
-  const groups = Map.groupBy(worstFirst(findings), (f) => `${f.mark} ${f.kind} ${f.workload}`);
+  const groups = Map.groupBy(findings, (finding) => finding.group);
   const row = (group) => {
     const [worst] = group;
     const fresh = group.filter(STATES.new).length;

@@ -33,7 +33,7 @@ function drawGaps(root) {
     const summary = [
       symbol(mark),
       make("span.kind", {}, gaps[0].status),
-      make("span.what", {}, make("strong", {}, names), make("span.faint", {}, ` ${gapReason(gaps[0])}`)),
+      make("span.what", {}, make("strong", {}, names), make("span.faint", {}, `: ${gapReason(gaps[0])}`)),
       make("span.amount", {}, count(total, "observation")),
     ];
     return fold(summary, () => [make("p.reason", {}, gapReason(gaps[0])), paged(gaps, 20, place, "place")]);

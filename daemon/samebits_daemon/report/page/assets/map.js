@@ -5,10 +5,12 @@ const placeKey = (row, config, column) => `${row}-${config}-${column}`;
 const cellAt = new Map(data.cells.map((cell) => [placeKey(cell.row, cell.config, cell.column), cell]));
 const findingsByRow = Map.groupBy(data.findings, (finding) => finding.row);
 
+const compact = digits({ notation: "compact" });
+
 function brief(number) {
   if (number >= 1e6) return Number.isFinite(number) ? number.toExponential(0).replace("+", "") : "\u221e";
   if (number && number < 0.1) return "<0.1";
-  return number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: number < 1 ? 1 : 2 });
+  return compact(number < 1 ? number.toFixed(1) : number);
 }
 
 const percent = (share) => (share && share < 0.01 ? "<1%" : `${Math.floor(share * 100)}%`);
@@ -62,12 +64,12 @@ function cellDetail(row, config, column) {
   const { name, hardware } = data.columns[column];
   const heading = [
     make("h3", {}, cell && symbol(cell.mark), data.workloads[row]),
-    make("p.caption", {}, `under ${data.configs[config]} on ${name} (${hardware})`),
+    make("p.caption", {}, `under ${data.configs[config]} on ${name}`, make("br"), hardware),
   ];
   if (!cell) return [heading, make("p", {}, "No observation was recorded here.")];
   const gaps = cell.gaps ?? [];
   const own = (finding) => finding.config === config && finding.columns.includes(column);
-  const findings = worstFirst((findingsByRow.get(row) ?? []).filter(own));
+  const findings = (findingsByRow.get(row) ?? []).filter(own);
   return [
     heading,
     figures({
