@@ -27,15 +27,16 @@ def shrink(
 ) -> dict[str, tuple[int, ...]]:
     """`holds` cuts what it last accepted, and says whether it accepts the result."""
     now = dict(shapes)
-    refused: set[tuple[Window, ...]] = set()
+    refused: set[object] = set()  # whatever has become of the other dimensions since
 
     def shortened(axes: Axes) -> bool:
         for divisor, from_the_end in _STEPS:
             windows = _windows(now, axes, divisor, from_the_end)
-            if not windows or windows in refused or elements(now) <= _SMALL or expired():
+            attempt = (windows, tuple(now[name][dim] for name, dim in axes))
+            if not windows or attempt in refused or elements(now) <= _SMALL or expired():
                 continue
             if not holds(windows):
-                refused.add(windows)
+                refused.add(attempt)
                 continue
             for each in windows:
                 shape = now[each.tensor]

@@ -94,9 +94,12 @@ class Calling:
         modules = {".".join(each[:end]) for each in parts for end in range(1, len(each) + 1)}
         modules = {"samebits"} | {name for name in modules if name in sys.modules}
         starred = re.search(r"\bsamebits[\w.]*\s+import\s*\*", text)
-        exported = [name for name in samebits.__all__ if starred and name in text]
+        exported = [
+            name for name in samebits.__all__ if starred and re.search(rf"\b{name}\b", text)
+        ]
         path = f"HERE / {literal(_FOLDER)} / {literal(_own_name(suite))}"
-        lines = [f"declared = declared_in({path}, {self._spelt(sorted(modules))}, {exported})"]
+        given = ", ".join([path, self._spelt(sorted(modules)), self._spelt(exported)])
+        lines = [f"declared = declared_in({given})"]
         lines += [f"workload, same_as = declared[{literal(self._subject.case.workload)}]"]
         if undoing := _undoing_import(suite, self._brief.device, self._subject.flags):
             lines += [

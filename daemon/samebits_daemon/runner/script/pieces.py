@@ -1,6 +1,6 @@
 """The functions that scripts are made of. They are copied into a script, and never run from here.
 
-Their readers know torch and have never seen samebits. Names without a value are the script's own.
+Their readers know torch and have never seen samebits. A script may define annotated names itself.
 """
 # ruff: noqa: F821
 
@@ -24,7 +24,7 @@ import torch
 Named = dict[str, torch.Tensor]
 Flat = tuple[torch.Tensor, ...]
 
-DEVICE: torch.device
+DEVICE: torch.device = torch.device("cpu")
 ENVIRONMENT: dict[str, str]
 LIMITS: dict[str, tuple[float, float]]
 load: Callable[[str], Named]

@@ -10,6 +10,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 from samebits_daemon.runner.failures import UnsupportedError
 
@@ -26,6 +27,8 @@ class Source:
     def __init__(self) -> None:
         self.imports: set[str] = set()
         self._definitions: list[str] = []  # each after those that it uses
+        self._helpers: list[str] = []  # last, so that a reader meets the finding first
+        self._while_importing = False  # whether what is being resolved runs before `main`
         self._origins: dict[str, str] = {}  # by name
 
     def claim(self, name: str, origin: str) -> bool:
@@ -35,21 +38,21 @@ class Source:
             raise UnsupportedError(f"a script cannot hold two things that are named {name}")
         return new
 
-    def add(self, text: str, module: str = PIECES) -> None:
-        """Add code, after taking from the module whatever the code uses and the script lacks."""
-        self.resolve(text, module)
-        self._definitions.append(text.strip("\n"))
-
     def define(self, name: str, text: str, module: str = PIECES) -> None:
+        """Add code, and take from the module whatever the code uses and the script lacks."""
         if self.claim(name, text):
-            self.add(text, module)
+            before = self._while_importing
+            self._while_importing |= not text.startswith("def ")
+            self.resolve(text, module)
+            self._while_importing = before
+            self._definitions.append(text)
 
     def resolve(self, text: str, module: str) -> None:
         imported = {line.split()[-1].partition(".")[0] for line in self.imports}
         for name in _globals_used(symtable.symtable(text, module, "exec")):
             if name in bindings(module):
                 self.take(module, name)
-            elif not (name in self._origins or name in imported or hasattr(builtins, name)):
+            elif name not in {"__file__", *vars(builtins), *imported, *self._origins}:
                 raise UnsupportedError(f"the source of {module}.{name} cannot be found")
 
     def take(self, module: str, name: str) -> None:
@@ -63,18 +66,26 @@ class Source:
                 self.take(origin, name)
             case ast.Import() | ast.ImportFrom():
                 self.imports.add(ast.unparse(node))
-            case ast.AnnAssign(value=None):
-                pass  # a name that the script is to define for itself
+            case ast.AnnAssign() if module == PIECES and (name in self._origins or not node.value):
+                pass  # the script defines it for itself
+            case ast.FunctionDef() if module == PIECES and not self._while_importing:
+                if self.claim(name, text := text_of(node, module)):
+                    self.resolve(text, module)
+                    self._helpers.append(text)
             case _:
                 self.define(name, text_of(node, module), module)
 
     def import_lines(self, *, standard: bool) -> list[str]:
-        chosen = (line for line in self.imports if _is_standard(line) == standard)
-        return sorted(chosen, key=lambda line: (line.startswith("from"), line))
+        chosen = sorted(line for line in self.imports if _is_standard(line) == standard)
+        names: dict[str, list[str]] = {}
+        for start, _, name in (line.partition(" import ") for line in chosen if " import " in line):
+            names.setdefault(start, []).append(name)
+        whole = [line for line in chosen if line.startswith("import ")]
+        return whole + [f"{start} import {', '.join(each)}" for start, each in names.items()]
 
     def body(self) -> str:
         text = ""
-        for earlier, each in zip(["", *self._definitions], self._definitions, strict=False):
+        for earlier, each in pairwise(["", *self._definitions, *reversed(self._helpers)]):
             apart = any(re.search(r"^(def|class) ", one, re.MULTILINE) for one in (earlier, each))
             text += ("\n\n\n" if apart else "\n") + each
         return text.lstrip("\n")

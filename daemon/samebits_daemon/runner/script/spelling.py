@@ -92,10 +92,9 @@ class Speller:
                     self._source.take(module, name)
                     return name
         if isinstance(value, torch.nn.Module) and not value.state_dict():
-            with suppress(AttributeError):  # its repr may leave out arguments
-                made = getattr(torch.nn, type(value).__name__)
-                own = {key: getattr(value, key) for key in made.__constants__}
-                return f"torch.nn.{made.__name__}({', '.join(self.arguments((), own))})"
+            with suppress(AttributeError, TypeError):
+                if vars(getattr(torch.nn, type(value).__name__)()) == vars(value):
+                    return f"torch.nn.{type(value).__name__}()"
         raise UnsupportedError(f"a {type(value).__name__} in the workload cannot be written out")
 
     def _function(self, function: FunctionType) -> str:

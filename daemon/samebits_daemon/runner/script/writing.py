@@ -33,7 +33,8 @@ def write(subject: Subject, check: Check, brief: Brief) -> tuple[dict[str, bytes
     source = Source()
     source.imports |= {"import atexit", "import os", "import sys", "import torch"}
     source.claim("SECOND_PROCESS", "")
-    _write_device(source, subject, brief)
+    if subject.device.type != "cpu":
+        _write_device(source, subject, brief)
     calling = Calling(source, subject, check, brief)
     calling.write()
     showing = Showing(source, calling, subject, check, brief)
@@ -77,14 +78,11 @@ def _comment(paragraph: str) -> str:
 
 
 def _write_device(source: Source, subject: Subject, brief: Brief) -> None:
-    if subject.device.type == "cpu":
-        lines = ['DEVICE = torch.device("cpu")']
-    else:
-        named = f"os.environ.get({literal(DEVICE_VARIABLE)}, {literal(brief.device.torch_device)})"
-        lines = [f"DEVICE = torch.device({named})"]
-        if hasattr(torch.get_device_module(subject.device), "set_device"):
-            lines += ["if DEVICE.index is not None:"]
-            lines += ["    torch.get_device_module(DEVICE).set_device(DEVICE)"]
+    named = f"os.environ.get({literal(DEVICE_VARIABLE)}, {literal(brief.device.torch_device)})"
+    lines = [f"DEVICE = torch.device({named})"]
+    if hasattr(torch.get_device_module(subject.device), "set_device"):
+        lines += ["if DEVICE.index is not None:"]
+        lines += ["    torch.get_device_module(DEVICE).set_device(DEVICE)"]
     source.define("DEVICE", "\n".join(lines))
 
 

@@ -1,0 +1,207 @@
+"""Scripts of every shape, written in this process and run by a Python that has only torch."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits import Check, Kind
+from samebits_daemon.messages.reproducing import Limit
+from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.runner.reference import reference
+from samebits_daemon.runner.script.forms import pairs_named
+from samebits_daemon.runner.script.source import Source
+from samebits_daemon.runner.script.spelling import Speller
+from samebits_daemon.sweep.sources import built_in_suite, read_suite
+from tests.repro.desk import Desk, one_thread
+
+FORWARD, BACKWARD = Check.FORWARD, Check.BACKWARD
+TRANSFORMS = ("grad", "vjp", "jvp", "vmap", "vmap_vjp", "vmap_jvp", "vmap_vjp_vjp")
+TRANSFORMS += ("vmap_jvp_vjp", "vmap_autograd")
+VARIANTS = ("split", "first_row", "last_row", "channels_last", "transposed", "strided")
+VARIANTS += ("misaligned", "same_as")
+
+OPINFO = """
+import gc, pathlib, sys
+gc.disable()
+from samebits import Check
+from samebits_daemon.sweep.sources import built_in_suite
+from tests.repro.desk import Desk
+desk = Desk(built_in_suite("opinfo"), pathlib.Path(sys.argv[1]))
+for name in sys.argv[2:]:
+    print(desk.against_the_runner(name, Check.BACKWARD, sample=-1))
+"""
+
+# Each must give the runner's own bits: (suite, workload, check, form).
+FAITHFUL = [
+    ("quick", "conv2d_grouped", BACKWARD, ""),
+    ("quick", "mse_loss", FORWARD, ""),
+    ("stress", "max_unpool1d", FORWARD, ""),
+    ("stress", "fractional_max_pool2d", FORWARD, ""),
+    ("stress", "sparse_bmm", FORWARD, ""),
+    ("stress", "resnet_block", BACKWARD, ""),
+    *(("random", name, FORWARD, "") for name in ("layouts", "nested", "draws")),
+    *(("random", "smooth", Check.TRANSFORMS, name) for name in ("vjp", "vmap_jvp_vjp")),
+    *(("random", "grouped", Check.VARIANTS, name) for name in VARIANTS),
+]
+
+
+def mismatch(desk, name, check, variant):
+    with one_thread():
+        subject = desk.subject(desk.cases(name)[0], check)
+        (pair,) = pairs_named(variant, check, subject)
+        limits = dict.fromkeys(pair.plain(), Limit(1e-6, 256))
+        return desk.script(
+            subject,
+            check,
+            Kind.VARIANT_MISMATCH,
+            variant=variant,
+            outputs=tuple(limits),
+            limits=limits,
+        )
+
+
+def inaccurate(desk, name, check=FORWARD):
+    subject = desk.subject(desk.cases(name)[0], check)
+    wide = reference(subject, check)
+    limits, other = dict.fromkeys(wide, Limit(1e-6, 256)), b"".join(to_result(wide))
+    return desk.script(
+        subject, check, Kind.INACCURATE, other=other, outputs=tuple(limits), limits=limits
+    )
+
+
+def gradient(desk, name, check, kind=Kind.GRADCHECK_FAILED):
+    subject = desk.subject(desk.cases(name)[0], check)
+    return desk.script(subject, check, kind, wrong_input="input 0")
+
+
+@pytest.fixture(scope="module")
+def desks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scripts")
+    own = read_suite(Path(__file__).parent / "workloads" / "random.py")
+    suites = (built_in_suite("quick"), built_in_suite("stress"), own)
+    made = {suite.name: Desk(suite, folder) for suite in suites}
+    torch.set_float32_matmul_precision("highest")  # as a runner does after the file's import
+    return made
+
+
+@pytest.fixture(scope="module")
+def faithful(desks):
+    return {key: desks[key[0]].against_the_runner(*key[1:]) for key in FAITHFUL}
+
+
+@pytest.fixture(scope="module")
+def faults(desks):
+    desk = desks["random"]
+    return {
+        **{name: mismatch(desk, "square", Check.TRANSFORMS, name) for name in TRANSFORMS},
+        "dual numbers": mismatch(desk, "once", Check.TRANSFORMS, "jvp"),
+        "same_as": mismatch(desk, "grouped", Check.VARIANTS, "same_as"),
+        "recomputed reference": inaccurate(desk, "off", BACKWARD),
+        "stored reference": inaccurate(desk, "narrows"),
+        "several right answers": inaccurate(desk, "singular"),
+        "captured weights": gradient(desk, "captures", Check.GRADCHECK),
+        "complex": gradient(desk, "complex_gradient", Check.GRADCHECK),
+        "gradgradcheck": gradient(desk, "square", Check.GRADGRADCHECK),
+        "reentrancy": gradient(desk, "restless", Check.GRADCHECK, Kind.NOT_REENTRANT),
+        "second reentrancy": gradient(desk, "restless", Check.GRADGRADCHECK, Kind.NOT_REENTRANT),
+    }
+
+
+@pytest.fixture(scope="module")
+def broken(desks):
+    folders = {why: desks["random"].against_the_runner("fragile", FORWARD) for why in "ab"}
+    (folders["a"] / "inputs.pt").write_bytes(b"not a tensor")
+    return folders
+
+
+@pytest.fixture(scope="module")
+def opinfo(tmp_path_factory):
+    names = (
+        "nn.functional.dropout",  # wrapped to seed it
+        "nn.functional.triplet_margin_with_distance_loss",  # has an argument that is code
+        "linalg.eigh",  # wrapped for its gradients, which are of a part of its output
+        "__getitem__",
+    )
+    # In a process of its own, since importing OpInfo freezes torch's switches.
+    command = [sys.executable, "-c", OPINFO, tmp_path_factory.mktemp("opinfo"), *names]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return dict(zip(names, map(Path, done.stdout.splitlines()), strict=True))
+
+
+@pytest.fixture(scope="module")
+def astray(bare, faithful, faults, broken, opinfo):
+    """Those of some scripts that did not end with a status, and what they printed."""
+    scripts = {key: (folder, {}) for key, folder in (faithful | faults | opinfo).items()}
+    scripts |= {("mended", key): (folder, {"MENDED": "1"}) for key, folder in faults.items()}
+    scripts |= {key: (folder, {"GIVE_UP": "1"}) for key, folder in broken.items()}
+    statuses = bare.statuses(scripts)
+    return lambda keys, expected: {k: statuses[k] for k in keys if statuses[k][0] != expected}
+
+
+def test_a_script_computes_the_bits_that_a_runner_does(astray, faithful):
+    assert not astray(faithful, 0)
+
+
+def test_an_opinfo_script_does_so_without_opinfo_or_numpy(astray, opinfo):
+    assert not astray(opinfo, 0)
+
+
+def test_a_script_shows_its_fault_until_that_is_mended(astray, faults):
+    assert not astray(faults, 1)
+    assert not astray([("mended", key) for key in faults], 0)
+
+
+def test_a_script_holds_only_what_its_finding_needs(faithful, faults):
+    def names(folder):
+        return {path.name for path in folder.iterdir() if path.suffix in (".pt", ".py")}
+
+    plain = {"repro.py", "inputs.pt"}
+    assert names(faults["recomputed reference"]) == plain | {"upstream.pt"}
+    assert names(faults["stored reference"]) == plain | {"expected.pt"}
+    assert names(faults["several right answers"]) == plain | {"repro_support.py"}
+    text = (faithful[FAITHFUL[0]] / "repro.py").read_text()
+    assert "workload = partial(torch.nn.functional.conv2d, groups=4)" in text
+    assert "samebits" not in text
+    assert len(text.splitlines()) < 120
+
+
+def test_the_data_keeps_strides_aliasing_and_requires_grad(faithful):
+    path = faithful["random", "layouts", FORWARD, ""] / "inputs.pt"
+    whole, part, expanded, conjugate = torch.load(path, weights_only=True).values()
+    assert part.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr()
+    assert (part.stride(), part.storage_offset(), expanded.stride()) == ((2, 8), 1, (0, 1))
+    assert (expanded.requires_grad, whole.requires_grad, conjugate.is_conj()) == (True, False, True)
+
+
+def test_a_script_that_cannot_run_never_exits_1(astray, broken):
+    assert not astray(broken, 2)
+    without_torch = [sys.executable, "-S", "-I", broken["b"] / "repro.py"]
+    done = subprocess.run(without_torch, capture_output=True, text=True)
+    assert (done.returncode, "No module named 'torch'" in done.stderr) == (2, True)
+
+
+PLAIN = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.complex_numbers()
+    | st.text()
+    | st.sampled_from([..., slice(1, None, 2), range(3), torch.float16, torch.Size([2])]),
+    lambda each: st.lists(each) | st.lists(each).map(tuple) | st.dictionaries(st.text(), each),
+    max_leaves=6,
+)
+
+
+@given(st.lists(PLAIN, max_size=2), st.dictionaries(st.text(), PLAIN, max_size=2))
+def test_plain_arguments_are_written_as_one_line_that_gives_them_back(args, kwargs):
+    spelt = ", ".join(Speller(Source()).arguments(args, kwargs))
+    assert spelt.isprintable()
+    given_back = eval(f"(lambda *a, **k: (list(a), k))({spelt})", {"torch": torch})
+    assert repr(given_back) == repr((args, kwargs))
