@@ -99,6 +99,7 @@ class Archive:
 
     def _record(self, sweep_id, observations, source, floor, case_fields):
         cases, observed, references = {}, [], {}
+        truth = self.put(0)
         for workload, units, where in observations:
             case = replace(examples.case(workload, traits=Traits()), **case_fields)
             case = cases[workload] = replace(case, id=stable_id(workload, source, case.inputs))
@@ -109,7 +110,7 @@ class Archive:
             moved = {"output": floor}
             measured = {} if floor is None else {"floors": moved, "flips": {"": moved}}
             references[case.id, where["check"]] = Reference(
-                case=case.id, check=where["check"], device=A, digest=self.put(0), **measured
+                case=case.id, check=where["check"], device=A, digest=truth, **measured
             )
         self.store.set_cases(sweep_id, list(cases.values()))
         self.store.add_observations(sweep_id, observed)

@@ -72,7 +72,8 @@ def test_a_flickering_race_is_silent_in_all_its_disguises(archive):
 def test_one_racy_gradient_is_reported_once(archive):
     archive.sweep(saw(0), findings=[found(Kind.NONDETERMINISTIC, WARNING, check=Check.BACKWARD)])
     again = found(Kind.NOT_REENTRANT, WARNING, check=Check.GRADCHECK)
-    assert archive.news(saw(0), findings=[again, RACE]) == [RACE.id]
+    in_a_form = found(Kind.NONDETERMINISTIC, WARNING, check=Check.VARIANTS)
+    assert archive.news(saw(0), findings=[again, in_a_form, RACE]) == [RACE.id]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ class Environment:
             then = pairs.before.read_back.get((pairs.devices[device], old))
             now = pairs.after.read_back.get((device, config))
             if then and now:
-                found[config] = [(f"flag {name}", *values) for name, *values in _between(then, now)]
+                found[config] = [(f"flag {name}", a, b) for name, a, b in _between(then, now)]
         return found
 
     def changes(self) -> tuple[Change, ...]:
@@ -53,12 +53,10 @@ class Environment:
                 devices[each].append(device)
         sides = (self._counterparts.before, self._counterparts.after)
         asked = ({n: f"{getattr(s.sweep.request, n):g}" for n in _OF_A_REQUEST} for s in sides)
-        changes = {each: [] for each in (*self._of_suites.values(), *self._of_configs.values())}
+        every = (*self._of_suites.values(), *self._of_configs.values(), *devices, *_between(*asked))
         return tuple(
-            Change(name=name, before=then, after=now, devices=tuple(where))
-            for (name, then, now), where in (
-                changes | devices | {each: [] for each in _between(*asked)}
-            ).items()
+            Change(name=name, before=then, after=now, devices=tuple(devices[name, then, now]))
+            for name, then, now in every
         )
 
     def around(self, suite: str, config: str, device: str) -> list[str]:

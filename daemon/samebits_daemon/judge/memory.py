@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from samebits.records import Device, Finding, Kind
 from samebits_daemon.judge.novelty import Known, SecondLook, identities, sighted
 from samebits_daemon.model.evidence import NO_VERDICT
-from samebits_daemon.model.findings import Spot, spots
+from samebits_daemon.model.findings import Spot, spots, subjects
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.sightings import Sighting
 
@@ -43,13 +43,8 @@ class Memory:
                 self._sightings[each.finding.id] = each
         self._standing = [each for each in self._sightings.values() if not each.gone]
         gone = {identities(each.finding)[0] for each in self._sightings.values() if each.gone}
-        self._accepted = {
-            identity: replace(finding, devices=(device, *anchor))
-            for finding in accepted
-            for anchor in [finding.devices[len(identities(finding)) :]]
-            for identity, device in zip(identities(finding), finding.devices, strict=False)
-            if identity not in gone
-        }
+        apart = (each for finding in accepted for each in _by_device(finding))
+        self._accepted = {key: each for each in apart if (key := identities(each)[0]) not in gone}
         self._reported = [*self._standing, *(sighted(f, devices) for f in self._accepted.values())]
         self._known = Known(self._reported, devices)
 
@@ -67,12 +62,7 @@ class Memory:
         update = Update([self._seen_again(each, known) for each in now], list(self._outdated))
 
         present = {identity for finding in findings for identity in identities(finding)}
-        unseen = {
-            identity: replace(
-                finding, id=stable_id(*identity)
-            )  # its own id may name another device
-            for identity, finding in self._accepted.items()
-        } | {identities(each.finding)[0]: each.finding for each in self._standing}
+        unseen = self._accepted | {identities(s.finding)[0]: s.finding for s in self._standing}
         for finding, look in looks(f for identity, f in unseen.items() if identity not in present):
             sighting = self._sightings.get(finding.id)
             if finding.kind is Kind.DRIFT and spots(finding)[0] in unpaired:
@@ -106,3 +96,11 @@ class Memory:
             update.seen.append(Sighting(finding=finding, baseline=self._baseline, gone=True))
         else:
             update.forgotten.append(finding.id)
+
+
+def _by_device(finding: Finding) -> Iterator[Finding]:
+    """A baseline's finding can go from one device and stay on another."""
+    own = subjects(finding)
+    for device in own:
+        devices = (device, *finding.devices[len(own) :])
+        yield replace(finding, id=stable_id(finding.id, finding.config, device), devices=devices)

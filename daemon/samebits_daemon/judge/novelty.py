@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from samebits.records import Check, Device, Finding, Kind, Severity, Status
+from samebits_daemon.judge.docket import PAIRED
 from samebits_daemon.judge.drift import TIMED
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.findings import RACES, slot, spots, subjects
@@ -10,6 +11,7 @@ from samebits_daemon.model.sightings import Sighting
 
 # One racy backward kernel shows under any of these, as chance has it.
 _AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACKWARD}
+_ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}  # they run it too
 
 
 def identities(finding: Finding) -> list[Hashable]:
@@ -34,8 +36,9 @@ class Known:
             finding, vendor = sighting.finding, sighting.vendor
             keys = identities(finding)
             if finding.kind in RACES:
-                keys.append(_race(finding, vendor))
-                self._racy.add((slot(finding), _pass(finding), finding.config, vendor))
+                for check in {_pass(finding), *_ALSO_IN.get(_pass(finding), ())}:
+                    keys.append(_race(finding, check, vendor))
+                    self._racy.add((slot(finding), check, finding.config, vendor))
             for key in keys:
                 self._ranks[key] = max(self._ranks.get(key, 0), finding.severity.rank)
 
@@ -45,7 +48,7 @@ class Known:
     def _rank(self, finding: Finding) -> int:
         keys = identities(finding)[:1]
         if finding.kind in RACES:
-            keys += [_race(finding, vendor) for vendor in self._vendors(finding)[:1]]
+            keys += [_race(finding, _pass(finding), each) for each in self._vendors(finding)[:1]]
         return max(self._ranks.get(key, -1) for key in keys)
 
     def mentions(self, finding: Finding) -> bool:
@@ -80,9 +83,9 @@ def _pass(finding: Finding) -> Check:
     return _AS_BACKWARD.get(finding.check, finding.check)
 
 
-def _race(finding: Finding, vendor: str) -> Hashable:
+def _race(finding: Finding, check: Check, vendor: str) -> Hashable:
     """Which of a vendor's devices, and which sample or dtype, shows a race is chance."""
-    return finding.suite, finding.workload, _pass(finding), finding.config, vendor
+    return finding.suite, finding.workload, check, finding.config, vendor
 
 
 class SecondLook:

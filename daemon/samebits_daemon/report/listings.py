@@ -92,6 +92,3 @@ def waivers_text(console: Console, waivers: Iterable[Waiver], now: datetime) -> 
         return cells(one.id, expires, selectors(one), one.reason)
 
     return columns(console, ["id", "expires", "covers", "reason"], map(row, waivers))
-
-
-_cells, _columns = cells, columns
