@@ -6,6 +6,7 @@ from rich.text import Text
 from samebits.records import Report, Severity, State, Status
 from samebits_daemon.report import changes, sections, words
 from samebits_daemon.report.screen import CLOSING_LINES, LINES, Screen, drawn
+from samebits_daemon.report.suspects import agreement
 from samebits_daemon.report.words import count
 
 _BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)
@@ -26,23 +27,24 @@ def report_text(
     absent = sections.absent(screen, report)
     baseline = changes.of_report(screen, report.diff)
     configs = sections.configs(screen, report)
+    agreeing = agreement(screen, report)
     needed = sections.tolerances(screen, report)
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
     notes = sections.notes(screen, report.sweep.notes)
-    blocks = [[configs], baseline, [findings], [info, waived, needed, gaps, problems, notes]]
+    blocks = [[configs, agreeing], baseline, [findings], [info, waived, needed, gaps, problems, notes]]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
     room = LINES - screen.height(header) - len(blocks) - 1 - CLOSING_LINES
-    lesser = [info, waived, needed, notes]
+    lesser = [agreeing, info, waived, needed, notes]
     screen.fit([configs, findings, problems, absent, devices, *baseline, gaps, *lesser], room)
 
     parts = [header, *drawn([devices, absent])]
     for block in blocks:
         parts += [Text(), *drawn(block)]
     unseen = 0 if everything else len(report.findings) - findings.shown
-    others = (problems, gaps, configs, devices, *baseline, waived, needed, notes)
+    others = (problems, gaps, configs, devices, *baseline, agreeing, waived, needed, notes)
     closing = _verdict(report, fail_on)
     return screen.close(parts, closing, unseen, others, f"show {report.sweep.id}", server)
 

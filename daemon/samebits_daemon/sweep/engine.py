@@ -16,6 +16,7 @@ from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.sweep.absence import roll_call
 from samebits_daemon.sweep.cases import find_cases, left_out
 from samebits_daemon.sweep.comparing import against_baseline
 from samebits_daemon.sweep.comparison import Comparison
@@ -64,7 +65,8 @@ def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Pro
     request = plan.request
     progress.change(state=State.RUNNING, started_at=now(), phase="probing")
     inventory = _discover(fleet, progress)
-    selection = select(inventory, request, _last_reference(store, progress.sweep))
+    asked = roll_call(store, progress, inventory)
+    selection = select(inventory, asked, _last_reference(store, progress.sweep))
     devices = selection.devices
     configs = plan.configs or default_configs(devices)
     store.set_devices(progress.sweep.id, devices)
