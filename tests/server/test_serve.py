@@ -155,10 +155,12 @@ def test_prometheus_gets_the_divergence_per_config(daemon, report, tmp_path):
         ((_, finished),) = query("samebits_sweep_last_success_timestamp_seconds")
         assert finished == pytest.approx(report.sweep.finished_at.timestamp(), abs=1e-3)
 
-        # The manual's queries ask what is wrong, and here nothing is.
+        # The manual's queries ask what is wrong, and here only one thing is: the CPU has no peer.
         manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
         questions = re.findall(r"\? \| `(.+)` \|", manual)
-        assert [query(question.replace("\\|", "|")) for question in questions] == [[]] * 4
+        answers = [query(question.replace("\\|", "|")) for question in questions]
+        assert len(answers) >= 4
+        assert [labels["device"] for answer in answers for labels, _ in answer] == ["cpu:head"]
 
 
 def test_promtool_finds_nothing_wrong(daemon, report):
