@@ -13,7 +13,7 @@ from pathlib import Path
 
 from samebits import ConfigSummary, Kind, Severity, State, Status
 from samebits_daemon.store import Store
-from tests.server.daemon import in_process
+from tests.server.daemon import eventually, in_process
 from tests.server.seed import add_results
 from tests.store import examples
 
@@ -80,7 +80,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
         seed(store)
         with in_process(store, schedules=schedules) as daemon:
-            first, *later = (scrape(daemon) for _ in range(21))
+            first = scrape(daemon)
+            eventually(lambda: "samebits_device_peers{" in daemon.scrape())  # all is counted
+            later = [scrape(daemon) for _ in range(20)]
     each = DEVICES * CASES * len(CONFIGS)
     print(f"{DEVICES} devices, {HISTORY} old sweeps, 3 newest of {each} observations each")
     typical = [statistics.median(column) for column in zip(*later, strict=True)]

@@ -20,10 +20,9 @@ class Swept:
     counts: DeviceCounts | None  # None until they have been counted
 
 
-def add_devices(
-    gauges: Gauges, oldest_first: Sequence[Swept], suspects: Mapping[str, Device | None]
-) -> None:
+def device_gauges(oldest_first: Sequence[Swept], suspects: Mapping[str, Device | None]) -> Gauges:
     """`suspects` describes each as it was when accused, for those that no newer sweep has."""
+    gauges = Gauges()
     known = dict(suspects)
     absent: dict[str, Device] = {}
     for swept in oldest_first:
@@ -44,6 +43,7 @@ def add_devices(
     if len(counted) == len(oldest_first):
         _add_counts(gauges, [counts for _, counts in counted])
         _add_examined(gauges, counted)
+    return gauges
 
 
 def _identity(device: Device) -> dict[str, str]:

@@ -43,3 +43,7 @@ class Gauges:
         family = self.families[name]
         # To Prometheus an empty label is no label, and a scrape's cost is in its labels.
         family.add_sample(family.name, {key: text for key, text in labels.items() if text}, value)
+
+    def extend(self, other: "Gauges") -> None:
+        for name, family in other.families.items():
+            self.families[name].samples += family.samples

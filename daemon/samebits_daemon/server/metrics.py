@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from samebits.errors import NotFoundError
 from samebits.records import Device, Kind, Schedule, Severity, State, Sweep
 from samebits_daemon.server.deadlines import deadline
-from samebits_daemon.server.device_metrics import Swept, add_devices
+from samebits_daemon.server.device_metrics import Swept, device_gauges
 from samebits_daemon.server.gauges import Gauges
 from samebits_daemon.server.sweep_metrics import add_configs, add_new_findings, add_sweep
 from samebits_daemon.store import Store
@@ -58,7 +58,7 @@ class StoreCollector(Collector):
                 add_sweep(gauges, sweep)
                 self._add_news(gauges, sweep)
             add_configs(gauges, oldest_first)
-            add_devices(gauges, self._swept(oldest_first), self._suspects())
+            self._add_devices(gauges, oldest_first)
             self._kept.forget_unused()
         return gauges.families.values()
 
@@ -101,6 +101,12 @@ class StoreCollector(Collector):
             for each in self._store.list_findings(sweep.id, kinds=[Kind.DEVICE_MISMATCH])
             if each.new and len({groups.get(device, device) for device in each.devices}) == 1
         )
+
+    def _add_devices(self, gauges: Gauges, oldest_first: Sequence[Sweep]) -> None:
+        swept, suspects = self._swept(oldest_first), self._suspects()
+        counted = tuple((each.sweep.id, each.counts is not None) for each in swept)
+        key = ("by device", counted, frozenset(suspects))
+        gauges.extend(self._kept.get(key, partial(device_gauges, swept, suspects)))
 
     def _devices(self, sweep_id: str) -> list[Device]:
         try:
