@@ -43,6 +43,14 @@ def parse_flags(raw: Flags) -> dict[str, FlagValue]:
     return {name: FLAGS[name].parse(value) for name, value in raw.items()}
 
 
+def matrix_size(text: str) -> int:
+    """How many configs it stands for, counted no further than one past the most."""
+    count = 1
+    for part in text.split(","):
+        count = min(count * (part.count("|") + 1), _MOST_IN_A_MATRIX + 1)
+    return count
+
+
 def parse_configs(text: str, named: Mapping[str, Flags] = PRESETS) -> list[Config]:
     """Read a config in which any name or value may be `a|b`, for every combination of them."""
     choices = []

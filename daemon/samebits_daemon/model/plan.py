@@ -12,3 +12,4 @@ class Plan:
     request: SweepRequest  # validated, with its defaults filled in
     suites: tuple[Suite, ...]
     configs: tuple[Config, ...]  # empty: the defaults, which depend on the devices
+    most_observations: int | None = None  # a sweep that would plan more is rejected

@@ -21,7 +21,7 @@ from samebits.v1 import service_pb2, service_pb2_grpc
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.interpreters import require_present
 from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
-from samebits_daemon.server.calls.base import THREADS
+from samebits_daemon.server import limits
 from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
 from samebits_daemon.server.metrics import StoreCollector
 from samebits_daemon.server.reloading import LiveSettings
@@ -43,6 +43,7 @@ _GRPC_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # let watchers ping
     ("grpc.keepalive_time_ms", 60_000),  # free the slot of a watcher that went silent
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
 ]
 _SWEEP_END_SECONDS = 5.0
 _LAST_ANSWERS_SECONDS = 1.0
@@ -122,8 +123,12 @@ def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[S
     watch = FleetWatch(live, store, fleet, queue, scheduler)
     collectors = [StoreCollector(store, scheduler.schedules), live]
     status = health.HealthServicer()
-    threads = ThreadPoolExecutor(THREADS, "grpc")
-    server = grpc.server(threads, interceptors=[guard], options=_GRPC_OPTIONS)
+    server = grpc.server(
+        ThreadPoolExecutor(limits.CALLS, "grpc"),
+        interceptors=[guard],
+        options=_GRPC_OPTIONS,
+        maximum_concurrent_rpcs=limits.CALLS,
+    )
     servicer = Servicer(live, store, fleet, queue, scheduler)
     service_pb2_grpc.add_SamebitsServiceServicer_to_server(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(status, server)

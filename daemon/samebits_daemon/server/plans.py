@@ -7,6 +7,7 @@ from pathlib import Path
 from samebits.records import SweepRequest
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.plan import Plan
+from samebits_daemon.server.limits import require_modest
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning import make_plan
@@ -16,10 +17,12 @@ from samebits_daemon.sweep.sources import read_suite
 def plan_for(
     request: SweepRequest, settings: Settings, store: Store, *, inherit: bool = True
 ) -> Plan:
+    require_modest(request)
     if not request.reference_device:
         request = dataclasses.replace(request, reference_device=settings.reference_device)
     suites = _SuiteFiles(settings.suite_files)
-    return make_plan(request, store, suites=suites, configs=settings.configs, inherit=inherit)
+    plan = make_plan(request, store, suites=suites, configs=settings.configs, inherit=inherit)
+    return dataclasses.replace(plan, most_observations=settings.limits.observations)
 
 
 class _SuiteFiles(Mapping[str, Suite]):

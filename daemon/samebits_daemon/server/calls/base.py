@@ -1,15 +1,15 @@
 """What every call has to hand, and how it fails."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from grpc import ServicerContext
 
 from samebits._codes import code_of
-from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
+from samebits.errors import InvalidRequestError, SamebitsError
 from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.server.limits import INQUIRIES, PROBES, Slots
 from samebits_daemon.server.scheduler import Scheduler
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
@@ -17,12 +17,6 @@ from samebits_daemon.server.watching import Watching
 from samebits_daemon.store import Store
 
 log = logging.getLogger(__name__)
-
-# A call holds a thread. Those that can last are capped, so that threads remain for the others.
-MAX_WATCHES = 256
-MAX_PROBES = 16
-MAX_INQUIRIES = 16
-THREADS = MAX_WATCHES + MAX_PROBES + MAX_INQUIRIES + 32
 
 _MAX_DETAILS = 2000  # bytes; they travel percent-encoded in a header, which clients cap at 8 KiB
 
@@ -42,26 +36,9 @@ class Calls:
         self._queue = queue
         self._scheduler = scheduler
         self._watching = Watching(store)
-        self._watches = Slots(MAX_WATCHES, "watches")
-        self._probes = Slots(MAX_PROBES, "probes of the fleet")
-        self._inquiries = Slots(MAX_INQUIRIES, "inquiries")
-
-
-class Slots:
-    """A cap on the calls of one kind that may hold a thread at once."""
-
-    def __init__(self, count: int, what: str) -> None:
-        self._free = threading.Semaphore(count)
-        self._refusal = f"{count} {what} are open already: try again later"
-
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        if not self._free.acquire(blocking=False):
-            raise UnavailableError(self._refusal)
-        try:
-            yield
-        finally:
-            self._free.release()
+        self._watches = Slots(lambda: settings().limits.watches, "watches")
+        self._probes = Slots(lambda: PROBES, "probes of the fleet")
+        self._inquiries = Slots(lambda: INQUIRIES, "inquiries and diffs")
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from samebits_daemon.dispatch import interpreters
 from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.model import flags
 from samebits_daemon.model.configs import PRESETS, parse_flags
+from samebits_daemon.server.limits import MAX_WATCHES
 from samebits_daemon.server.security import Security
 from samebits_daemon.server.settings.schedules import ScheduleSettings
 from samebits_daemon.server.settings.values import (
@@ -130,7 +131,7 @@ class _StoreTable(Table):
 
 class _LimitsTable(Table):
     queued_sweeps: Count = 100  # of clients; a schedule has one at most
-    watches: Annotated[Count, Field(le=10_000)] = 256  # each holds a thread
+    watches: Annotated[Count, Field(le=MAX_WATCHES)] = 256  # each holds a thread
     observations: Count = 50_000_000  # planned in one sweep
 
 
