@@ -53,8 +53,8 @@ class Cure:
 _ATTENTION = ("attention", "transformer")
 _RECURRENT = ("rnn", "lstm", "gru")
 _CONV = ("conv", *_RECURRENT)
-_MATMUL = ("mm", "mv", "dot", "linear", "linalg", "cdist", "euclidean", *_ATTENTION, *_RECURRENT)
-_SOLVERS = ("solve", "cholesky", "inverse", "qr", "lu_", "householder", "fft")
+_MATMUL = ("mm", "mv", "dot", "linear", "cdist", "euclidean", *_ATTENTION, *_RECURRENT)
+_SOLVERS = ("linalg", "solve", "cholesky", "inverse", "qr", "lu_", "householder", "fft")
 _CUDNN = (*_CONV, "cudnn", "miopen")
 _ONEDNN = (*_CONV, *_MATMUL, "gelu", "mkldnn")
 _CHOICE, _ISA, _TUNING = Cause.KERNEL_CHOICE, Cause.INSTRUCTION_SET, Cause.AUTOTUNING

@@ -27,7 +27,7 @@ class Written(NamedTuple):
     shape: tuple[int, ...]
     step: int = -1  # the one that wrote to this memory before, and may have filled other parts
     slot: int = 0
-    error_units: float = 0.0  # in an audit, from the same op in float64, if beyond rounding
+    error: float = 0.0  # in an audit, how far from the same op in float64, if beyond rounding
 
 
 class Step(NamedTuple):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
-from samebits.records import Check
+from samebits.records import Check, Status
 from samebits_daemon.messages import explaining as m
 from samebits_daemon.model.traces import Trace
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.checks import gradcheck, transforms, variants
+from samebits_daemon.runner.checks.pairs import CANNOT, Pair
 from samebits_daemon.runner.checks.repeats import Keep
-from samebits_daemon.runner.failures import UnsupportedError
+from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
 from samebits_daemon.runner.outputs import Tensors, dtype_name, to_result
 from samebits_daemon.runner.subject import Subject, gradients
@@ -44,7 +45,8 @@ def answer(task: m.Task, subject: Subject, _keep: Keep) -> m.Answer:
             with tracing(subject, once, tracer) as trace:
                 return m.Traced((trace(),))
     names = _Names()
-    subject.evaluate(Check.FORWARD, names)
+    traits = task.case.traits
+    subject.evaluate(task.check if traits and traits.differentiable else Check.FORWARD, names)
     return m.TracedNames(frozenset(names.ops), frozenset(names.dtypes))
 
 
@@ -61,9 +63,25 @@ def _repeatable(
     else:
         subject.require_eager(check)
         pairs = (variants if check is Check.VARIANTS else transforms).pairs(subject)
+        if not variant:
+            yield partial(_every_form, list(pairs))
+            return
         if (pair := next((each for each in pairs if each.name == variant), None)) is None:
             raise UnsupportedError(f"it has no form {variant}")
         yield pair.plain if plain else pair.form
+
+
+def _every_form(pairs: Sequence[Pair]) -> Tensors:
+    found = {}
+    for pair in pairs:
+        try:
+            found |= {f"{pair.name}: {name}": tensor for name, tensor in pair.form().items()}
+        except CANNOT as error:
+            if classify(error)[0] is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
+                raise
+    if not found:
+        raise UnsupportedError("no form can run")
+    return found
 
 
 def _count(run: Callable[[], Tensors], task: m.CountResults) -> Counter[str]:

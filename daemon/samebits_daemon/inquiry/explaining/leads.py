@@ -55,8 +55,8 @@ def vanished(trace: Trace) -> Lead:
 def audited(trace: Trace) -> Lead:
     if (found := first_error(trace)) is None:
         return no_first_op("no single op is beyond rounding on the inputs that it was given")
-    step, units = found
-    note = f"On its own inputs, {step.name} is {units:,.0f} error units from itself in float64."
+    step, error = found
+    note = f"On its own inputs, {step.name} differs from float64 by up to {error:.2g}."
     return Lead(_first_op(step), note, Cause.KERNEL)
 
 

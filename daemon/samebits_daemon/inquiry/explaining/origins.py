@@ -55,8 +55,8 @@ def first_error(trace: Trace) -> tuple[Step, float] | None:
     """In an audit, the first step that is beyond rounding and that the result depends on."""
     reached = _reached(trace, trace.results, lambda *_: True, lambda at: trace.steps[at].inputs)
     for index, slot in sorted(reached):
-        if units := trace.steps[index].outputs[slot].error_units:
-            return trace.steps[index], units
+        if error := trace.steps[index].outputs[slot].error:
+            return trace.steps[index], error
     return None
 
 

@@ -119,7 +119,7 @@ class Race(Symptom):
             if not self.is_gone(_UNFILLED) and not self.failure(_UNFILLED):
                 self.notes.append(
                     "deterministic=true helps only because it fills new memory: with "
-                    "fill_uninitialized_memory=false the runs differ again."
+                    "fill_uninitialized_memory=false the runs differ again. The read remains."
                 )
                 return Cause.UNINITIALISED_MEMORY
         return self.cause_from(fixes) or lead.cause

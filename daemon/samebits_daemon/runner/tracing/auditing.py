@@ -34,7 +34,7 @@ class Auditor:
         return partial(self._errors, op, given)
 
     def _errors(self, op: Op, given: tuple[Args, Kwargs], made: Sequence[Tensor]) -> list[float]:
-        """Each output's error units if they are beyond rounding, else 0."""
+        """Each output's largest error if it is beyond rounding, else 0."""
         references = self._in_float64(op, given, 0.0) if any(map(inexact, made)) else []
         if len(references) != len(made):
             return [0.0] * len(made)
@@ -43,15 +43,14 @@ class Auditor:
         for slot, (output, reference) in enumerate(zip(made, references, strict=True)):
             # A cast's result is as good as its coarser side.
             precision = coarsest(dtype_name(output.dtype), *dtypes)
-            units = 0.0
+            error = 0.0
             if inexact(output) and precision and (gap := _difference(output, reference)).size:
                 eps = FORMATS[precision].eps
                 limit = self._limit_16bit if eps > FORMATS["float32"].eps else self._limit
-                unit = eps * gap.scale + FORMATS[precision].tiny
-                if gap.max_abs > limit * unit:
-                    units = gap.max_abs / (unit + self._floor(op, given, slot, reference, eps))
-                units = units if units > limit else 0.0
-            errors.append(units)
+                excess = gap.max_abs / limit - eps * gap.scale - FORMATS[precision].tiny
+                if excess > 0 and excess > self._floor(op, given, slot, reference, eps):
+                    error = gap.max_abs
+            errors.append(error)
         return errors
 
     def _floor(

@@ -1,6 +1,7 @@
 """Digests of tensors and of an op's other arguments, quick enough to take for every op."""
 
 import ctypes
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,14 +9,19 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
-from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.runner.outputs import inexact, on_host, to_result
 from samebits_daemon.tensors.shelf import digest_of
 
 _SCALARS = (bool, int, float, complex, str)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_SUMMABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_SPARSEST = 4  # a view that uses less of the memory that it spans is copied
+# One type for every length: ctypes takes longer to make a type than xxh3 to hash a small tensor.
+_Memory = ctypes.c_char * (1 << 48)
 
 
 class Digests:
-    """A tensor's digest covers what a result's does, so that layouts and NaNs' bits do not count.
+    """A tensor's digest covers its dtype, shape and values, but not its layout or its NaNs' bits.
 
     That can take a copy. Hashing its memory as it lies does not, and tells when the copy has been
     made before. The memory is hashed every time, since code outside torch may write to it.
@@ -25,40 +31,56 @@ class Digests:
         self._known: dict[Hashable, int] = {}
 
     def of(self, tensor: Tensor) -> int:
-        if (key := _as_it_lies(tensor)) is None:
-            return _by_value(tensor)
+        if not _is_plain(tensor):
+            if tensor.is_nested:
+                return of_scalars([self.of(part) for part in tensor.unbind()])
+            if tensor.is_meta:
+                return 0
+            tensor = on_host(tensor)
+            if not _is_plain(tensor):  # a subclass need not keep its values in its own memory
+                return int(digest_of(to_result({"": tensor}))[:16], 16)
+        if (reach := _reach(tensor)) > _SPARSEST * tensor.numel():
+            tensor, reach = tensor.contiguous(), tensor.numel()
+        memory = _of_memory(tensor, reach)
+        key = (memory, tensor.dtype, tensor.shape, tensor.stride())
         if (digest := self._known.get(key)) is None:
-            digest = self._known[key] = _by_value(tensor)
+            if (plain := _with_one_nan(tensor).contiguous()) is not tensor:
+                memory = _of_memory(plain, plain.numel())
+            kind = f"{tensor.dtype}{tensor.shape}".encode()
+            digest = self._known[key] = xxh3_64_intdigest(kind, memory)
         return digest
 
 
-def _as_it_lies(tensor: Tensor) -> Hashable | None:
-    plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    if not plain or not tensor.is_cpu or tensor.is_nested or tensor.is_quantized:
-        return None
-    if tensor._is_zerotensor() or not (count := tensor.numel()):
-        return None
-    shape, strides = tensor.shape, tensor.stride()
-    if not tensor.is_contiguous():
-        reach = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        if reach > 4 * count:
-            return None
-        count = reach
-    memory = _Memory.from_address(tensor.data_ptr())
-    digest = xxh3_64_intdigest(memoryview(memory)[: count * tensor.element_size()])
-    return digest, tensor.dtype, shape, strides, tensor.is_conj(), tensor.is_neg()
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its values lie in the host's memory as they are."""
+    if type(tensor) not in _PLAIN_TYPES or not tensor.is_cpu or tensor.layout is not torch.strided:
+        return False
+    lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return not (lazy or tensor.is_nested or tensor.is_quantized)
 
 
-# One type for every length: ctypes takes longer to make a type than xxh3 to hash a small tensor.
-_Memory = ctypes.c_char * (1 << 48)
+def _reach(tensor: Tensor) -> int:
+    """The elements from its first to its last."""
+    if tensor.is_contiguous():
+        return tensor.numel()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps)
 
 
-def _by_value(tensor: Tensor) -> int:
-    if tensor.is_meta:
+def _of_memory(tensor: Tensor, elements: int) -> int:
+    if not elements:
         return 0
-    parts = tensor.unbind() if tensor.is_nested else (tensor,)
-    digest = digest_of(to_result({str(index): part for index, part in enumerate(parts)}))
-    return int(digest[:16], 16)
+    memory = memoryview(_Memory.from_address(tensor.data_ptr()))
+    return xxh3_64_intdigest(memory[: elements * tensor.element_size()])
+
+
+def _with_one_nan(tensor: Tensor) -> Tensor:
+    if not inexact(tensor) or (tensor.dtype in _SUMMABLE and not math.isnan(tensor.sum().item())):
+        return tensor
+    wide = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    wide = wide if wide.dtype in _SUMMABLE else wide.float()
+    nans = wide.isnan()
+    return wide.masked_fill(nans, math.nan) if nans.any() else tensor
 
 
 def of_scalars(values: Any) -> int:

@@ -7,12 +7,13 @@ import linecache
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from functools import cache
 from types import CodeType, FrameType
 
 import torch
 from torch.nn import Module
+from torch.utils.weak import WeakIdKeyDictionary
 
 from samebits_daemon.model.traces import Site
 
@@ -24,7 +25,9 @@ _LONGEST_CODE = 200
 
 
 @cache
-def _is_users(module: str) -> bool:
+def _is_users(module: object) -> bool:
+    if not isinstance(module, str):  # generated code
+        return False
     if module.startswith(_BUILT_IN_SUITES):
         return module != f"{_BUILT_IN_SUITES}workload"
     package = module.partition(".")[0]
@@ -36,8 +39,7 @@ class Sites:
         """Nothing outside a frame of `boundary` is part of the workload."""
         self._boundary = boundary
         self._thread = threading.get_ident()
-        # Each module is held, so that its id stays its own.
-        self._paths: dict[int, tuple[str, Module]] = {}
+        self._paths: MutableMapping[Module, str] = WeakIdKeyDictionary()
         self._sites: dict[tuple[bool, str, CodeType | None, int], Site] = {}
         # Autograd numbers its nodes. These are the sites that made them, from each number on.
         self._numbers: list[int] = [_newest_node()]
@@ -90,19 +92,19 @@ class Sites:
                 break
             if code is _CALLS_A_MODULE:
                 calls.append(frame.f_locals["self"])
-            elif _is_users(frame.f_globals.get("__name__", "")):
+            elif _is_users(frame.f_globals.get("__name__")):
                 users.append(frame)
             frame = frame.f_back
         return users, calls
 
     def _path(self, calls: Sequence[Module], users: Sequence[FrameType]) -> str:
-        if id(calls[0]) not in self._paths:
+        if calls[0] not in self._paths:
             outer = ""
             for module in reversed(calls):
-                if id(module) not in self._paths:
+                if module not in self._paths:
                     self._name(module, outer, users)
-                outer = self._paths[id(module)][0]
-        return self._paths[id(calls[0])][0]
+                outer = self._paths[module]
+        return self._paths[calls[0]]
 
     def _name(self, module: Module, outer: str, users: Sequence[FrameType]) -> None:
         """Name a module that no known one holds: after a variable if it can be, else its class."""
@@ -118,7 +120,7 @@ class Sites:
             # In `for layer in model.layers`, the model says more than the loop's variable.
             name, root = max(holders, key=lambda h: len([*h[1].modules()]), default=(name, root))
         for path, part in root.named_modules(prefix=name):
-            self._paths.setdefault(id(part), (path, part))
+            self._paths.setdefault(part, path)
 
 
 def _newest_node() -> int:
@@ -133,7 +135,7 @@ def _called_by_a_user(boundary: CodeType) -> bool:
         if frame.f_code is _CALLS_A_MODULE:
             by_user = False
         else:
-            by_user |= _is_users(frame.f_globals.get("__name__", ""))
+            by_user |= _is_users(frame.f_globals.get("__name__"))
         frame = frame.f_back
     return by_user
 
