@@ -22,7 +22,7 @@ from tests.server.seed import add_sweep
 from tests.server.test_web import serving
 from tests.store import examples
 
-SHAPES = {"opinfo": (700, 19_000, 2), "fleet": (34, 64, 1024)}  # workloads, cases, devices
+SHAPES = {"opinfo": (700, 19_000, 2), "fleet": (34, 34, 1024)}  # workloads, cases, devices
 CONFIGS = ("default", "deterministic", "tf32", "no_tf32")
 CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 MESSAGE = (
@@ -114,6 +114,7 @@ def browse(page):
     with chromium(page.with_name("profile")) as browser:
         browser.get(page.as_uri())
         browser.execute_cdp_cmd("Performance.enable", {})
+        browser.refresh()  # the clock starts when it is enabled
         print(f"open: {spent():.0f} ms")
         for name, script in ACTIONS.items():
             before = spent()

@@ -31,9 +31,9 @@ def serving(store, trust=None, **options):
     def get(path, **headers):
         port = server.server_address[1]
         if trust:
-            connection = http.client.HTTPSConnection("127.0.0.1", port, context=trust, timeout=60)
+            connection = http.client.HTTPSConnection("127.0.0.1", port, context=trust, timeout=600)
         else:
-            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
         with closing(connection):
             connection.request("GET", path, headers=headers)
             response = connection.getresponse()

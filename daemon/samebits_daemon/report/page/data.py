@@ -98,7 +98,7 @@ def _number(value: float | None) -> float | str | None:
     """JSON has no infinity, but JavaScript's Number() reads this."""
     if value is None:
         return None
-    return float(f"{value:.4g}") if abs(value) < 1e308 and not math.isnan(value) else "Infinity"
+    return float(f"{value:.6g}") if abs(value) < 1e308 and not math.isnan(value) else "Infinity"
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

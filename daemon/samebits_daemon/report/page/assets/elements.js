@@ -38,7 +38,7 @@ function figure(value) {
   const number = Number(value);
   if (!Number.isFinite(number)) return "\u221e";
   if (number && (number < 0.001 || number >= 1e6)) return number.toExponential(1);
-  return threeDigits(number);
+  return number < 100 ? threeDigits(number) : whole(Math.round(number));
 }
 
 function someOf(names, most) {

@@ -18,8 +18,22 @@ const percent = (share) => (share && share < 0.01 ? "<1%" : `${Math.floor(share 
 // What a cell can show. A measure has the upper ends of its shades.
 const VIEWS = {
   "": { label: "Findings" },
-  units: { label: "Error units", field: "units", steps: [0, 1, 8, 64, 256], text: brief, none: "no verdict" },
-  runs: { label: "Runs that differed", field: "share", steps: [0, 0.05, 0.25, 0.5, 0.75], text: percent, none: "not compared" },
+  units: {
+    label: "Error units",
+    meaning: "The largest:",
+    field: "units",
+    steps: [0, 1, 8, 64, 256],
+    text: brief,
+    none: "no verdict",
+  },
+  runs: {
+    label: "Runs that differed",
+    meaning: "Repeats known to differ from the first run:",
+    field: "share",
+    steps: [0, 0.05, 0.25, 0.5, 0.75],
+    text: percent,
+    none: "not compared",
+  },
 };
 
 /** A cell's class and text. One that did not run keeps its own mark in every view. */
@@ -35,6 +49,7 @@ function legend(view) {
   const present = new Set(data.cells.filter((cell) => !view.field || !cell.ok).map((cell) => cell.mark));
   const shade = (at, text) => entry(make(`span.mark.heat${at}`), text);
   const shades = view.field && [
+    entry(null, view.meaning),
     view.steps.map((step, at) => shade(at, (at ? "up to " : "") + view.text(step))),
     shade(view.steps.length, "more"),
     entry(make("span.mark", {}, "\u00b7"), view.none),
