@@ -29,7 +29,8 @@ OPTIONS = {
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("samebits", "workloads as tests")
     for keyword, (option, value, repeats, text) in OPTIONS.items():
-        name, action = f"samebits_{keyword}", "append" if repeats else "store"
+        name = f"samebits_{keyword}"
+        action = "append" if repeats else "store"
         group.addoption(f"--samebits-{option}", dest=name, action=action, metavar=value, help=text)
         parser.addini(name, text, type="args" if repeats else None)
 

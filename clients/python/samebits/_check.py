@@ -17,6 +17,8 @@ _DEFAULT = SweepRequest()
 class CheckFailedError(SamebitsError, AssertionError):
     """`check` found something, or could not run everything. `report` has it all."""
 
+    __module__ = "samebits"  # as tracebacks show it
+
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)
         self.report = report
@@ -27,6 +29,8 @@ class CheckFailedError(SamebitsError, AssertionError):
 
 class FindingWarning(UserWarning):
     """A test passed with findings of severity warning, such as a race that a flag cures."""
+
+    __module__ = "samebits"
 
 
 def check(
@@ -82,8 +86,7 @@ def check(
     # The one place where the client reaches for the rest of samebits. That comes in the same
     # distribution, but its libraries only with an extra.
     import_module("samebits_daemon.cli.extras").require("daemon" if ray else "runner")
-    report: Report
-    report, outcome = import_module("samebits_daemon.testing.functions").check(
+    found: tuple[Report, Any] = import_module("samebits_daemon.testing.functions").check(
         function,
         inputs,
         {"name": name, "same_as": same_as, "batch_dim": batch_dim},
@@ -93,6 +96,7 @@ def check(
         ray=ray,
         home=None if home is None else Path(home),
     )
+    report, outcome = found
     if raise_exception and outcome.verdict == "declined":
         gaps = sorted({str(gap.status) for gap in report.gaps})
         hint = f"To pass with these gaps, narrow the checks or configs, or give allow={gaps}."

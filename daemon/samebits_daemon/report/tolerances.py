@@ -7,7 +7,7 @@ from rich.text import Text
 
 from samebits.records import Tolerance, Tolerances
 from samebits_daemon.report.commands import command
-from samebits_daemon.report.listings import _cells, _columns
+from samebits_daemon.report.listings import cells, columns
 from samebits_daemon.report.screen import Screen, to_text
 from samebits_daemon.report.sections import grouped
 from samebits_daemon.report.words import count, one_line, some_of
@@ -28,7 +28,7 @@ def tolerances_text(console: Console, found: Tolerances, place: Sequence[str] = 
         shared = len({(each.suite, each.workload) for each in kind}) > len(
             {each.workload for each in kind}
         )
-        table = _columns(console, _HEADER, [_row(each, with_suite=shared) for each in kind])
+        table = columns(console, _HEADER, [_row(each, with_suite=shared) for each in kind])
         parts.append(to_text(console, Text(one_line(title), "bold")) + table)
     for same in grouped(refused, lambda one: (one.suite, one.workload, one.finding or one.refusal)):
         parts.append(_refusal(screen, same, place))
@@ -41,7 +41,7 @@ def tolerances_text(console: Console, found: Tolerances, place: Sequence[str] = 
 
 def _row(one: Tolerance, *, with_suite: bool) -> list[Text]:
     figures = (one.atol, one.rtol, one.nondet_tol)
-    return _cells(
+    return cells(
         f"{one.suite}: {one.workload}" if with_suite else one.workload,
         one.dtype,
         one.check,

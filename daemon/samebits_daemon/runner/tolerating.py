@@ -70,13 +70,19 @@ def _reenter(task: Task, subject: Subject) -> Reentered:
             made = as_gradients(gradients(outputs, leaves, copies(upstream), retain=True))
             return unpack_result(b"".join(to_result(made)))
 
+        def compare(upstream: Tensors) -> float:
+            nonlocal found
+            apart = distance(backward(upstream), backward(upstream))
+            found = widest(found, apart)
+            return max(map(_modulus, apart))
+
         def run_differs() -> bool:
-            nonlocal found, needed
-            # The judge knows how far rounding moves the gradients under the frozen ones only.
-            found = widest(found, distance(backward(frozen), backward(frozen)))
-            for upstream in (as_swept, *_upstreams(frozen, generator)):
-                apart = distance(backward(upstream), backward(upstream))
-                found, needed = widest(found, apart), max(needed, *map(_modulus, apart))
+            nonlocal needed
+            needed = max(needed, compare(as_swept))
+            # One upstream gradient shows that there is a race. The rest are for sizing it.
+            if needed or not task.steady_runs:
+                needed = max([needed, *map(compare, _upstreams(frozen, generator))])
+                compare(frozen)  # the judge knows how far rounding moves only these gradients
             return any(each.max_abs for each in found)
 
         runs, _ = _repeat(task, run_differs)

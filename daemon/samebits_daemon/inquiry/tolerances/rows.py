@@ -108,21 +108,22 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
             if trusted := [each for each in observed if each.device not in suspects]:
                 _add(row, case, trusted)
             else:
-                device = observed[0].device
-                row.refuse(f"{device} is a suspect device", fault=True, finding=suspects[device].id)
+                name = observed[0].device
+                row.refuse(f"{name} is a suspect device", fault=True, finding=suspects[name].id)
 
-    places = [list(inquiry.configs), list(groups), list(CHECKS)]
-    firsts = {scope[:3]: place for place, (scope, _) in reversed(list(enumerate(rows)))}
-
-    def order(key: tuple[Scope, Check]) -> list[int]:
-        scope, check = key
-        parts = zip(places, (*scope[3:], check), strict=True)
-        return [firsts[scope[:3]], *(known.index(part) for known, part in parts)]
-
-    return [rows[key] for key in sorted(rows, key=order)], {
+    peers = {
         group: sorted((d for d in devices if d.id not in suspects), key=lambda d: gaps[d.id])
         for group, devices in groups.items()
     }
+    configs, kinds = list(inquiry.configs), list(groups)
+    places = {case: place for place, case in enumerate(dict.fromkeys(s[:3] for s, _ in rows))}
+
+    def order(row: Row) -> tuple[int, ...]:
+        own = row.tolerance
+        rest = configs.index(own.config), kinds.index(row.peer_group), CHECKS.index(own.check)
+        return places[row.scope[:3]], *rest
+
+    return sorted(rows.values(), key=order), peers
 
 
 def _by_scope(findings: Iterable[Finding], swept: dict[str, Device]) -> dict[Scope, list[Finding]]:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, reduce
 from samebits.records import Check
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import RACES, Row, Series, of_sample
-from samebits_daemon.judge.docket import Docket, Setting
+from samebits_daemon.judge.docket import Docket
 from samebits_daemon.judge.units import Score, Standing, score, worst
 from samebits_daemon.judge.verdict import GRADCHECKS
 from samebits_daemon.model.cases import Case
@@ -121,17 +121,7 @@ class Vetting:
         return apart
 
     def _docket(self, case: Case, check: Check) -> Docket:
-        request = self._inquiry.sweep.request
-        setting = Setting(
-            devices={},
-            configs={},
-            read_back={},
-            reference_torch=self._inquiry.cpus[0].torch,
-            limit=request.rounding_limit,
-            limit_16bit=request.rounding_limit_16bit,
-            distance=self._inquiry.distances.between,
-        )
-        reference = self.reference(case, check)
+        setting, reference = self._inquiry.setting(), self.reference(case, check)
         return Docket(setting=setting, case=case, check=check, observations=(), reference=reference)
 
 
