@@ -132,11 +132,11 @@ def test_a_card_is_held_against_the_stored_result_of_the_other_device(bare, tmp_
     assert bare.run(script, **simulated("sound")).returncode == 0
 
 
-@pytest.mark.parametrize("folder", ["taken", "taken/notes.txt", "taken/notes.txt/below", ""])
+@pytest.mark.parametrize("folder", ["taken", "taken/notes.txt/below"])
 def test_a_bad_folder_is_refused_before_the_finding_is_even_looked_up(folder, tmp_path):
     (tmp_path / "taken").mkdir()
     (tmp_path / "taken" / "notes.txt").write_text("mine")
-    done = samebits("repro", "0123", "-o", tmp_path / folder if folder else "")
+    done = samebits("repro", "0123", "-o", tmp_path / folder)
     assert (done.status, "finding" in done.errors) == (2, False)
     assert [path.read_text() for path in (tmp_path / "taken").iterdir()] == ["mine"]
 

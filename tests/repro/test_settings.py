@@ -13,7 +13,7 @@ from tests.repro.desk import CPU
 
 # Each flag's lines run in a forked process, and the runner's own setter in another.
 COMPARE = """
-import json, os, sys, torch
+import contextlib, json, os, sys, torch
 from samebits_daemon.model.flags import FLAGS
 from tests.repro.desk import CPU
 
@@ -21,7 +21,8 @@ def state():
     found = {}
     for name, flag in FLAGS.items():
         if flag.read and flag.needs != "compile":
-            found[name] = flag.read(torch, CPU)
+            with contextlib.suppress(RuntimeError):  # an old getter, after a new setter
+                found[name] = flag.read(torch, CPU)
     return found
 
 def after(action):
@@ -70,7 +71,7 @@ def test_every_switch_reads_back_as_it_does_in_a_runner(request):
     for (name, value, text), (ours, runners) in zip(texts, json.loads(done.stdout), strict=True):
         assert text.startswith("torch."), name
         assert ours == runners, text
-        if not (isinstance(ours, dict) and ours[name] == value):
+        if not (isinstance(ours, dict) and ours.get(name) == value):
             lacking.add(name)
     assert lacking <= {flag.name for flag in TABLE if flag.feature or "nvidia" in flag.vendors}
 

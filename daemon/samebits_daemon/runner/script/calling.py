@@ -221,7 +221,8 @@ def _undoing_import(suite: Suite, device: Device, flags: Flags) -> list[str]:
 
     before = read()
     seed_everything()
-    load_suite(suite)
+    with suppress(Exception):  # it may register something that can be registered only once
+        load_suite(suite)
     after, had_grad = read(), torch.is_grad_enabled()
     changed = {name: value for name, value in before.items() if after.get(name) != value}
     torch.set_grad_enabled(True)

@@ -275,7 +275,7 @@ def wrong_gradient(
         terms = gradient * snapshot({name: direction})[name]
         print(f"step {step}: gradient {terms.sum():.6g}, finite differences {slopes.sum():.6g}")
         allowed = 1e-4 * max(terms.nan_to_num(0, 0, 0).norm().item(), slopes.norm().item())
-        return abs((terms.sum() - slopes.sum()).item()) <= allowed
+        return bool((terms.sum() - slopes.sum()).abs() <= allowed)
 
     (gradient,) = snapshot(gradients(*at(0.0), upstream)).values()
     size = point.abs().nan_to_num(0, 0, 0)

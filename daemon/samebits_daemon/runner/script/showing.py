@@ -89,7 +89,8 @@ class Showing:
 
     def _write_result(self) -> Body:
         """Defines `result`. Returns the plain form, if the check has forms."""
-        body, plain = self._evaluated("run", INPUTS), []
+        body = self._evaluated("run", INPUTS)
+        plain: Body = []
         if self._check in PAIRED:
             about = (self._subject, self._check, self._brief.variant, self._brief.outputs)
             body, plain = forms.sides(self._source, self._calling, *about)
