@@ -120,11 +120,12 @@ def test_the_wheel_holds_stubs_type_markers_and_migrations(wheel):
         "samebits/v1/service_pb2.pyi",
         "samebits/v1/service_pb2_grpc.py",
         "samebits_daemon/py.typed",
+        "samebits_daemon/report/page/assets/main.js",
         "samebits_daemon/store/migrations/env.py",
         "samebits_daemon/store/migrations/versions/0001_first_tables.py",
     }
     tops = {name.split("/")[0] for name in names if ".dist-info/" not in name}
-    assert tops == {"samebits", "samebits_daemon"}
+    assert tops == {"pytest_samebits", "samebits", "samebits_daemon"}
 
 
 def test_the_client_alone_works_and_the_script_names_the_extra(install):

@@ -26,7 +26,7 @@ from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
 from samebits_daemon.server.metrics import StoreCollector
 from samebits_daemon.server.reloading import LiveSettings
 from samebits_daemon.server.scheduler import Scheduler
-from samebits_daemon.server.security import Guard
+from samebits_daemon.server.security import Guard, Security
 from samebits_daemon.server.servicer import Servicer
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
@@ -117,7 +117,12 @@ def _connect(fleet: RayFleet, stopping: threading.Event) -> None:
 def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[Serving]:
     """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
     guard = Guard(settings.guarded_by, settings.http)
-    live = LiveSettings(settings, guard.update)
+
+    def secure(security: Security) -> None:
+        guard.update(security)
+        web.tls = guard.tls
+
+    live = LiveSettings(settings, secure)
     queue = SweepQueue(live, store, fleet)
     scheduler = Scheduler(live, store, queue)
     watch = FleetWatch(live, store, fleet, queue, scheduler)
@@ -137,7 +142,8 @@ def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[S
 
     with ExitStack() as stack:  # its callbacks run last to first
         with _binding(settings.http, "--http") as http:
-            web = stack.enter_context(WebServer(http, store, guard=guard, collectors=collectors))
+            web = WebServer(http, store, guard=guard, collectors=collectors, tls=guard.tls)
+            stack.enter_context(web)
         with _binding(settings.listen, "--listen") as listen:
             # gRPC logs why it cannot bind, but does not tell its caller.
             family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET

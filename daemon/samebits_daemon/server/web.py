@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 PAGE_REQUESTS = 8  # at once
 SILENT_CONNECTIONS = 128  # that have yet to finish their request
+_SILENT_SECONDS = 30  # a silent client must not keep its thread
+_TLS_HELLO = b"\x16"  # the first byte of a handshake, and of no HTTP request
 _UNAUTHORIZED = (
     "Give one of the daemon's tokens as the password, with any user name. Beyond loopback, pages"
     " are served only with a token and TLS, or with --insecure."
@@ -43,15 +45,10 @@ class PageGuard(Protocol):
 
 class _Handler(MetricsHandler):
     server: "WebServer"
-    timeout = 30  # seconds; a silent client must not keep its thread
-
-    def setup(self) -> None:
-        super().setup()
-        if isinstance(self.request, ssl.SSLSocket):
-            self.request.do_handshake()  # here, so that a slow client holds up nobody else
+    timeout = _SILENT_SECONDS
 
     def do_GET(self) -> None:
-        self.server.heard(self.request)
+        self.server.heard(self.client_address)
         path, _, query = self.path.partition("?")
         if not path.startswith("/"):  # the whole URL, as a proxy may send it
             path = "/" + path.partition("://")[2].partition("/")[2]
@@ -88,6 +85,9 @@ class _Handler(MetricsHandler):
             self.server.page_slots.release()
 
     def _admit(self) -> None:
+        if self.server.tls and not isinstance(self.request, ssl.SSLSocket):
+            # Not a challenge, which would have a browser send its token in the clear.
+            raise NoPageError(HTTPStatus.FORBIDDEN, "Pages are served at https:// on this port.")
         guard = self.server.guard
         if guard and not guard.may_read_pages(self.headers.get("Authorization", "")):
             raise NoPageError(HTTPStatus.UNAUTHORIZED, _UNAUTHORIZED)
@@ -160,7 +160,8 @@ def _is_foreign(host_header: str) -> bool:
 class WebServer(ThreadingTCPServer):
     """Not an `http.server.HTTPServer`, which asks DNS for its own name as it binds.
 
-    With `tls` it serves HTTPS. Assign a new context to `tls` to renew the certificate.
+    With `tls` it speaks HTTPS as well, and pages need that; a scraper can stay with plain HTTP.
+    Assign a new context to `tls` to renew the certificate.
     """
 
     allow_reuse_address = True
@@ -179,7 +180,7 @@ class WebServer(ThreadingTCPServer):
         self.guard, self.tls, self.loopback = guard, tls, address.loopback
         self.pages = Pages(store)
         self.page_slots = threading.BoundedSemaphore(PAGE_REQUESTS)
-        self._silent: dict[socket.socket, None] = {}  # the oldest first
+        self._silent: dict[Any, socket.socket] = {}  # by peer, the oldest first
         self._silent_lock = threading.Lock()
         registry = CollectorRegistry(auto_describe=True)
         for collector in [StoreCollector(store)] if collectors is None else collectors:
@@ -194,26 +195,29 @@ class WebServer(ThreadingTCPServer):
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, peer = super().get_request()
-        if self.tls is not None:
-            connection = self.tls.wrap_socket(
-                connection, server_side=True, do_handshake_on_connect=False
-            )
         # Threads are bounded by dropping the longest silent, since refusing would refuse scrapes.
         with self._silent_lock:
-            self._silent[connection] = None
+            self._silent[peer] = connection
             if len(self._silent) > SILENT_CONNECTIONS:
-                del self._silent[oldest := next(iter(self._silent))]
                 with suppress(OSError):
-                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)  # beneath its TLS
+                    self._silent.pop(next(iter(self._silent))).shutdown(socket.SHUT_RDWR)
         return connection, peer
 
-    def heard(self, connection: socket.socket) -> None:
+    def heard(self, peer: Any) -> None:
         with self._silent_lock:
-            self._silent.pop(connection, None)
+            self._silent.pop(peer, None)
 
-    def shutdown_request(self, request: Any) -> None:
-        self.heard(request)
-        super().shutdown_request(request)
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        """In the request's own thread, so that a slow handshake holds up nobody else."""
+        try:
+            request.settimeout(_SILENT_SECONDS)
+            if (tls := self.tls) and request.recv(1, socket.MSG_PEEK) == _TLS_HELLO:
+                with tls.wrap_socket(request.dup(), server_side=True) as encrypted:
+                    super().finish_request(encrypted, client_address)
+            else:
+                super().finish_request(request, client_address)
+        finally:
+            self.heard(client_address)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A client that gave up, or that does not speak our TLS, is no fault here.
