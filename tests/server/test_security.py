@@ -120,18 +120,22 @@ def test_both_clients_and_the_command_line_over_tls(store, files, monkeypatch, c
         with Client(daemon.address, token_file=files / "operator", tls_ca=files / "ca") as client:
             assert client.add_waiver("known", tomorrow, match="a").id
         for wrong, cause in (({}, "may want TLS"), ({"tls_ca": files / "other_ca"}, "trusts")):
-            with Client(daemon.address, token=OPERATOR, **wrong) as client:
-                with pytest.raises(UnavailableError, match=cause):
-                    client.get_sweep("s1")
+            with (
+                Client(daemon.address, token=OPERATOR, **wrong) as client,
+                pytest.raises(UnavailableError, match=cause),
+            ):
+                client.get_sweep("s1")
 
         monkeypatch.setenv("SAMEBITS_TLS_CA", str(files / "ca"))
         assert main(["sweeps", "--server", daemon.address]) == 2
         assert "set SAMEBITS_TOKEN" in capsys.readouterr().err
         monkeypatch.setenv("SAMEBITS_TOKEN", READER)
         assert main(["sweeps", "--server", daemon.address]) == 0
-        with Client(daemon.address) as client:
-            with pytest.raises(PermissionDeniedError, match="only read"):
-                client.cancel_sweep("s1")
+        with (
+            Client(daemon.address) as client,
+            pytest.raises(PermissionDeniedError, match="only read"),
+        ):
+            client.cancel_sweep("s1")
 
         assert "samebits_" in fetch(f"http://{daemon.http}/metrics")
         assert page(f"http://{daemon.http}/healthz") == 200
@@ -151,9 +155,11 @@ def test_a_reload_renews_the_certificate_and_the_tokens(store, files, tmp_path):
         assert page(f"https://{daemon.http}/", STRANGER, files / "other_ca") == 200
         with Client(daemon.address, token=STRANGER, tls_ca=files / "other_ca") as client:
             assert client.list_waivers() == []
-        with Client(daemon.address, token=READER, tls_ca=files / "other_ca") as client:
-            with pytest.raises(PermissionDeniedError):
-                client.list_waivers()
+        with (
+            Client(daemon.address, token=READER, tls_ca=files / "other_ca") as client,
+            pytest.raises(PermissionDeniedError),
+        ):
+            client.list_waivers()
 
 
 def test_mutual_tls_admits_only_its_own_authority(store, files):
@@ -161,9 +167,11 @@ def test_mutual_tls_admits_only_its_own_authority(store, files):
         with Client(daemon.address, tls_ca=files / "ca", **tls(files, "client")) as client:
             assert client.list_waivers() == []
         for shown in ({}, tls(files, "outsider")):
-            with Client(daemon.address, tls_ca=files / "ca", **shown) as client:
-                with pytest.raises(UnavailableError):
-                    client.list_waivers()
+            with (
+                Client(daemon.address, tls_ca=files / "ca", **shown) as client,
+                pytest.raises(UnavailableError),
+            ):
+                client.list_waivers()
 
 
 def test_beyond_loopback_both_are_needed_or_an_opt_out(files):
