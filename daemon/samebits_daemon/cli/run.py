@@ -48,6 +48,13 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 @_one("--repeats", "repeats", "N", "Runs in each process.")
 @_one("--processes", "processes", "N", "Fresh processes for each device and config.")
 @_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
+@click.option(
+    "--memory-limit",
+    "memory_limit_gib",
+    metavar="GIB",
+    type=float,
+    help="Host memory for each runner and its children. Default: half of its node's.",
+)
 @_one("--cases-from", "cases_from", "SWEEP", "Run that sweep's frozen cases, in place of suites.")
 @_one("--baseline", "baseline", "SWEEP", "Compare with that sweep, on its frozen inputs.")
 @_one(

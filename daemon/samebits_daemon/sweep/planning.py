@@ -74,6 +74,8 @@ def _check_numbers(request: SweepRequest) -> None:
             raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
     if not 0 <= (wait := request.gpu_wait_seconds or 0) < math.inf:
         raise InvalidRequestError(f"gpu_wait_seconds must be a number from 0 up, not {wait}")
+    if (limit := request.memory_limit_gib) is not None and not 0 < limit < math.inf:
+        raise InvalidRequestError(f"memory_limit_gib must be a number above 0, not {limit}")
 
 
 def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) -> SweepRequest:

@@ -133,6 +133,7 @@ class SweepRequest:
     rounding_limit_16bit: float = 8.0
     baseline: str = ""  # a sweep to compare with, on its frozen inputs
     gpu_wait_seconds: float | None = None  # for cards that other Ray jobs hold; 0 skips them
+    memory_limit_gib: float | None = None  # per runner; default: half of its node's memory
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -461,6 +461,7 @@ class SweepRequest(google.protobuf.message.Message):
     ROUNDING_LIMIT_16BIT_FIELD_NUMBER: builtins.int
     BASELINE_FIELD_NUMBER: builtins.int
     GPU_WAIT_SECONDS_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_GIB_FIELD_NUMBER: builtins.int
     repeats: builtins.int
     """Runs per process. Default: 3."""
     processes: builtins.int
@@ -481,6 +482,8 @@ class SweepRequest(google.protobuf.message.Message):
     """A sweep to compare with, on its frozen inputs. Empty: none."""
     gpu_wait_seconds: builtins.float
     """How long to wait for cards that other Ray jobs hold; 0 skips them. Unset: the daemon's setting."""
+    memory_limit_gib: builtins.float
+    """The host memory that a runner and its children may hold. Unset: half of its node's."""
     @property
     def suites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Built-in suites, or those of the daemon's settings; never paths. Default: quick."""
@@ -525,11 +528,14 @@ class SweepRequest(google.protobuf.message.Message):
         rounding_limit_16bit: builtins.float | None = ...,
         baseline: builtins.str = ...,
         gpu_wait_seconds: builtins.float | None = ...,
+        memory_limit_gib: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds"]) -> typing.Literal["gpu_wait_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_memory_limit_gib", b"_memory_limit_gib"]) -> typing.Literal["memory_limit_gib"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_processes", b"_processes"]) -> typing.Literal["processes"] | None: ...
     @typing.overload

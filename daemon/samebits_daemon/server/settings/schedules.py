@@ -71,6 +71,7 @@ class ScheduleSettings(values.Table):
     rounding_limit_16bit: StrictFloat = _DEFAULT.rounding_limit_16bit
     baseline: str = ""
     gpu_wait_seconds: values.Wait | None = None
+    memory_limit_gib: StrictFloat | None = None
 
     @field_validator("suites")
     @classmethod
