@@ -86,6 +86,13 @@ def test_only_what_a_runner_could_not_import_is_sent_along():
     assert small < 5000
 
 
+def test_a_function_that_is_sent_keeps_its_place_in_the_source(monkeypatch):
+    monkeypatch.setattr("samebits._workload.declared", [])
+    exec(source_of(doubled, [], {"name": "doubled"}, [sys.modules[__name__]]), loaded := {})
+    assert loaded["function"] is not doubled
+    assert loaded["function"].__code__.co_filename == __file__
+
+
 def holding(lock):
     return lambda x: (lock, x)[1]
 

@@ -32,7 +32,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         name = f"samebits_{keyword}"
         action = "append" if repeats else "store"
         group.addoption(f"--samebits-{option}", dest=name, action=action, metavar=value, help=text)
-        parser.addini(name, text, type="args" if repeats else None)
+        if repeats:
+            parser.addini(name, text, type="args")
+        else:
+            parser.addini(name, text)
 
 
 def pytest_configure(config: pytest.Config) -> None:

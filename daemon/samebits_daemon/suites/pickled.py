@@ -5,10 +5,11 @@ So they reach runners and nodes, and are kept with a sweep, just as any user's f
 
 import base64
 import io
+import marshal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from types import ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -39,6 +40,14 @@ samebits.workload(inputs=lambda: inputs, **options)(function)
 _registering = threading.Lock()
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        # cloudpickle blanks the name of its file, by which errors and first ops are located.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def source_of(
     function: Callable[..., Any],
     inputs: Sequence[Any],
@@ -51,7 +60,8 @@ def source_of(
         with _by_value(uninstalled):
             # Unlike plain pickling, torch's keeps tensors that share memory together.
             everything = (function, tuple(inputs), dict(options))
-            torch.save(everything, buffer, pickle_module=cloudpickle, pickle_protocol=4)
+            pickling = SimpleNamespace(Pickler=_Pickler, __name__=cloudpickle.__name__)
+            torch.save(everything, buffer, pickle_module=pickling, pickle_protocol=4)
     except Exception as error:
         raise InvalidRequestError(
             f"{options['name']} cannot be sent to a runner, since it uses something that cannot "
