@@ -22,6 +22,12 @@ class StartSweepRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REQUEST_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    request_id: builtins.str
+    """Makes the call safe to repeat, also across a restart: any unique text of up to 200 characters,
+    such as a UUID. The same id and request give the same sweep for as long as the store keeps it.
+    The same id with another request is INVALID_ARGUMENT. Empty: each call queues a new sweep.
+    """
     @property
     def request(self) -> samebits.v1.records_pb2.SweepRequest:
         """Unset: every default."""
@@ -30,9 +36,10 @@ class StartSweepRequest(google.protobuf.message.Message):
         self,
         *,
         request: samebits.v1.records_pb2.SweepRequest | None = ...,
+        request_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["request", b"request"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["request", b"request"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["request", b"request", "request_id", b"request_id"]) -> None: ...
 
 global___StartSweepRequest = StartSweepRequest
 
@@ -45,7 +52,7 @@ class StartSweepResponse(google.protobuf.message.Message):
     SWEEP_FIELD_NUMBER: builtins.int
     @property
     def sweep(self) -> samebits.v1.records_pb2.Sweep:
-        """As it was queued."""
+        """As it was queued; for a repeated request id, as it stands."""
 
     def __init__(
         self,
