@@ -1,5 +1,6 @@
 """From a finding to a script that shows it with torch alone, on inputs as small as will do."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -87,21 +88,22 @@ class _Work:
         return shrinking.elements(self._shapes(case))
 
     def _shrunk(self, whole: Exhibit) -> Exhibit:
-        trials, best = self._trials, whole
+        trials, best, deadline = self._trials, whole, math.inf
         if trials.why_not_again:
             self._notes += [f"The inputs are whole, since {trials.why_not_again}."]
             return whole
 
         def holds(windows: tuple[Window, ...]) -> bool:
-            nonlocal best
+            nonlocal best, deadline
             case = trials.cut(best.case, windows)
             if found := case and trials.tried(case, whole):
                 best = found
                 self._inquiry.say(f"it still shows on {self._elements(best.case):,} elements")
+            # Counted from the first candidate's end: it starts the runners, and their compilers.
+            deadline = min(deadline, time.monotonic() + _SHRINKING_SECONDS)
             return bool(found)
 
         self._inquiry.say(f"shrinking {self._elements(whole.case):,} elements")
-        deadline = time.monotonic() + _SHRINKING_SECONDS
         shrinking.shrink(
             self._shapes(whole.case, dense=True), holds, lambda: time.monotonic() > deadline
         )

@@ -118,6 +118,10 @@ class Examiner:
                 if each.standing is Standing.BEYOND
                 and (accuracy or base.steady or above_noise(docket, each, *sides))
             ]
+            # A floor is slow to measure, and can only lower a score.
+            needed = min(_MARGIN, like.excess) if like and not like.undecided else 0.0
+            if all(each.units < needed * each.limit for each in scores):
+                return None
             if not self._references.is_open(docket):
                 break
             self._references.supply([docket], self._inquiry.sweep.request.repeats)

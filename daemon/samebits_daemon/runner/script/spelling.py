@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -91,6 +92,11 @@ class Speller:
                 if each is value:
                     self._source.take(module, name)
                     return name
+        if hasattr(type(value), "__members__"):  # of an enum, Python's or pybind's
+            return f"{self._code(type(value))}.{value.name}"
+        if is_dataclass(value) and not isinstance(value, type):
+            given = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
+            return f"{self._code(type(value))}({', '.join(self.arguments((), given))})"
         if isinstance(value, torch.nn.Module) and not value.state_dict():
             with suppress(AttributeError, TypeError):
                 if vars(getattr(torch.nn, type(value).__name__)()) == vars(value):
