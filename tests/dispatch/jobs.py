@@ -55,6 +55,22 @@ def stop():
     os.kill(os.getpid(), signal.SIGSTOP)
 
 @deed
+def deadlock():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    lock = ctypes.create_string_buffer(64)
+    for _ in range(2):
+        ctypes.PyDLL(None).pthread_mutex_lock(lock)  # PyDLL keeps the GIL
+
+@deed
+def eat():
+    eaten = [torch.ones(2**24) for _ in range(28)]  # under 2 GB, should nothing stop it
+    time.sleep(600)
+
+@deed
+def leak():
+    sys.leaked = torch.ones(90 * 2**20)
+
+@deed
 def shout():
     for _ in range(150):
         os.write(1, b"x" * 2**20)

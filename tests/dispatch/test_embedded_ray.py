@@ -83,8 +83,9 @@ class TestTwoNodes:
         os.kill(agent, signal.SIGSTOP)
         with monkeypatch.context() as patch:
             patch.setattr(ray_node, "CALL_SECONDS", 1)
+            patch.setattr(ray_node, "PULSE_SECONDS", 0.1)
             with pytest.raises(NodeLostError, match="node older was lost: no answer in 1 s"):
-                shaky.missing([])
+                shaky.put([b"a transfer alone would be given minutes"])
         jobs.eventually(lambda: jobs.gone(agent))
         assert cpus(fleet.discover()) == fleet.devices
         assert fleet.node(older).missing(["ab"]) == ["ab"]

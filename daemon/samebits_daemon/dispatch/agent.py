@@ -15,6 +15,9 @@ from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.job import START_SECONDS, RunningJob, Site
 from samebits_daemon.dispatch.masks import mask_entry
+from samebits_daemon.dispatch.memory_watch import MemoryWatch
+from samebits_daemon.dispatch.node_inputs import NodeInputs
+from samebits_daemon.dispatch.node_memory import NodeMemory
 from samebits_daemon.dispatch.probing import Prober
 from samebits_daemon.dispatch.scratch import Scratch
 from samebits_daemon.dispatch.turns import Turns
@@ -38,14 +41,17 @@ class Agent:
         scratch: Scratch,
         inputs: Shelf | None = None,
         interpreters: Interpreters | None = None,
+        memory: NodeMemory | None = None,
     ) -> None:
         self.name = node_name(environment)
+        self._own_inputs = NodeInputs(scratch.folder / "inputs")
         self._site = Site(
             environment=dict(environment),
-            inputs=inputs or Shelf(scratch.folder / "inputs"),
+            inputs=inputs or self._own_inputs.shelf,
             scratch=scratch,
             interpreters=interpreters or {},
             turns=Turns(),
+            memory=MemoryWatch(memory or NodeMemory()),
         )
         self._jobs: dict[str, RunningJob] = {}
         self._lock = threading.Lock()
@@ -53,6 +59,8 @@ class Agent:
 
     def probe(self, name: str) -> Inventory:
         """This node's devices, under the name that the fleet knows it by."""
+        if not self._jobs:  # each sweep begins here
+            self._own_inputs.prune()
 
         def ask(interpreter: str, mask: Mapping[str, str]) -> Result:
             def run(site: Site, outputs: Shelf) -> RunningJob:
@@ -81,6 +89,8 @@ class Agent:
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         with self._disk():
+            if self._site.inputs is self._own_inputs.shelf:
+                return self._own_inputs.missing(digests)
             return [digest for digest in digests if digest not in self._site.inputs]
 
     def put(self, blobs: Sequence[bytes]) -> None:

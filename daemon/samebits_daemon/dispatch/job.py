@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from samebits.records import Device, FlagValue, Status
 from samebits_daemon.dispatch import interpreters
 from samebits_daemon.dispatch.masks import mask_for
+from samebits_daemon.dispatch.memory_watch import MemoryWatch
 from samebits_daemon.dispatch.runner_process import RunnerProcess
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
 from samebits_daemon.dispatch.turns import Turns
@@ -33,6 +34,7 @@ class Site:
     scratch: Scratch
     interpreters: interpreters.Interpreters
     turns: Turns
+    memory: MemoryWatch
 
 
 class RunningJob:
@@ -50,6 +52,7 @@ class RunningJob:
         suites: Sequence[Suite] = (),
         lingers: bool = False,
         interpreter: str = "",
+        memory_limit_gib: float | None = None,
     ) -> None:
         self.outputs = outputs
         self._site = site
@@ -58,6 +61,7 @@ class RunningJob:
         if not lingers:
             self._waiting.put(None)
         self._timeout = timeout_seconds
+        self._memory_limit_gib = memory_limit_gib
         self._device = device
         self._interpreter = interpreter
         self._lingers = lingers
@@ -129,6 +133,8 @@ class RunningJob:
         suite = suite_of(task)
         if suite in self._load_failures:
             return self._load_failures[suite]
+        if self._runner is not None and self._runner.spent():
+            self._retire()
         if self._start_failure is None and self._runner is None:
             self._start_failure = self._start()
         if self._start_failure is not None:
@@ -158,7 +164,14 @@ class RunningJob:
             command = interpreters.guest_command(self._site.interpreters[self._interpreter])
             environment = interpreters.guest_environment(environment)
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
-        self._runner = RunnerProcess(environment, self._site.scratch, self._cancelled, command)
+        self._runner = RunnerProcess(
+            environment,
+            self._site.scratch,
+            self._cancelled,
+            command,
+            self._site.memory,
+            self._memory_limit_gib,
+        )
         folders = str(self._site.inputs.folder.absolute()), str(self.outputs.folder)
         result = self._ask(
             Setup(self._device, effective, *folders), START_SECONDS, "while starting"

@@ -13,10 +13,12 @@ from msgspec import msgpack
 
 from samebits.records import Device
 from samebits_daemon.dispatch.agent import Agent
+from samebits_daemon.dispatch.node_memory import NodeMemory, ray_threshold
 from samebits_daemon.dispatch.ray_messages import Opening
 from samebits_daemon.dispatch.scratch import Scratch
 from samebits_daemon.messages import Job
 
+_STOPPED_SECONDS = 60
 _ARGUMENTS: Mapping[str, Any] = {
     "probe": tuple[str],
     "machine": tuple[()],
@@ -41,7 +43,12 @@ class Endpoint:
             environment = _decoded(given.environment)
         environment = {k: value for k, value in environment.items() if not k.startswith("RAY_")}
         scratch = Scratch(given.folder, detached=True)
-        self.agent = Agent(environment, scratch, interpreters=given.interpreters)
+        memory = NodeMemory(ray_threshold(os.environ))
+        self.agent = Agent(environment, scratch, interpreters=given.interpreters, memory=memory)
+        # Ray offers its workers to the kernel's OOM killer first, and that place is the runners'.
+        with suppress(OSError):
+            score = Path(f"/proc/{raylet.pid}/oom_score_adj").read_text()
+            Path("/proc/self/oom_score_adj").write_text(score)
         threading.Thread(target=_die_with, args=[raylet], daemon=True).start()
 
     def call(self, method: str, arguments: bytes) -> bytes:
@@ -50,9 +57,13 @@ class Endpoint:
 
 
 def _die_with(raylet: psutil.Process) -> None:
-    """A worker can outlive a raylet that was killed, and its runners would hold their cards."""
+    """A worker can outlive a killed or stopped raylet, and its runners would hold their cards."""
+    stopped_for = 0
     with suppress(psutil.NoSuchProcess):
-        while raylet.is_running() and raylet.status() != psutil.STATUS_ZOMBIE:
+        while raylet.is_running() and (status := raylet.status()) != psutil.STATUS_ZOMBIE:
+            stopped_for = stopped_for + 1 if status == psutil.STATUS_STOPPED else 0
+            if stopped_for > _STOPPED_SECONDS:
+                break
             time.sleep(1)
     os._exit(1)  # the janitor does the rest
 

@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from typing import Any
 
+import psutil
 import ray
 from msgspec import msgpack
 from ray.cluster_utils import Cluster
@@ -77,8 +78,11 @@ class Driver:
             case wire.Connect():
                 self._connect(request)
                 self._reply(wire.Reply(request.id))
-            case wire.ListNodes():
-                self._reply(wire.Reply(request.id, msgpack.encode(self._members())))
+            case wire.ListNodes() if self._embedded:
+                self._list(request, self._embedded_members)
+            case wire.ListNodes():  # calls to agents need no head, and must not wait for one
+                arguments = request, self._members
+                threading.Thread(target=self._list, args=arguments, daemon=True).start()
             case wire.Hire():
                 agent = self._agents[request.agent] = self._agent_class.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(request.node_id, soft=False),
@@ -118,20 +122,33 @@ class Driver:
         assert self._cluster is not None
         return self._cluster.add_node(**NODE_OPTIONS)  # type: ignore[arg-type]
 
-    def _members(self) -> list[wire.Member]:
+    def _list(self, request: wire.Request, members: Callable[[], list[wire.Member]]) -> None:
+        try:
+            self._reply(wire.Reply(request.id, msgpack.encode(members())))
+        except Exception as error:
+            self._reply(_failure(request.id, error))
+
+    def _embedded_members(self) -> list[wire.Member]:
+        """An extra node that has died, or that Ray has given up, is started again."""
+        if dead := _dead_parts(self._embedded[0]):
+            raise RuntimeError(f"the head's {min(dead)} has died")
+        known = {node["NodeID"]: node for node in ray.nodes()}
         for index, node in enumerate(self._embedded):
-            if dead := {kind for kind, _ in node.dead_processes()} & {"raylet", "gcs_server"}:
+            if _dead_parts(node) or not known[node.node_id]["Alive"]:
                 if index == 0:
-                    raise RuntimeError(f"the head's {min(dead)} has died")
-                node.kill_all_processes(check_alive=False)
+                    raise RuntimeError("the head's raylet does not answer")
+                _kill(node)
                 self._embedded[index] = self._add_node()
-        if self._embedded:  # ask Ray all the same: that shows that its head still answers
-            alive = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
-            ids = [node.node_id for node in self._embedded]
-            return [wire.Member(node_id, alive[node_id], i) for i, node_id in enumerate(ids)]
+        host = known[self._embedded[0].node_id]["NodeManagerHostname"]
+        return [wire.Member(node.node_id, host, i) for i, node in enumerate(self._embedded)]
+
+    def _members(self) -> list[wire.Member]:
         own = ray.get_runtime_context().get_node_id()
+        known = ray.nodes()
+        if any(node["NodeID"] == own and not node["Alive"] for node in known):
+            raise RuntimeError("the node through which samebits joined has died")  # and our actors
         nodes = sorted(
-            (node for node in ray.nodes() if node["Alive"]),
+            (node for node in known if node["Alive"]),
             key=lambda node: (node["NodeID"] != own, node["NodeManagerAddress"], node["NodeID"]),
         )
         return [
@@ -148,6 +165,20 @@ class Driver:
 
         request_id = request.id
         reference.future().add_done_callback(finished)
+
+
+def _dead_parts(node: Any) -> set[str]:
+    return {kind for kind, _ in node.dead_processes()} & {"raylet", "gcs_server"}
+
+
+def _kill(node: Any) -> None:
+    """With the raylet's children, which would linger for a minute."""
+    for started in node.all_processes.get("raylet", ()):
+        if started.process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(started.process.pid).children():
+                    child.kill()
+    node.kill_all_processes(check_alive=False)
 
 
 def _failure(request_id: int, error: BaseException) -> wire.Reply:

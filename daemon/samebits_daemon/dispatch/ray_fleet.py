@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec import msgpack
-
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Inventory, Unreached
 from samebits_daemon.dispatch.at_once import at_once
@@ -16,12 +14,10 @@ from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.identity import of_its_node
 from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.ray_link import DriverLink, check_reachable
-from samebits_daemon.dispatch.ray_messages import ListNodes, Member, Opening
+from samebits_daemon.dispatch.ray_messages import Member, Opening
 from samebits_daemon.dispatch.ray_node import RayNode
 from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.dispatch.ray_settings import find_address, parse_address
-
-LIST_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -81,10 +77,13 @@ class RayFleet:
         if (link := self._link) is None or link.failure or not link.connected:
             with self._discovering:
                 return frozenset(member.node_id for member in self._members()[1])
-        reply = link.ask(ListNodes, LIST_SECONDS)
-        if reply.error:
-            raise UnavailableError(f"Ray does not list its nodes: {reply.error}")
-        return frozenset(each.node_id for each in msgpack.decode(reply.answer, type=list[Member]))
+        return self.live_nodes()
+
+    def live_nodes(self) -> frozenset[str]:
+        """Like `members`, but raises UnavailableError where that would connect."""
+        if (link := self._link) is None or not link.connected:
+            raise UnavailableError("samebits is not connected to Ray")
+        return frozenset(member.node_id for member in link.members())
 
     def node(self, device: Device) -> Node:
         if (node := self._by_device.get(device.id)) is None:
@@ -128,14 +127,13 @@ class RayFleet:
     def _members(self) -> tuple[DriverLink, list[Member]]:
         earlier = self._link
         link = self._connected()
-        reply = link.ask(ListNodes, LIST_SECONDS)
-        if not reply.error:
-            return link, msgpack.decode(reply.answer, type=list[Member])
-        failure = f"Ray does not list its nodes: {reply.error}{link.log_tail()}"
-        link.close()
-        if link is earlier:  # the head may have been replaced since, or can be
-            return self._members()
-        raise UnavailableError(failure)
+        try:
+            return link, link.members()
+        except UnavailableError as error:
+            link.close(str(error))
+            if link is not earlier:
+                raise
+        return self._members()  # the head may have been replaced since, or can be
 
     def _staffed(self, link: DriverLink, member: Member) -> RayNode:
         """The node with its present agent if that still answers, or else with a new one."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -19,12 +20,22 @@ from msgspec import msgpack
 
 from samebits.errors import UnavailableError
 from samebits_daemon.dispatch.output import TAIL_BYTES, ending, telling_lines
-from samebits_daemon.dispatch.ray_messages import Connect, Dismiss, Reply, Request
+from samebits_daemon.dispatch.ray_messages import (
+    Connect,
+    Dismiss,
+    ListNodes,
+    Member,
+    Reply,
+    Request,
+)
 from samebits_daemon.dispatch.ray_settings import Address, quiet_environment
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch, kill_followers
 
 EMBED_SECONDS = 180.0
 JOIN_SECONDS = 60.0
+LIST_SECONDS = 30.0
+SILENT_SECONDS = 60.0  # as long as Ray itself waits for a head that restarts
+_PROMPT_SECONDS = 2.0
 _REACH_SECONDS = 5.0
 _LEAVE_SECONDS = 3.0
 _LONGEST_TEMPORARY_PATH = 16  # Ray's sockets go below it, and a socket's path has 107 bytes
@@ -41,24 +52,28 @@ def check_reachable(address: Address | None) -> None:
         raise UnavailableError("Ray is not installed: pip install 'samebits[daemon]'")
     if address is None:
         return
-    try:
-        with socket.create_connection((address.host, address.port), _REACH_SECONDS) as head:
-            plain = os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true")
-            if plain and not _speaks_grpc(head):
-                raise UnavailableError(
-                    f"cannot use Ray at {address}: what listens there does not answer as Ray does. "
-                    "A head's port is usually 6379, and one with TLS needs RAY_USE_TLS=1"
-                )
-    except OSError as error:
-        raise UnavailableError(
-            f"cannot reach Ray at {address}: {error.strerror or error}"
-        ) from None
+    with reach(address) as head:
+        plain = os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true")
+        if plain and not _speaks_grpc(head):
+            raise UnavailableError(
+                f"cannot use Ray at {address}: what listens there does not answer as Ray does. "
+                "A head's port is usually 6379, and one with TLS needs RAY_USE_TLS=1"
+            )
     names = (process.info["name"] for process in psutil.process_iter(["name"]))
     if not address.client and "raylet" not in names:
         raise UnavailableError(
             f"cannot use Ray at {address}: no Ray node runs on this machine. Join the cluster "
             f"with `ray start --address={address}`, or give a ray://HOST:PORT address"
         )
+
+
+def reach(address: Address) -> socket.socket:
+    try:
+        return socket.create_connection((address.host, address.port), _REACH_SECONDS)
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot reach Ray at {address}: {error.strerror or error}"
+        ) from None
 
 
 def _speaks_grpc(server: socket.socket) -> bool:
@@ -77,6 +92,7 @@ class DriverLink:
         self.failure = ""
         self.connected = False
         self._address = address
+        self._silent_since: float | None = None  # the head
         self._ids = itertools.count()
         self._waiting: dict[int, tuple[str, Future[Reply]]] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -121,6 +137,25 @@ class DriverLink:
             raise UnavailableError(f"{what}: {reply.error}{self.log_tail()}")
         self.connected = True
 
+    def members(self) -> list[Member]:
+        """Raises UnavailableError, and closes itself if the head is past waiting for."""
+        asked_at = time.monotonic()
+        try:
+            reply = self.ask(ListNodes, _PROMPT_SECONDS if self._address else LIST_SECONDS)
+            if reply.late and self._address:
+                reach(self._address).close()  # Ray does not tell a dead head from a slow one
+                reply = self.ask(ListNodes, LIST_SECONDS)
+            if not reply.error:
+                self._silent_since = None
+                return msgpack.decode(reply.answer, type=list[Member])
+            why = self.failure or f"Ray does not list its nodes: {reply.error}{self.log_tail()}"
+        except UnavailableError as error:
+            why = str(error)
+        since = self._silent_since = self._silent_since or asked_at
+        if not reply.late or time.monotonic() - since >= SILENT_SECONDS:
+            self.close(why)
+        raise UnavailableError(why)
+
     def ask(self, request: Callable[[int], Request], seconds: float, agent: str = "") -> Reply:
         """Send the request that is made from a new id. A failure is a reply too."""
         number = next(self._ids)
@@ -156,9 +191,9 @@ class DriverLink:
         tail = telling_lines(b"\n".join(lines), 3)
         return f" (Ray's log ends: {tail})" if tail else ""
 
-    def close(self) -> None:
+    def close(self, why: str = "the connection to Ray was closed") -> None:
         with self._lock:
-            self.failure = self.failure or "the connection to Ray was closed"
+            self.failure = self.failure or why
         self._fail(self.failure)
         with suppress(OSError):
             if self._address is not None:

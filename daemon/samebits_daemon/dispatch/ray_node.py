@@ -1,8 +1,10 @@
 """A node agent on a Ray node, seen from the fleet."""
 
+import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ from samebits_daemon.messages import Batch, Job, Result
 CALL_SECONDS = 60.0
 HIRE_SECONDS = 120.0
 TRANSFER_SECONDS = 300.0
+PULSE_SECONDS = 5.0
 _CLOSE_SECONDS = 5.0
 
 Answer = TypeVar("Answer")
@@ -75,7 +78,8 @@ class RayNode:
         return found
 
     def missing(self, digests: Sequence[str]) -> list[str]:
-        return self._call("missing", list[str], list(digests))
+        seconds = TRANSFER_SECONDS if digests else CALL_SECONDS  # the agent may read them all
+        return self._call("missing", list[str], list(digests), seconds=seconds)
 
     def put(self, blobs: Sequence[bytes]) -> None:
         portion: list[bytes] = []
@@ -133,14 +137,31 @@ class RayNode:
     def _agents_id(self, job: str) -> str:
         return self._card_jobs[job].started if job in self._card_jobs else job
 
+    @contextmanager
+    def _taking_its_pulse(self) -> Iterator[None]:
+        """So that a silent agent holds a long call up for no longer than it would a short one."""
+        over = threading.Event()
+
+        def take() -> None:
+            with suppress(NodeLostError):
+                while not over.wait(PULSE_SECONDS):
+                    self.missing([])
+
+        threading.Thread(target=take, name="samebits-pulse", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
     def _call(self, method: str, kind: type[Answer], *arguments: Any, seconds: float = 0) -> Answer:
         if not self.failure:
             encoded = msgpack.encode(arguments)
-            reply = self._link.ask(
-                lambda number: Call(number, self._agent, method, encoded),
-                seconds or CALL_SECONDS,
-                self._agent,
-            )
+            with self._taking_its_pulse() if seconds > CALL_SECONDS else nullcontext():
+                reply = self._link.ask(
+                    lambda number: Call(number, self._agent, method, encoded),
+                    seconds or CALL_SECONDS,
+                    self._agent,
+                )
             if not reply.error:
                 return msgpack.decode(reply.answer, type=kind)
             if not reply.fatal:

@@ -119,5 +119,6 @@ def quiet_environment(
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call that comes after a shutdown starts a cluster
         "GRPC_ENABLE_FORK_SUPPORT": "0",
     }
