@@ -16,7 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[i
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
 from samebits._address import Address
-from samebits.errors import InvalidRequestError, SamebitsError
+from samebits.errors import InvalidRequestError
 from samebits.v1 import service_pb2, service_pb2_grpc
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.interpreters import require_present
@@ -24,6 +24,7 @@ from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
 from samebits_daemon.server import limits
 from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
 from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.server.ray_watch import HEALTH_SERVICE, RayWatch
 from samebits_daemon.server.reloading import LiveSettings
 from samebits_daemon.server.scheduler import Scheduler
 from samebits_daemon.server.security import Guard, Security
@@ -45,6 +46,10 @@ _GRPC_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
 ]
+_HEALTH = {
+    True: health_pb2.HealthCheckResponse.SERVING,
+    False: health_pb2.HealthCheckResponse.NOT_SERVING,
+}
 _SWEEP_END_SECONDS = 5.0
 _LAST_ANSWERS_SECONDS = 1.0
 _TICK_SECONDS = 0.5
@@ -78,18 +83,14 @@ def serve(read: Callable[[], Settings], *, on_ready: Callable[[Serving], None]) 
 
     check(settings := read())
     fleet = _fleet(settings)
-    stopping = threading.Event()
     with (
         Store(default_home(), settings.store.url) as store,
-        running(settings, store, fleet) as serving,
+        running(settings, store, fleet, RayWatch(fleet)) as serving,
     ):
-        # Results and metrics are served while Ray starts, or is away. Sweeps wait for it.
-        threading.Thread(target=_connect, args=(fleet, stopping), name="ray", daemon=True).start()
         on_ready(serving)
         while (received := signals.get()) == signal.SIGHUP:
             serving.settings.reload(read)
         log.info("stopping on %s", signal.Signals(received).name)
-        stopping.set()
     log.info("stopped")
 
 
@@ -103,18 +104,10 @@ def _fleet(settings: Settings) -> RayFleet:
     )
 
 
-def _connect(fleet: RayFleet, stopping: threading.Event) -> None:
-    try:
-        fleet.connect()
-    except SamebitsError as error:
-        if not stopping.is_set():
-            log.error("%s (each sweep will try again)", error)
-    else:
-        log.info("Ray is ready")
-
-
 @contextmanager
-def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[Serving]:
+def running(
+    settings: Settings, store: Store, fleet: WatchedFleet, ray: RayWatch | None = None
+) -> Iterator[Serving]:
     """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
     guard = Guard(settings.guarded_by, settings.http)
 
@@ -126,7 +119,7 @@ def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[S
     queue = SweepQueue(live, store, fleet)
     scheduler = Scheduler(live, store, queue)
     watch = FleetWatch(live, store, fleet, queue, scheduler)
-    collectors = [StoreCollector(store, scheduler.schedules), live]
+    collectors = [StoreCollector(store, scheduler.schedules), live, *([ray] if ray else [])]
     status = health.HealthServicer()
     server = grpc.server(
         ThreadPoolExecutor(limits.CALLS, "grpc"),
@@ -157,12 +150,14 @@ def running(settings: Settings, store: Store, fleet: WatchedFleet) -> Iterator[S
         # After the sweeps have ended, so that their watchers hear of it.
         stack.callback(lambda: server.stop(_LAST_ANSWERS_SECONDS).wait())
         stack.callback(_end_sweeps, queue, fleet)
+        if ray:  # results and metrics are served while it starts, or is away
+            stack.enter_context(ray.watching(lambda up: status.set(HEALTH_SERVICE, _HEALTH[up])))
         queue.start()
         scheduler.tick()  # what the downtime cost goes first
         stack.callback(scheduler.stop)
         stack.enter_context(_repeating(scheduler.tick, _TICK_SECONDS, "schedules"))
         stack.enter_context(_repeating(watch.tick, _WATCH_SECONDS, "fleet"))
-        status.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+        status.set(SERVICE_NAME, _HEALTH[True])
         stack.callback(status.enter_graceful_shutdown)
         yield Serving(listen, http._replace(port=web.server_address[1]), live)
 
