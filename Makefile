@@ -28,7 +28,7 @@ help:
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
 	@echo 'make proto    write the gRPC stubs again'
-	@echo 'make docs     write the tables of docs/flags.md again'
+	@echo 'make docs     write the tables of docs/flags.md and the dashboards again'
 	@echo 'make setup    only install, into .venv (TORCH=SPEC and TORCH_INDEX=URL pick torch)'
 	@echo 'make clean    remove the environments and caches'
 
@@ -64,6 +64,7 @@ proto: .venv-protoc/.installed
 docs: setup
 	sed -i '/^## Presets$$/,$$d' docs/flags.md
 	$(BIN)/samebits flags --markdown >> docs/flags.md
+	$(BIN)/python deploy/grafana/source
 
 clean:
 	rm -rf .venv .venv-protoc .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis

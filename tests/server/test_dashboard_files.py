@@ -22,11 +22,10 @@ def styles(panel):
 
 def test_a_missing_value_is_grey_and_says_so():
     for panel in PANELS.values():
-        assert panel["fieldConfig"]["defaults"]["noValue"]
+        assert panel["fieldConfig"]["defaults"]["noValue"] in ("no data", "unknown", "none listed")
         for style in styles(panel):
             if "thresholds" in style:
                 assert style["thresholds"]["steps"][0] == {"value": None, "color": GREY}
-                assert style["noValue"] == "no data"
         if panel["type"] in ("stat", "table"):
             assert all(target["instant"] for target in panel["targets"])
 

@@ -37,12 +37,12 @@ EXPECTED = {
     ("fleet", "Stale or failed schedules"): [{(): 1}],
     ("fleet", "Absent devices"): [{(): 1}],
     ("fleet", "Devices with a peer"): [{(): 3 / 6}],
+    ("fleet", "Last complete"): [{"nightly": ENDED, "adhoc": ENDED}],
+    ("fleet", "Pace"): [{"nightly": 0, "broken": 1}],
+    ("fleet", "Last attempt"): [{"nightly": 0, "broken": 1, "adhoc": 0}],
     ("fleet", "Schedules"): [
-        {"nightly": ENDED, "adhoc": ENDED},
-        {"nightly": 0, "broken": 1},
-        {"nightly": 0, "broken": 1, "adhoc": 0},
         {"nightly": 90, "adhoc": 90},
-        {"nightly": 16 / 30, "adhoc": 1},
+        {"nightly": 1600 / 30, "adhoc": 100},
         {"nightly": 1, "adhoc": 0},
         {"nightly": 2, "adhoc": 1},
     ],
@@ -70,7 +70,7 @@ EXPECTED = {
     ],
     # The config that ran nothing has no errors to show, not 0.
     ("divergence", "Configs"): [
-        {"default": 0.8, ODD: 0.8, "refusing": 0},
+        {"default": 80, ODD: 80, "refusing": 0},
         {"default": 1, ODD: 2},
         {"default": 1, ODD: 0},
         {"default": 1, ODD: 1},
@@ -91,8 +91,8 @@ EXPECTED = {
     ("divergence", "Observations: $config"): [dict.fromkeys(Status, 0) | {"ok": 8, "crashed": 2}],
     ("divergence", "Largest errors: $config"): [
         {("float32", "cpu"): 3, ("float32", "nvidia"): 6},
-        {("float32", "nvidia"): 0.5},
     ],
+    ("divergence", "nondet_tol: $config"): [{("float32", "nvidia"): 0.5}],
     ("divergence", "Findings: $config"): [
         {("nondeterministic", "error"): 1, ("inaccurate", "error"): 1},
         {("nondeterministic", "error"): 1, ("inaccurate", "error"): 0},
@@ -226,7 +226,7 @@ def test_before_any_sweep_only_the_daemon_and_its_deadlines_have_data(monitored)
     with_data = {name: found for name, found in monitored[1].items() if any(found)}
     assert with_data == {
         ("fleet", "Daemon"): [{(): 1}],
-        ("fleet", "Schedules"): [{}, {"nightly": 0, "broken": 0}, {}, {}, {}, {}, {}],
+        ("fleet", "Pace"): [{"nightly": 0, "broken": 0}],
     }
 
 

@@ -275,6 +275,9 @@ def test_a_device_is_absent_until_any_sweep_finds_it(store, scrape):
     assert value(text, "sweep_problems", schedule="nightly") == 1
     swept(store, "back", 2, PEERS[2:])
     assert series(scrape(), "device_absent") == []
+    ended = store.get_sweep("back").finished_at + timedelta(hours=1)
+    add_sweep(store, "none", (), State.FAILED, schedule="nightly", absent=PEERS, finished_at=ended)
+    assert by_device(scrape(), "device_absent") == dict.fromkeys((one.id for one in PEERS), 1)
 
 
 def test_a_devices_figures_are_added_up_over_the_schedules(store, scrape):

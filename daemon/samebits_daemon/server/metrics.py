@@ -58,7 +58,11 @@ class StoreCollector(Collector):
                 add_sweep(gauges, sweep)
                 self._add_news(gauges, sweep)
             add_configs(gauges, oldest_first)
-            self._add_devices(gauges, oldest_first)
+            # A sweep that found none of its devices failed, and yet knows them to be absent.
+            attempts = self._newest(names, _JUDGED + _FAILED).values()
+            deserted = [each for each in attempts if each.absent and not each.coverage.planned]
+            described = {each.id: each for each in (*oldest_first, *deserted)}
+            self._add_devices(gauges, sorted(described.values(), key=_end))
             self._kept.forget_unused()
         return gauges.families.values()
 

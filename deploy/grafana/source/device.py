@@ -81,7 +81,7 @@ def device():
                     words=STANDINGS,
                 ),
                 labels=["device"],
-                links=TO_DEVICE,
+                link_to=TO_DEVICE,
                 sort_by="Standing",
             ),
         ),

@@ -37,9 +37,9 @@ def divergence():
                 counted("New errors", "new_findings", ERROR, VERMILION),
                 Figure("Agreement groups", largest("agreement_groups", "config")),
                 labels=["config"],
-                links={
-                    "config": link("samebits-divergence", schedule="schedule", config="__value.raw")
-                },
+                link_to=link(
+                    "samebits-divergence", schedule="schedule", config="__data.fields.config"
+                ),
             ),
             table(
                 "Divergence by config and vendor",
@@ -92,9 +92,13 @@ def divergence():
             8,
             table(
                 "Largest errors: $config",
-                "By default, over 256 error units is beyond rounding; for 16-bit types, over 8."
-                " nondet_tol is the largest difference between two backward passes.",
+                "By default, over 256 error units is beyond rounding; for 16-bit types, over 8.",
                 Figure("Error units", largest("max_error_units", "vendor, dtype", CONFIG), "short"),
+                labels=["vendor", "dtype"],
+            ),
+            table(
+                "nondet_tol: $config",
+                "The largest difference between two backward passes.",
                 Figure("nondet_tol", largest("nondet_tol", "vendor, dtype", CONFIG), "sci"),
                 labels=["vendor", "dtype"],
             ),

@@ -33,6 +33,8 @@ def fleet():
     stale = f"(time() > bool {of_schedule('deadline_timestamp_seconds')})"
     failed = f"max by (schedule) (samebits_sweep_failed{{{SCHEDULED}}})"
     attempts = {0: ("judged", BLUE), 1: ("FAILED", VERMILION)}
+    to_schedule = link("samebits-divergence", schedule="__data.fields.schedule")
+    by_schedule = {"labels": ["schedule"], "link_to": to_schedule}
     described = "device, hostname, model"
     rows = [
         (
@@ -92,10 +94,7 @@ def fleet():
             table(
                 "Schedules",
                 "The newest sweep of each. adhoc stands for the sweeps that no schedule started.",
-                moment("Last complete", of_schedule("last_success_timestamp_seconds")),
-                Figure("Pace", stale, words={0: ("in time", BLUE), 1: ("STALE", VERMILION)}),
-                Figure("Last attempt", of_schedule("failed"), words=attempts),
-                Figure("Duration", of_schedule("duration_seconds"), "s"),
+                Figure("Seconds", of_schedule("duration_seconds")),
                 ok_share(by="schedule"),
                 Figure("Problems", of_schedule("problems"), above_zero=ORANGE),
                 Figure(
@@ -103,8 +102,28 @@ def fleet():
                     found("new_findings", [ERROR], by="schedule"),
                     above_zero=VERMILION,
                 ),
-                labels=["schedule"],
-                links={"schedule": link("samebits-divergence", schedule="__value.raw")},
+                **by_schedule,
+            ),
+        ),
+        (
+            6,
+            table(
+                "Pace",
+                "Whether each schedule has had a sweep judged in time.",
+                Figure("Pace", stale, words={0: ("in time", BLUE), 1: ("STALE", VERMILION)}),
+                **by_schedule,
+            ),
+            table(
+                "Last attempt",
+                "A cancelled sweep does not count.",
+                Figure("Last attempt", of_schedule("failed"), words=attempts),
+                **by_schedule,
+            ),
+            table(
+                "Last complete",
+                "When the newest sweep that lost nothing finished.",
+                moment("Last complete", of_schedule("last_success_timestamp_seconds")),
+                **by_schedule,
             ),
         ),
         (
@@ -119,7 +138,7 @@ def fleet():
                     words=STANDINGS,
                 ),
                 labels=described.split(", "),
-                links=TO_DEVICE,
+                link_to=TO_DEVICE,
                 sort_by="Standing",
             ),
             table(

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 BLUE, SKY, ORANGE, VERMILION = "#0072B2", "#56B4E9", "#E69F00", "#D55E00"
 TEAL, PURPLE, YELLOW, GREY = "#009E73", "#CC79A7", "#F0E442", "#808080"
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+_LINK = {"icon": "dashboard", "tooltip": "", "tags": []}
+_LINK |= dict.fromkeys(("asDropdown", "targetBlank", "includeVars", "keepTime"), False)
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,28 @@ def stat(figure, description):
     }
 
 
-def table(title, description, *figures, labels=(), links=(), sort_by="", empty="no data"):
-    """A column for each label and figure. A figure with no name gives only its labels."""
+def table(title, description, *figures, labels=(), link_to=None, sort_by="", empty="no data"):
+    """A column for each label and figure. A figure with no name gives only its labels.
+
+    The figures share their unit and words: Grafana's published schema takes only objects as a
+    column's own settings, and the dashboards keep within it.
+    """
     panel = _panel("table", title, description, figures, {}, instant=True)
     columns = {}
     for target, figure in zip(panel["targets"], figures, strict=True):
         target["format"] = "table"
         columns[f"Value #{target['refId']}" if figures[1:] else "Value"] = figure
-    overrides = [_override(label, links=[link]) for label, link in dict(links).items()]
+    shared = {key: figures[0].style()[key] for key in ("unit", "mappings")}
+    overrides = []
     for figure in figures:
+        style = figure.style()
+        if any(style[key] != value for key, value in shared.items()):
+            raise ValueError(f"{title}: {figure.name} needs a table of its own")
         cell = {"type": "color-background", "mode": "basic"} if figure.judged else {"type": "auto"}
         if figure.name:
-            overrides.append(
-                _override(figure.name, **figure.style(), **{"custom.cellOptions": cell})
-            )
+            own = {key: style[key] for key in ("color", "thresholds")}
+            overrides.append(_override(figure.name, **own, **{"custom.cellOptions": cell}))
+    shared |= {"noValue": empty, "links": [link_to] if link_to else []}
     hidden = ["Time", "__name__", "job", "instance"]
     hidden += [column for column, figure in columns.items() if not figure.name]
     organize = {
@@ -79,7 +89,7 @@ def table(title, description, *figures, labels=(), links=(), sort_by="", empty="
     }
     return panel | {
         "fieldConfig": {
-            "defaults": {"noValue": empty, "custom": {"filterable": True}},
+            "defaults": shared | {"custom": {"filterable": True}},
             "overrides": overrides,
         },
         "options": {"sortBy": [{"displayName": sort_by, "desc": True}] if sort_by else []},
@@ -136,7 +146,7 @@ def link(uid, **values):
     """To another dashboard, with its variables set."""
     chosen = "".join(f"&var-{name}=${{{text}:percentencode}}" for name, text in values.items())
     url = f"/d/{uid}?${{__url_time_range}}&${{datasource:queryparam}}{chosen}"
-    return {"title": "Open", "url": url}
+    return _LINK | {"type": "link", "title": "Open", "url": url}
 
 
 def dashboard(uid, title, description, variables, rows):
@@ -149,9 +159,8 @@ def dashboard(uid, title, description, variables, rows):
             panels.append({"id": len(panels) + 1, "gridPos": place} | panel)
         top += height
     source = {"type": "datasource", "name": "datasource", "label": "Source", "query": "prometheus"}
-    others = {"type": "dashboards", "title": "samebits", "tags": ["samebits"], "keepTime": True}
-    others |= {"icon": "dashboard", "tooltip": ""}
-    others |= dict.fromkeys(("asDropdown", "targetBlank", "includeVars"), False)
+    others = _LINK | {"type": "dashboards", "title": "samebits", "tags": ["samebits"]}
+    others |= {"keepTime": True}
     return {
         "uid": uid,
         "title": title,
@@ -192,6 +201,6 @@ def _panel(kind, title, description, figures, style, *, instant=False, by=""):
 
 def _override(name, **properties):
     return {
-        "matcher": {"id": "byName", "options": name},
+        "matcher": {"id": "byNames", "options": {"mode": "include", "names": [name]}},
         "properties": [{"id": key, "value": value} for key, value in properties.items()],
     }

@@ -31,7 +31,7 @@ STANDINGS = {
     3: ("absent", ORANGE),
     4: ("SUSPECT", VERMILION),
 }
-TO_DEVICE = {"device": link("samebits-device", device="__value.raw")}
+TO_DEVICE = link("samebits-device", device="__data.fields.device")
 
 
 def total(metric, *matchers, by=""):
@@ -44,7 +44,7 @@ def ok(*matchers, by=""):
 
 def ok_share(*matchers, by=""):
     query = f"{ok(*matchers, by=by)} / ({total('observations', *matchers, by=by)} > 0)"
-    return Figure("Ok", query, "percentunit")
+    return Figure("Ok, %", f"100 * {query}")
 
 
 def found(metric, which, *matchers, by="", per=""):
