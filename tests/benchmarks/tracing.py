@@ -14,7 +14,7 @@ from torch.utils._debug_mode import DebugMode
 from samebits_daemon.runner.tracing.tracer import Tracer
 from samebits_daemon.suites.workload import Sample
 
-PASSES = 5
+PASSES = 3
 
 
 def step(model, x):

@@ -72,7 +72,7 @@ def _repeatable(
 
 
 def _every_form(pairs: Sequence[Pair]) -> Tensors:
-    found = {}
+    found: Tensors = {}
     for pair in pairs:
         try:
             found |= {f"{pair.name}: {name}": tensor for name, tensor in pair.form().items()}

@@ -41,7 +41,7 @@ class _Elsewhere(Mismatch):
         if self.recorded is None:
             return super().lead(fixes)
         if not fixes or self.bases[0].flags.get("compile"):
-            return leads.no_first_op(f"{self.names[1]} cannot be run again, and so not traced")
+            return leads.no_first_op("the other side cannot be run again, and so cannot be traced")
         return self.lead_against(fixes[0], self.trace_task())
 
 
@@ -103,7 +103,7 @@ class Drift(_Elsewhere):
         earlier = Counterparts(
             Side(sweep=baseline, devices=devices), Side(sweep=inquiry.sweep, devices=inquiry.swept)
         )
-        self.names = (device, "the baseline")
+        self.names = (device, "baseline")
         self.recorded = self.record(
             baseline.id, earlier.devices[device], earlier.configs[finding.config]
         )

@@ -64,12 +64,12 @@ class Mismatch(Steady):
 
     def look(self, sides: Sequence[Runs]) -> bool:
         ours, theirs = self.pair(sides)
-        both = "{} and {}".format(*self.names)
+        both = "The two sides, {} and {},".format(*self.names)
         if not ours.digests:
             self.seen = f"The form {self.finding.variant} no longer runs."
             return False
         if self._same_bits(sides):
-            self.seen = f"The results of {both} are now the same bits."
+            self.seen = f"{both} now give the same bits."
             return False
         gap = self._gap(ours, theirs)
         self._beyond = bool(gap and gap.standing is Standing.BEYOND and not self.bit_for_bit)
@@ -78,10 +78,10 @@ class Mismatch(Steady):
             and not self.bit_for_bit
             and len(ours.digests) + len(theirs.digests) > 2
         ):
-            self.seen = f"The runs of {both} vary, which hides a difference of this size."
+            self.seen = f"{both} vary from run to run, which hides a difference of this size."
             return False
         amount = f" {gap.amount()}: {gap.against_limit()}" if gap else ""
-        self.seen = f"The results of {both} differ{amount}."
+        self.seen = f"{both} differ{amount}."
         return True
 
     def confirm(self, flags: Flags) -> Fix | None:
@@ -99,7 +99,7 @@ class Mismatch(Steady):
         (less, name), (more, _) = sorted(zip((ours, theirs), self.names, strict=True))
         if less < _CLEARLY_CLOSER * more:
             errors = f"a relative error of {less:.2g} against {more:.2g}"
-            return name, f"The result of {name} is closer to float64: {errors}."
+            return name, f"Of the two, {name} is closer to float64: {errors}."
         return "", f"Neither is closer to float64: both have a relative error of about {more:.2g}."
 
     def trace_task(self, *, plain: bool = False) -> TraceRuns:
@@ -161,7 +161,7 @@ class BetweenConfigs(Mismatch):
 class BetweenForms(Mismatch):
     def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
         super().__init__(inquiry, finding)
-        self.names = (finding.variant, "the plain form")
+        self.names = (finding.variant, "plain")
         self._alike = finding.variant in (*_LAYOUTS, "split")
 
     def pair(self, sides: Sequence[Runs]) -> tuple[Results, Results]:
