@@ -143,6 +143,7 @@ class Job(Message, frozen=True):
     # Preparing cases and references needs no fresh process, and starting one takes seconds.
     lingers: bool = False  # its runner waits for more tasks until the job is finished
     continues: str = ""  # a lingering job that is done, to which these tasks are added
+    memory_limit_gib: float | None = None  # None: a share of the node's memory
 
 
 class Batch(Message, frozen=True):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from samebits.errors import LimitError
 from samebits.records import Check, Status
 from samebits_daemon import messages as m
 from samebits_daemon.messages.explaining import Task as ExplainingTask
@@ -32,6 +33,9 @@ from samebits_daemon.runner.upstream import Upstream
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.suites.workload import Workload
 from samebits_daemon.tensors.shelf import Bytes, Shelf, digest_of
+
+# Of one file of tensors. It is copied whole several times, and measured in float64.
+MOST_BYTES = 1 << 30
 
 CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs]] = {
     Check.FORWARD: repeats.observe,
@@ -146,10 +150,15 @@ class Worker:
         )
 
     def _keep(self, parts: list[Bytes]) -> str:
+        if (size := sum(map(len, parts))) > MOST_BYTES:
+            raise LimitError(
+                f"its inputs or its result take {size / 2**30:.2f} GiB, and the most is"
+                f" {MOST_BYTES / 2**30:g} GiB: return less, or split the workload"
+            )
         digest = digest_of(parts)
         if digest not in self._inputs:
             self._outputs.put(*parts)
-            self._kept.append(digest)
+        self._kept.append(digest)  # the store may have lost what this node still has
         return digest
 
     def _recover(self) -> bool:
