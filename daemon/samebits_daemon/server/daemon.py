@@ -108,7 +108,7 @@ def _fleet(settings: Settings) -> RayFleet:
 def running(
     settings: Settings, store: Store, fleet: WatchedFleet, ray: RayWatch | None = None
 ) -> Iterator[Serving]:
-    """Serve gRPC and HTTP. On the way out, unfinished sweeps are cancelled and the fleet closed."""
+    """Serve gRPC and HTTP. At the end the fleet is closed, and unfinished sweeps stay queued."""
     guard = Guard(settings.guarded_by, settings.http)
 
     def secure(security: Security) -> None:
@@ -143,6 +143,7 @@ def running(
             socket.create_server(listen, family=family).close()
             listen = listen._replace(port=guard.bind(server, listen))
         web.suggest(listen)
+        queue.start()  # before any call: it refuses a second daemon, and resumed sweeps go first
 
         threading.Thread(target=web.serve_forever, args=(0.1,), name="http", daemon=True).start()
         stack.callback(web.shutdown)
@@ -152,7 +153,6 @@ def running(
         stack.callback(_end_sweeps, queue, fleet)
         if ray:  # results and metrics are served while it starts, or is away
             stack.enter_context(ray.watching(lambda up: status.set(HEALTH_SERVICE, _HEALTH[up])))
-        queue.start()
         scheduler.tick()  # what the downtime cost goes first
         stack.callback(scheduler.stop)
         stack.enter_context(_repeating(scheduler.tick, _TICK_SECONDS, "schedules"))
