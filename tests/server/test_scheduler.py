@@ -61,14 +61,17 @@ def test_downtime_costs_one_catch_up_however_long(rig):
             assert rig.after(minutes=1) == ["catch_up"]
 
 
-def test_a_sweep_that_a_stop_cut_off_is_made_up_once(rig):
-    for hours in (14.5, 0):
+def test_a_sweep_that_a_stop_cut_off_is_resumed_and_never_doubled(rig):
+    for hours_down, hours_up in ((0, 14.5), (0, 0), (48, 0)):
         rig.fleet.gate.clear()
+        rig.now += timedelta(hours=hours_down)
         with rig.daemon():
-            rig.after(hours=hours)
+            assert rig.after(hours=hours_up) == ["cron"]
+            assert rig.scheduler.trigger("nightly").id == rig.sweeps()[0].id
+        assert rig.sweeps()[0].state is State.QUEUED
     with rig.daemon():
-        assert rig.after() == ["cron", "catch_up"]
-    assert {sweep.state for sweep in rig.sweeps()} == {State.CANCELLED}
+        assert rig.after() == ["cron"]
+    assert rig.sweeps()[0].error == "this fleet runs nothing"
 
 
 def test_a_sweep_that_was_cancelled_by_hand_is_not_made_up(rig):

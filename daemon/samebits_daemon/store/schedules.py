@@ -26,7 +26,6 @@ class Memory:
 
     timing: tuple[str, str] = ("", "")  # the cron and zone that `fired_until` goes by
     fired_until: datetime | None = None  # no firing up to then is owed
-    unfinished: str = ""  # a sweep to make up for, should the daemon end before it does
     expected: dict[str, Expected] = field(default_factory=dict)  # by id
     proven: tuple[str, ...] = ()  # globs that once matched a device, so are no typing mistakes
     # The software of each device, by id:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from grpc import ServicerContext
@@ -13,6 +14,7 @@ from samebits.records import Check, Inventory, Kind, Severity, Status, SweepRequ
 from samebits.v1 import service_pb2 as api
 from samebits_daemon.server.calls.base import Calls, answering, required
 from samebits_daemon.server.plans import plan_for
+from samebits_daemon.server.submissions import submit_once
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ class SweepCalls(Calls):
         with answering(context):
             known_members(Check, request.request.checks)
             asked = from_proto(request.request, SweepRequest)
-            sweep = self._queue.submit(plan_for(asked, self._settings(), self._store))
+            plan = partial(plan_for, asked, self._settings(), self._store)
+            sweep = submit_once(self._store, self._queue, request.request_id, asked, plan)
             return api.StartSweepResponse(sweep=to_proto(sweep))
 
     def WatchSweep(
