@@ -125,6 +125,7 @@ def opinfo(tmp_path_factory):
         "nn.functional.dropout",  # wrapped to seed it
         "nn.functional.triplet_margin_with_distance_loss",  # has an argument that is code
         "linalg.eigh",  # wrapped for its gradients, which are of a part of its output
+        "linalg.lu",  # what picks that part has captured the OpInfo itself
         "__getitem__",
     )
     # In a process of its own, since importing OpInfo freezes torch's switches.

@@ -112,13 +112,27 @@ class Speller:
             if isinstance(default, ast.Name) and default.id not in bindings(module):
                 captured[default.id] = value
         for name, value in captured.items():
-            if (spelt := self(value)) != name:
+            if (spelt := self._captured(name, value, node)) != name:
                 self._source.define(name, f"{name} = {spelt}")
         if isinstance(node, ast.FunctionDef):
             self._source.define(node.name, text_of(node, module), module)
             return node.name
         self._source.resolve(ast.unparse(node), module)
         return ast.unparse(node)
+
+    def _captured(self, name: str, value: Any, function: ast.AST) -> str:
+        """Of an object that cannot be written out, the attributes that the function reads."""
+        try:
+            return self(value)
+        except UnsupportedError:
+            uses = [n for n in ast.walk(function) if isinstance(n, ast.Name) and n.id == name]
+            nodes = ast.walk(function)
+            read = [n.attr for n in nodes if isinstance(n, ast.Attribute) and n.value in uses]
+            if len(read) != len(uses):
+                raise
+        self._source.imports.add("from types import SimpleNamespace")
+        given = self.arguments((), {each: getattr(value, each) for each in read})
+        return f"SimpleNamespace({', '.join(given)})"
 
 
 def _node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
