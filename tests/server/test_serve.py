@@ -191,7 +191,7 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
     assert value(before, "run_divergence_ratio", config="default") == 0.5
 
     settings = ["--settings", folder / "settings.toml"]
-    with started(tmp_path, *settings) as second, Client(second.address) as client:
+    with started(tmp_path, *settings) as second, Client(second.address, reconnect_seconds=0) as client:
         watches = [client.watch_sweep(start_stuck(client, folder).id)]
         watches.append(client.watch_sweep(client.start_sweep("race").id))
         assert [next(watch).state for watch in watches] == [State.RUNNING, State.QUEUED]
@@ -199,7 +199,9 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
         assert len(children) > 3
 
         second.process.terminate()
-        assert [list(watch)[-1].state for watch in watches] == [State.CANCELLED] * 2
+        for watch in watches:
+            with pytest.raises(UnavailableError):
+                list(watch)
         assert second.process.wait(60) == 0
         assert second.process.stdout.read() == ""
         assert "Traceback" not in second.log.read_text()
@@ -207,6 +209,8 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
 
     with started(tmp_path) as third:
         assert third.scrape() == before
+        with Client(third.address) as client:
+            assert [sweep.state.finished for sweep in client.list_sweeps(limit=2)] == [False] * 2
         third.process.send_signal(signal.SIGINT)  # while Ray still starts
         assert third.process.wait(60) == 0
         assert "Traceback" not in third.log.read_text()

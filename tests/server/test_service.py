@@ -10,12 +10,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from samebits import Client, InvalidRequestError, State, UnavailableError
+from samebits import Client, InvalidRequestError, State
 from samebits.v1 import service_pb2 as api
 from samebits.v1.service_pb2_grpc import SamebitsServiceStub
-from samebits_daemon.server.calls.base import MAX_WATCHES
 from samebits_daemon.store import Store
-from tests.server.daemon import GatedFleet, eventually, in_process
+from tests.server.daemon import GatedFleet, in_process
 from tests.server.seed import add_large_sweep, add_sweep
 
 SERVICE = "samebits.v1.SamebitsService"
@@ -104,32 +103,12 @@ def test_a_watch_follows_another_process_and_ends_if_that_dies(client, store):
     assert [change.state.finished for change in changes] == [True]
 
 
-def test_watchers_cannot_starve_other_calls(client, store):
-    add_sweep(store, "long", state=State.RUNNING)
-    watches = [client.watch_sweep("long") for _ in range(MAX_WATCHES)]
-    assert {next(watch).state for watch in watches} == {State.RUNNING}
-    with pytest.raises(UnavailableError, match=f"{MAX_WATCHES} watches are open already"):
-        next(client.watch_sweep("long"))
-    sweep = client.get_sweep("long")
-
-    def admitted():
-        try:
-            return next(client.watch_sweep("long"))
-        except UnavailableError:
-            return None
-
-    watches.pop().close()
-    eventually(admitted)
-    store.save_sweep(dataclasses.replace(sweep, revision=1, state=State.COMPLETE))
-    assert {next(watch).state for watch in watches} == {State.COMPLETE}
-
-
-def test_stopping_ends_every_sweep_and_closes_the_fleet(store, fleet):
+def test_stopping_leaves_every_sweep_queued_and_closes_the_fleet(store, fleet):
     with in_process(store, fleet) as daemon, Client(daemon.address) as client:
         sweeps = [client.start_sweep() for _ in range(2)]
         assert fleet.waiting.acquire(timeout=60)
     assert fleet.closed
-    assert [store.get_sweep(sweep.id).state for sweep in sweeps] == [State.CANCELLED] * 2
+    assert [store.get_sweep(sweep.id).state for sweep in sweeps] == [State.QUEUED] * 2
 
 
 def test_the_settings_name_suites_configs_and_the_reference(client, store):

@@ -20,8 +20,9 @@ from samebits._calls import (
 )
 from samebits._convert import from_proto
 from samebits._credentials import Credentials
-from samebits._endpoint import DEFAULT_TIMEOUT, Endpoint
+from samebits._endpoint import DEFAULT_RECONNECT, DEFAULT_TIMEOUT, Endpoint, InterruptionError
 from samebits._files import Folder, require_free, write_files
+from samebits._reconnecting import Following, Submitting
 from samebits.errors import SamebitsError
 from samebits.records import (
     Baseline,
@@ -58,9 +59,10 @@ class AsyncClient:
         address: str = DEFAULT_ADDRESS,
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
+        reconnect_seconds: float = DEFAULT_RECONNECT,
         **credentials: Unpack[Credentials],
     ) -> None:
-        self._endpoint = Endpoint(address, timeout, credentials)
+        self._endpoint = Endpoint(address, timeout, credentials, reconnect_seconds)
         self._channel: grpc.aio.Channel | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._stub: Any = None
@@ -81,6 +83,7 @@ class AsyncClient:
         self,
         *suites: str,
         on_change: Callable[[Sweep], object] | None = None,
+        request_id: str = "",
         **options: Unpack[SweepOptions],
     ) -> Report:
         """Start a sweep, wait for it and return its report. `on_change` may be async.
@@ -88,24 +91,45 @@ class AsyncClient:
         Raises InvalidRequestError if it is rejected. One that fails or is cancelled gives a
         report, whose `exit_status()` is not 0.
         """
-        sweep = await self.start_sweep(*suites, **options)
+        sweep = await self.start_sweep(*suites, request_id=request_id, **options)
         async with aclosing(self.watch_sweep(sweep.id)) as changes:
             async for change in changes:
                 await _tell(on_change, change)
                 _calls.raise_if_rejected(change)
         return await self.get_report(sweep.id)
 
-    async def start_sweep(self, *suites: str, **options: Unpack[SweepOptions]) -> Sweep:
-        """Queue a sweep and return at once. The options are the fields of `SweepRequest`."""
-        response = await self._call("StartSweep", _calls.start(suites, options))
-        return from_proto(response.sweep, Sweep)
+    async def start_sweep(
+        self, *suites: str, request_id: str = "", **options: Unpack[SweepOptions]
+    ) -> Sweep:
+        """Queue a sweep and return at once. The options are the fields of `SweepRequest`.
+
+        A call that is cut off is repeated, and queues one sweep all the same. So do all calls with
+        one `request_id`, such as those of a CI job that is retried.
+        """
+        request, attempts = _calls.start(suites, options, request_id), Submitting(self._endpoint)
+        while True:
+            try:
+                return from_proto((await self._call("StartSweep", request)).sweep, Sweep)
+            except InterruptionError as error:
+                await asyncio.sleep(attempts.pause_after(error))
 
     async def watch_sweep(self, sweep_id: str) -> AsyncGenerator[Sweep, None]:
-        """The sweep as it stands, then as it changes. The last one is finished."""
-        request = _calls.naming(service_pb2.WatchSweepRequest, sweep_id)
-        async with aclosing(self._stream("WatchSweep", request)) as responses:
-            async for response in responses:
-                yield from_proto(response.sweep, Sweep)
+        """The sweep as it stands, then as it changes. The last one is finished.
+
+        It goes on through a restart of the daemon.
+        """
+        watch = Following(self._endpoint, sweep_id)
+        while not watch.finished:
+            request = _calls.naming(service_pb2.WatchSweepRequest, watch.sweep_id)
+            try:
+                async with aclosing(self._stream("WatchSweep", request)) as responses:
+                    async for response in responses:
+                        if watch.is_news(sweep := from_proto(response.sweep, Sweep)):
+                            yield sweep
+                watch.require_finished()
+            except InterruptionError as error:
+                if not watch.finished:
+                    await asyncio.sleep(watch.pause_after(error))
 
     async def cancel_sweep(self, sweep_id: str) -> Sweep:
         """Ask a sweep to end, without waiting for it. Harmless on a finished one."""

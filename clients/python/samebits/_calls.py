@@ -1,5 +1,6 @@
 """All that the blocking and the asyncio client share: options, requests and paging."""
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict
@@ -31,6 +32,7 @@ class SweepOptions(TypedDict, total=False):
     rounding_limit_16bit: float | None
     baseline: str
     gpu_wait_seconds: float | None
+    memory_limit_gib: float | None
 
 
 class _Filters(TypedDict, total=False):
@@ -64,13 +66,15 @@ _FINDING_FILTERS = _FILTERS | {"kinds": tuple[Kind, ...], "severities": tuple[Se
 _OBSERVATION_FILTERS = _FILTERS | {"statuses": tuple[Status, ...]}
 
 
-def start(suites: Iterable[str], options: Mapping[str, object]) -> service_pb2.StartSweepRequest:
+def start(
+    suites: Iterable[str], options: Mapping[str, object], request_id: str = ""
+) -> service_pb2.StartSweepRequest:
     if "suites" in options:
         raise InvalidRequestError("suites are positional, as in start_sweep('quick')")
     values = {"suites": suites, **options}
-    return service_pb2.StartSweepRequest(
-        request=build(records_pb2.SweepRequest, field_types(SweepRequest), values)
-    )
+    request = texts(service_pb2.StartSweepRequest, request_id=request_id or uuid.uuid4().hex)
+    request.request.CopyFrom(build(records_pb2.SweepRequest, field_types(SweepRequest), values))
+    return request
 
 
 def naming(proto: type[Proto], sweep_id: str | None) -> Proto:

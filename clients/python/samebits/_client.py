@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import itertools
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
@@ -19,8 +20,9 @@ from samebits._calls import (
 )
 from samebits._convert import from_proto
 from samebits._credentials import Credentials
-from samebits._endpoint import DEFAULT_TIMEOUT, Endpoint
+from samebits._endpoint import DEFAULT_RECONNECT, DEFAULT_TIMEOUT, Endpoint, InterruptionError
 from samebits._files import Folder, require_free, write_files
+from samebits._reconnecting import Following, Submitting
 from samebits.records import (
     Baseline,
     Device,
@@ -50,6 +52,8 @@ class Client:
     Args:
         address: The daemon's HOST:PORT. Nothing is contacted before the first call.
         timeout: Seconds for each call or page, or None for no limit. Waiting for a sweep has none.
+        reconnect_seconds: How long starting or watching a sweep keeps trying when the daemon goes
+            away. One that was never reached fails at once.
         credentials: `token` or `token_file`, `tls`, `tls_ca`, `tls_certificate` and `tls_key`.
             Each defaults to the variable of its name, such as SAMEBITS_TOKEN.
     """
@@ -59,9 +63,10 @@ class Client:
         address: str = DEFAULT_ADDRESS,
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
+        reconnect_seconds: float = DEFAULT_RECONNECT,
         **credentials: Unpack[Credentials],
     ) -> None:
-        self._endpoint = Endpoint(address, timeout, credentials)
+        self._endpoint = Endpoint(address, timeout, credentials, reconnect_seconds)
         self._channel = self._endpoint.channel(grpc)
         self._stub = service_pb2_grpc.SamebitsServiceStub(self._channel)
 
@@ -80,6 +85,7 @@ class Client:
         self,
         *suites: str,
         on_change: Callable[[Sweep], object] | None = None,
+        request_id: str = "",
         **options: Unpack[SweepOptions],
     ) -> Report:
         """Start a sweep, wait for it and return its report. `on_change` is told its progress.
@@ -87,24 +93,45 @@ class Client:
         Raises InvalidRequestError if it is rejected. One that fails or is cancelled gives a
         report, whose `exit_status()` is not 0.
         """
-        sweep = self.start_sweep(*suites, **options)
+        sweep = self.start_sweep(*suites, request_id=request_id, **options)
         for change in self.watch_sweep(sweep.id):
             if on_change is not None:
                 on_change(change)
             _calls.raise_if_rejected(change)
         return self.get_report(sweep.id)
 
-    def start_sweep(self, *suites: str, **options: Unpack[SweepOptions]) -> Sweep:
-        """Queue a sweep and return at once. The options are the fields of `SweepRequest`."""
-        response = self._call("StartSweep", _calls.start(suites, options))
-        return from_proto(response.sweep, Sweep)
+    def start_sweep(
+        self, *suites: str, request_id: str = "", **options: Unpack[SweepOptions]
+    ) -> Sweep:
+        """Queue a sweep and return at once. The options are the fields of `SweepRequest`.
+
+        A call that is cut off is repeated, and queues one sweep all the same. So do all calls with
+        one `request_id`, such as those of a CI job that is retried.
+        """
+        request, attempts = _calls.start(suites, options, request_id), Submitting(self._endpoint)
+        while True:
+            try:
+                return from_proto(self._call("StartSweep", request).sweep, Sweep)
+            except InterruptionError as error:
+                time.sleep(attempts.pause_after(error))
 
     def watch_sweep(self, sweep_id: str) -> Iterator[Sweep]:
-        """The sweep as it stands, then as it changes. The last one is finished."""
-        request = _calls.naming(service_pb2.WatchSweepRequest, sweep_id)
-        with closing(self._stream("WatchSweep", request)) as responses:
-            for response in responses:
-                yield from_proto(response.sweep, Sweep)
+        """The sweep as it stands, then as it changes. The last one is finished.
+
+        It goes on through a restart of the daemon.
+        """
+        watch = Following(self._endpoint, sweep_id)
+        while not watch.finished:
+            request = _calls.naming(service_pb2.WatchSweepRequest, watch.sweep_id)
+            try:
+                with closing(self._stream("WatchSweep", request)) as responses:
+                    for response in responses:
+                        if watch.is_news(sweep := from_proto(response.sweep, Sweep)):
+                            yield sweep
+                watch.require_finished()
+            except InterruptionError as error:
+                if not watch.finished:
+                    time.sleep(watch.pause_after(error))
 
     def cancel_sweep(self, sweep_id: str) -> Sweep:
         """Ask a sweep to end, without waiting for it. Harmless on a finished one."""

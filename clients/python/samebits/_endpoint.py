@@ -1,6 +1,7 @@
 """The way to a daemon, for the blocking and the asyncio client alike."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,17 +16,41 @@ from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
 # The slowest call probes every node, perhaps while Ray still starts. A daemon that is not there
 # fails a call at once, whatever the timeout.
 DEFAULT_TIMEOUT = 120.0
+DEFAULT_RECONNECT = 120.0
+
+_NO_CONNECTION = re.compile("^failed to connect|^errors resolving|DNS resolution failed")
+_CUT_OFF = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class InterruptionError(UnavailableError):
+    """The daemon is away or stopping, or its store is: the same call may work in a moment."""
+
+    @property
+    def by_store(self) -> bool:
+        return "cannot use the store" in str(self)
 
 
 class Endpoint:
     """Where the daemon is, how long to wait for it, and how its failures are worded."""
 
-    def __init__(self, address: str, timeout: float | None, credentials: Credentials) -> None:
+    def __init__(
+        self,
+        address: str,
+        timeout: float | None,
+        credentials: Credentials,
+        reconnect_seconds: float = DEFAULT_RECONNECT,
+    ) -> None:
+        if not (isinstance(reconnect_seconds, int | float) and reconnect_seconds >= 0):
+            raise InvalidRequestError(
+                f"reconnect_seconds takes a number from 0 up, not {reconnect_seconds!r}"
+            )
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidRequestError(f"timeout takes seconds above 0, or None, not {timeout!r}")
         self.address: Address = parse_address(address)
         self.timeout = None if timeout == math.inf else timeout
         self.access = Access(self.address, credentials)
+        self.reconnect_seconds = reconnect_seconds
+        self.reached = False  # whether any call has got as far as a server
         self.closed = False
 
     @property
@@ -60,10 +85,15 @@ class Endpoint:
         try:
             yield
         except grpc.RpcError as error:
-            raise self._worded(error.code(), error.details() or "") from None
+            details = error.details() or ""
+            self.reached |= not _NO_CONNECTION.search(details)
+            raise self._worded(error.code(), details) from None
+        self.reached = True
 
     def _worded(self, code: grpc.StatusCode, details: str) -> SamebitsError:
-        kind = error_of(code)
+        # gRPC gives no fitting code to a stream whose server dies under it.
+        cut_off = code in _CUT_OFF or details.startswith("Stream removed")
+        kind = InterruptionError if cut_off else error_of(code)
         if code is grpc.StatusCode.DEADLINE_EXCEEDED and self.timeout is not None:
             return kind(f"the daemon at {self.address} did not answer in {self.timeout:g} s")
         if code is grpc.StatusCode.UNIMPLEMENTED:
@@ -76,6 +106,6 @@ class Endpoint:
                 secure = "is it serving TLS, with a certificate that this client trusts?"
                 hint += f" If so, {secure if self.access.tls else 'it may want TLS: give its CA.'}"
             return kind(f"cannot reach a daemon at {self.address} ({reason}): {hint}")
-        if kind in (UnavailableError, SamebitsError):
+        if kind in (InterruptionError, UnavailableError, SamebitsError):
             return kind(f"daemon at {self.address}: {details or code.name.lower()}")
         return kind(details)

@@ -21,7 +21,10 @@ def local_store() -> Iterator["Store"]:
     from samebits_daemon.sweep.lifecycle import close_abandoned
 
     with Store(default_home()) as store:
-        close_abandoned(store)
+        try:
+            close_abandoned(store)
+        except samebits.UnavailableError as error:  # a full store can still be read, and pruned
+            remark(f"A sweep whose process died could not be closed: {error}")
         yield store
 
 

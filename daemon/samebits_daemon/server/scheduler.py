@@ -3,10 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import partial
 
 from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError, UnavailableError
 from samebits.records import Schedule, State, Sweep, SweepRequest
@@ -33,8 +31,7 @@ _CORRECTION = timedelta(hours=3)
 class _Timer:
     timing: tuple[str, str]  # cron and zone
     fired_until: datetime
-    unfinished: str = ""  # the schedule's sweep that is queued or running
-    skipped: bool = False  # a firing has given way to that sweep
+    skipped_for: str = ""  # the last sweep that a firing has given way to
 
     @property
     def next_at(self) -> datetime | None:
@@ -80,8 +77,8 @@ class Scheduler:
         with self._lock:
             if self._stopped:
                 raise UnavailableError(STOPPING)
-            timer = self._timer(schedules[name])
-            return self._unfinished(name, timer) or self._start(schedules[name], timer, why)
+            self._timer(schedules[name])
+            return self._store.unfinished_sweep(name) or self._start(schedules[name], why)
 
     def schedules(self) -> list[Schedule]:
         now, last = self._clock(), self._store.last_sweep_ids()
@@ -101,11 +98,8 @@ class Scheduler:
         ]
 
     def stop(self) -> None:
-        """Call it before the queue's: the next start makes up for the sweeps that are cut off."""
-        with self._lock, suppress(SamebitsError):
+        with self._lock:
             self._stopped = True
-            for name, timer in self._timers.items():
-                self._unfinished(name, timer)
 
     def _next_at(self, schedule: ScheduleSettings, now: datetime) -> datetime | None:
         timer = self._timers.get(schedule.name)
@@ -120,13 +114,13 @@ class Scheduler:
         timing = (schedule.cron, schedule.timezone)
         if timing != timer.timing or timer.fired_until - now > _CORRECTION:
             self._advance(schedule.name, timer, timing, now)
-        running = self._unfinished(schedule.name, timer)
         if (due := timer.next_at) is None or due > now:
             return
-        if running is None:
-            self._start(schedule, timer, "catch_up" if now - due > _LATE else "cron")
-        elif not timer.skipped:
-            timer.skipped = True
+        # From the store, which also knows a sweep that an earlier daemon began.
+        if (running := self._store.unfinished_sweep(schedule.name)) is None:
+            self._start(schedule, "catch_up" if now - due > _LATE else "cron")
+        elif timer.skipped_for != running.id:
+            timer.skipped_for = running.id
             log.warning("schedule %s skips firings until sweep %s ends", schedule.name, running.id)
         self._advance(schedule.name, timer, timing, now)
 
@@ -139,40 +133,19 @@ class Scheduler:
             if memory.fired_until is not None and memory.timing == timing:
                 timer.fired_until = memory.fired_until
             due = timer.next_at
-            if (due is not None and due <= now) or self._was_cut_off(memory.unfinished):
-                self._start(schedule, timer, "catch_up")
+            if due is not None and due <= now and not self._store.unfinished_sweep(schedule.name):
+                self._start(schedule, "catch_up")
             self._timers[schedule.name] = timer
             self._advance(schedule.name, timer, timing, max(now, timer.fired_until))
         return self._timers[schedule.name]
 
-    def _was_cut_off(self, sweep_id: str) -> bool:
-        sweep = self._find(sweep_id)
-        return sweep is not None and sweep.state in (State.CANCELLED, State.FAILED)
-
-    def _unfinished(self, name: str, timer: _Timer) -> Sweep | None:
-        sweep = self._find(timer.unfinished)
-        if sweep is not None and not sweep.state.finished:
-            return sweep
-        if timer.unfinished:
-            self._remember(name, unfinished="")
-            timer.unfinished = ""
-        return None
-
-    def _find(self, sweep_id: str) -> Sweep | None:
-        try:
-            return self._store.get_sweep(sweep_id) if sweep_id else None
-        except NotFoundError:
-            return None
-
     def _advance(self, name: str, timer: _Timer, timing: tuple[str, str], until: datetime) -> None:
         timer.timing, timer.fired_until = timing, until
-        self._remember(name, timing=timing, fired_until=until)
+        self._store.change_schedule_memory(
+            name, lambda memory: replace(memory, timing=timing, fired_until=until)
+        )
 
-    def _remember(self, name: str, **fields: object) -> None:
-        change: Callable[[Memory], Memory] = partial(replace, **fields)
-        self._store.change_schedule_memory(name, change)
-
-    def _start(self, schedule: ScheduleSettings, timer: _Timer, why: str) -> Sweep:
+    def _start(self, schedule: ScheduleSettings, why: str) -> Sweep:
         name, settings = schedule.name, self._settings()
 
         def prepared(memory: Memory) -> Memory:
@@ -192,11 +165,7 @@ class Scheduler:
             log.exception("schedule %s could not be planned", name)
             fault = f"a fault in samebits: {error!r}"
             return self._unplanned(name, why, request, State.FAILED, fault)
-        sweep = self._queue.submit(plan, schedule=name, trigger=why)
-        timer.unfinished, timer.skipped = sweep.id, False
-        # A catch-up is not made up in its turn: it may be what brings the daemon down.
-        self._remember(name, unfinished=sweep.id if why in ("cron", "change") else "")
-        return sweep
+        return self._queue.submit(plan, schedule=name, trigger=why)
 
     def _unplanned(
         self, name: str, why: str, request: SweepRequest, state: State, error: str
@@ -204,7 +173,9 @@ class Scheduler:
         """A sweep all the same, so that listings and metrics show that the schedule is broken."""
         sweep = lifecycle.submit(self._store, Plan(request=request, suites=(), configs=()), name)
         log.error("sweep %s of schedule %s %s: %s", sweep.id, name, state, error)
-        sweep = lifecycle.finish(self._store, replace(sweep, trigger=why, error=error), state)
-        self._remember(name, unfinished="")
+        try:
+            sweep = lifecycle.finish(self._store, replace(sweep, trigger=why, error=error), state)
+        finally:
+            self._store.abandon([sweep.id])  # or, left queued, it would block its schedule
         self._queue.prune_soon()
         return sweep

@@ -2,17 +2,19 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from samebits.errors import LimitError, SamebitsError, UnavailableError
-from samebits.records import Sweep
+from samebits.records import State, Sweep
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store
+from samebits_daemon.store.database import StoreError
 from samebits_daemon.sweep import lifecycle
 from samebits_daemon.sweep.engine import run_sweep
 
@@ -20,7 +22,9 @@ log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 1.0
 _LOOK_SECONDS = 0.1
+_SETTLINGS = 4  # how long a cluster has to come back after downtime, in `settle_seconds`
 STOPPING = "the daemon is stopping"
+_OUSTED = "another daemon has taken this store over, so this one runs nothing until that ends"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +44,11 @@ class SweepQueue:
         self._waiting: deque[str | _Turn] = deque()  # a sweep is here by its id
         self._current: str | _Turn | None = None
         self._adhoc: set[str] = set()  # those of the waiting sweeps that are no schedule's
+        self._patient_until: dict[str, float] = {}  # by sweep, on the monotonic clock
         self._prune = True
-        self._changed = threading.Condition()  # guards those four
+        self._serving = False  # whether the store is this daemon's
+        self._changed = threading.Condition()  # guards all those
+        self._trouble = ""
         self._stop = threading.Event()
         self._threads = [
             threading.Thread(target=self._work, name="sweeps", daemon=True),
@@ -49,7 +56,10 @@ class SweepQueue:
         ]
 
     def start(self) -> None:
-        lifecycle.close_abandoned(self._store)
+        """Takes up what an earlier daemon left. Raises InvalidRequestError if that still runs."""
+        self._store.begin_serving()
+        self._serving = True
+        self._tidy_once()
         for thread in self._threads:
             thread.start()
 
@@ -57,26 +67,26 @@ class SweepQueue:
     def stopping(self) -> bool:
         return self._stop.is_set()
 
-    def submit(self, plan: Plan, *, schedule: str = "adhoc", trigger: str = "") -> Sweep:
+    def submit(
+        self, plan: Plan, *, schedule: str = "adhoc", trigger: str = "", sweep_id: str = ""
+    ) -> Sweep:
         """A schedule's sweep is always let in, so that clients cannot starve it."""
         with self._changed:
             if self._stop.is_set():
                 raise UnavailableError(STOPPING)
+            if not self._is_serving():
+                raise UnavailableError(_OUSTED)
             if schedule == "adhoc" and len(self._adhoc) >= self._settings().limits.queued_sweeps:
                 raise LimitError(
                     f"the queue is full, with {len(self._adhoc)} waiting: try again later,"
                     " or raise queued_sweeps under [limits] in the daemon's settings"
                 )
-            sweep = lifecycle.submit(self._store, plan, schedule)
-            # Before anything else can fail: a sweep that is stored must come to an end.
-            self._waiting.append(sweep.id)
-            self._changed.notify()
-            if schedule == "adhoc":
-                self._adhoc.add(sweep.id)
-                log.info("sweep %s queued", sweep.id)
-            else:
-                self._store.save_sweep(sweep := replace(sweep, trigger=trigger))
-                log.info("sweep %s queued for schedule %s (%s)", sweep.id, schedule, trigger)
+            plan = replace(plan, resumable=True)
+            sweep = lifecycle.submit(
+                self._store, plan, schedule, trigger=trigger, sweep_id=sweep_id
+            )
+            self._enqueue(sweep, after_downtime=trigger == "catch_up")
+        log.info("sweep %s queued%s", sweep.id, trigger and f" for schedule {schedule} ({trigger})")
         return sweep
 
     def prune_soon(self) -> None:
@@ -122,23 +132,47 @@ class SweepQueue:
         return self._end_if_waiting(whole_id) or self._store.cancel_sweep(whole_id)
 
     def stop(self) -> None:
-        """Refuse new sweeps, cancel the waiting ones, and tell the running one to end."""
+        """Refuse new sweeps, and leave the running and waiting ones for the next daemon."""
+        self._stop.set()  # at once: the lock's holder may be waiting for the database
         with self._changed:
-            self._stop.set()
             self._changed.notify()
             for entry in (self._current, *self._waiting):
                 if isinstance(entry, _Turn):
                     entry.stop.set()
-            try:
-                for sweep_id in self._waiting_sweeps():
-                    self._end_if_waiting(sweep_id)
-            except SamebitsError as error:
-                log.error("queued sweeps are left for the next start to close: %s", error)
 
     def join(self, seconds: float) -> None:
         for thread in self._threads:
             if thread.is_alive():
                 thread.join(seconds)
+
+    def _enqueue(self, sweep: Sweep, *, after_downtime: bool) -> None:
+        self._waiting.append(sweep.id)
+        self._changed.notify()
+        if sweep.schedule == "adhoc":
+            self._adhoc.add(sweep.id)
+        # Whatever took the daemon down may have taken the cluster too. An embedded one is whole.
+        if after_downtime and (ray := self._settings().ray).address:
+            self._patient_until[sweep.id] = time.monotonic() + _SETTLINGS * ray.settle_seconds
+
+    def _is_serving(self) -> bool:
+        """Raises StoreError."""
+        with self._changed:
+            was, self._serving = self._serving, not self.stopping and self._store.keep_serving()
+            if was and not self._serving and not self.stopping:
+                log.error("%s", _OUSTED)
+                self._let_go()
+            return self._serving
+
+    def _let_go(self) -> None:
+        with self._changed:
+            self._store.abandon(waiting := self._waiting_sweeps())
+            for sweep_id in waiting:
+                self._forget(sweep_id)
+
+    def _forget(self, sweep_id: str) -> None:
+        self._waiting.remove(sweep_id)
+        self._adhoc.discard(sweep_id)
+        self._patient_until.pop(sweep_id, None)
 
     def _waiting_sweeps(self) -> list[str]:
         with self._changed:
@@ -149,8 +183,7 @@ class SweepQueue:
             if sweep_id not in self._waiting:
                 return None
             sweep = lifecycle.end_queued(self._store, sweep_id)
-            self._waiting.remove(sweep_id)
-            self._adhoc.discard(sweep_id)
+            self._forget(sweep_id)
         log.info("sweep %s %s", sweep.id, sweep.state)
         return sweep
 
@@ -160,6 +193,8 @@ class SweepQueue:
                 self._current = None
                 self._changed.wait_for(lambda: self._prune or self._waiting or self.stopping)
                 if self.stopping:
+                    self._let_go()
+                    self._store.end_serving()
                     return
                 entry = self._current = None if self._prune else self._waiting.popleft()
                 self._prune = isinstance(entry, str)  # after each sweep
@@ -175,11 +210,33 @@ class SweepQueue:
     def _run(self, sweep_id: str) -> None:
         log.info("sweep %s started", sweep_id)
         try:
-            sweep = run_sweep(self._store, self._fleet, sweep_id, stop=self._stop)
-        except Exception:  # whatever became of this sweep, the next must still run
+            if sweep := self._run_through_trouble(sweep_id):
+                outcome = sweep.state if sweep.state.finished else "left for the next start"
+                log.info("sweep %s %s%s", sweep.id, outcome, sweep.error and f": {sweep.error}")
+        except Exception as error:  # whatever became of this sweep, the next must still run
             log.exception("sweep %s could not be finished", sweep_id)
-        else:
-            log.info("sweep %s %s%s", sweep.id, sweep.state, sweep.error and f": {sweep.error}")
+            with suppress(SamebitsError):
+                if not (sweep := self._store.get_sweep(sweep_id)).state.finished:
+                    failed = replace(sweep, error=f"a fault in samebits: {error!r}")
+                    lifecycle.finish(self._store, failed, State.FAILED)
+        finally:
+            self._store.abandon([sweep_id])
+
+    def _run_through_trouble(self, sweep_id: str) -> Sweep | None:
+        """While the store cannot even be told that the sweep has failed, it waits to go on."""
+        until, told = self._patient_until.pop(sweep_id, 0.0), ""
+        while True:
+            try:
+                if not self._is_serving():
+                    return None
+                return run_sweep(
+                    self._store, self._fleet, sweep_id, suspend=self._stop, patient_until=until
+                )
+            except StoreError as error:
+                if str(error) != told:
+                    log.error("sweep %s waits for its store: %s", sweep_id, error)
+                told = str(error)
+                self._stop.wait(_TIDY_SECONDS)
 
     def _apply_retention(self) -> None:
         try:
@@ -189,16 +246,25 @@ class SweepQueue:
             log.error("retention: %s", error, exc_info=not isinstance(error, SamebitsError))
 
     def _tidy(self) -> None:
-        """Other processes share the store: `samebits cancel` writes to it, and `run` may die."""
-        failing = False
         while not self._stop.wait(_TIDY_SECONDS):
-            try:
-                for sweep_id in filter(self._store.cancel_requested, self._waiting_sweeps()):
-                    self._end_if_waiting(sweep_id)
-                lifecycle.close_abandoned(self._store)
-            except SamebitsError as error:
-                if not failing:
-                    log.error("%s", error)
-                failing = True
-            else:
-                failing = False
+            self._tidy_once()
+
+    def _tidy_once(self) -> None:
+        """Other processes share the store: `samebits cancel` writes to it, and `run` may die."""
+        try:
+            with self._changed:
+                if not self._is_serving():
+                    return
+                own = {each for each in (self._current, *self._waiting) if isinstance(each, str)}
+                for sweep in lifecycle.claim_resumable(self._store, but=own):
+                    log.info("sweep %s taken up again", sweep.id)
+                    self._enqueue(sweep, after_downtime=True)
+            for sweep_id in filter(self._store.cancel_requested, self._waiting_sweeps()):
+                self._end_if_waiting(sweep_id)
+            lifecycle.close_abandoned(self._store, but=own)
+        except Exception as error:
+            if str(error) != self._trouble:
+                log.error("%s", error, exc_info=not isinstance(error, SamebitsError))
+            self._trouble = str(error)
+        else:
+            self._trouble = ""

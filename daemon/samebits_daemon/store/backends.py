@@ -19,6 +19,7 @@ _WRITER = 0x73616D6562697473  # the advisory lock that PostgreSQL's writers take
 class Backend(Protocol):
     name: str  # for messages: it holds no password
     engine: sa.Engine
+    file: Path | None  # that of the records, if they are on this machine
     begin_reading: str
     begin_writing: str  # writers take turns, so what one has read stays true until it commits
 
@@ -34,6 +35,7 @@ class Sqlite:
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
+        self.file: Path | None = path
         self.engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)),
             connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
@@ -53,6 +55,7 @@ class Sqlite:
 
 
 class Postgres:
+    file: Path | None = None
     begin_reading = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
     begin_writing = f"SELECT pg_advisory_xact_lock({_WRITER})"
 

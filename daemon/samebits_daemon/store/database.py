@@ -13,11 +13,20 @@ import sqlalchemy as sa
 
 from samebits.errors import UnavailableError
 from samebits_daemon.store.backends import backend_for, opening_alone
+from samebits_daemon.store.reserve import Reserve
 from samebits_daemon.store.schema import REVISION
 
 T = TypeVar("T")
 
 _migrating = threading.Lock()  # alembic keeps the migration in progress in module globals
+
+
+class StoreError(UnavailableError):
+    """Trouble that may pass: the database is away, or its disk is `full`."""
+
+    def __init__(self, message: str, *, full: bool = False) -> None:
+        super().__init__(message)
+        self.full = full
 
 
 class Database:
@@ -26,8 +35,16 @@ class Database:
         self._engine = self.backend.engine
         # SQLite makes a waiting writer sleep and retry, so threads queue here instead.
         self._writer = threading.Lock()
+        self._thread = threading.local()  # its `writing` connection, while it has one
+        self.reserve = Reserve(self.backend.file.parent if self.backend.file else home)
         try:
-            self._open(home)
+            try:
+                self._open(home)
+            except StoreError as error:
+                if not error.full:
+                    raise
+                self.close()
+                self._open(home)  # in the room that the reserve has left
         except BaseException:
             self.close()
             raise
@@ -37,13 +54,16 @@ class Database:
 
     @contextmanager
     def trouble(self) -> Iterator[None]:
-        """Turn a failure of the database, or of its folder, into UnavailableError."""
+        """Turn a failure of the database, or of its folder, into StoreError."""
         try:
             yield
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error, OSError) as error:
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             reason = str(cause).strip().partition("\n")[0]
-            raise UnavailableError(f"cannot use the store {self.backend.name}: {reason}") from error
+            if full := self.reserve.spend_on(cause):
+                reason = "its disk is full. Free some space, as `samebits prune` does"
+            message = f"cannot use the store {self.backend.name}: {reason}"
+            raise StoreError(message, full=full) from error
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -54,9 +74,17 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        """One transaction. Within another of the same thread, it is part of that."""
+        if outer := getattr(self._thread, "connection", None):
+            yield outer
+            return
         with self._writer, self.trouble(), self._engine.begin() as connection:
             connection.exec_driver_sql(self.backend.begin_writing)
-            yield connection
+            self._thread.connection = connection
+            try:
+                yield connection
+            finally:
+                self._thread.connection = None
 
     def _open(self, home: Path) -> None:
         with self.trouble(), opening_alone(home):

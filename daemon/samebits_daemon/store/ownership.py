@@ -1,4 +1,4 @@
-"""Who is running a sweep: whoever holds its file lock, which the kernel frees on any death."""
+"""Who runs a sweep, or serves a store: whoever holds its lock, which any death frees."""
 
 import fcntl
 import threading
@@ -9,10 +9,17 @@ from typing import IO
 import sqlalchemy as sa
 import xxhash
 
-from samebits_daemon.store.backends import Backend, Postgres
+from samebits_daemon.store.backends import Backend
+
+# Or the server would keep the locks of a machine that lost its power for two hours.
+_NOTICE_DEATH = (
+    "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"
+)
 
 
 class Ownership:
+    lingers_seconds = 0.0  # how long the lock of a process that has just died may still stand
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._held: dict[str, IO[str]] = {}
@@ -38,24 +45,36 @@ class Ownership:
             self._held[sweep_id] = file
             return True
 
+    def holds(self, sweep_id: str) -> bool:
+        return sweep_id in self._held
+
+    def release(self, sweep_id: str) -> None:
+        """Let go, for another to take."""
+        with self._guard:
+            if file := self._held.pop(sweep_id, None):
+                file.close()
+
     def retire(self, sweep_id: str) -> None:
         """Let go of a sweep that will never run again.
 
         Only then may its file be removed: two processes could lock two files of one name.
         """
         with self._guard:
-            if file := self._held.pop(sweep_id, None):
-                with file:
-                    self._path(sweep_id).unlink(missing_ok=True)
+            if sweep_id in self._held:
+                with suppress(OSError):
+                    self._path(sweep_id).unlink()
+                self.release(sweep_id)
 
     def abandon_all(self) -> None:
         with self._guard:
-            while self._held:
-                self._held.popitem()[1].close()
+            for sweep_id in list(self._held):
+                self.release(sweep_id)
 
 
 class _SharedOwnership(Ownership):
     """Machines that share a PostgreSQL share no files, so an owner holds a lock there as well."""
+
+    lingers_seconds = 3.0
 
     def __init__(self, folder: Path, engine: sa.Engine) -> None:
         super().__init__(folder)
@@ -76,8 +95,14 @@ class _SharedOwnership(Ownership):
                 return
             self._disconnect()
         self._session = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        for sweep_id in self._held:
-            self._ask("pg_try_advisory_lock", sweep_id)
+        try:
+            self._session.exec_driver_sql(_NOTICE_DEATH)
+            for sweep_id in list(self._held):
+                if not self._ask("pg_try_advisory_lock", sweep_id):
+                    super().release(sweep_id)  # another took it meanwhile
+        except BaseException:
+            self._disconnect()
+            raise
 
     def _disconnect(self) -> None:
         if session := self._session:
@@ -95,24 +120,31 @@ class _SharedOwnership(Ownership):
                 return (taken := self._ask("pg_try_advisory_lock", sweep_id))
             finally:
                 if not taken:
-                    super().retire(sweep_id)
+                    super().release(sweep_id)
 
-    def retire(self, sweep_id: str) -> None:
+    def holds(self, sweep_id: str) -> bool:
+        with self._guard:
+            self._connect()
+            return super().holds(sweep_id)
+
+    def release(self, sweep_id: str) -> None:
+        """At once: the server ends a session in its own time."""
         with self._guard:
             if sweep_id in self._held and self._session is not None:
                 try:
                     self._ask("pg_advisory_unlock", sweep_id)
                 except sa.exc.SQLAlchemyError:
                     self._disconnect()
-            super().retire(sweep_id)
+            super().release(sweep_id)
 
     def abandon_all(self) -> None:
         with self._guard:
-            for sweep_id in list(self._held):  # at once: the server ends a session in its own time
-                self.retire(sweep_id)
+            super().abandon_all()
             self._disconnect()
 
 
 def ownership_for(folder: Path, backend: Backend) -> Ownership:
-    shared = isinstance(backend, Postgres)
-    return _SharedOwnership(folder, backend.engine) if shared else Ownership(folder)
+    if backend.file is None:
+        return _SharedOwnership(folder, backend.engine)
+    # Beside the records, which several homes may share.
+    return Ownership(backend.file.resolve().with_name(folder.name))

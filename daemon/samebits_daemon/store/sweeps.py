@@ -1,6 +1,7 @@
 """Sweeps, with their plans and devices."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -77,23 +78,47 @@ class Sweeps:
     def create_sweep(self, sweep: Sweep, plan: Plan) -> None:
         """Add a sweep. This object owns it until a finished state is saved."""
         row = _columns(sweep) | {"id": sweep.id, "cancel_requested": False}
-        with self._database.writing() as connection:
-            # Owned before it is visible, or another process could take it for abandoned.
-            exists = connection.scalar(_KEY_BY_ID, {"id": sweep.id}) is not None
-            if exists or not self._ownership.take(sweep.id):
-                raise InvalidRequestError(f"there is a sweep {sweep.id!r} already")
-            connection.execute(sweeps.insert(), row)
-            key = sweep_key(connection, sweep.id)
-            connection.execute(plans.insert(), {"sweep_key": key, "record": encode(plan)})
+        taken = False
+        try:
+            with self._database.writing() as connection:
+                # Owned before it is visible, or another process could take it for abandoned.
+                exists = connection.scalar(_KEY_BY_ID, {"id": sweep.id}) is not None
+                if exists or not (taken := self._ownership.take(sweep.id)):
+                    raise InvalidRequestError(f"there is a sweep {sweep.id!r} already")
+                connection.execute(sweeps.insert(), row)
+                key = sweep_key(connection, sweep.id)
+                connection.execute(plans.insert(), {"sweep_key": key, "record": encode(plan)})
+        except BaseException:
+            if taken:
+                self._ownership.release(sweep.id)
+            raise
         if sweep.state.finished:
             self._ownership.retire(sweep.id)
 
-    def save_sweep(self, sweep: Sweep) -> None:
+    def save_sweep(self, sweep: Sweep, along: Callable[[], object] = lambda: None) -> None:
+        """What `along` writes to this store is saved with it, or not at all."""
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep.id)
             connection.execute(sweeps.update().where(sweeps.c.key == key), _columns(sweep))
+            along()
         if sweep.state.finished:
             self._ownership.retire(sweep.id)
+
+    def save_plan(self, sweep_id: str, plan: Plan) -> None:
+        with self._database.writing() as connection:
+            own = plans.update().where(plans.c.sweep_key == sweep_key(connection, sweep_id))
+            connection.execute(own, {"record": encode(plan)})
+
+    def discard_verdicts(self, sweep_id: str) -> None:
+        """Remove what a judging that was cut off has left."""
+        with self._database.writing() as connection:
+            key = sweep_key(connection, sweep_id)
+            for table in (schema.findings, schema.accuracy, schema.diffs):
+                connection.execute(table.delete().where(table.c.sweep_key == key))
+
+    def keep_reserve(self) -> None:
+        """Hold back a little disk space, which is given up when the disk is full."""
+        self._database.reserve.keep()
 
     def discard_sweep(self, sweep_id: str) -> None:
         """Remove a sweep and its results. Its frozen cases stay."""
@@ -159,23 +184,67 @@ class Sweeps:
             query = sa.select(sweeps.c.cancel_requested).where(sweeps.c.key == key)
             return bool(connection.scalar(query))
 
-    def claim_abandoned(self) -> list[Sweep]:
+    def unfinished_sweep(self, schedule: str) -> Sweep | None:
+        """The schedule's oldest that is queued or running."""
+        own = (sweeps.c.state.in_(_UNFINISHED), sweeps.c.schedule == schedule)
+        query = sa.select(sweeps.c.record).where(*own).order_by(sweeps.c.key).limit(1)
+        with self._database.reading() as connection:
+            record = connection.scalar(query)
+        return None if record is None else decode(record, Sweep)
+
+    def claim_abandoned(self, wanted: Callable[[str], bool] = lambda _: True) -> list[Sweep]:
         """Unfinished sweeps that nobody owns, oldest first. This object now owns them."""
         unfinished = sa.select(sweeps.c.id).where(sweeps.c.state.in_(_UNFINISHED))
         with self._database.reading() as connection:
             candidates = connection.scalars(unfinished.order_by(sweeps.c.key)).all()
-            taken = [sweep_id for sweep_id in candidates if self._ownership.take(sweep_id)]
-        claimed = []
-        for sweep_id in taken:
-            # Read again under the lock: its owner may have let go because it finished.
-            still = unfinished.with_only_columns(sweeps.c.record).where(sweeps.c.id == sweep_id)
-            with self._database.reading() as connection:
-                record = connection.scalar(still)
-            if record is None:
-                self._ownership.retire(sweep_id)
-            else:
-                claimed.append(decode(record, Sweep))
+        taken, claimed = [], []
+        try:
+            for sweep_id in filter(wanted, candidates):
+                with self._database.trouble():
+                    if not self._ownership.take(sweep_id):
+                        continue
+                taken.append(sweep_id)
+                # Read again under the lock: its owner may have let go because it finished.
+                still = unfinished.with_only_columns(sweeps.c.record).where(sweeps.c.id == sweep_id)
+                with self._database.reading() as connection:
+                    record = connection.scalar(still)
+                if record is None:
+                    self._ownership.retire(sweep_id)
+                else:
+                    claimed.append(decode(record, Sweep))
+        except BaseException:
+            self.abandon(taken)
+            raise
         return claimed
+
+    def abandon(self, sweep_ids: Iterable[str]) -> None:
+        """Leave these sweeps as they are, for whoever claims them next."""
+        for sweep_id in sweep_ids:
+            self._ownership.release(sweep_id)
+
+    def begin_serving(self) -> None:
+        """Become the store's one daemon. Raises InvalidRequestError if it has one."""
+        deadline = time.monotonic() + self._ownership.lingers_seconds
+        while not self.keep_serving():
+            if time.monotonic() >= deadline:
+                raise InvalidRequestError(
+                    f"another daemon is serving the store {self._database.backend.name}:"
+                    " stop it, or give this one a SAMEBITS_HOME and a store of its own"
+                )
+            time.sleep(0.1)
+
+    def keep_serving(self) -> bool:
+        """False while another daemon has the store: one can take it as its server comes back."""
+        with self._database.trouble():
+            return self._ownership.holds(self._seat) or self._ownership.take(self._seat)
+
+    def end_serving(self) -> None:
+        self._ownership.release(self._seat)
+
+    @property
+    def _seat(self) -> str:
+        file = self._database.backend.file
+        return f"the daemon of {file.resolve().name if file else 'the server'}"
 
     def set_devices(self, sweep_id: str, devices: Sequence[Device]) -> None:
         table = schema.devices

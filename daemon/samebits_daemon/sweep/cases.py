@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache
 
-from samebits.errors import InvalidRequestError, UnavailableError
+from samebits.errors import InvalidRequestError, LimitError, UnavailableError
 from samebits.records import Check, Device, Status, SweepRequest
 from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
 from samebits_daemon.model.cases import SURVEY_METHOD, Case, Suite, WorkloadInfo
@@ -18,8 +19,15 @@ from samebits_daemon.sweep.courier import Courier
 
 
 def find_cases(
-    store: Store, courier: Courier, plan: Plan, cpu: Device, note: Callable[[str], object]
+    store: Store,
+    courier: Courier,
+    plan: Plan,
+    cpu: Device,
+    note: Callable[[str], object],
+    lanes: int,
 ) -> list[Case]:
+    """`lanes` is the number of devices times that of configs."""
+    require_within_limit(plan, lanes, at_least=True)
     request = plan.request
     if request.cases_from:
         return _earlier(store, request)
@@ -32,6 +40,9 @@ def find_cases(
         if _selected(request, info.name)
         for dtype in _dtypes(request, info)
     ]
+    if Check.FORWARD in request.checks:  # which other checks apply is known only after freezing
+        distinct = {(suite.name, name) for suite, name, _ in wanted}
+        require_within_limit(plan, len(distinct) * lanes, at_least=True)
     # A workload with no floating-point input is one case, whichever dtypes are asked for.
     cases = list({case.id: case for case in freezer.cases(wanted)}.values())
     if not cases:
@@ -42,6 +53,15 @@ def find_cases(
         names = list(dict.fromkeys(case.workload for case in stand_ins.values()))
         note(f"The baseline's inputs were run in place of today's, in {listed(names)}.")
     return [stand_ins.get(case.id, case) for case in cases]
+
+
+def require_within_limit(plan: Plan, observations: int, *, at_least: bool = False) -> None:
+    if plan.most_observations is not None and observations > plan.most_observations:
+        raise LimitError(
+            f"the sweep would plan {'at least ' * at_least}{observations:,} observations, and"
+            f" {plan.most_observations:,} is the most: narrow it, or raise observations under"
+            " [limits] in the daemon's settings"
+        )
 
 
 def left_out(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
@@ -87,6 +107,8 @@ def _earlier(store: Store, request: SweepRequest) -> list[Case]:
 class _Freezer:
     def __init__(self, store: Store, courier: Courier, cpu: Device) -> None:
         self._store, self._courier, self._cpu = store, courier, cpu
+        # Read whole, so that a damaged input is frozen again before anything runs on it.
+        self._is_stored = cache(store.tensors.is_whole)
 
     def _origin(self, suite: Suite) -> str:
         """What a suite's frozen cases are kept under."""
@@ -136,9 +158,7 @@ class _Freezer:
             self._store.put_frozen(self._origin(suites[name]), entries)
 
     def _is_whole(self, case: Case) -> bool:
-        return all(
-            digest in self._store.tensors for digest in (case.inputs, case.upstream) if digest
-        )
+        return all(self._is_stored(digest) for digest in (case.inputs, case.upstream) if digest)
 
     def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""

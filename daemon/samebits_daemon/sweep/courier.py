@@ -1,5 +1,6 @@
 """Takes tasks to a device and brings their results back, moving each tensor only once."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
-from samebits_daemon.messages import Batch, Job, Result, Task, inputs_of
+from samebits_daemon.messages import Batch, Frozen, Job, Result, Task, inputs_of
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
@@ -18,6 +19,10 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 CANCELLED = "the sweep was cancelled"
 _PARCEL_BYTES = 32 << 20
+# A runner's errors that say nothing of its workload, and so must never lead to a verdict on it.
+_NOT_ITS_FAULT = re.compile(
+    r"DamagedTensorError: stored tensor|No space left on device|Disk quota exceeded"
+)
 
 
 class Pace(Protocol):
@@ -39,6 +44,7 @@ class Courier:
         self._collecting: set[str] = set()
         self._collected = threading.Condition()
         self._lost: dict[str, str] = {}  # why, by node
+        self._excluded: dict[str, tuple[Device, str]] = {}  # with why, by id
         self._lingering: dict[str, tuple[Node, str]] = {}  # jobs, by device
         self._held = ExitStack()
         self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
@@ -46,6 +52,10 @@ class Courier:
     def twin(self) -> "Courier":
         """Another for the same plan, whose lingering runners are its own. Close it too."""
         return Courier(self._fleet, self._tensors, self._plan, self._progress)
+
+    def exclude(self, device: Device, why: str) -> None:
+        """All tasks for the device, as it is described here, are lost."""
+        self._excluded[device.id] = (device, why)
 
     def prepare(
         self, cpu: Device, tasks: Sequence[AnyTask], phase: str
@@ -76,6 +86,10 @@ class Courier:
 
         By the time a result is given out, the tensors that it names are in the store.
         """
+        excluded, why = self._excluded.get(device.id, (None, ""))
+        if device == excluded:
+            yield [(task, Result(Status.LOST, why)) for task in tasks]
+            return
         done, read_back = 0, False
         try:
             for batch in self._run(device, flags, tasks, lingers) if tasks else ():
@@ -85,7 +99,7 @@ class Courier:
                 if batch.results:
                     ours = tasks[done : done + len(batch.results)]
                     done += len(ours)
-                    yield list(zip(ours, batch.results, strict=True))
+                    yield list(zip(ours, map(_blameless, batch.results), strict=True))
         except NodeLostError as error:
             self._lost.setdefault(device.node, str(error))
         if tasks[done:]:
@@ -100,18 +114,27 @@ class Courier:
         node = self._fleet.node(device)
         with self._delivering[device.node]:
             self._deliver(node, list(dict.fromkeys(d for task in tasks for d in inputs_of(task))))
-        timeout = self._plan.request.timeout_seconds
+        request = self._plan.request
         earlier = self._lingering[device.id][1] if lingers and device.id in self._lingering else ""
         job = node.start(
-            Job(device, dict(flags), self._plan.suites, tuple(tasks), timeout, lingers, earlier),
-            self._plan.request.gpu_wait_seconds,
+            Job(
+                device,
+                dict(flags),
+                self._plan.suites,
+                tuple(tasks),
+                request.timeout_seconds,
+                lingers=lingers,
+                continues=earlier,
+                memory_limit_gib=request.memory_limit_gib,
+            ),
+            request.gpu_wait_seconds,
         )
         if lingers:
             self._lingering[device.id] = (node, job)
         try:
             while not self._progress.stopped():
                 batch = node.poll(job)
-                self._collect(node, job, [d for result in batch.results for d in result.tensors])
+                self._collect(node, job, [d for result in batch.results for d in _tensors(result)])
                 yield batch
                 if batch.done:
                     return
@@ -159,3 +182,16 @@ class Courier:
                 if self._tensors.put(blob) != digest:
                     raise NodeLostError(f"tensor {digest} was damaged on its way from the node")
             digests = digests[len(blobs) :]
+
+
+def _blameless(result: Result) -> Result:
+    if result.status is Status.ERROR and _NOT_ITS_FAULT.search(result.reason):
+        return Result(Status.LOST, result.reason, result.seconds)
+    return result
+
+
+def _tensors(result: Result) -> Iterator[str]:
+    yield from result.tensors
+    # A runner does not list inputs that its node has, though the store may have lost them since.
+    for case in result.answer.cases if isinstance(result.answer, Frozen) else ():
+        yield from filter(None, (case.inputs, case.upstream))

@@ -6,6 +6,7 @@ from samebits_daemon.model.evidence import Distance
 from samebits_daemon.store import Store
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.tensors.shelf import DamagedTensorError
 
 _UNSAVED_MOST = 5000
 
@@ -16,6 +17,7 @@ class Distances:
         self._unsaved: dict[tuple[str, str], Distance] = {}
         self._result = lru_cache(2)(lambda digest: unpack_result(store.tensors.get(digest)))
         self.between = lru_cache(1024)(self._between)
+        self.met_damage = False
 
     def _between(self, result: str, other: str) -> Distance:
         """Raises DamagedTensorError."""
@@ -23,7 +25,13 @@ class Distances:
         if known is None:
             if len(self._unsaved) >= _UNSAVED_MOST:
                 self.save()
-            known = distance(self._result(result), self._result(other))
+            try:
+                known = distance(self._result(result), self._result(other))
+            except DamagedTensorError:
+                self.met_damage = True
+                # Set aside now, or each would cost a sweep of its own.
+                self._store.tensors.is_whole(other)
+                raise
             self._unsaved[result, other] = known
         return known
 

@@ -1,14 +1,14 @@
-"""Runs one sweep: probe, freeze, run, judge."""
+"""Runs one sweep: probe, freeze, run, judge. One that was cut off skips what it has recorded."""
 
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from contextlib import closing
+from functools import partial
 
-from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
+from samebits.errors import InvalidRequestError, LimitError, SamebitsError
 from samebits.records import ConfigSummary, Coverage, State, Sweep
-from samebits_daemon.dispatch.fleet import Fleet, Inventory
+from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.judge.docket import Setting
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import GRADCHECKS
@@ -16,21 +16,25 @@ from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.store.database import StoreError
 from samebits_daemon.sweep.absence import roll_call
-from samebits_daemon.sweep.cases import find_cases, left_out
+from samebits_daemon.sweep.cases import find_cases, left_out, require_within_limit
 from samebits_daemon.sweep.comparing import against_baseline
-from samebits_daemon.sweep.comparison import Comparison
 from samebits_daemon.sweep.courier import CANCELLED, Courier
+from samebits_daemon.sweep.discovery import discover
 from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging
-from samebits_daemon.sweep.lifecycle import break_off, finish, now
+from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.news import News
 from samebits_daemon.sweep.observing import Planned, Recorded, observe_all
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.references import References
+from samebits_daemon.sweep.resuming import select_again, take_up, unfit
 from samebits_daemon.sweep.selection import Selection, default_configs, idle_flags, select
 
 log = logging.getLogger(__name__)
+
+RESUMED = "The sweep was cut off, and resumed from what it had recorded."
 
 
 def run_sweep(
@@ -40,78 +44,135 @@ def run_sweep(
     *,
     stop: threading.Event | None = None,
     on_change: Callable[[Sweep], None] | None = None,
+    suspend: threading.Event | None = None,
+    patient_until: float = 0.0,
 ) -> Sweep:
-    """Take a queued sweep to a finished state. `on_change` is called from any thread."""
-    on_change = on_change or (lambda _: None)
-    progress = Progress(store, store.get_sweep(sweep_id), stop or threading.Event(), on_change)
+    """Take a sweep to a finished state. `on_change` is called from any thread.
+
+    `stop` cancels it. `suspend` is for a caller that will run it again: once that is set the sweep
+    is left queued, and while the database is away it is left as it is, with StoreError. Up to the
+    monotonic time `patient_until`, it waits for devices that are expected back.
+    """
+    stop, on_change = stop or threading.Event(), on_change or (lambda _: None)
+    if (sweep := store.get_sweep(sweep_id)).state.finished:
+        return sweep
+    progress = Progress(store, sweep, stop, on_change, suspend)
     try:
-        plan = store.get_plan(sweep_id)
+        store.keep_reserve()
+        plan = take_up(store, sweep)
         with closing(Courier(fleet, store.tensors, plan, progress)) as courier:
-            sweep = _run(store, fleet, plan, courier, progress)
-    except InvalidRequestError as error:
-        sweep = break_off(store, progress.sweep, str(error), State.REJECTED)
-    except (SamebitsError, OSError) as error:
-        cancelled = store.cancel_requested(sweep_id) or (stop is not None and stop.is_set())
-        why, state = (CANCELLED, State.CANCELLED) if cancelled else (str(error), State.FAILED)
-        sweep = break_off(store, progress.sweep, why, state)
+            sweep = _run(store, fleet, plan, courier, progress, patient_until)
     except Exception as error:
-        log.exception("sweep %s failed", sweep_id)
-        sweep = break_off(store, progress.sweep, f"a fault in samebits: {error!r}")
+        progress.abort(error)
+        if suspend is not None and suspend.is_set():
+            return requeue(store, sweep.id)
+        if suspend is not None and isinstance(error, StoreError) and not error.full:
+            raise
+        cancelled = stop.is_set() or store.cancel_requested(sweep.id)
+        end = partial(break_off, store, progress.sweep, *_ending(store, error, cancelled))
+        try:
+            sweep = end()
+        except StoreError as trouble:
+            if not trouble.full:
+                raise
+            sweep = end()  # in the room that the store's reserve has left
     on_change(sweep)
     return sweep
 
 
-def _run(store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress) -> Sweep:
-    request = plan.request
-    progress.change(state=State.RUNNING, started_at=now(), phase="probing")
-    inventory = _discover(fleet, progress)
-    asked = roll_call(store, progress, inventory)
-    selection = select(inventory, asked, _last_reference(store, progress.sweep))
+def _ending(store: Store, error: Exception, cancelled: bool) -> tuple[str, State]:
+    if isinstance(error, InvalidRequestError | LimitError):
+        return str(error), State.REJECTED
+    if not isinstance(error, SamebitsError | OSError):
+        log.error("a sweep failed", exc_info=error)
+        return f"a fault in samebits: {error!r}", State.FAILED
+    if cancelled:
+        return CANCELLED, State.CANCELLED
+    if isinstance(error, OSError):
+        return f"cannot use the store {store.home}: {error.strerror or error}", State.FAILED
+    return str(error), State.FAILED
+
+
+def _run(
+    store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress, until: float
+) -> Sweep:
+    began, resumed = progress.sweep.started_at, bool(progress.sweep.coverage.planned)
+    if began:
+        progress.add(notes=[RESUMED])
+        store.discard_verdicts(progress.sweep.id)
+    progress.change(
+        state=State.RUNNING, started_at=began or now(), phase="probing", steps_done=0, steps_total=0
+    )
+    selection = _choose(store, fleet, plan, courier, progress, until)
+    configs = [Config(each.name, each.flags) for each in progress.sweep.configs]
+    if not resumed:
+        _freeze(store, plan, courier, progress, selection)
+    cases = store.get_cases(progress.sweep.id)
+    planned = [(case, check) for case in cases for check in case.checks(plan.request.checks)]
+
     devices = selection.devices
-    configs = plan.configs or default_configs(devices)
-    store.set_devices(progress.sweep.id, devices)
-    progress.add(
-        problems=selection.problems, notes=[*inventory.notes, *idle_flags(configs, devices)]
-    )
-    progress.change(
-        reference_device=devices[0].id,
-        configs=tuple(ConfigSummary(name=config.name, flags=config.flags) for config in configs),
-    )
-
-    cases = find_cases(store, courier, plan, selection.cpus[0], lambda n: progress.add(notes=[n]))
-    planned = [(case, check) for case in cases for check in case.checks(request.checks)]
-    if not planned:
-        raise InvalidRequestError(
-            f"nothing to run: no selected workload takes {listed(request.checks, 6)}. "
-            "The gradient checks need an output that depends on an input with requires_grad=True; "
-            "transforms and variants need a workload that draws no random numbers"
-        )
-    progress.add(notes=left_out(cases, request.checks))
-    cases = list({case.id: case for case, _ in planned}.values())
-    store.set_cases(progress.sweep.id, cases)
-    progress.change(
-        coverage=Coverage(
-            workloads=len({(case.suite, case.workload) for case in cases}),
-            cases=len(cases),
-            planned=len(planned) * len(devices) * len(configs),
-        )
-    )
-
-    recorded = observe_all(store, courier, progress, planned, devices, configs)
+    recorded = observe_all(store, courier, progress, planned, devices, configs, resumed=resumed)
     if recorded.skipped:
         counts = ", ".join(
             f"{name} on {len(ids)}" for name, ids in sorted(recorded.skipped.items())
         )
         note = f"Some forms could not run on some cases: {counts}. Each observation says why."
         progress.add(notes=[note])
-    sweep, comparison = _judge(store, courier, progress, planned, selection, configs, recorded)
-    news = News(store, sweep, comparison)
-    news.mark()
-    if progress.stopped():
-        return finish(store, sweep, State.CANCELLED)
-    sweep = finish(store, sweep, State.PARTIAL if sweep.coverage.lost else State.COMPLETE)
-    news.remember()
-    return sweep
+    return _judge(store, courier, progress, planned, selection, configs, recorded)
+
+
+def _choose(
+    store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress, until: float
+) -> Selection:
+    """Records the devices and configs, unless an earlier attempt has."""
+    sweep = progress.sweep
+    if sweep.configs:
+        devices = store.list_devices(sweep.id)
+        inventory = discover(fleet, progress, {device.id for device in devices}, until)
+        for device, why in unfit(devices, inventory):
+            courier.exclude(device, why)
+            progress.add(notes=[f"Device {why}, so nothing more ran on it."])
+        return select_again(devices, inventory)
+
+    judged = store.newest_sweeps((State.COMPLETE, State.PARTIAL))
+    last = next((each for each in judged if each.schedule == sweep.schedule), None)
+    expected = {device.id for device in store.list_devices(last.id)} if last and until else set()
+    inventory = discover(fleet, progress, expected, until)
+    asked = roll_call(store, progress, inventory)
+    selection = select(inventory, asked, last.reference_device if last else "")
+    configs = plan.configs or default_configs(selection.devices)
+    store.set_devices(sweep.id, selection.devices)
+    idle = idle_flags(configs, selection.devices)
+    progress.add(problems=selection.problems, notes=[*inventory.notes, *idle])
+    progress.change(
+        reference_device=selection.devices[0].id,
+        configs=tuple(ConfigSummary(name=config.name, flags=config.flags) for config in configs),
+    )
+    return selection
+
+
+def _freeze(
+    store: Store, plan: Plan, courier: Courier, progress: Progress, selection: Selection
+) -> None:
+    """Records the cases, and how many observations are planned."""
+    checks, lanes = plan.request.checks, len(selection.devices) * len(progress.sweep.configs)
+    found = find_cases(
+        store, courier, plan, selection.cpus[0], lambda note: progress.add(notes=[note]), lanes
+    )
+    cases = list({case.id: case for case in found if case.checks(checks)}.values())
+    if not cases:
+        raise InvalidRequestError(
+            f"nothing to run: no selected workload takes {listed(checks, 6)}. "
+            "The gradient checks need an output that depends on an input with requires_grad=True; "
+            "transforms and variants need a workload that draws no random numbers"
+        )
+    planned = lanes * sum(len(case.checks(checks)) for case in cases)
+    require_within_limit(plan, planned)
+    progress.add(notes=left_out(found, checks))
+    progress.raise_if_cut_off()
+    store.set_cases(progress.sweep.id, cases)
+    workloads = len({(case.suite, case.workload) for case in cases})
+    progress.change(coverage=Coverage(workloads=workloads, cases=len(cases), planned=planned))
 
 
 def _judge(
@@ -122,7 +183,7 @@ def _judge(
     selection: Selection,
     configs: Sequence[Config],
     recorded: Recorded,
-) -> tuple[Sweep, Comparison | None]:
+) -> Sweep:
     references = References(store, courier, selection.cpus)
     made = references.for_all(
         [
@@ -142,32 +203,25 @@ def _judge(
         distance=distances.between,
     )
     tally = Tally(selection.devices, progress.sweep.reference_device)
-    Judging(store, progress, references, tally).run(setting, made, len(planned))
+    judging = Judging(store, progress, references, tally)
+    judging.run(setting, made, len(planned))
     distances.save()
     comparison = against_baseline(store, progress, references, tally)
     progress.add(problems=references.problems())
     if idle := tally.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
-    return tally.onto(progress.sweep), comparison
 
+    sweep = tally.onto(progress.sweep)
+    news = News(store, sweep, comparison)
+    news.mark()
+    update = news.update(all_judged=not distances.met_damage)
+    state = State.PARTIAL if sweep.coverage.lost else State.COMPLETE
+    state = State.CANCELLED if progress.stopped() else state
 
-def _discover(fleet: Fleet, progress: Progress) -> Inventory:
-    """In a thread, since starting Ray or probing a node may outlast the user's patience."""
-    found: Future[Inventory] = Future()
+    def remember() -> None:
+        """With the sweep's end, so that judging it again would start from the same memories."""
+        judging._accusing.save(sweep.id)
+        if state is not State.CANCELLED:
+            news.remember(update)
 
-    def discover() -> None:
-        try:
-            found.set_result(fleet.discover())
-        except Exception as error:
-            found.set_exception(error)
-
-    threading.Thread(target=discover, name="discover", daemon=True).start()
-    while not wait([found], timeout=0.1).done:
-        if progress.stopped():
-            raise UnavailableError(CANCELLED)
-    return found.result()
-
-
-def _last_reference(store: Store, sweep: Sweep) -> str:
-    finished = store.newest_sweeps((State.COMPLETE, State.PARTIAL))
-    return next((each.reference_device for each in finished if each.schedule == sweep.schedule), "")
+    return finish(store, sweep, state, remember)

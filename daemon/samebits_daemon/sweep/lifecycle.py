@@ -1,44 +1,91 @@
 """Begins a sweep, and ends one that cannot run to its end."""
 
 import secrets
+from collections.abc import Callable, Container
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from samebits.errors import SamebitsError
 from samebits.records import State, Status, Sweep
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.store.database import StoreError
+from samebits_daemon.sweep.courier import CANCELLED
+
+ID_DIGITS = 12
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-def submit(store: Store, plan: Plan, schedule: str = "adhoc") -> Sweep:
+def submit(
+    store: Store, plan: Plan, schedule: str = "adhoc", *, trigger: str = "", sweep_id: str = ""
+) -> Sweep:
     sweep = Sweep(
-        id=secrets.token_hex(6),
+        id=sweep_id or secrets.token_hex(ID_DIGITS // 2),
         state=State.QUEUED,
         schedule=schedule,
         request=plan.request,
         created_at=now(),
+        trigger=trigger,
     )
     store.create_sweep(sweep, plan)
     return sweep
 
 
 def end_queued(store: Store, sweep_id: str) -> Sweep:
-    return finish(store, store.get_sweep(sweep_id), State.CANCELLED)
+    """It may have run in part, under an earlier daemon."""
+    sweep = store.get_sweep(sweep_id)
+    if sweep.started_at or sweep.state.finished:
+        return break_off(store, sweep, CANCELLED, State.CANCELLED)
+    return finish(store, sweep, State.CANCELLED)
 
 
-def close_abandoned(store: Store) -> None:
-    """End the sweeps whose process died."""
-    for sweep in store.claim_abandoned():
-        break_off(store, sweep, "the process that ran this sweep ended before it was judged")
+def requeue(store: Store, sweep_id: str) -> Sweep:
+    sweep = store.get_sweep(sweep_id)
+    if sweep.state is State.RUNNING:
+        store.save_sweep(sweep := _idle(sweep, State.QUEUED))
+    return sweep
+
+
+def close_abandoned(store: Store, but: Container[str] = ()) -> None:
+    """End the sweeps whose process died, but for those that the next daemon will resume."""
+    if claimed := store.claim_abandoned(
+        lambda id: id not in but and not _awaits_a_daemon(store, id)
+    ):
+        try:
+            for sweep in claimed:
+                if store.cancel_requested(sweep.id):
+                    end_queued(store, sweep.id)
+                else:
+                    why = "the process that ran this sweep ended before it was judged"
+                    break_off(store, sweep, why)
+        finally:  # so that whatever could not be closed is tried again
+            store.abandon(sweep.id for sweep in claimed)
+
+
+def claim_resumable(store: Store, but: Container[str]) -> list[Sweep]:
+    """The sweeps that an earlier daemon left, oldest first."""
+    return store.claim_abandoned(lambda id: id not in but and _awaits_a_daemon(store, id))
+
+
+def _awaits_a_daemon(store: Store, sweep_id: str) -> bool:
+    try:
+        return store.get_plan(sweep_id).resumable and not store.cancel_requested(sweep_id)
+    except StoreError:
+        raise
+    except SamebitsError:  # it has been discarded, or its plan is damaged
+        return False
 
 
 def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILED) -> Sweep:
-    """End a sweep unjudged. Whatever was planned and not recorded is lost."""
+    """End a sweep unjudged, unless it has ended. Whatever was planned and not recorded is lost."""
+    if (stored := store.get_sweep(sweep.id)).state.finished:
+        return stored
+    store.discard_verdicts(sweep.id)
     devices = store.list_devices(sweep.id)
     tally = Tally(devices, sweep.reference_device)
     for case, recorded in store.observations_by_case(sweep.id):
@@ -62,15 +109,16 @@ def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILE
     return finish(store, replace(tally.onto(sweep), error=error), state)
 
 
-def finish(store: Store, sweep: Sweep, state: State) -> Sweep:
-    sweep = replace(
-        sweep,
-        state=state,
-        revision=sweep.revision + 1,
-        finished_at=now(),
-        phase="",
-        steps_done=0,
-        steps_total=0,
-    )
-    store.save_sweep(sweep)
+def finish(
+    store: Store, sweep: Sweep, state: State, along: Callable[[], object] = lambda: None
+) -> Sweep:
+    """What `along` writes to the store stands only if the sweep has ended, and then for sure."""
+    sweep = replace(_idle(sweep, state), finished_at=now())
+    store.save_sweep(sweep, along)
     return sweep
+
+
+def _idle(sweep: Sweep, state: State) -> Sweep:
+    return replace(
+        sweep, state=state, revision=sweep.revision + 1, phase="", steps_done=0, steps_total=0
+    )

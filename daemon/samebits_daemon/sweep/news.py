@@ -5,7 +5,7 @@ from functools import partial
 
 from samebits.records import Finding, Sweep
 from samebits_daemon.judge.counterparts import Side
-from samebits_daemon.judge.memory import Memory
+from samebits_daemon.judge.memory import Memory, Update
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.comparison import Comparison, second_looks
 
@@ -39,8 +39,8 @@ class News:
                 replace(diff, changed=marked(diff.changed), new=marked(diff.new), gone=gone)
             )
 
-    def remember(self) -> None:
-        """After it is finished, and only if the metrics show it: better twice than never."""
+    def update(self, *, all_judged: bool = True) -> Update:
+        """What the schedule is to remember. A finding that may have gone unjudged has not gone."""
         side = Side(sweep=self._sweep, devices=self._devices)
         unpaired = self._comparison.pairing.unpaired if self._comparison else ()
         # A waiver that came or went since `mark` counts as well.
@@ -50,5 +50,10 @@ class News:
                 self._findings, self._store.with_waivers(self._findings), strict=True
             )
         ]
-        update = self._memory.update(findings, partial(second_looks, self._store, side), unpaired)
+        looks = partial(second_looks, self._store, side)
+        return self._memory.update(findings, looks if all_judged else lambda _: iter(()), unpaired)
+
+    def remember(self, update: Update | None = None) -> None:
+        """Only of a sweep that the metrics show."""
+        update = update or self.update()
         self._store.update_sightings(self._sweep.schedule, update.seen, update.forgotten)

@@ -1,5 +1,6 @@
 """Runs every check of every case on every device, and records the observations."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,12 @@ class Recorded:
     skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
     ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
 
+    def add(self, ended: Sequence[Observed]) -> None:
+        self.ran.update((o.case, o.check) for o in ended if o.status is Status.OK)
+        for observed in ended:
+            for name, _ in observed.runs.skipped:
+                self.skipped.setdefault(name, {})[observed.case] = None
+
 
 def observe_all(
     store: Store,
@@ -31,11 +38,29 @@ def observe_all(
     planned: Planned,
     devices: Sequence[Device],
     configs: Sequence[Config],
+    *,
+    resumed: bool,
 ) -> Recorded:
-    """Devices work side by side, each on one config at a time."""
-    sweep, recorded = progress.sweep, Recorded()
+    """Devices work side by side, each on one config at a time. What is recorded already stays."""
+    sweep = progress.sweep
+    recorded = Recorded(read_back=store.flags_read_back(sweep.id))
     processes = sweep.request.processes
-    progress.begin("running", len(planned) * len(devices) * len(configs) * processes)
+    # For each device and config, a byte for each of `planned`: there may be many millions.
+    done = {(d.id, c.name): bytearray(len(planned)) for d in devices for c in configs}
+    places = {(case.id, check): place for place, (case, check) in enumerate(planned)}
+    statuses: Counter[Status] = Counter()
+    for _, earlier in store.observations_by_case(sweep.id) if resumed else ():
+        earlier = [each for each in earlier if (each.case, each.check) in places]
+        recorded.add(earlier)
+        statuses.update(each.status for each in earlier)
+        for each in earlier:
+            done[each.device, each.config][places[each.case, each.check]] = True
+    progress.change(
+        phase="running",
+        steps_done=statuses.total() * processes,
+        steps_total=len(planned) * len(done) * processes,
+        coverage=replace(sweep.coverage, **{status.value: statuses[status] for status in Status}),
+    )
 
     def observe_config(device: Device, config: Config) -> None:
         def on_read_back(flags: Flags) -> None:
@@ -43,23 +68,22 @@ def observe_all(
                 recorded.read_back[device.id, config.name] = flags
                 store.put_flags(sweep.id, device.id, config.name, flags)
 
-        repeats = sweep.request.repeats
+        repeats, has = sweep.request.repeats, done[device.id, config.name]
+        left = [each for each, had in zip(planned, has, strict=True) if not had]
         for steps, ended in observe(
-            courier, device, config, planned, repeats, processes, on_read_back
+            courier, device, config, left, repeats, processes, on_read_back
         ):
+            progress.raise_if_cut_off()  # runners that a stopping daemon ends have not crashed
             store.add_observations(sweep.id, ended)
-            recorded.ran.update((o.case, o.check) for o in ended if o.status is Status.OK)
-            for observed in ended:
-                for name, _ in observed.runs.skipped:
-                    recorded.skipped.setdefault(name, {})[observed.case] = None
+            recorded.add(ended)
             progress.advance(steps, (observed.status for observed in ended))
 
     def observe_device(device: Device) -> None:
         try:
             for config in configs:
                 observe_config(device, config)
-        except BaseException:
-            progress.halt()  # or the other devices would work on for a sweep that has failed
+        except BaseException as error:
+            progress.abort(error)  # or the other devices would work on for a sweep that has failed
             raise
 
     with ThreadPoolExecutor(len(devices), thread_name_prefix="device") as pool:

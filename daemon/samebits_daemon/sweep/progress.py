@@ -13,20 +13,36 @@ from samebits_daemon.store import Store
 _INTERVAL_SECONDS = 0.25
 
 
+class SuspendedError(Exception):
+    """The daemon is stopping, and the next one will go on with the sweep."""
+
+
 class Progress:
-    """Safe to share between threads."""
+    """Safe to share between threads.
+
+    A sweep that is stopped runs on to its end, and records its open work as lost. One that is
+    suspended or aborted records nothing more: this object's methods raise.
+    """
 
     def __init__(
-        self, store: Store, sweep: Sweep, stop: threading.Event, on_change: Callable[[Sweep], None]
+        self,
+        store: Store,
+        sweep: Sweep,
+        stop: threading.Event,
+        on_change: Callable[[Sweep], None],
+        suspend: threading.Event | None = None,
     ) -> None:
         self._store, self._stop, self._on_change = store, stop, on_change
+        self._suspend = suspend or threading.Event()
         self._lock = threading.RLock()
         self._saved_at = self._asked_at = 0.0
-        self._halted = False
+        self._cancelled = False
+        self._failure: BaseException | None = None
         self.sweep = sweep
 
     def change(self, **fields: Any) -> None:
         with self._lock:
+            self.raise_if_cut_off()
             self.sweep = replace(self.sweep, revision=self.sweep.revision + 1, **fields)
             self._store.save_sweep(self.sweep)
             self._saved_at = time.monotonic()
@@ -56,14 +72,21 @@ class Progress:
                 notes=tuple(dict.fromkeys([*self.sweep.notes, *notes])),
             )
 
-    def halt(self) -> None:
-        self._halted = True
+    def abort(self, failure: BaseException) -> None:
+        """End the work of every other thread with this."""
+        with self._lock:
+            self._failure = self._failure or failure
+
+    def raise_if_cut_off(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if self._suspend.is_set():
+            raise SuspendedError
 
     def stopped(self) -> bool:
-        if not self._halted and time.monotonic() - self._asked_at >= _INTERVAL_SECONDS:
+        self.raise_if_cut_off()
+        if not self._cancelled and time.monotonic() - self._asked_at >= _INTERVAL_SECONDS:
             self._asked_at = time.monotonic()
             if self._store.cancel_requested(self.sweep.id):
-                self.halt()
-        if self._stop.is_set():
-            self.halt()
-        return self._halted
+                self._cancelled = True
+        return self._cancelled or self._stop.is_set()

@@ -1,10 +1,11 @@
 """A folder of frozen tensors, each file named by the digest of its bytes."""
 
+import errno
 import fcntl
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import xxhash
@@ -57,10 +58,27 @@ class Shelf:
             blob = path.read_bytes()
         except FileNotFoundError:
             raise DamagedTensorError(f"stored tensor {digest} is missing") from None
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            raise self._set_aside(digest, "cannot be read from its disk") from error
         if digest_of([blob]) != digest:
-            path.replace(path.with_suffix(".damaged"))
-            raise DamagedTensorError(f"stored tensor {digest} does not match its digest")
+            raise self._set_aside(digest, "does not match its digest")
         return blob
+
+    def is_whole(self, digest: str) -> bool:
+        """Unlike `in`, it reads the file, and sets it aside if it is damaged."""
+        try:
+            self.get(digest)
+        except DamagedTensorError:
+            return False
+        return True
+
+    def _set_aside(self, digest: str, fault: str) -> DamagedTensorError:
+        path = self._path(digest)
+        with suppress(OSError):  # another reader may have been first
+            path.replace(path.with_suffix(".damaged"))
+        return DamagedTensorError(f"stored tensor {digest} {fault}")
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
