@@ -112,6 +112,7 @@ class Agent:
                 suites=job.suites,
                 lingers=job.lingers,
                 interpreter=job.device.interpreter,
+                memory_limit_gib=job.memory_limit_gib,
             )
         )
 
