@@ -24,9 +24,13 @@ _PURPOSES = {
 _MORE = {"cli": "\nTo run sweeps as well, take '.[runner]'; to serve them, '.[daemon]'."}
 
 
+def missing(extra: str) -> list[str]:
+    return [name for name in MODULES[extra] if find_spec(name) is None]
+
+
 def require(extra: str) -> None:
-    if missing := [name for name in MODULES[extra] if find_spec(name) is None]:
+    if names := missing(extra):
         raise InvalidRequestError(
-            f"{_PURPOSES[extra]} needs the `{extra}` extra (missing: {', '.join(missing)}).\n"
+            f"{_PURPOSES[extra]} needs the `{extra}` extra (missing: {', '.join(names)}).\n"
             f"In a checkout of samebits, run: pip install '.[{extra}]'{_MORE.get(extra, '')}"
         )

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from samebits.errors import InvalidRequestError, SamebitsError
+from samebits_daemon.cli import BAD_INPUT, INCOMPLETE
 from samebits_daemon.cli.streams import emit
 
 if TYPE_CHECKING:
@@ -39,6 +41,11 @@ if TYPE_CHECKING:
     help="Allow gRPC and pages beyond loopback without a token and TLS.",
 )
 @click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    help="How to write the log, on standard error.  [default: text]",
+)
+@click.option(
     "--check",
     is_flag=True,
     help="Only check the settings, and say when each schedule fires next.",
@@ -49,8 +56,9 @@ def serve(
     http: str | None,
     ray: str | None,
     insecure: bool,
+    log_format: str | None,
     check: bool,
-) -> None:
+) -> int:
     """Run the daemon: sweeps on Ray, gRPC for clients, metrics for Prometheus.
 
     SIGHUP reloads the settings.
@@ -59,24 +67,34 @@ def serve(
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # gRPC reads this as it loads. Its fork handlers can stall a process that starts children.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from samebits_daemon.server import daemon
+    from samebits_daemon.server import daemon, logs
     from samebits_daemon.server.settings import Settings, read_settings, with_options
 
     def read() -> Settings:
         settings = Settings() if settings_file is None else read_settings(settings_file)
-        return with_options(settings, listen=listen, http=http, ray=ray, insecure=insecure)
+        return with_options(
+            settings, listen=listen, http=http, ray=ray, insecure=insecure, log_format=log_format
+        )
 
     if check:
         daemon.check(settings := read())
         emit(_checked(settings))
-        return
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("samebits_daemon").setLevel(logging.INFO)
+        return 0
 
     def announce(bound: daemon.Serving) -> None:
         click.echo(f"samebits is serving gRPC on {bound.grpc} and http://{bound.http}/metrics")
 
-    daemon.serve(read, on_ready=announce)
+    logs.start(log_format or "text")
+    try:
+        first = [read()]
+        logs.start(log_format := first[0].log_format)
+        daemon.serve(lambda: first.pop() if first else read(), on_ready=announce)
+    except SamebitsError as error:
+        if log_format != "json":
+            raise
+        logging.getLogger(__name__).critical("%s", error)  # its reader takes nothing but JSON
+        return BAD_INPUT if isinstance(error, InvalidRequestError) else INCOMPLETE
+    return 0
 
 
 def _checked(settings: "Settings") -> str:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from samebits_daemon.model.names import unknown
+from samebits.errors import InvalidRequestError
+from samebits_daemon.model.names import nearest
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ FORMATS = {
 CONVERTIBLE = ("float32", "bfloat16", "float16", "float64", "complex64", "complex128")
 # These can be asked for only of a suite that makes its inputs in them.
 OTHERS = ("complex32", "int64", "int32", "int16", "int8", "uint8", "bool")
+# A case may have any of these, if its inputs come so.
+EVERY = (*FORMATS, *OTHERS[1:], "uint16", "uint32", "uint64")
 _ALIASES = {
     "float": "float32",
     "fp32": "float32",
@@ -41,8 +44,12 @@ _ALIASES = {
     "fp16": "float16",
     "double": "float64",
     "fp64": "float64",
+    "chalf": "complex32",
     "cfloat": "complex64",
     "cdouble": "complex128",
+    "long": "int64",
+    "int": "int32",
+    "short": "int16",
 }
 
 
@@ -53,7 +60,10 @@ def canonical_dtype(text: str) -> str:
 
 def parse_dtype(text: str, known: tuple[str, ...] = CONVERTIBLE + OTHERS) -> str:
     if (name := canonical_dtype(text)) not in known:
-        raise unknown("dtype", text, known)
+        spellings = [*known, *(alias for alias, meant in _ALIASES.items() if meant in known)]
+        meant = canonical_dtype(nearest(name, spellings))
+        hint = f"did you mean {meant!r}?" if meant else f"choose from {', '.join(known)}"
+        raise InvalidRequestError(f"unknown dtype {text!r}: {hint}")
     return name
 
 

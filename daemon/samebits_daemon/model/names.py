@@ -7,16 +7,27 @@ from difflib import get_close_matches
 
 from samebits.errors import InvalidRequestError
 
+TRUTH = {"true": True, "on": True, "yes": True, "1": True}
+TRUTH |= {"false": False, "off": False, "no": False, "0": False}
+_LONGEST = 500  # of a name that is compared: the time grows with its square
+
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     more = f" and {len(names) - most} more" if names[most:] else ""
     return ", ".join(names[:most]) + more
 
 
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The known name that this is most likely a slip for, or ""."""
+    by_lower_case = {each.lower(): each for each in known}
+    close = get_close_matches(name[:_LONGEST].lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else ""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InvalidRequestError:
     choices = list(map(str, known))
-    nearest = get_close_matches(name.lower(), choices, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {listed(choices, 12)}"
+    meant = nearest(name, choices)
+    hint = f"did you mean {meant!r}?" if meant else f"choose from {listed(choices, 12)}"
     return InvalidRequestError(f"unknown {what} {name!r}: {hint}")
 
 

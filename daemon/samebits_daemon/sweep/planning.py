@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, SweepRequest
@@ -15,7 +16,7 @@ from samebits_daemon.model.names import unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.store.baselines import require_usable
-from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite
+from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite, similar_file
 
 DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 _MOST = {"repeats": 100_000, "processes": 1_000}
@@ -109,12 +110,15 @@ def _as_written_now(suite: Suite, baseline: str, allowed: Mapping[str, Suite] | 
 
 
 def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:
-    if allowed and name in allowed:
-        return allowed[name]
+    # An accent is one character or two, depending on the system that named the file.
+    for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
+        if allowed and spelling in allowed:
+            return allowed[spelling]
     if name in BUILT_IN:
         return built_in_suite(name)
     if not name.lower().endswith(".py") and "/" not in name:
-        raise unknown("suite", name, [*BUILT_IN, *(allowed or ())])
+        others = filter(None, [similar_file(Path(name))]) if allowed is None else allowed
+        raise unknown("suite", name, [*BUILT_IN, *others])
     if allowed is not None:
         raise InvalidRequestError(
             f"a daemon takes no file by its path: add {name!r} to `suites` in its settings, "

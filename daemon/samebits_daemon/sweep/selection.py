@@ -9,7 +9,7 @@ from samebits.records import Device, SweepRequest
 from samebits_daemon.dispatch.fleet import Inventory, Unreached
 from samebits_daemon.model.configs import Config, parse_config
 from samebits_daemon.model.flags import FLAGS
-from samebits_daemon.model.names import listed
+from samebits_daemon.model.names import listed, nearest
 
 _VENDORS = {"cpu": "cpu", "nvidia": "cuda", "amd": "cuda", "intel": "xpu"}
 
@@ -32,7 +32,7 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
         if not any(matches(glob, device) for device in devices) and not any(
             might_match(glob, each) for each in unreached
         ):
-            raise _no_match("device", glob, inventory.devices)
+            raise no_match("device", glob, inventory.devices)
 
     def preferred(candidates: Iterable[Device]) -> list[Device]:
         return sorted(
@@ -42,7 +42,7 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
 
     wanted = request.reference_device or "*"
     if not (matching := preferred(device for device in devices if matches(wanted, device))):
-        raise _no_match("reference device", wanted, devices)
+        raise no_match("reference device", wanted, devices)
     reference = matching[0]
     cpus = preferred(d for d in inventory.devices if d.vendor == "cpu" and not d.interpreter)
     if not cpus:
@@ -90,10 +90,14 @@ def _any_name(glob: str, names: Iterable[str]) -> bool:
     return any(glob == name or fnmatchcase(name.lower(), glob.lower()) for name in names)
 
 
-def matches(glob: str, device: Device) -> bool:
+def _names(device: Device) -> Iterable[str]:
     kind = device.torch_device.partition(":")[0]
     names = (device.id, device.node, device.vendor, device.model, device.torch_device, kind)
-    return _any_name(glob, filter(None, (*names, device.interpreter)))
+    return filter(None, (*names, device.interpreter))
+
+
+def matches(glob: str, device: Device) -> bool:
+    return _any_name(glob, _names(device))
 
 
 def might_match(glob: str, unreached: Unreached) -> bool:
@@ -106,6 +110,8 @@ def might_match(glob: str, unreached: Unreached) -> bool:
     return _any_name(glob, names)
 
 
-def _no_match(what: str, glob: str, devices: Iterable[Device]) -> InvalidRequestError:
+def no_match(what: str, glob: str, devices: Sequence[Device]) -> InvalidRequestError:
+    meant = nearest(glob, (name for device in devices for name in _names(device)))
+    hint = f". Did you mean {meant!r}?" if meant else ""
     ids = listed([device.id for device in devices], most=8)
-    return InvalidRequestError(f"no {what} matches {glob!r}: the devices are {ids}")
+    return InvalidRequestError(f"no {what} matches {glob!r}: the devices are {ids}{hint}")

@@ -2,12 +2,14 @@
 
 import ast
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.names import nearest
 from samebits_daemon.tensors.shelf import digest_of
 
 # Each with the modules that make its inputs.
@@ -50,10 +52,23 @@ def suite_of_source(path: Path, source: bytes, folders: Sequence[Path]) -> Suite
 
 
 def _read(path: Path) -> bytes:
+    """As Python reads it, so that saving a file on Windows neither changes nor refreezes it."""
     try:
-        return path.read_bytes()
+        return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
     except OSError as error:
-        raise InvalidRequestError(f"cannot read workload file {path}: {error.strerror}") from None
+        problem = f"cannot read workload file {path}: {error.strerror}"
+        if isinstance(error, FileNotFoundError) and (meant := similar_file(path)):
+            problem += f". Did you mean {meant!r}?"
+        raise InvalidRequestError(problem) from None
+
+
+def similar_file(path: Path) -> str:
+    """The name of the Python file beside it that it may be a slip for, or ""."""
+    try:
+        stem = nearest(path.stem, (file.stem for file in path.parent.glob("*.py") if file != path))
+    except OSError:
+        return ""
+    return stem and f"{stem}.py"
 
 
 def _imported_files(folders: list[Path], file: str, source: bytes) -> Iterator[tuple[Path, str]]:

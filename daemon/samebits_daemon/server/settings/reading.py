@@ -1,12 +1,15 @@
 """Reads the settings file, and words what is wrong with it."""
 
+import re
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from samebits._address import parse_address
 from samebits.errors import InvalidRequestError
+from samebits_daemon.model.names import TRUTH
 from samebits_daemon.server.settings.tables import Settings
 
 # Pydantic's own wording speaks of Python's types, not TOML's.
@@ -17,24 +20,47 @@ _EXPECTED = {
     "string_type": "text in quotes",
     "int_type": "a whole number",
     "float_type": "a number",
-    "bool_type": "true or false",
 }
+_PLACE = re.compile(r"\(at line (\d+), column (\d+)\)")
+_WORD = re.compile(r"[^\s,\]}#]+")
+_MAY_BE_SECRET = re.compile(r"://|password|\burl\b|token\b", re.IGNORECASE)
 
 
 def read_settings(path: Path) -> Settings:
     """Raises InvalidRequestError, which names the file and the key or line."""
     try:
-        raw = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        raw = _parse(path.read_text(encoding="utf-8-sig"))
         return Settings.model_validate(raw, context=path.parent)
     except OSError as error:
         problem = error.strerror or str(error)
-    except UnicodeDecodeError:
-        problem = "not UTF-8 text"
-    except tomllib.TOMLDecodeError as error:
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"not UTF-8 text (at line {line}): save it as UTF-8"
+    except InvalidRequestError as error:
         problem = f"not valid TOML: {error}"
     except ValidationError as error:
         problem = _first_mistake(error)
     raise InvalidRequestError(f"{path}: {problem}")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    """TOML, in which `True` and `on` pass for `true`. Its own parser says where they stand."""
+    lines = text.split("\n")
+    while True:
+        try:
+            return tomllib.loads("\n".join([*lines, ""]))
+        except tomllib.TOMLDecodeError as error:
+            problem = str(error)
+        if not (place := _PLACE.search(problem)):
+            raise InvalidRequestError(problem)
+        row, column = int(place[1]) - 1, int(place[2]) - 1
+        line = lines[row]
+        word = _WORD.match(line, column) if problem.startswith("Invalid value") else None
+        if not word or word[0].lower() not in TRUTH:
+            shown = "" if _MAY_BE_SECRET.search(line) else f" in {line.strip()[:200]!r}"
+            hint = ': write text in straight quotes, as in "text"' if word else ""
+            raise InvalidRequestError(problem + shown + hint)
+        lines[row] = line[:column] + str(TRUTH[word[0].lower()]).lower() + line[word.end() :]
 
 
 def _first_mistake(error: ValidationError) -> str:
@@ -43,12 +69,12 @@ def _first_mistake(error: ValidationError) -> str:
     key = "".join(parts).removeprefix(".")
     if mistake["type"] == "value_error":
         problem = str(mistake["ctx"]["error"])
-    elif mistake["type"] in _EXPECTED:
+    else:
+        expected = _EXPECTED.get(mistake["type"])
+        problem = f"expected {expected}" if expected else mistake["msg"].lower()
         given = repr(mistake["input"])
         secret = key in ("store", "store.url") or "://" in given  # a URL may hold a password
-        problem = f"expected {_EXPECTED[mistake['type']]}" + ("" if secret else f", not {given}")
-    else:
-        problem = mistake["msg"].lower()
+        problem += "" if secret or mistake["type"] == "missing" else f", not {given}"
     return f"{key}: {problem}" if key else problem
 
 
@@ -59,9 +85,10 @@ def with_options(
     http: str | None,
     ray: str | None,
     insecure: bool = False,
+    log_format: str | None = None,
 ) -> Settings:
     """The command line's options win over the file."""
-    changes: dict[str, object] = {}
+    changes: dict[str, object] = {"log_format": log_format or settings.log_format}
     for name, text in {"listen": listen, "http": http}.items():
         try:
             if text is not None:

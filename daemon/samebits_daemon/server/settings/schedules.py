@@ -9,7 +9,6 @@ from typing import Annotated, Self, cast
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    StrictBool,
     StrictFloat,
     StrictInt,
     ValidationInfo,
@@ -54,7 +53,7 @@ class ScheduleSettings(values.Table):
     name: Annotated[str, AfterValidator(_name)]
     cron: Annotated[str, AfterValidator(_cron)]
     timezone: Annotated[str, AfterValidator(lambda name: parse_zone(name).key)] = "UTC"
-    on_change: StrictBool = False
+    on_change: values.Switch = False
     # The rest are the fields of a SweepRequest.
     suites: tuple[str, ...]  # names or paths
     configs: tuple[str, ...] = ()

@@ -21,12 +21,14 @@ from samebits_daemon.dispatch import interpreters
 from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.model import flags
 from samebits_daemon.model.configs import PRESETS, parse_flags
+from samebits_daemon.model.names import unknown
 from samebits_daemon.server.limits import MAX_WATCHES
 from samebits_daemon.server.security import Security
 from samebits_daemon.server.settings.schedules import ScheduleSettings
 from samebits_daemon.server.settings.values import (
     Amount,
     Count,
+    Switch,
     Table,
     Wait,
     path,
@@ -37,6 +39,7 @@ from samebits_daemon.store.backends import parse_url
 from samebits_daemon.store.retention import Retention
 
 DEFAULT_HTTP = "127.0.0.1:9447"
+LOG_FORMATS = ("text", "json")
 
 
 def _python(text: object, info: ValidationInfo) -> str:
@@ -50,6 +53,12 @@ def _config_name(name: str) -> str:
         raise ValueError(f"{name!r} is a preset: choose another name")
     if not name or name != name.strip() or re.search("[,=]", name):
         raise ValueError("a config's name cannot be empty, hold ',' or '=', or end in a space")
+    return name
+
+
+def _log_format(text: str) -> str:
+    if (name := text.strip().lower()) not in LOG_FORMATS:
+        raise unknown("format", text, LOG_FORMATS)
     return name
 
 
@@ -108,7 +117,7 @@ class _SecurityTable(Table):
     tls_client_ca: _File = None
     operator_token_file: _File = None
     read_token_file: _File = None
-    insecure: bool = False
+    insecure: Switch = False
 
 
 class _StoreTable(Table):
@@ -145,6 +154,7 @@ class Settings(Table):
     http: Annotated[Address, PlainValidator(parse_address)] = parse_address(DEFAULT_HTTP)
     suites: tuple[Annotated[Path, PlainValidator(suite_file)], ...] = ()
     reference_device: str = ""
+    log_format: Annotated[str, AfterValidator(_log_format)] = "text"
     configs: dict[
         Annotated[str, AfterValidator(_config_name)],
         Annotated[dict[str, Any], AfterValidator(parse_flags)],

@@ -6,15 +6,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo, model_validator
 
-from samebits_daemon.model.names import unknown
+from samebits_daemon.model.names import TRUTH, unknown
 from samebits_daemon.sweep.sources import BUILT_IN, read_suite
 
 # Strict, or `true` and "3" would pass for numbers.
 Count = Annotated[int, Field(ge=1, strict=True)]
 Amount = Annotated[float, Field(gt=0, le=1e6, strict=True, allow_inf_nan=False)]
 Wait = Annotated[float, Field(ge=0, le=86_400, strict=True, allow_inf_nan=False)]
+
+
+def _switch(value: object) -> bool:
+    if (word := str(value).strip().lower()) not in TRUTH:
+        raise ValueError(f"expected true or false, not {value!r}")
+    return TRUTH[word]
+
+
+Switch = Annotated[bool, PlainValidator(_switch)]
 
 
 class Table(BaseModel):

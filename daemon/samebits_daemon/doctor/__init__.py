@@ -1,0 +1,1 @@
+"""`samebits doctor`: the usual causes of trouble, each looked for without changing anything."""

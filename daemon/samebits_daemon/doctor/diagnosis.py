@@ -1,0 +1,24 @@
+"""What the doctor has to say about one thing."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    WARNING = "warning"  # sweeps work, but perhaps not as their user expects
+    PROBLEM = "problem"
+    UNCHECKED = "unchecked"  # nothing is known either way
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    outcome: Outcome
+    message: str
+    advice: str = ""  # what to do; every warning and problem has some
+
+
+def sentence(error: object) -> str:
+    text = " ".join(str(error).split()).rstrip(".")
+    return f"{text[:1].upper()}{text[1:]}."
