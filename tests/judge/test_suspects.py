@@ -80,6 +80,13 @@ def test_reruns_tell_the_kinds_of_fault_apart_and_it_is_reported_once(script, pe
     assert {want.device for want in court.reruns} == {"p1", "p3"}
 
 
+def test_a_rare_fault_gets_longer_reruns():
+    def rare(process, flags, runs):
+        return [BIT * (run == 150 or (process, run) == (0, 1)) for run in range(runs)]
+
+    assert Court(**TWO, p3=rare).suspects() == [("p3", "unsteady")]
+
+
 def test_peers_that_agree_are_not_rerun():
     court = Court(**TWO, p3=sound, q1=always(2), q2=always(2))
     assert court.findings() == [("device_mismatch", "info", "q1", "q2", "p1")]
@@ -239,6 +246,11 @@ def test_a_single_lapse_is_no_fault_where_a_race_cannot_be_ruled_out(config, scr
     (found,) = Court(config, **TWO, p3=script, **court).verdict().findings
     assert found.kind == "nondeterministic"
     assert why in found.message
+
+
+def test_one_wrong_process_is_no_fault_though_the_sweep_had_no_other():
+    assert Court(processes=1, **TWO, p3=in_processes(0)).suspects() == []
+    assert Court(processes=1, **TWO, p3=faulty).suspects() == [("p3", "persistent")]
 
 
 def test_a_single_lapse_takes_thousands_of_runs_to_believe():

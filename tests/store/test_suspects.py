@@ -115,6 +115,24 @@ def test_an_accusation_stands_until_its_own_case_agrees(store):
     assert (standing(store), alone.sweep.notes) == ([], ("No longer suspect: cpu:c.",))
 
 
+@pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
+def test_a_rerun_that_fails_accuses_nobody_and_the_sweep_does_not_pass(store):
+    class Crashing(Scripted):
+        def poll(self, job):
+            batch = super().poll(job)
+            answer = batch.results[0].answer
+            if isinstance(answer, m.Ran) and answer.runs.count > 3:
+                return m.Batch((m.Result(Status.CRASHED, "SIGBUS"),), {}, done=True)
+            return batch
+
+    report = Crashing(store, {"c": [BIT]}, workloads=1).sweep()
+    assert ([each.kind for each in report.findings], report.exit_status()) == (
+        ["device_mismatch"],
+        3,
+    )
+    assert any(each.endswith("cpu:c could not rerun w0: SIGBUS.") for each in report.sweep.problems)
+
+
 def test_an_earlier_sweep_settles_a_tie(store):
     tie = Scripted(store, {("a", "w0"): [BIT]}, nodes="ab")
     assert [each.kind for each in tie.sweep().findings] == ["device_mismatch"]

@@ -165,11 +165,11 @@ class Hearing:
     def _hopeless(self) -> str:
         """Why no number of quiet reruns could make it a suspect, or ""."""
         runs = self._accused.runs
+        twice = self._always_wrong and self._docket.setting.processes > 1
         # The gradchecks make one forward pass in each process, however many repeats.
-        if self._docket.check in GRADCHECKS or not (self._always_wrong or runs.differed_in_process):
+        if self._docket.check in GRADCHECKS or not (twice or runs.differed_in_process):
             return "a race can strike a whole process"
-        once = not self._always_wrong or runs.count == 1
-        if once and not self._on_cpu and not self._panel.flags.get("deterministic"):
+        if not twice and not self._on_cpu and not self._panel.flags.get("deterministic"):
             return "without deterministic=true a card's load can bring out a race"
         room = (
             2 * (_QUIET_TURNS - len(self._turns)) * _affordable(self._docket, self._turns[-1].peer)
@@ -225,12 +225,12 @@ class Hearing:
 
     def _long(self) -> int:
         """The repeats of the next turn, if a quiet one calls for more than the usual, else 0."""
-        if not self._turns or self._turns[-1].strayed:
+        if all(turn.strayed for turn in self._turns):
             return 0
         last, turns_left = self._turns[-1].peer, max(_QUIET_TURNS - len(self._turns), 1)
         wanted = math.ceil(self._runs_lacking() / (2 * turns_left))
-        if self._recurred:
-            wanted = 4 * last.runs.count
+        if self._recurred:  # but seldom: keep the length at which it shows
+            wanted = last.runs.count * (1 if self._turns[-1].strayed else 4)
         repeats = min(wanted, _affordable(self._docket, last))
         return repeats if repeats > self._turns[0].peer.runs.count else 0
 

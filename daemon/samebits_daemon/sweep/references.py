@@ -145,5 +145,6 @@ class References:
         self._store.put_references(self._origin, nudged)
 
     def problems(self) -> Iterator[str]:
+        yield from self._reruns.problems()
         for reason, workloads in self._failures.items():
             yield f"The accuracy of {listed(list(workloads))} was not fully judged: {reason}."

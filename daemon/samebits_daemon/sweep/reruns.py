@@ -1,12 +1,14 @@
 """Makes the reruns that the judge asks for: rationed, and many cases to each fresh process."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from samebits.records import Status
 from samebits_daemon.dispatch.at_once import at_once
 from samebits_daemon.judge.docket import Docket, Rerun
 from samebits_daemon.messages import Observe, Ran
 from samebits_daemon.model.evidence import Observed, Runs
+from samebits_daemon.model.names import listed
 from samebits_daemon.sweep.courier import Courier
 
 # The checks that are rerun for the sake of one device in a sweep: once, and more than once. Its
@@ -20,6 +22,7 @@ class Reruns:
     def __init__(self, courier: Courier) -> None:
         self._courier = courier
         self._admitted: dict[tuple[str, bool, bool], set[tuple[str, str]]] = defaultdict(set)
+        self._failures: dict[tuple[str, str], dict[str, None]] = {}  # workloads, by device and why
 
     def supply(self, wanted: Iterable[tuple[Docket, Sequence[Rerun]]]) -> None:
         """Devices work side by side. A docket that is over the ration gets nothing."""
@@ -48,6 +51,10 @@ class Reruns:
         tasks = [Observe(each.case, each.check, one.repeats, first=False) for each, one in process]
         results = [r for batch in self._courier.batches(device, flags, tasks) for _, r in batch]
         for (docket, want), result in zip(process, results, strict=True):
+            if result.status is not Status.OK:
+                self._failures.setdefault((device.id, result.reason), {})[docket.case.workload] = (
+                    None
+                )
             docket.reruns[want] = Observed(
                 case=docket.case.id,
                 check=docket.check,
@@ -58,3 +65,8 @@ class Reruns:
                 seconds=result.seconds,
                 runs=result.answer.runs if isinstance(result.answer, Ran) else Runs(),
             )
+
+    def problems(self) -> Iterator[str]:
+        for (device, why), workloads in self._failures.items():
+            names = listed(list(workloads))
+            yield f"A suspect may have gone unnamed, since {device} could not rerun {names}: {why}."
