@@ -643,7 +643,7 @@ class TriggerScheduleResponse(google.protobuf.message.Message):
     SWEEP_FIELD_NUMBER: builtins.int
     @property
     def sweep(self) -> samebits.v1.records_pb2.Sweep:
-        """Queued or running."""
+        """Queued or running, or rejected if the schedule cannot be planned."""
 
     def __init__(
         self,
