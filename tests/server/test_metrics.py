@@ -123,9 +123,8 @@ def test_each_metric_has_the_labels_that_the_docs_give(store, scrape):
     finished(store, "b", 2, configs=(DEFAULT, NAMED), devices=[CARD])
     text = scrape()
     page = Path(__file__).parents[2] / "docs/metrics.md"
-    rows = [
-        row.split("|") for row in page.read_text().splitlines() if row.startswith("| `samebits_")
-    ]
+    lines = page.read_text().partition("## The daemon itself")[0].splitlines()
+    rows = [row.split("|") for row in lines if row.startswith("| `samebits_")]
     documented = {row[1].strip(" `"): set(row[2].replace(",", " ").split()) for row in rows}
     del documented["samebits_settings_reload_successful"]  # the settings' own collector has it
     documented["samebits_config_info"] = {"config", *NAMED.flags}

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 from types import NoneType, UnionType
@@ -78,7 +79,9 @@ def _members(enum: type[Member]) -> dict[int, Member]:
 
 def _unknown(enum: type[StrEnum], shown: str) -> InvalidRequestError:
     what = enum.__name__.lower()
-    return InvalidRequestError(f"unknown {what} {shown}: choose from {', '.join(enum)}")
+    near = get_close_matches(shown.strip("'").lower(), [member.value for member in enum], n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(enum)}"
+    return InvalidRequestError(f"unknown {what} {shown}: {hint}")
 
 
 def _stand_in(enum: type[StrEnum], number: int) -> StrEnum:
@@ -97,9 +100,16 @@ def _without_none(hint: Any) -> Any:
     return hint
 
 
+def _is_text(value: object) -> bool:
+    """A `torch.float16` stands for its name."""
+    kind = type(value)
+    return isinstance(value, str) or (kind.__module__, kind.__name__) == ("torch", "dtype")
+
+
 def _text(value: object) -> str:
-    if not isinstance(value, str):
+    if not _is_text(value):
         raise TypeError(f"expected text, not {type(value).__name__}")
+    value = value if isinstance(value, str) else str(value)
     # An undecodable file name leaves lone surrogates in Python's text, which protobuf refuses.
     return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
@@ -116,7 +126,7 @@ def _encoder(hint: Any) -> Callable[[Any], Any]:
         return _timestamp
     if get_origin(hint) is tuple:
         item = _encoder(get_args(hint)[0])
-        return lambda items: [item(items)] if isinstance(items, str) else [item(i) for i in items]
+        return lambda items: [item(items)] if _is_text(items) else [item(i) for i in items]
     if get_origin(hint) is dict:
         entry = _encoder(get_args(hint)[1])
         return lambda mapping: {_text(key): entry(value) for key, value in mapping.items()}

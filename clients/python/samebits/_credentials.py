@@ -10,7 +10,8 @@ import grpc
 from samebits._address import Address
 from samebits.errors import InvalidRequestError
 
-_SWITCH = {"1": True, "on": True, "true": True, "0": False, "off": False, "false": False}
+_SWITCH = {"true": True, "on": True, "yes": True, "1": True}
+_SWITCH |= {"false": False, "off": False, "no": False, "0": False}
 
 
 class Credentials(TypedDict, total=False):
@@ -37,7 +38,7 @@ class Access:
         if bool(key) != bool(certificate):
             raise InvalidRequestError("mutual TLS needs both tls_certificate and tls_key")
         tls = bool(ca or key or (token and not address.loopback))
-        if switch := str(self._setting("tls")).lower():
+        if switch := str(self._setting("tls")).strip().lower():
             if switch not in _SWITCH:
                 raise InvalidRequestError(f"tls takes true or false, not {switch!r}")
             tls = _SWITCH[switch]

@@ -11,6 +11,7 @@ from samebits.errors import InvalidRequestError
 from samebits_daemon.cli import extras
 from samebits_daemon.cli.baselines import baseline, diff
 from samebits_daemon.cli.devices import devices
+from samebits_daemon.cli.doctor import doctor
 from samebits_daemon.cli.explain import explain
 from samebits_daemon.cli.flags import flags
 from samebits_daemon.cli.prune import prune
@@ -53,6 +54,7 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         repro,
         tolerances,
         devices,
+        doctor,
         flags,
         prune,
         _needing("daemon", serve),

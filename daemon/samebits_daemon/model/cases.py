@@ -11,7 +11,7 @@ SURVEY_METHOD = 4  # raise it when traits come to be learnt otherwise: stored on
 
 def parse_check(name: str) -> Check:
     try:
-        return Check(name)
+        return Check(str(name).strip().lower())
     except ValueError:
         raise unknown("check", str(name), Check) from None
 

@@ -9,11 +9,9 @@ from typing import Any
 from samebits.errors import InvalidRequestError
 from samebits.records import Device, FlagValue
 from samebits_daemon.model.dtypes import canonical_dtype
+from samebits_daemon.model.names import TRUTH
 
 Flags = Mapping[str, FlagValue]
-
-_TRUTH = {"true": True, "on": True, "yes": True, "1": True}
-_TRUTH |= {"false": False, "off": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,10 @@ class Flag:
     def parse(self, value: FlagValue) -> FlagValue:
         """The typed value, from text as people write it or from a settings file's own types."""
         text = str(value).strip().lower()
-        if self.type is bool and text in _TRUTH:
-            return _TRUTH[text]
+        if self.type is bool and text in TRUTH:
+            return TRUTH[text]
         if self.type is str:
-            text = "off" if _TRUTH.get(text) is False else canonical_dtype(text)
+            text = "off" if TRUTH.get(text) is False else canonical_dtype(text)
             for choice in (str(value).strip().lower(), text):
                 if choice in self.choices:
                     return choice

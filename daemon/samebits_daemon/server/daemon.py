@@ -22,6 +22,8 @@ from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.interpreters import require_present
 from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
 from samebits_daemon.server import limits
+from samebits_daemon.server.call_meter import CallMeter
+from samebits_daemon.server.daemon_metrics import DaemonCollector
 from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
 from samebits_daemon.server.metrics import StoreCollector
 from samebits_daemon.server.ray_watch import HEALTH_SERVICE, RayWatch
@@ -119,11 +121,13 @@ def running(
     queue = SweepQueue(live, store, fleet)
     scheduler = Scheduler(live, store, queue)
     watch = FleetWatch(live, store, fleet, queue, scheduler)
+    meter = CallMeter()
     collectors = [StoreCollector(store, scheduler.schedules), live, *([ray] if ray else [])]
+    collectors += [meter]
     status = health.HealthServicer()
     server = grpc.server(
         ThreadPoolExecutor(limits.CALLS, "grpc"),
-        interceptors=[guard],
+        interceptors=[meter, guard],
         options=_GRPC_OPTIONS,
         maximum_concurrent_rpcs=limits.CALLS,
     )

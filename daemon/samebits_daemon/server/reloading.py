@@ -21,6 +21,7 @@ Table = TypeVar("Table", bound=BaseModel)
 _FIXED = (
     "listen",
     "http",
+    "log_format",
     "interpreters",
     "ray.address",
     "ray.extra_nodes",

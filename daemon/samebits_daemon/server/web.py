@@ -54,6 +54,9 @@ class _Handler(MetricsHandler):
             path = "/" + path.partition("://")[2].partition("/")[2]
         if path == "/metrics":
             self._metrics()
+        elif path == "/metrics/daemon":
+            self.registry = self.server.daemon_registry  # for this request alone
+            super().do_GET()
         elif path == "/healthz":
             self._head(HTTPStatus.OK, {"Content-Type": "text/plain", "Content-Length": "3"})
             self.wfile.write(b"ok\n")
@@ -183,8 +186,11 @@ class WebServer(ThreadingTCPServer):
         self._silent: dict[Any, socket.socket] = {}  # by peer, the oldest first
         self._silent_lock = threading.Lock()
         registry = CollectorRegistry(auto_describe=True)
+        self.daemon_registry = CollectorRegistry(auto_describe=True)  # what needs no store
         for collector in [StoreCollector(store)] if collectors is None else collectors:
             registry.register(collector)
+            if not isinstance(collector, StoreCollector):
+                self.daemon_registry.register(collector)
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         super().__init__((address.host, address.port), _Handler.factory(registry))
 

@@ -101,6 +101,12 @@ class Cases:
             found = cases_by_key(connection, keys)
         return [found[key] for key in keys]
 
+    def workload_names(self, sweep_id: str) -> list[str]:
+        names = sa.select(_table.c.workload).join(sweep_cases).distinct()
+        with self._database.reading() as connection:
+            own = sweep_cases.c.sweep_key == sweep_key(connection, sweep_id)
+            return sorted(connection.scalars(names.where(own)))
+
     def cases_by_id(self, case_ids: Iterable[str]) -> dict[str, Case]:
         """Those of them that are stored."""
         with self._database.reading() as connection:

@@ -10,6 +10,7 @@ from samebits_daemon.store.cases import Cases
 from samebits_daemon.store.database import Database
 from samebits_daemon.store.evidence import Evidence
 from samebits_daemon.store.findings import Findings
+from samebits_daemon.store.inspection import Sizes
 from samebits_daemon.store.measures import Measures
 from samebits_daemon.store.observations import Observations
 from samebits_daemon.store.ownership import ownership_for
@@ -36,6 +37,7 @@ class Store(
     Suspects,
     Schedules,
     Totals,
+    Sizes,
     Pruning,
 ):
     """The state under one home folder. Threads may share one, and processes the folder.

@@ -10,10 +10,12 @@ from grpc import ServicerContext
 
 from samebits._convert import from_proto, known_members, to_proto
 from samebits.errors import InvalidRequestError
-from samebits.records import Check, Inventory, Kind, Severity, Status, SweepRequest
+from samebits.records import Check, Inventory, Kind, Severity, Status, Sweep, SweepRequest
 from samebits.v1 import service_pb2 as api
 from samebits_daemon.server.calls.base import Calls, answering, required
 from samebits_daemon.server.plans import plan_for
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.filters import resolve_filters
 from samebits_daemon.server.submissions import submit_once
 
 log = logging.getLogger(__name__)
@@ -92,7 +94,7 @@ class SweepCalls(Calls):
                 request.page_token,
                 kinds=known_members(Kind, request.kinds),
                 severities=known_members(Severity, request.severities),
-                **_common_filters(request),
+                **_common_filters(self._store, sweep, request),
             )
             return api.ListFindingsResponse(
                 findings=[to_proto(finding) for finding in findings],
@@ -114,7 +116,7 @@ class SweepCalls(Calls):
                 _page_size(request),
                 request.page_token,
                 statuses=gaps if request.gaps_only else known_members(Status, request.statuses),
-                **_common_filters(request),
+                **_common_filters(self._store, sweep, request),
             )
             return api.ListObservationsResponse(
                 observations=[to_proto(one) for one in observations],
@@ -142,12 +144,10 @@ def _page_size(
 
 
 def _common_filters(
-    request: api.ListFindingsRequest | api.ListObservationsRequest,
+    store: Store, sweep: Sweep, request: api.ListFindingsRequest | api.ListObservationsRequest
 ) -> dict[str, Any]:
+    names = {name: getattr(request, name) for name in ("configs", "devices", "dtypes", "match")}
     return {
         "checks": known_members(Check, request.checks),
-        "configs": tuple(request.configs),
-        "devices": tuple(request.devices),
-        "dtypes": tuple(request.dtypes),
-        "match": tuple(request.match),
+        **resolve_filters(store, sweep, **names),
     }
