@@ -77,7 +77,7 @@ def _same_as(subject: Subject) -> Pair:
 
 def _rows(subject: Subject, whole: Tensors) -> Iterator[Pair]:
     """The first row alone, and the last, which a kernel may treat as a remainder."""
-    dims, size = _batched_inputs(subject, whole)
+    dims, size = batched_inputs(subject, whole)
     out_dim = next(iter(dims.values()))
     outputs = {name: t for name, t in whole.items() if not name.startswith("gradient of ")}
     cuts = dict.fromkeys(outputs, out_dim) | {f"gradient of {n}": dim for n, dim in dims.items()}
@@ -102,7 +102,7 @@ def _cutter(dims: dict[str, int], row: int) -> Arrange:
     return lambda name, t: t.narrow(dims[name], row, 1).clone() if name in dims else t
 
 
-def _batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], int]:
+def batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], int]:
     """The inputs to cut, with their dimensions, and the size of the batch."""
     declared = subject.workload.batch_dim
     sample = subject.inputs.fresh(subject.device)[0]

@@ -117,7 +117,7 @@ def _varied(
         return [f"return {evaluated(calling.same_as())}"], plain
 
     spelt, whole = Speller(source), variants.plain(subject)
-    dims, size = variants._batched_inputs(subject, whole)
+    dims, size = variants.batched_inputs(subject, whole)
     row, out_dim = 0 if variant == "first_row" else size - 1, next(iter(dims.values()))
     alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]
     if differentiates:

@@ -243,6 +243,9 @@ def not_reentrant(
     function: Callable[[Named], Named], t: Named, upstream: Named, nondet_tol: float
 ) -> bool:
     leaves, outputs = leaves_of(t), function(t)
+    # Positive and of length 1, as torch's gradcheck sends them: nondet_tol goes with their size.
+    sizes = {name: gradient.real.abs() for name, gradient in upstream.items()}
+    upstream = {n: (s / (float(s.float().norm()) or 1)).to(upstream[n]) for n, s in sizes.items()}
     first = snapshot(gradients(outputs, leaves, upstream, retain_graph=True))
     for count in attempts(100):
         again = snapshot(gradients(outputs, leaves, upstream, retain_graph=True))

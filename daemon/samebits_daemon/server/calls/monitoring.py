@@ -22,7 +22,7 @@ class MonitoringCalls(Calls):
     def GetDiff(self, request: api.GetDiffRequest, context: ServicerContext) -> api.GetDiffResponse:
         with answering(context):
             diff = self._store.get_diff(required(request.sweep_id))
-            return api.GetDiffResponse(diff=diff and to_proto(diff))
+            return api.GetDiffResponse(diff=to_proto(diff) if diff else None)
 
     def ListBaselines(
         self, request: api.ListBaselinesRequest, context: ServicerContext

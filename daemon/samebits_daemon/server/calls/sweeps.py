@@ -14,9 +14,9 @@ from samebits.records import Check, Inventory, Kind, Severity, Status, Sweep, Sw
 from samebits.v1 import service_pb2 as api
 from samebits_daemon.server.calls.base import Calls, answering, required
 from samebits_daemon.server.plans import plan_for
+from samebits_daemon.server.submissions import submit_once
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.filters import resolve_filters
-from samebits_daemon.server.submissions import submit_once
 
 log = logging.getLogger(__name__)
 
