@@ -6,7 +6,7 @@ from samebits import Device, InvalidRequestError
 from samebits_daemon.model import flags
 from samebits_daemon.model.configs import parse_config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
-from samebits_daemon.model.names import stable_id
+from samebits_daemon.model.names import TRUTH, stable_id
 
 CPU = Device(id="cpu:a", node="a", vendor="cpu", model="m", torch="2", features=("avx2",))
 
@@ -51,10 +51,34 @@ def test_a_config_has_one_name_however_it_is_written_and_that_name_reads_back(ch
     assert config == parse_config(",".join(parts)) == parse_config(config.name)
 
 
-@given(st.text())
+def spellings(flag):
+    """Pairs of a value and a way to write it."""
+    if flag.type is bool:
+        pairs = st.sampled_from([(value, word) for word, value in TRUTH.items()])
+    elif flag.type is str:
+        pairs = st.sampled_from([(choice, choice) for choice in flag.choices])
+    else:
+        low, high = flag.bounds[0], min(flag.bounds[1], 1e9)
+        numbers = st.integers(int(low), int(high)) if flag.type is int else st.floats(low, high)
+        pairs = numbers.map(lambda number: (number, str(number)))
+    cases = st.sampled_from([str.lower, str.upper, str.title, " {} ".format])
+    return st.builds(lambda pair, case: (pair[0], case(pair[1])), pairs, cases)
+
+
+@given(st.fixed_dictionaries({name: spellings(flag) for name, flag in flags.FLAGS.items()}))
+def test_every_flag_takes_its_values_in_any_spelling(chosen):
+    config = parse_config(",".join(f"{name}={text}" for name, (_, text) in chosen.items()))
+    assert config.flags == {name: value for name, (value, _) in chosen.items()}
+    assert parse_configs(config.name) == [config]
+
+
+WORDS = st.sampled_from([*"=,| 1", "on", "strict", "threads=", "tf32=", "nondet_tol=", "1e999"])
+
+
+@given(st.lists(WORDS | st.text(max_size=3)).map("".join))
 def test_any_text_is_a_config_or_a_clear_error(text):
     try:
-        assert parse_config(text).name
+        assert all(parse_config(each.name) == each for each in parse_configs(text))
     except InvalidRequestError as error:
         assert "config" in str(error) or "flag" in str(error)  # noqa: PT017
 

@@ -1,17 +1,19 @@
 import math
+from random import Random
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from samebits_daemon.model.dtypes import EVERY
 from samebits_daemon.runner.inputs import FrozenInputs, pack_inputs
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.suites.workload import Sample
+from samebits_daemon.tensors.results import unpack_result
 
 CPU = torch.device("cpu")
-DTYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float16, torch.float32]
-DTYPES += [torch.float64, torch.complex64, torch.float8_e4m3fn]
+DTYPES = [getattr(torch, name) for name in EVERY]
 VIEWS = [
     lambda t: t.transpose(0, -1),
     lambda t: t[1:],
@@ -30,14 +32,37 @@ def thawed(*args):
     return frozen(*args).fresh(CPU)[0].args
 
 
-@given(st.sampled_from(DTYPES), st.lists(st.sampled_from(VIEWS), max_size=4))
-def test_any_view_of_any_dtype_comes_back_with_its_values_strides_and_alignment(dtype, views):
-    tensor = (torch.arange(4 * 5 * 6) % 7).view(4, 5, 6).to(dtype)
+def bits(tensor):
+    plain = tensor.conj() if tensor.is_conj() else tensor
+    size = plain.element_size()
+    raw = torch.empty(0, dtype=torch.uint8).set_(plain.untyped_storage())
+    steps = [step * size for step in plain.stride()]
+    each = raw.as_strided((*plain.shape, size), (*steps, 1), plain.storage_offset() * size)
+    return tensor.is_conj(), each.tolist()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=EVERY)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@settings(max_examples=20)
+@given(st.lists(st.sampled_from(VIEWS), max_size=4), st.booleans(), st.randoms())
+def test_any_view_of_any_dtype_comes_back_with_its_bits_strides_and_alignment(
+    dtype, views, scalar, random
+):
+    # Runs of these bytes make infinities, subnormals, both zeros and NaNs of many payloads.
+    some = [0, 1] if dtype is torch.bool else [0, 1, 0x7F, 0x80, 0xF8, 0xFF]
+    raw = Random(random.getrandbits(32)).choices(some, k=4 * 5 * 6 * dtype.itemsize)
+    tensor = torch.tensor(raw, dtype=torch.uint8).view(dtype).view(4, 5, 6)
     for view in views:
         tensor = view(tensor)
+    tensor = tensor[-1, -1, -1] if scalar and tensor.numel() else tensor
     (copy,) = thawed(tensor)
     assert (copy.dtype, copy.shape, copy.stride()) == (dtype, tensor.shape, tensor.stride())
-    assert b"".join(to_result({"x": copy})) == b"".join(to_result({"x": tensor}))
+    assert bits(copy) == bits(tensor)
+    result = b"".join(to_result({"x": copy}))
+    assert result == b"".join(to_result({"x": tensor}))
+    output = unpack_result(result)["x"]
+    assert (getattr(torch, output.dtype), output.shape) == (dtype, tensor.shape)
+    assert output.values().size == tensor.numel() * (1 + dtype.is_complex)
     if tensor.numel():
         assert copy.data_ptr() % 64 == tensor.data_ptr() % 64
 

@@ -64,6 +64,9 @@ NODE = '[[ray.extra_nodes]]\nname = "a"\n'
         ('[ray]\nadress = "a"', "ray: unknown key 'adress': did you mean 'address'?"),
         ("listen = 7447", "listen: 7447 is not an address"),
         ("listen = ", "not valid TOML: Invalid value"),
+        ("\nhttp = “a:1”", "not valid TOML: Invalid value (at line 2, column 8) in 'http = “a:1”'"),
+        ("a = [", "not valid TOML: Invalid value (at end of document)"),
+        ('log_format = "jsno"', "log_format: unknown format 'jsno': did you mean 'json'?"),
         ("ray = 1", "ray: expected a table, not 1"),
         ("reference_device = 1", "reference_device: expected text in quotes, not 1"),
         ('suites = "a/x.py"', "suites: expected a list, not 'a/x.py'"),
@@ -138,6 +141,25 @@ def schedule(**keys):
     return "[[schedules]]\n" + "".join(f"{key} = {text}\n" for key, text in keys.items() if text)
 
 
+@pytest.mark.parametrize(
+    ("clean", "spelling"),
+    [("true", each) for each in ("True", "TRUE", "on", "Yes", "1", '"on"', '"True"', "'1'")]
+    + [("false", each) for each in ("False", "off", "no", "0", '"off"', '"0"')],
+)
+def test_every_switch_takes_the_usual_words(file, clean, spelling):
+    text = (
+        'reference_device = "a = True"\nconfigs = { a = {tf32 = @, mkldnn = @} }\n'
+        "[security]\ninsecure = @# on\n" + schedule(on_change="@").replace("@daily", "0 0 * * *")
+    ).rstrip()
+    read = []
+    for word in (clean, spelling):
+        file.write_text(text.replace("@", word))
+        read.append(read_settings(file))
+    assert read[0] == read[1]
+    assert read[1].schedules[0].on_change is read[1].security.insecure is (clean == "true")
+    assert read[1].reference_device == "a = True"
+
+
 def test_a_schedule_takes_every_field_of_a_request(file):
     assert {field.name for field in fields(SweepRequest)} <= ScheduleSettings.model_fields.keys()
     file.write_text(schedule() + schedule(name='"m"', checks='["forward"]', timeout_seconds="5"))
@@ -176,11 +198,11 @@ def test_a_schedule_names_a_suite_as_a_user_would(file, spelling):
         (schedule(dtypes='["float33"]'), "schedules: n: unknown dtype"),
         (schedule(repeats="0"), "schedules: n: repeats must be from 1"),
         (schedule(repeats="true"), "schedules[0].repeats: expected a whole number, not True"),
-        (schedule(on_change='"no"'), "schedules[0].on_change: expected true or false"),
+        (schedule(on_change="2"), "schedules[0].on_change: expected true or false, not 2"),
         (schedule(gpu_wait_seconds="-1"), "schedules[0].gpu_wait_seconds: input should be"),
         (schedule(device='["a"]'), "schedules[0]: unknown key 'device': did you mean 'devices'?"),
         ("[schedules]", "schedules: expected a list"),
-        ("[store]\nkeep_sweeps = 0", "store.keep_sweeps: input should be greater"),
+        ("[store]\nkeep_sweeps = 0", "be greater than or equal to 1, not 0"),
         ("[store]\nkeep_days = nan", "store.keep_days: input should be"),
         ("[limits]\nwatches = 1.5", "limits.watches: expected a whole number"),
     ],
@@ -198,11 +220,12 @@ def test_a_mistake_in_a_schedule_or_a_bound_is_named(file, text, message):
         'store = "postgresql://u:hunter2@h/d"',
         '[store]\nurl = ["postgresql://u:hunter2@h/d"]',
         '[store]\nurl = "mysql://u:hunter2@h/d"',
+        "[store]\nurl = postgresql://u:hunter2@h/d",
         '[store]\nurl = "host=h password=hunter2"',
     ],
 )
 def test_no_message_holds_a_password(file, text):
     file.write_text(text)
-    with pytest.raises(InvalidRequestError, match="store") as raised:
+    with pytest.raises(InvalidRequestError, match=r"store|line 2") as raised:
         read_settings(file)
     assert "hunter2" not in str(raised.value)

@@ -3,11 +3,13 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from samebits_daemon.model.dtypes import EVERY
 from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import pack_result, unpack_result
+from samebits_daemon.tensors.results import Output, pack_result, unpack_result
 from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf, digest_of
 from tests.tensors.arrays import result
 
@@ -20,6 +22,23 @@ def test_a_digest_covers_order_shape_dtype_and_the_sign_of_zero():
     results = [([0, 1],), ([1, 0],), ([[0, 1]],), ([-0.0, 1],), ([0, 1], "float64")]
     assert len({digest(*each) for each in results}) == len(results)
     assert digest([0], "float32") != digest([0], "int32")
+
+
+@pytest.mark.parametrize("dtype", EVERY)
+@settings(max_examples=20)
+@given(st.lists(st.sampled_from([0, 1, 0x7F, 0x80, 0xF8, 0xFF]), max_size=6))
+def test_any_bits_of_any_dtype_read_back_but_for_the_payloads_of_nans(dtype, pattern):
+    data = bytes(byte & 1 if dtype == "bool" else byte for byte in pattern) * 16
+    numbers = Output(dtype, (), data).values()
+    output = Output(dtype, (numbers.size // (1 + dtype.startswith("complex")),), data)
+    blob = b"".join(pack_result({"x": output}))
+    stored = unpack_result(blob)
+    assert b"".join(pack_result(stored)) == blob
+    with np.errstate(invalid="ignore"):
+        nans = numbers != numbers
+        assert (np.isnan(stored["x"].values()) == nans).all()
+    assert stored["x"].values()[~nans].tobytes() == numbers[~nans].tobytes()
+    assert [each.differing for each in distance(stored, {"x": output})] == [0]
 
 
 @pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32", "float64"])

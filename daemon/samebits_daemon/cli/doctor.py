@@ -68,7 +68,7 @@ def _examine(
     yield _extras("daemon" if ray or settings_file else "cli" if server else "runner")
     settings = None
     if settings_file:
-        settings, diagnosis = _settings(settings_file)
+        settings, diagnosis = _settings(settings_file, ray)
         yield diagnosis
     if server:
         yield from daemon(server)
@@ -93,14 +93,14 @@ def _extras(needed: str) -> Diagnosis:
     return Diagnosis("extras", Outcome.OK, f"The `{fullest}` extra is installed.{more}")
 
 
-def _settings(file: Path) -> tuple["Settings | None", Diagnosis]:
+def _settings(file: Path, ray: str | None) -> tuple["Settings | None", Diagnosis]:
     if extras.missing("daemon"):
         return None, Diagnosis("settings", Outcome.UNCHECKED, "They need the `daemon` extra.")
     from samebits_daemon.server.daemon import check
-    from samebits_daemon.server.settings import read_settings
+    from samebits_daemon.server.settings import read_settings, with_options
 
     try:
-        check(settings := read_settings(file))
+        check(settings := with_options(read_settings(file), listen=None, http=None, ray=ray))
     except SamebitsError as error:
         advice = "Correct that, and check again: only the first mistake is told."
         return None, Diagnosis("settings", Outcome.PROBLEM, str(error), advice)

@@ -22,7 +22,7 @@ _COLUMN = 11
 def diagnoses_text(console: Console, diagnoses: Sequence[Diagnosis]) -> str:
     paragraph = Screen(console, everything=True).paragraph
     tally = Counter(each.outcome for each in diagnoses)
-    summary = [count(tally[Outcome.PROBLEM], "problem") if tally[Outcome.PROBLEM] else "No problem"]
+    summary = [count(tally[Outcome.PROBLEM], "problem") if tally[Outcome.PROBLEM] else "no problem"]
     summary += [count(tally[Outcome.WARNING], "warning")] * bool(tally[Outcome.WARNING])
     summary += [f"{tally[Outcome.UNCHECKED]} unchecked"] * bool(tally[Outcome.UNCHECKED])
     with console.capture() as captured:
@@ -33,5 +33,5 @@ def diagnoses_text(console: Console, diagnoses: Sequence[Diagnosis]) -> str:
             console.print(paragraph(each.message, lines=1, label=label, indent=2 * _COLUMN))
             if each.advice:
                 console.print(paragraph(each.advice, lines=1, indent=2 * _COLUMN, style="bold"))
-        console.print(f"\n{', '.join(summary)}.")
-    return captured.get()
+        console.print(f"\nFound {', '.join(summary)}.")
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())

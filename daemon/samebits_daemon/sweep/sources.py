@@ -1,6 +1,7 @@
 """Reads a suite's source, without running it."""
 
 import ast
+import re
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -54,7 +55,7 @@ def suite_of_source(path: Path, source: bytes, folders: Sequence[Path]) -> Suite
 def _read(path: Path) -> bytes:
     """As Python reads it, so that saving a file on Windows neither changes nor refreezes it."""
     try:
-        return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+        return re.sub(b"\r\n?", b"\n", path.read_bytes().removeprefix(BOM_UTF8))
     except OSError as error:
         problem = f"cannot read workload file {path}: {error.strerror}"
         if isinstance(error, FileNotFoundError) and (meant := similar_file(path)):
@@ -79,7 +80,9 @@ def _imported_files(folders: list[Path], file: str, source: bytes) -> Iterator[t
         if source.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise InvalidRequestError(f"{folder / file} is UTF-16: save it as UTF-8") from None
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-        cause = error.msg if isinstance(error, SyntaxError) else error
+        cause = error.msg if isinstance(error, SyntaxError) else str(error)
+        if text := (getattr(error, "text", None) or "").strip():
+            cause += f", in {text[:200]!r}"
         raise InvalidRequestError(f"{folder / file}{line}: SyntaxError: {cause}") from None
     for module in _imported_modules(tree, file.split("/")[:-1]):
         for depth in range(1, len(module) + 1) if module[0] not in _NEVER_NEIGHBOURS else ():

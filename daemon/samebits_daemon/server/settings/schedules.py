@@ -34,7 +34,7 @@ def _name(name: str) -> str:
     if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or name != name.strip():
         raise ValueError(
             f"a schedule's name is 1 to {_LONGEST_NAME} printable characters,"
-            " with no space at either end"
+            f" with no space at either end, not {name!r}"
         )
     return name
 
