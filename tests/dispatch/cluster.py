@@ -1,10 +1,12 @@
 """A Ray cluster such as a user would have, on loopback: one that samebits joins by address."""
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from unittest import mock
 
 from samebits_daemon.dispatch.ray_link import ray_scratch
@@ -20,7 +22,10 @@ class UserCluster:
         self.environment = {key: environment[key] for key in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")}
 
     def add_node(self, name, environment=None, **options):
-        """Start a node with these variables on top of the cluster's. Returns its raylet's pid."""
+        """Start a node with these variables on top of the cluster's. Returns its raylet's pid.
+
+        The option `network` is the path of a network namespace to start it in.
+        """
         print(
             json.dumps([{"NODE_NAME": name, **(environment or {})}, options]),
             file=self._process.stdin,
@@ -34,13 +39,17 @@ class UserCluster:
 
 
 @contextmanager
-def user_cluster(head="head", environment=None, **options):
-    """Yields a UserCluster of one node. Meanwhile this process's environment holds its token."""
+def user_cluster(head="head", environment=None, *, variables=None, **options):
+    """Yields a UserCluster of one node. Meanwhile this process's environment holds its token.
+
+    `environment` is for the head, and `variables` are for every node.
+    """
     scratch = ray_scratch()
     quiet = quiet_environment(os.environ, scratch.folder)
     quiet["TMPDIR"] = str(scratch.folder)  # agents still alive at the end leave nothing either
     # Notice a dead node in seconds.
     quiet |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
+    quiet |= variables or {}
     with subprocess.Popen(
         [sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,
@@ -60,13 +69,27 @@ def user_cluster(head="head", environment=None, **options):
             scratch.close()
 
 
+@contextmanager
+def _within(network):
+    def enter(namespace):
+        assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+    with Path("/proc/self/ns/net").open() as own, Path(network).open() as other:
+        enter(other)
+        try:
+            yield
+        finally:
+            enter(own)
+
+
 def _serve():
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
     for line in sys.stdin:
         environment, options = json.loads(line)
-        with mock.patch.dict(os.environ, environment):
+        place = _within(options.pop("network")) if "network" in options else nullcontext()
+        with mock.patch.dict(os.environ, environment), place:
             node = cluster.add_node(**{**NODE_OPTIONS, **options})
         raylet = node.all_processes["raylet"][0].process.pid
         print("started", cluster.address, raylet, flush=True)

@@ -182,6 +182,8 @@ def _kill(node: Any) -> None:
 
 
 def _failure(request_id: int, error: BaseException) -> wire.Reply:
+    if isinstance(error, ray.exceptions.ActorUnavailableError):  # Ray's words add nothing to this
+        return wire.Reply(request_id, error="the connection to its agent broke", fatal=True)
     text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
     # An actor's death is told with a line for each of its ids, and the cause comes last.
     lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 4

@@ -1,0 +1,53 @@
+"""Real runners that eat memory, are stopped, or die between cases.
+
+Segfaults and hangs are in tests/dispatch/test_agent.py and tests/sweep/test_mishaps.py.
+"""
+
+import os
+import signal
+from contextlib import closing
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from samebits.records import Device
+from samebits_daemon.dispatch import runner_process
+from samebits_daemon.dispatch.agent import Agent
+from samebits_daemon.dispatch.scratch import Scratch
+from tests.dispatch import jobs
+
+CPU = Device(id="cpu:here", node="here", vendor="cpu", model="", torch="")
+
+
+@pytest.fixture
+def node():
+    with closing(Agent(os.environ, Scratch())) as agent:
+        yield agent
+
+
+def test_each_fault_costs_its_own_case_and_no_other(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner_process, "STOPPED_SECONDS", 0.5)
+    # What torch itself takes depends on its build, so a first runner sets the scale.
+    job = replace(jobs.deeds(CPU, tmp_path, "fine"), lingers=True)
+    job_id = node.start(job)
+    jobs.collect(node, job_id)
+    first = int((tmp_path / "pids").read_text())
+    memory = psutil.Process(first).memory_info()
+    limit = round((memory.rss - memory.shared) / 2**30 + 0.5, 2)
+
+    os.kill(first, signal.SIGKILL)  # while it has no case
+    jobs.eventually(lambda: jobs.gone(first) and psutil.Process(first).num_threads() == 1)
+    node.start(replace(jobs.deeds(CPU, tmp_path, "fine", "stop"), continues=job_id))
+    fine, stopped = jobs.collect(node, job_id)
+    node.finish(job_id)
+    assert (fine.status, stopped.status) == ("ok", "timeout")
+    assert stopped.reason == "the runner was stopped by a signal, and killed after 0.5 s"
+
+    job = jobs.deeds(CPU, tmp_path, "fine", "eat", "fine", "leak", "fine", "fine")
+    results = jobs.run(node, replace(job, memory_limit_gib=limit))
+    assert [result.status for result in results] == ["ok", "crashed", "ok", "ok", "ok", "ok"]
+    assert results[1].reason == f"the runner was killed at its memory limit of {limit:g} GiB"
+    *_, eater, leaker, fresh, same = map(int, (tmp_path / "pids").read_text().split())
+    assert eater != leaker != fresh == same
+    assert jobs.gone(eater, leaker)
