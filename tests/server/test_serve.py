@@ -108,6 +108,12 @@ def copy_state(folder, home):
     shutil.copytree(folder / "state/tensors", home / "tensors")
 
 
+def results(daemon):
+    """A scrape, without what the daemon says of itself and of Ray."""
+    own = r"(?m)^(# \w+ )?(samebits_(ray|daemon|grpc|process|queue|store)_|process_|python_).*\n"
+    return re.sub(own, "", daemon.scrape())
+
+
 def alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -176,22 +182,25 @@ def test_a_broken_workload_file_is_rejected(client):
 
 
 def test_cancelling_ends_a_running_sweep_and_leaves_the_metrics(client, daemon, report, folder):
-    before = daemon.scrape()
+    before = results(daemon)
     sweep = start_stuck(client, folder)
     client.cancel_sweep(sweep.id)
     assert list(client.watch_sweep(sweep.id))[-1].state is State.CANCELLED
-    assert daemon.scrape() == before
+    assert results(daemon) == before
 
 
 def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
     daemon, report, folder, tmp_path
 ):
     copy_state(folder, tmp_path)
-    before = daemon.scrape()
+    before = results(daemon)
     assert value(before, "run_divergence_ratio", config="default") == 0.5
 
     settings = ["--settings", folder / "settings.toml"]
-    with started(tmp_path, *settings) as second, Client(second.address, reconnect_seconds=0) as client:
+    with (
+        started(tmp_path, *settings) as second,
+        Client(second.address, reconnect_seconds=0) as client,
+    ):
         watches = [client.watch_sweep(start_stuck(client, folder).id)]
         watches.append(client.watch_sweep(client.start_sweep("race").id))
         assert [next(watch).state for watch in watches] == [State.RUNNING, State.QUEUED]
@@ -208,7 +217,7 @@ def test_a_signal_stops_it_cleanly_and_a_restart_changes_no_metric(
         eventually(lambda: not any(map(alive, children)), seconds=20)
 
     with started(tmp_path) as third:
-        assert third.scrape() == before
+        assert results(third) == before
         with Client(third.address) as client:
             assert [sweep.state.finished for sweep in client.list_sweeps(limit=2)] == [False] * 2
         third.process.send_signal(signal.SIGINT)  # while Ray still starts

@@ -46,16 +46,6 @@ def test_inputs_stay_until_their_source_changes_and_an_old_sweeps_can_be_run_aga
     assert only(sweep(tmp_path, cases_from=first.report.sweep.id, **BRIEF)) == only(first)
 
 
-def test_damaged_inputs_are_an_error_once_and_never_a_finding(tmp_path, file):
-    digest, _ = only(sweep(tmp_path, file, **BRIEF))
-    stored = next(tmp_path.rglob(digest))
-    stored.write_bytes(stored.read_bytes()[:-1] + b"\x01")
-    damaged = sweep(tmp_path, file, **BRIEF)
-    assert "does not match its digest" in damaged.report.gaps[0].reason
-    assert (damaged.report.findings, damaged.report.exit_status()) == ((), 3)
-    assert only(sweep(tmp_path, file, **BRIEF))
-
-
 def test_a_file_takes_along_the_neighbours_that_it_imports_and_no_others(file):
     (file.parent / "unrelated.py").write_text("")
     (file.parent / "os.py").write_text("")

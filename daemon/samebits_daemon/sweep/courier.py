@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from samebits.records import Device, Status
@@ -49,9 +50,11 @@ class Courier:
         self._held = ExitStack()
         self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
 
-    def twin(self) -> "Courier":
-        """Another for the same plan, whose lingering runners are its own. Close it too."""
-        return Courier(self._fleet, self._tensors, self._plan, self._progress)
+    def twin(self, timeout_seconds: float) -> "Courier":
+        """Another with its own deadline for each task, and its own runners. Close it too."""
+        request = replace(self._plan.request, timeout_seconds=timeout_seconds)
+        plan = replace(self._plan, request=request)
+        return Courier(self._fleet, self._tensors, plan, self._progress)
 
     def exclude(self, device: Device, why: str) -> None:
         """All tasks for the device, as it is described here, are lost."""

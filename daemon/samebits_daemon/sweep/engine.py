@@ -220,7 +220,7 @@ def _judge(
 
     def remember() -> None:
         """With the sweep's end, so that judging it again would start from the same memories."""
-        judging._accusing.save(sweep.id)
+        judging.accusing.save(sweep.id)
         if state is not State.CANCELLED:
             news.remember(update)
 

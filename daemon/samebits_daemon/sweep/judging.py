@@ -24,7 +24,7 @@ class Judging:
     ) -> None:
         self._store, self._progress = store, progress
         self._references, self._tally = references, tally
-        self._accusing = Accusing(store)
+        self.accusing = Accusing(store)  # to be saved together with the finished sweep
         self._unheard: list[Docket] = []
         self._findings: list[Finding] = []
         self._scored: list[Observed] = []
@@ -42,14 +42,13 @@ class Judging:
         )
         self._close(self._dockets(setting, made), count, last=False)
         # What got no reruns is judged last, by what the other cases showed of its devices.
-        convicted = frozenset(self._accusing.accused)
+        convicted = frozenset(self.accusing.accused)
         for docket in self._unheard:
             docket.convicted = convicted
         if self._unheard:
             self._close(self._unheard, len(self._unheard), last=True)
         self._save()
-        self._accusing.save(sweep.id)
-        self._progress.add(notes=self._accusing.notes(setting.devices))
+        self._progress.add(notes=self.accusing.notes(setting.devices))
         if self._damaged:
             problem = (
                 f"Results of {listed(list(self._damaged))} were damaged in the store, and were "
@@ -69,7 +68,7 @@ class Judging:
                     check=check,
                     observations=[each for each in observations if each.check is check],
                     reference=made.get((case.id, check)),
-                    accusations=self._accusing.standing(case, check),
+                    accusations=self.accusing.standing(case, check),
                 )
 
     def _close(self, dockets: Iterable[Docket], count: int, *, last: bool) -> None:
@@ -92,10 +91,10 @@ class Judging:
                 waiting.append(docket)
                 continue
             if verdict.unheard and not last:
-                self._accusing.convict(verdict)
+                self.accusing.convict(verdict)
                 self._unheard.append(docket)
                 continue
-            self._accusing.add(verdict)
+            self.accusing.add(verdict)
             self._tally.add(docket.case, verdict.observations, verdict.findings)
             self._findings += verdict.findings
             self._scored += [o for o in verdict.observations if o.error_units is not None]
