@@ -24,7 +24,7 @@ spec:
       containers:
         - name: samebits
           image: samebits-cpu
-          args: [samebits, serve, --settings=/etc/samebits/settings/samebits.toml]
+          args: [samebits, serve, --settings=/etc/samebits/settings/samebits.toml, --log-format=json]
           env:
             - { name: RAY_AUTH_MODE, value: token }
             - { name: RAY_AUTH_TOKEN_PATH, value: /etc/samebits/secrets/ray-token }
