@@ -93,7 +93,7 @@ def test_a_cluster_that_matches_and_one_that_does_not(doctor, tmp_path, monkeypa
             "    import ray\n"
             "    ray.__version__ = '2.0.0'\n"
         )
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
         found = doctor("--ray", cluster.address)
     assert outcomes(found, "ray", "devices") == ["problem", "unchecked"]
     theirs = f"Ray {version('ray')} on Python {platform.python_version()}"
