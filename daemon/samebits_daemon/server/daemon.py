@@ -7,9 +7,9 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
@@ -90,10 +90,17 @@ def serve(read: Callable[[], Settings], *, on_ready: Callable[[Serving], None]) 
         running(settings, store, fleet, RayWatch(fleet)) as serving,
     ):
         on_ready(serving)
-        while (received := signals.get()) == signal.SIGHUP:
+        while (received := _next_signal(signals)) == signal.SIGHUP:
             serving.settings.reload(read)
         log.info("stopping on %s", signal.Signals(received).name)
     log.info("stopped")
+
+
+def _next_signal(signals: SimpleQueue[int]) -> int:
+    """Wakes now and then: a signal that reaches another thread ends no wait of this one."""
+    while True:
+        with suppress(Empty):
+            return signals.get(timeout=_TICK_SECONDS)
 
 
 def _fleet(settings: Settings) -> RayFleet:
