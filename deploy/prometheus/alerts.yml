@@ -9,7 +9,7 @@ groups:
       - alert: SamebitsSuspectDevice
         expr: |
           samebits_device_suspect == 1
-          or (last_over_time(samebits_device_suspect[15m]) == 1 and on (job, instance) up == 0)
+          or (last_over_time(samebits_device_suspect[15m]) == 1 unless on (job, instance) up == 1)
         labels:
           severity: critical
         annotations:

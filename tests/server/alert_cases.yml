@@ -14,7 +14,7 @@ tests:
       - series: samebits_device_suspect{job="samebits", instance="d", device="cpu:a", hostname="a"}
         values: 0 0 stale 0 0 stale
       - series: up{job="samebits", instance="d"}
-        values: 1 1 0 1 1 0
+        values: 1 1 stale 1 1 0
     alert_rule_test:
       - {alertname: SamebitsSuspectDevice, eval_time: 0m}
       - alertname: SamebitsSuspectDevice
