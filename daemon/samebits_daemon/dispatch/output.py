@@ -11,6 +11,7 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NOISE = re.compile(
     r"""\s*(File\ "|frame\ \#|Exception\ raised\ from|Extension\ modules:|Traceback\ \(
     |(Current\ thread|Thread)\ 0x|Stack\ \(most|Binary\ file\ "|<no\ Python\ frame>|Garbage-coll
+    |\S+\(\S*\)\ \[0x[0-9a-f]+\]
     |Fatal\ Python\ error:\ (Segmentation|Aborted|Bus|Illegal|Floating)|\W*$)""",
     re.VERBOSE,
 )

@@ -180,14 +180,14 @@ class DriverLink:
         self._fail(why, agent)
 
     def log_tail(self) -> str:
-        lines = []
+        lines: list[bytes] = []
         for path in (
             *self.folder.glob("ray/session_latest/logs/[gr]*.err"),
             self.folder / "driver.log",
         ):
             with suppress(OSError), path.open("rb") as log:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
-                lines.append(log.read())
+                lines += (line for line in log.read().splitlines() if b" INFO " not in line)
         tail = telling_lines(b"\n".join(lines), 3)
         return f" (Ray's log ends: {tail})" if tail else ""
 
