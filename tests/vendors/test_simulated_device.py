@@ -49,12 +49,12 @@ def test_observations_carry_flags_and_the_measured_tolerance(swept):
     assert (seen.nondet_tol, seen.flags["deterministic"]) == (0.0, False)
 
 
-def test_a_wrong_kernel_is_inaccurate_and_differs_from_its_peers(swept):
+def test_a_wrong_kernel_is_inaccurate_and_its_card_suspect(swept):
     errors = having(swept.findings, None, severity="error")
     assert {(each.workload, each.devices[0]) for each in errors} == {("b_sigmoid", card("wrong"))}
     assert {each.kind for each in having(errors, None, check="forward")} == {
         "inaccurate",
-        "device_mismatch",
+        "suspect_device",
     }
     assert swept.status == 1
 

@@ -28,7 +28,7 @@ from samebits_daemon.sweep.observing import Planned, observe
 from samebits_daemon.sweep.reruns import Reruns
 
 # Raise this when references, floors or flips come to be computed otherwise.
-_METHOD = 3
+_METHOD = 4
 
 
 class References:

@@ -184,9 +184,7 @@ class Trials:
     def ask(self, task: Task, side: Side | None = None, process: int = 0) -> Result:
         inquiry, side = self._inquiry, side or self.ours
         if (key := (side.device.id, side.config.name, process)) not in self._couriers:
-            request = replace(inquiry.plan.request, timeout_seconds=2 * self.script_seconds)
-            plan = replace(inquiry.plan, request=request)
-            courier = Courier(inquiry._fleet, inquiry.store.tensors, plan, inquiry)
+            courier = inquiry.courier.twin(timeout_seconds=2 * self.script_seconds)
             self._couriers[key] = self._open.enter_context(closing(courier))
         device = inquiry.device(side.device.id)
         batches = self._couriers[key].batches(device, side.config.flags, [task], lingers=True)
