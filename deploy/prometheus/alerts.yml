@@ -150,6 +150,16 @@ groups:
           description: The old settings are still in force, and a restart would fail.
           runbook: docs/alerts.md#samebitssettingsreloadfailed
 
+      - alert: SamebitsRayDown
+        expr: samebits_ray_up == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon cannot reach Ray.
+          description: No sweep can run, and the metrics describe older ones.
+          runbook: docs/alerts.md#samebitsraydown
+
       - alert: SamebitsDaemonDown
         expr: up{job="samebits"} == 0 or absent(up{job="samebits"})
         for: 5m

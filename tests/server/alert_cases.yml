@@ -272,6 +272,23 @@ tests:
               runbook: docs/alerts.md#samebitssettingsreloadfailed
       - {alertname: SamebitsSettingsReloadFailed, eval_time: 20m}
 
+  - name: a Ray that stays away, and not one that restarts
+    interval: 5m
+    input_series:
+      - series: samebits_ray_up
+        values: 0 1 0 0 0 0 1
+    alert_rule_test:
+      - {alertname: SamebitsRayDown, eval_time: 0m}
+      - alertname: SamebitsRayDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The daemon cannot reach Ray.
+              description: No sweep can run, and the metrics describe older ones.
+              runbook: docs/alerts.md#samebitsraydown
+      - {alertname: SamebitsRayDown, eval_time: 30m}
+
   - name: a daemon that stays down pages, and so does a target that vanished
     interval: 5m
     input_series:

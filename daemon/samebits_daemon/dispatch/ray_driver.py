@@ -186,7 +186,7 @@ def _failure(request_id: int, error: BaseException) -> wire.Reply:
         return wire.Reply(request_id, error="the connection to its agent broke", fatal=True)
     text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
     # An actor's death is told with a line for each of its ids, and the cause comes last.
-    lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 4
+    lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 6  # a version mismatch
     words = telling_lines(text.encode(errors="replace"), lines)
     return wire.Reply(request_id, error=f"{type(error).__name__}: {words}", fatal=True)
 
