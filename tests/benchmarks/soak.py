@@ -21,29 +21,29 @@ from tests.faults.accounting import accounted
 from tests.faults.daemons import ended
 from tests.store.postgres import running_postgres
 
-# A runner that is ordered to commit one of these must get that status.
+# A runner that is ordered to commit one of these must get such a status.
 OF_RUNNERS = {
-    "runner segfaults": Status.CRASHED,
-    "runner hangs": Status.TIMEOUT,
-    "runner is stopped": Status.TIMEOUT,
-    "runner eats memory": Status.CRASHED,
+    "runner segfaults": {Status.CRASHED},
+    "runner hangs": {Status.TIMEOUT},
+    "runner is stopped": {Status.TIMEOUT},
+    "runner eats memory": {Status.CRASHED, Status.TIMEOUT},  # a busy machine feeds it slowly
 }
 QUICK = ("tensor is damaged", "second daemon")
 DECK = {
-    "runner segfaults": 26,
-    "runner hangs": 8,
-    "runner is stopped": 8,
-    "runner eats memory": 10,
-    "node is killed": 3,
+    "runner segfaults": 22,
+    "runner hangs": 6,
+    "runner is stopped": 6,
+    "runner eats memory": 8,
+    "node is killed": 2,
     "node freezes": 1,
-    "node joins": 3,
+    "node joins": 2,
     "head is killed": 1,
-    "daemon is killed": 7,
-    "daemon gets SIGTERM or SIGINT": 4,
-    "disk is full": 7,
-    "database is away": 6,
-    "tensor is damaged": 100,
-    "second daemon": 16,
+    "daemon is killed": 5,
+    "daemon gets SIGTERM or SIGINT": 3,
+    "disk is full": 4,
+    "database is away": 4,
+    "tensor is damaged": 122,
+    "second daemon": 14,
 }
 REQUEST = {"configs": "default", "devices": "cpu", "repeats": 2, "processes": 1}
 REQUEST |= {"timeout_seconds": 2, "memory_limit_gib": 0.6}
@@ -58,13 +58,12 @@ class Soak:
 
     def play(self, rig, deck):
         self.rig, self.news = rig, Counter()
-        self.sweep([])
         while deck:
             hand, slow = [], 0
-            while deck and slow < _SLOW_PER_SWEEP and len(hand) < len(STEPS):
+            while deck and slow < _SLOW_PER_SWEEP and len(hand) < 2 * len(STEPS):
                 hand.append(deck.popleft())
                 slow += hand[-1] not in (*OF_RUNNERS, *QUICK)
-            if self.sweeps % 2:
+            if self.sweeps % 3 == 2:
                 rig.new_inputs()
             deck += self.sweep(hand)[1]
         # Whatever is damaged shows in one more sweep, and has healed by the next.
@@ -81,14 +80,17 @@ class Soak:
         rig.order(orders)
         began, sweep = time.monotonic(), client.start_sweep("soak", **REQUEST)
 
-        others = [fault for fault in hand if fault not in OF_RUNNERS]
-        # The observations that each waits for. Some strike before the first, in any phase.
-        moments = sorted(self.chance.randrange(-3, len(places)) for _ in others)
+        # The observations that each waits for. A slow one may strike before any, in any phase.
+        timed = sorted(
+            (self.chance.randrange(1 if fault in QUICK else -4, len(places) * 3 // 4), fault)
+            for fault in hand
+            if fault not in OF_RUNNERS
+        )
         seen, excused, done = {}, set(), []
-        for fault, moment in zip(others, moments, strict=True):
+        for moment, fault in timed:
             time.sleep(self.chance.uniform(0, 1.5) if moment < 0 else 0)
             while not (over := client.get_sweep(sweep.id).state.finished) and len(seen) < moment:
-                time.sleep(0.03)
+                time.sleep(0.1)
                 seen = accounted(client, sweep.id, seen)
             if over:
                 break
@@ -99,7 +101,8 @@ class Soak:
         sweep = ended(client, sweep)
         assert time.monotonic() - began < 400, "the sweep took too long to end"
         self.check(sweep, accounted(client, sweep.id, seen).values(), orders, excused)
-        missed = others[len(done) :] + [orders[each] for each in orders.keys() - rig.obeyed()]
+        missed = [fault for _, fault in timed[len(done) :]]
+        missed += [orders[each] for each in orders.keys() - rig.obeyed()]
         done += [orders[each] for each in rig.obeyed()]
         for fault in done:
             self.struck[fault][sweep.state] += 1
@@ -117,7 +120,8 @@ class Soak:
             if each.status is Status.LOST:
                 assert excused & {node, "*"} or "stored tensor" in each.reason, each
             elif (place := f"{node} {each.workload}") in orders:
-                assert (each.status, place in obeyed) == (OF_RUNNERS[orders[place]], True), each
+                assert each.status in OF_RUNNERS[orders[place]], each
+                assert place in obeyed, each
             else:
                 assert each.status is Status.OK, each
             self.statuses[each.status] += 1

@@ -37,7 +37,7 @@ def misbehave(name):
         if fault == "runner is stopped":
             os.kill(os.getpid(), signal.SIGSTOP)
         eaten = [b"x" * (64 << 20) for _ in range(12)]
-        time.sleep(60)
+        time.sleep(1)  # and then it would end ok
 
 def declare(name, offset):
     @samebits.workload(inputs=lambda: (torch.arange(256.0) + offset,), name=name)
