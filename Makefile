@@ -38,6 +38,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup
+	@$(BIN)/python -m compileall -q daemon clients/python  # or each runner may compile it again
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-hardware: setup
@@ -49,6 +50,7 @@ lint: setup .venv-protoc/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against proto/released.binpb
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && proto/generate "$$fresh" && \
 	if diff -ru -x __pycache__ clients/python/samebits/v1 "$$fresh/samebits/v1"; \
 	then echo 'The stubs are current.'; \
