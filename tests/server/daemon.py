@@ -31,7 +31,9 @@ class Daemon:
     settings: LiveSettings | None = None  # of one in this process
 
     def scrape(self):
-        return fetch(f"http://{self.http}/metrics")
+        """Without the figures of the daemon's own process, which change from moment to moment."""
+        own = r"(?m)^(# \w+ )?(process_|samebits_(grpc_|store_size_|home_free_|sweeps\b)).*\n"
+        return re.sub(own, "", fetch(f"http://{self.http}/metrics"))
 
 
 @contextmanager

@@ -180,8 +180,8 @@ class Client:
     def list_findings(self, sweep_id: str, **filters: Unpack[FindingFilters]) -> Iterator[Finding]:
         """Findings, worst first.
 
-        The filters `kinds`, `severities`, `checks`, `configs`, `devices` and `dtypes` hold exact
-        values, and `match` globs on workload names.
+        The filters `kinds`, `severities`, `checks`, `configs`, `devices`, `dtypes` and `match`
+        are spelt as in a request.
         """
         pages = self._pages("ListFindings", _calls.findings(sweep_id, filters))
         return (from_proto(finding, Finding) for page in pages for finding in page.findings)
@@ -191,8 +191,8 @@ class Client:
     ) -> Iterator[Observation]:
         """Observations, in a stable order.
 
-        The filters `statuses`, `checks`, `configs`, `devices` and `dtypes` hold exact values, and
-        `match` globs on workload names.
+        The filters `statuses`, `checks`, `configs`, `devices`, `dtypes` and `match` are spelt as in
+        a request.
         """
         return self._observations(_calls.observations(sweep_id, filters))
 

@@ -130,7 +130,7 @@ def running(
     watch = FleetWatch(live, store, fleet, queue, scheduler)
     meter = CallMeter()
     collectors = [StoreCollector(store, scheduler.schedules), live, *([ray] if ray else [])]
-    collectors += [meter]
+    collectors += [DaemonCollector(store, queue.counts), meter]
     status = health.HealthServicer()
     server = grpc.server(
         ThreadPoolExecutor(limits.CALLS, "grpc"),

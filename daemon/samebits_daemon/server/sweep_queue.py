@@ -86,8 +86,13 @@ class SweepQueue:
                 self._store, plan, schedule, trigger=trigger, sweep_id=sweep_id
             )
             self._enqueue(sweep, after_downtime=trigger == "catch_up")
-        log.info("sweep %s queued%s", sweep.id, trigger and f" for schedule {schedule} ({trigger})")
+        log.info("sweep %s queued for schedule %s (%s)", sweep.id, schedule, trigger or "request")
         return sweep
+
+    def counts(self) -> dict[str, int]:
+        """Its sweeps by state. It takes no lock: its holder may be waiting for the store."""
+        queued = sum(isinstance(entry, str) for entry in self._waiting.copy())
+        return {"queued": queued, "running": int(isinstance(self._current, str))}
 
     def prune_soon(self) -> None:
         """Once nothing is running."""
