@@ -36,7 +36,7 @@ class Progress:
         self._suspend = suspend or threading.Event()
         self._lock = threading.RLock()
         self._saved_at = self._asked_at = 0.0
-        self._cancelled = False
+        self._cancelled = self._behind = False
         self._failure: BaseException | None = None
         self.sweep = sweep
 
@@ -45,7 +45,7 @@ class Progress:
             self.raise_if_cut_off()
             self.sweep = replace(self.sweep, revision=self.sweep.revision + 1, **fields)
             self._store.save_sweep(self.sweep)
-            self._saved_at = time.monotonic()
+            self._saved_at, self._behind = time.monotonic(), False
             self._on_change(self.sweep)
 
     def begin(self, phase: str, steps: int = 0) -> None:
@@ -61,7 +61,12 @@ class Progress:
             counts = {s.value: getattr(sweep.coverage, s) + n for s, n in Counter(ended).items()}
             coverage = replace(sweep.coverage, **counts) if counts else sweep.coverage
             self.sweep = replace(sweep, steps_done=sweep.steps_done + steps, coverage=coverage)
-            if time.monotonic() - self._saved_at >= _INTERVAL_SECONDS:
+            self._behind = True
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            if self._behind and time.monotonic() - self._saved_at >= _INTERVAL_SECONDS:
                 self.change()
 
     def add(self, *, problems: Iterable[str] = (), notes: Iterable[str] = ()) -> None:
@@ -87,6 +92,7 @@ class Progress:
         self.raise_if_cut_off()
         if not self._cancelled and time.monotonic() - self._asked_at >= _INTERVAL_SECONDS:
             self._asked_at = time.monotonic()
+            self._catch_up()  # or the steps before a slow case would not show until it ends
             if self._store.cancel_requested(self.sweep.id):
                 self._cancelled = True
         return self._cancelled or self._stop.is_set()
