@@ -140,7 +140,7 @@ class Soak:
         print("|---" * 5 + "|")
         for fault in DECK:
             counts = (self.struck[fault].total(), *(self.struck[fault][s] for s in states))
-            print(f"| {fault.capitalize()} | {' | '.join(map(str, counts))} |")
+            print(f"| {fault[0].upper()}{fault[1:]} | {' | '.join(map(str, counts))} |")
         faults = sum(each.total() for each in self.struck.values())
         statuses = ", ".join(f"{n} {status}" for status, n in self.statuses.most_common())
         print(f"\n{faults} faults in {self.sweeps} sweeps and {seconds:.0f} s: {statuses}")
