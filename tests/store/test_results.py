@@ -235,7 +235,7 @@ def test_a_batch_that_fails_leaves_nothing_and_can_be_given_again(store):
     store.set_cases("s1", [case()])
     store.add_observations("s1", [observed(case())])
     good = observed(case(), device="b/cpu")
-    with pytest.raises(UnavailableError, match="(?i)not.null"):
+    with pytest.raises(UnavailableError, match=r"(?i)not.null"):
         store.add_observations("s1", [good, replace(good, config="mixed", seconds=None)])
     assert [one.device for one in store.list_observations("s1")] == ["a/cpu"]
     store.add_observations("s1", [good])

@@ -32,7 +32,12 @@ def report_text(
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
     notes = sections.notes(screen, report.sweep.notes)
-    blocks = [[configs, agreeing], baseline, [findings], [info, waived, needed, gaps, problems, notes]]
+    blocks = [
+        [configs, agreeing],
+        baseline,
+        [findings],
+        [info, waived, needed, gaps, problems, notes],
+    ]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
