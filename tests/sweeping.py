@@ -1,7 +1,9 @@
 """Runs real sweeps inside the test's process, and looks things up in them."""
 
+import os
 from contextlib import closing
 from dataclasses import dataclass
+from typing import ClassVar
 
 from samebits import Observation, Report, Severity, SweepRequest
 from samebits_daemon.dispatch.local import LocalFleet
@@ -9,6 +11,18 @@ from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
 from samebits_daemon.sweep.planning import make_plan
+
+
+class ThisMachine(LocalFleet):
+    """It is really probed once for each environment, since a probe costs a start of torch."""
+
+    _known: ClassVar = {}
+
+    def discover(self):
+        variables = frozenset(each for each in os.environ.items() if "PYTEST" not in each[0])
+        if variables not in self._known:
+            self._known[variables] = super().discover()
+        return self._known[variables]
 
 
 def having(records, workload, **fields):
@@ -37,7 +51,7 @@ def sweep(home, *suites, fleet=None, stop=None, on_change=None, **request):
     """`fleet` makes a fleet from the store's tensors. By default it is this machine."""
     with Store(home) as store:
         plan = make_plan(SweepRequest(suites=tuple(map(str, suites)), **request), store)
-        with closing((fleet or LocalFleet)(store.tensors)) as machines:
+        with closing((fleet or ThisMachine)(store.tensors)) as machines:
             done = run_sweep(
                 store, machines, submit(store, plan).id, stop=stop, on_change=on_change
             )
