@@ -14,6 +14,7 @@ _DAEMON = (
     "prometheus_client",
     "pydantic",
     "cronsim",
+    "tzdata",
 )
 MODULES = {"cli": _CLI, "runner": _RUNNER, "daemon": _DAEMON}
 _PURPOSES = {
