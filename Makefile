@@ -18,12 +18,13 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test test-hardware lint format proto docs clean FORCE
+.PHONY: help setup demo test test-all test-hardware lint format proto docs clean FORCE
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo     start a daemon, sweep the quick suite, print the report and metrics'
 	@echo 'make test     run the tests (PYTEST_ARGS=... to choose some)'
+	@echo 'make test-all the same, with the slow ones'
 	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
@@ -37,9 +38,11 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup
+test: CHOICE_OF_TESTS := -m 'not slow'
+test test-all: setup
 	@$(BIN)/python -m compileall -q daemon clients/python  # or each runner may compile it again
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder \
+	$(CHOICE_OF_TESTS) $(PYTEST_ARGS)
 
 test-hardware: setup
 	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 _OF_THE_USER = ("SAMEBITS_STORE_URL", "SAMEBITS_TOKEN", "SAMEBITS_TLS")
+_LONG = ("end_to_end", "explaining", "faults", "known_cases", "repro", "tolerances", "vendors")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,3 +19,8 @@ def _never_the_real_home(tmp_path_factory):
         # Tests run several runners on few cores, where threads that spin starve each other.
         patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """The long files first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in _LONG)

@@ -13,6 +13,7 @@ def test_the_daemon_accepts_its_options_settings_and_secrets(tmp_path, deploymen
     assert "nightly fires next" in output(*daemon.command, "--check", env=daemon.environment)
 
 
+@pytest.mark.slow
 def test_kubernetes_commands_join_two_nodes_and_contact_nothing_else():
     tool("kubectl"), tool("openssl")
     happened = rehearse("kubernetes", sweep=False)  # a sweep would double the cost

@@ -63,6 +63,7 @@ def test_a_wrong_token_is_named(cluster, monkeypatch):
         fleet.connect()
 
 
+@pytest.mark.slow
 def test_nodes_that_join_clash_lack_samebits_and_die(cluster, tmp_path):
     bare, newer = tmp_path / "bare", tmp_path / "newer/samebits-99.0.dist-info"
     bare.mkdir()

@@ -81,6 +81,7 @@ def test_bad_usage_is_no_diagnosis(arguments, capsys):
     assert not capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_cluster_that_matches_and_one_that_does_not(doctor, tmp_path, monkeypatch):
     with user_cluster() as cluster:
         found = doctor("--ray", cluster.address)

@@ -96,6 +96,7 @@ def test_no_flag_helps_the_long_norm(inquiry, swept):
     assert (found.cause, found.first_op.name) == ("kernel", "aten.linalg_vector_norm")
 
 
+@pytest.mark.slow
 def test_a_sum_that_depends_on_the_thread_count_agrees_once_both_sides_have_one(inquiry, swept):
     (finding,) = swept.findings("total", kind="config_mismatch")
     found = explain(inquiry, finding)
@@ -113,6 +114,7 @@ def test_a_finding_whose_device_is_gone_is_refused(inquiry, swept):
         explain(inquiry, replace(finding, devices=("cpu:gone",)))
 
 
+@pytest.mark.slow
 def test_a_wrong_card_is_traced_against_the_cpu_and_then_against_its_record(tmp_path, monkeypatch):
     for name, value in simulated("wrong").items():
         monkeypatch.setenv(name, value)

@@ -57,6 +57,7 @@ def client(request, served):
             yield blocking
 
 
+@pytest.mark.slow
 def test_explain(served, capsys):
     daemon, _, race = served
     assert main(["explain", race.id[:8], "--server", daemon.address, "--json"]) == 0

@@ -57,6 +57,7 @@ def test_a_module_passes_and_leaves_no_trace(home):
     assert list(home.rglob("*")) == [home / "tests"]
 
 
+@pytest.mark.slow
 def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(home):
     x = torch.randn(8, requires_grad=True)
     with user_cluster("far") as cluster, pytest.raises(AssertionError) as raised:

@@ -76,6 +76,7 @@ def test_the_gradcheck_snippet_hands_nondet_tol_to_torch():
         noisy(0.5)
 
 
+@pytest.mark.slow
 def test_the_opinfo_snippet_loosens_a_test_of_torchs_own_kind():
     # In a process of its own, since importing torch's test library freezes the flags.
     printed = in_plain_torch(

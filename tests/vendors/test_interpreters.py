@@ -51,6 +51,7 @@ def environment(folder, *, with_torch):
     return folder / "bin/python"
 
 
+@pytest.mark.slow
 def test_a_second_install_is_a_device_with_its_own_torch_and_our_samebits(tmp_path):
     python, log = environment(tmp_path / "other", with_torch=True), tmp_path / "log"
     (tmp_path / "mine.py").write_text(WORKLOAD.format(log=str(log)))
