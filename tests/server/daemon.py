@@ -31,8 +31,10 @@ class Daemon:
     settings: LiveSettings | None = None  # of one in this process
 
     def scrape(self):
-        """Without the figures of the daemon's own process, which change from moment to moment."""
-        own = r"(?m)^(# \w+ )?(process_|samebits_(grpc_|store_size_|home_free_|sweeps\b)).*\n"
+        """Without the figures of the daemon's own process, which a restart changes."""
+        own = (
+            r"(?m)^(# \w+ )?(process_|samebits_(build_|grpc_|store_size_|home_free_|sweeps\b)).*\n"
+        )
         return re.sub(own, "", fetch(f"http://{self.http}/metrics"))
 
 

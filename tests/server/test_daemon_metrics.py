@@ -70,7 +70,11 @@ def test_calls_are_counted_and_each_failure_is_logged_once(store, tmp_path, capl
 def test_the_daemon_describes_itself_as_the_docs_say_even_without_its_store(store, monkeypatch):
     store.tensors.put(b"x" * 5000)
     fleet = GatedFleet()
-    with in_process(store, fleet) as daemon, Client(daemon.address) as client:
+    with (
+        store.tensors.in_use(),  # or the daemon would prune a tensor that no sweep names
+        in_process(store, fleet) as daemon,
+        Client(daemon.address) as client,
+    ):
         assert [number for _, number in series(own(daemon), "sweeps")] == [0, 0]
         for _ in range(3):
             client.start_sweep()

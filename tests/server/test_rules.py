@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from samebits_daemon.server.gauges import Gauges
+from samebits_daemon.server.ray_watch import RayWatch
 from tests.server.prometheus import SCRAPE_CONFIG, SHIPPED, promtool
 
 HERE, ROOT = Path(__file__).parent, SHIPPED.parents[1]
@@ -50,6 +51,7 @@ def test_the_rules_read_only_metrics_that_exist():
     recorded = rules("rules.yml")
     known = {family.name for family in Gauges().families.values()}
     known |= {rule["record"] for rule in recorded} | {"samebits_settings_reload_successful"}
+    known |= {family.name for family in RayWatch(ray=None).collect()}
     expressions = " ".join(rule["expr"] for rule in [*recorded, *ALERTS.values()])
     used = set(re.findall(r"[\w:]*samebits_[\w:]+", expressions))
     assert used
