@@ -79,6 +79,8 @@ def test_tokens_are_replaced(daemon, reload, tmp_path):
         (tmp_path / "token").write_text(written)
         reload('[security]\noperator_token_file = "token"')
         assert list(filter(admitted, (OLD, NEW))) == [in_force]
+    reload("")
+    assert list(filter(admitted, (OLD, NEW))) == [NEW]
 
 
 def test_a_reload_cannot_unguard_a_port_that_only_a_restart_moves(caplog):

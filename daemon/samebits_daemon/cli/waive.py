@@ -29,7 +29,9 @@ def parse_expiry(text: str, now: datetime) -> datetime:
             return datetime.combine(date.fromisoformat(text), time(23, 59, 59)).astimezone()
         if re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]", text):
             return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError) as error:
+    except OverflowError:
+        raise InvalidRequestError(f"--expires {text!r} is not a usable time: too far off") from None
+    except ValueError as error:
         raise InvalidRequestError(f"--expires {text!r} is not a usable time: {error}") from None
     raise InvalidRequestError(
         f"--expires {text!r} is not a time: give a span such as 12h, 30d or 8w, "

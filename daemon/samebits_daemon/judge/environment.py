@@ -19,7 +19,7 @@ class Environment:
         self._counterparts = counterparts
         before, after = counterparts.before, counterparts.after
         self._of_suites = {
-            suite: (f"source of {suite}", before.sources[suite][:_DIGITS], digest[:_DIGITS])
+            suite: (source_of(suite), before.sources[suite][:_DIGITS], digest[:_DIGITS])
             for suite, digest in after.sources.items()
             if before.sources.get(suite, digest) != digest
         }
@@ -105,3 +105,8 @@ def _over_configs(by_config: Mapping[str, list[_Differing]]) -> Iterator[_Differ
             yield name, then, now
         else:
             yield from ((f"{name} under {config}", then, now) for config in under)
+
+
+def source_of(suite: str) -> str:
+    """The name of the change that an edit of the suite is."""
+    return f"source of {suite}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from samebits.records import Change, Diff, Finding, Severity, Uncompared, Waiver
+from samebits.records import Change, Diff, Finding, Kind, Severity, Uncompared, Waiver
 from samebits_daemon.report import sections
 from samebits_daemon.report.screen import Screen, Section
 from samebits_daemon.report.sections import grouped, labelled, listing, spelt_out
@@ -73,6 +73,8 @@ def beside(screen: Screen, diff: Diff) -> list[Section]:
 
     def gone(findings: Sequence[Finding]) -> RenderableType:
         text = f"{count(len(findings), 'finding')} in {_names(findings)}"
+        if any(each.kind in (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT) for each in findings):
+            text += "; a race may merely not have shown"
         each = spelt_out(screen, findings) if screen.everything else ()
         return Group(labelled(screen, "gone", "bold green", text, 2), *each)
 
@@ -80,7 +82,7 @@ def beside(screen: Screen, diff: Diff) -> list[Section]:
         def some(names: Sequence[str]) -> str:
             return some_of(names, len(names) if screen.everything else 2)
 
-        text = f"{one.count:,}: {one.reason}"
+        text = f"{one.count:,}: {one.reason}" if one.count else one.reason
         if one.workloads:
             text += f" ({some(one.workloads)}; {some(one.configs)}; {some(one.devices)})"
         label = Text("uncompared ", "bold magenta" if one.broken else "bold")

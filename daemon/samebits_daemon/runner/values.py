@@ -39,6 +39,11 @@ def encode(value: Any, name: str, tensor: Callable[[torch.Tensor, str], int]) ->
         return {"device": None}
     if value is Ellipsis:
         return {"ellipsis": None}
+    if isinstance(value, torch.nn.Module):
+        raise TypeError(
+            f"{name} is a module, which cannot be frozen as an input: make it the workload, "
+            "as in samebits.workload(inputs=...)(model)"
+        )
     raise TypeError(
         f"{name} is a {type(value).__name__}, which cannot be frozen: use tensors, numbers, "
         "strings, dtypes, slices, and tuples, lists or dicts of them"

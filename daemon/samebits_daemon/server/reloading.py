@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
-from samebits.errors import SamebitsError
+from samebits.errors import InvalidRequestError, SamebitsError
 from samebits_daemon.server.security import Security
 from samebits_daemon.server.settings import Settings
 
@@ -51,6 +51,8 @@ class LiveSettings(Collector):
             for key in fixed:
                 new = _with(new, key, attrgetter(key)(old))
             new.guarded_by.check(old.listen)
+            if old.guarded_by.has_tokens and not new.guarded_by.has_tokens:  # as an empty file does
+                raise InvalidRequestError("it names no token file: to stop using tokens, restart")
             self._secure(new.guarded_by)
         except Exception as error:  # whatever the file holds, the daemon must stay up
             self._successful = False

@@ -8,6 +8,7 @@ from samebits_daemon.inquiry.explaining import leads
 from samebits_daemon.inquiry.explaining.mismatches import Mismatch, Results, results_of
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.counterparts import Counterparts, Side
+from samebits_daemon.judge.environment import source_of
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flag_cures import Cause, Cure
 from samebits_daemon.model.names import listed
@@ -118,6 +119,13 @@ class Drift(_Elsewhere):
             f"{c.name} from {c.before or 'none'} to {c.after or 'none'}" for c in self._changes
         ]:
             self.notes.append(f"Changed since the baseline: {listed(said, 6)}.")
+
+    def closer(self) -> tuple[str, str]:
+        if any(change.name == source_of(self.finding.suite) for change in self._changes):
+            # Float64 follows today's source, and would side with any edit, however wrong.
+            self.notes.append("The source has changed, so float64 cannot tell which side is right.")
+            return "", ""
+        return super().closer()
 
     def cause(self, fixes: Sequence[Fix], lead: leads.Lead) -> Cause | None:
         if any(change.name == "torch" for change in self._changes):
