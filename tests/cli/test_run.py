@@ -189,6 +189,7 @@ def test_a_run_that_was_killed_is_not_shown_as_running(samebits):
     assert result["sweep"]["state"] not in ("running", "complete")
 
 
+@pytest.mark.slow
 def test_every_command_through_a_daemon(samebits, shared):
     write_workloads(samebits)
     (samebits.folder / "settings.toml").write_text('suites = ["mine.py"]\n')

@@ -84,7 +84,7 @@ def wheel(repository, tmp_path_factory):
     return next(out.glob("*.whl"))
 
 
-@pytest.fixture(params=["wheel", "git"])
+@pytest.fixture(params=["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def install(request, wheel, repository, tmp_path):
     """Installs samebits with some extras, and returns a way to run that environment's programs."""
     home, builder = tmp_path / "environment", tmp_path / "builder"

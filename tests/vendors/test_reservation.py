@@ -21,6 +21,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_gpus_are_held_while_a_card_works_and_only_then(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(ray_reservation, "LINGER_SECONDS", 0.1)
     absent = {"next": "/no/such/env"}
@@ -62,6 +63,7 @@ def negate(x):
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_skips_only_the_card_that_another_job_holds(cluster, tmp_path):
     (tmp_path / "negate.py").write_text(NEGATE)
     with closing(RayFleet(cluster.address)) as other_job:
