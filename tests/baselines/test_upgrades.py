@@ -12,6 +12,8 @@ from samebits_daemon.sweep.baseline_inputs import on_baseline_inputs
 from samebits_daemon.sweep.comparing import diff_sweeps
 from tests.sweeping import sweep
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 import torch, samebits
 

@@ -34,6 +34,7 @@ def driver_of(owner):
     return driver
 
 
+@pytest.mark.slow
 class TestTwoNodes:
     @pytest.fixture(scope="class")
     @classmethod
@@ -73,7 +74,6 @@ class TestTwoNodes:
             node.get(job_id, ["0" * 32])
         node.finish(job_id)
 
-    @pytest.mark.slow
     def test_lost_agents_are_replaced_while_a_job_runs_on(self, fleet, tmp_path, monkeypatch):
         first, older = fleet.devices
         steady, shaky = fleet.node(first), fleet.node(older)
@@ -93,7 +93,6 @@ class TestTwoNodes:
         assert not steady.poll(running).done
         steady.finish(running)
 
-    @pytest.mark.slow
     def test_an_extra_node_that_dies_is_started_again(self, fleet):
         raylets = [p for p in driver_of(os.getpid()).children() if p.name() == "raylet"]
         (raylet,) = (p for p in raylets if "--head" not in p.cmdline())
@@ -105,7 +104,6 @@ class TestTwoNodes:
         inventory = fleet.discover()
         assert cpus(inventory) == fleet.devices, inventory.unreached
 
-    @pytest.mark.slow
     def test_a_killed_driver_fails_calls_and_is_replaced(self, fleet, tmp_path):
         device = fleet.devices[0]
         node = fleet.node(device)
@@ -122,7 +120,6 @@ class TestTwoNodes:
         assert jobs.gone(*hanging)
         fleet.connect()
 
-    @pytest.mark.slow
     def test_a_head_that_dies_is_replaced(self, fleet):
         (head,) = (p for p in driver_of(os.getpid()).children() if p.name() == "gcs_server")
         head.kill()

@@ -152,6 +152,7 @@ def test_the_cli_extra_reads_with_neither_numpy_nor_torch(install):
         assert f"pip install '.[{extra}]'" in run("samebits", command, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_runner_extra_finds_a_race_without_ray(install, tmp_path):
     run = install("[runner]")
     assert "No module named 'ray'" in run("python", "-c", "import ray", status=1).stderr

@@ -32,6 +32,7 @@ def in_a_namespace():
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 class TestAUsersCluster:
     @pytest.fixture(scope="class")
     @classmethod

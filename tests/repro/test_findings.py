@@ -15,6 +15,8 @@ from samebits_daemon.store import Store
 from tests.sweeping import sweep
 from tests.vendors.command import samebits, simulated
 
+pytestmark = pytest.mark.slow
+
 FILE = Path(__file__).parent / "workloads" / "repro.py"
 OTHER = "aten_isa=default"
 WANTED = {
@@ -104,7 +106,6 @@ def test_a_script_states_both_environments_and_sets_the_flags(made, swept):
     assert str(FILE.parent) not in text
 
 
-@pytest.mark.slow
 def test_drift_is_shown_against_the_baselines_result(bare, home, swept, tmp_path, monkeypatch):
     monkeypatch.setenv("MENDED", "1")  # which is a change like any other
     narrowed = {"match": ("Lookup",), "configs": ("default",), "checks": ("forward",)}
@@ -120,7 +121,6 @@ def test_drift_is_shown_against_the_baselines_result(bare, home, swept, tmp_path
     assert bare.run(tmp_path / "new" / "out" / "repro.py").returncode == 0
 
 
-@pytest.mark.slow
 def test_a_card_is_held_against_the_stored_result_of_the_other_device(bare, tmp_path):
     environment = simulated("wrong") | {"SAMEBITS_HOME": str(tmp_path / "home")}
     file = Path(__file__).parents[1] / "vendors" / "workloads.py"

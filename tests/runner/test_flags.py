@@ -12,6 +12,8 @@ import torch
 from samebits_daemon.model.flags import FLAGS, environment
 from samebits_daemon.report.flags import flags_markdown
 
+pytestmark = pytest.mark.slow
+
 # Sets the flags as a runner would on such a device, with the backends' switches frozen as OpInfo
 # leaves them, and evaluates the expressions.
 SCRIPT = """

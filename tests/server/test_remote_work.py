@@ -14,6 +14,8 @@ from samebits_daemon.store import Store
 from tests.client.test_clients import Awaited
 from tests.server.daemon import in_process
 
+pytestmark = pytest.mark.slow
+
 # Its inputs are more than one piece of a reproducer's stream.
 WORKLOAD = """
 import samebits, torch
@@ -57,7 +59,6 @@ def client(request, served):
             yield blocking
 
 
-@pytest.mark.slow
 def test_explain(served, capsys):
     daemon, _, race = served
     assert main(["explain", race.id[:8], "--server", daemon.address, "--json"]) == 0

@@ -4,6 +4,8 @@ import pytest
 
 from tests.sweeping import sweep
 
+pytestmark = pytest.mark.slow
+
 FILE = """
 import ctypes, os, sys, time, torch, samebits
 

@@ -7,6 +7,8 @@ import pytest
 from tests.sweeping import having
 from tests.vendors.command import samebits, simulated
 
+pytestmark = pytest.mark.slow
+
 CARDS = ("frail", "sound", "wrong", "narrow", "dead")
 
 
