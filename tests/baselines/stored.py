@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from samebits import Check, Kind, Severity, State, Status, SweepRequest
 from samebits.records import ConfigSummary, Coverage
@@ -79,8 +80,7 @@ class Archive:
         store.create_sweep(sweep, Plan(request=request, suites=suites, configs=()))
         ids = dict.fromkeys(where["device"] for where in wheres)
         store.set_devices(sweep.id, devices or [device(each) for each in ids])
-        for (device_id, config), read in (read_back or {}).items():
-            store.put_flags(sweep.id, device_id, config, read)
+        store.add_observations(sweep.id, [], read_back)
         references = self._record(sweep.id, observations, source, floor, case or {})
         store.put_findings(sweep.id, findings)
 
@@ -105,7 +105,7 @@ class Archive:
             case = cases[workload] = replace(case, id=stable_id(workload, source, case.inputs))
             digests = tuple(each if isinstance(each, str) else self.put(each) for each in units)
             runs = Runs(count=6, digests=digests, kept=digests)
-            where = where | {"runs": replace(runs, **where.get("runs", {}))}
+            where = where | {"runs": structs.replace(runs, **where.get("runs", {}))}
             observed.append(examples.observed(case, **where))
             moved = {"output": floor}
             measured = {} if floor is None else {"floors": moved, "flips": {"": moved}}

@@ -7,7 +7,7 @@ import time
 import psutil
 
 from samebits.records import Check, Status
-from samebits_daemon.messages import Freeze, Job, Observe, inputs_of
+from samebits_daemon.messages import Freeze, Job, Observe, Tasks
 from samebits_daemon.sweep.sources import read_suite
 
 # Each workload does its deed while its inputs are made, so one Freeze task sets it off.
@@ -51,6 +51,10 @@ def hang():
     time.sleep(600)
 
 @deed
+def poison():
+    raise RuntimeError("device-side assert triggered")
+
+@deed
 def stop():
     os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -68,7 +72,8 @@ def eat():
 
 @deed
 def leak():
-    sys.leaked = torch.ones(90 * 2**20)
+    sys.leaked = [*getattr(sys, "leaked", []), torch.ones(90 * 2**20)]
+    time.sleep(0.2)  # for the watch to see it
 
 @deed
 def shout():
@@ -123,13 +128,13 @@ def freeze_and_observe(fleet, devices, folder):
     (frozen,) = collect(first, job_id)
     assert frozen.status is Status.OK, frozen.reason
     task = Observe(frozen.answer.cases[0], Check.FORWARD, 2, True)
-    blobs = first.get(job_id, inputs_of(task))
+    blobs = first.get(job_id, inputs := Tasks([task]).inputs)
     first.finish(job_id)
     outputs = []
     for device in devices:
         node = fleet.node(device)
         node.put(blobs)
-        assert node.missing([*inputs_of(task), "0" * 32]) == ["0" * 32]
+        assert node.missing([*inputs, "0" * 32]) == ["0" * 32]
         job_id = node.start(Job(device, {}, freezing.suites, (task,), 120.0))
         (ran,) = collect(node, job_id)
         assert ran.status is Status.OK, ran.reason

@@ -89,8 +89,9 @@ def test_a_suite_that_cannot_be_imported_fails_its_own_tasks_once(node, cpu, tmp
 
 def test_a_runner_has_its_nodes_environment_and_its_flags(node, cpu, tmp_path):
     job_id = node.start(jobs.deeds(cpu, tmp_path, "look", flags={"threads": 1}))
+    assert jobs.eventually(lambda: node.poll(job_id).flags)["threads"] == 1
     jobs.collect(node, job_id)
-    assert node.poll(job_id).flags["threads"] == 1
+    assert node.poll(job_id).flags == {}  # they are sent once
     node.finish(job_id)
     seen = jobs.noted(tmp_path, "seen")
     wanted = {"OF_THE_NODE": "kept", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -118,16 +119,21 @@ def test_a_fault_of_the_agent_becomes_results(node, cpu, tmp_path):
     assert [result.reason for result in results] == ["the node agent failed: KeyError: 'typo'"] * 2
 
 
-def test_a_runner_that_retires_is_replaced(node, cpu, tmp_path, monkeypatch):
-    ask = job.RunnerProcess.ask
-
-    def retiring(self, message, *rest):
-        result = ask(self, message, *rest)
-        return type(result)(result.status, retire=isinstance(message, Freeze))
-
-    monkeypatch.setattr(job.RunnerProcess, "ask", retiring)
-    assert len(jobs.run(node, jobs.deeds(cpu, tmp_path, "fine", "fine"))) == 2
+def test_a_runner_that_retires_is_replaced(node, cpu, tmp_path):
+    results = jobs.run(node, jobs.deeds(cpu, tmp_path, "fine", "poison", "fine"))
+    assert [(each.status, each.retire) for each in results] == [
+        ("ok", False),
+        ("error", True),
+        ("ok", False),
+    ]
     assert len(set((tmp_path / "pids").read_text().split())) == 2
+
+
+def test_among_hundreds_of_quick_tasks_a_crash_is_laid_to_its_own(node, cpu, tmp_path):
+    names = ["fine"] * 300 + ["segfault"] + ["fine"] * 300
+    results = jobs.run(node, jobs.deeds(cpu, tmp_path, *names))
+    assert [each.status == "ok" for each in results] == [name == "fine" for name in names]
+    assert len((tmp_path / "pids").read_text().split()) == 600  # and none ran twice
 
 
 def test_finish_ends_a_running_job(node, cpu, tmp_path):

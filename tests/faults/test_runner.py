@@ -44,10 +44,11 @@ def test_each_fault_costs_its_own_case_and_no_other(node, tmp_path, monkeypatch)
     assert (fine.status, stopped.status) == ("ok", "timeout")
     assert stopped.reason == "the runner was stopped by a signal, and killed after 0.5 s"
 
-    job = jobs.deeds(CPU, tmp_path, "fine", "eat", "fine", "leak", "fine", "fine")
+    # Two leaks together would pass the limit.
+    job = jobs.deeds(CPU, tmp_path, "fine", "eat", "fine", "leak", "leak", "fine")
     results = jobs.run(node, replace(job, memory_limit_gib=limit))
     assert [result.status for result in results] == ["ok", "crashed", "ok", "ok", "ok", "ok"]
     assert results[1].reason == f"the runner was killed at its memory limit of {limit:g} GiB"
-    *_, eater, leaker, fresh, same = map(int, (tmp_path / "pids").read_text().split())
-    assert eater != leaker != fresh == same
+    _, _, eater, leaker, *_, fresh = map(int, (tmp_path / "pids").read_text().split())
+    assert eater != leaker != fresh
     assert jobs.gone(eater, leaker)

@@ -7,6 +7,8 @@ each run's error in units. 0 is the right answer.
 from collections import Counter
 from dataclasses import replace
 
+from msgspec import structs
+
 from samebits import Check, Device, Status
 from samebits_daemon.judge.docket import History, Rerun
 from samebits_daemon.judge.verdict import judge
@@ -111,7 +113,7 @@ class Court(Bench):
                 else:
                     self.reruns.append(want)
                     runs = self._process(want.device, dict(want.flags), want.repeats)
-                    docket.reruns[want] = replace(
+                    docket.reruns[want] = structs.replace(
                         self._observed(want.device, "", runs), status=reruns
                     )
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from samebits import Check, Status, Suspect
 from samebits_daemon.judge import odds
@@ -132,7 +133,9 @@ def test_forms_are_compared_only_where_the_same_ones_ran(form, suspects):
     for place, each in enumerate(court.observations):
         name, results = form if each.device == "p3" else "split", each.runs.digests
         variants = (Variant(name=name, results=results, plain=results[0]),)
-        court.observations[place] = replace(each, runs=replace(each.runs, variants=variants))
+        court.observations[place] = structs.replace(
+            each, runs=structs.replace(each.runs, variants=variants)
+        )
     assert [found.devices[0] for found in court.verdict().findings] == suspects
 
 
@@ -380,7 +383,7 @@ def test_a_gap_or_another_config_clears_nothing():
     accusations = standing(Court(**TWO, p3=faulty))
     assert not Court("threads=1", **TWO, p3=sound).verdict(accusations=accusations).cleared
     court = Court(**TWO, p3=sound)
-    court.observations[-1] = replace(court.observations[-1], status=Status.TIMEOUT)
+    court.observations[-1] = structs.replace(court.observations[-1], status=Status.TIMEOUT)
     assert not court.verdict(accusations=accusations).cleared
 
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from samebits import ConfigSummary, State, Status, Sweep
 from samebits_daemon.judge.docket import Control, Flips, Floors, SecondReference
@@ -129,7 +130,9 @@ def test_integers_are_excused_only_as_far_as_a_nudge_moves_them(moved, wrong, se
     bench = Bench(floor=moved)
     reference = replace(bench.reference, digest=bench.stored([0] * 100, "int64"))
     digests = (bench.stored([1] * wrong + [0] * (100 - wrong), "int64"),)
-    observed = replace(bench.observed("c1", 0), runs=Runs(count=1, digests=digests, kept=digests))
+    observed = structs.replace(
+        bench.observed("c1", 0), runs=Runs(count=1, digests=digests, kept=digests)
+    )
     found = judge(bench.docket(reference=reference, observations=[observed])).findings
     assert [each.severity for each in found] == severities
 

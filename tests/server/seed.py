@@ -50,7 +50,8 @@ def add_large_sweep(store, sweep_id="large"):
         for check, status in statuses.items()
     ]
     store.add_observations(sweep_id, observed)
-    store.put_flags(sweep_id, DEVICES[0], "default", {"threads": 2, "deterministic": False})
+    read_back = {(DEVICES[0], "default"): {"threads": 2, "deterministic": False}}
+    store.add_observations(sweep_id, [], read_back)
     findings = [
         examples.finding(
             f"f{number}",

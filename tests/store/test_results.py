@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from samebits import (
     Check,
@@ -69,7 +70,7 @@ def test_references_and_distances(store):
         output="0", dtype="float32", size=4, differing=1, max_abs=math.inf, index=(1,), scale=2.0
     )
     store.put_distances({("a", "b"): (far,), ("a", "c"): ()})
-    assert [store.get_distance(*pair) for pair in ("ab", "ac", "ba")] == [(far,), (), None]
+    assert store.get_distances(["a", "b"]) == {("a", "b"): (far,), ("a", "c"): ()}
 
 
 def test_the_judge_gets_every_case_and_may_write_meanwhile(store):
@@ -84,7 +85,9 @@ def test_the_judge_gets_every_case_and_may_write_meanwhile(store):
     for one, evidence in store.observations_by_case("s1"):
         seen.append((one, evidence))
         if one.sample == 700:
-            store.set_error_units("s1", [replace(evidence[1], error_units=math.inf)])
+            store.set_error_units(
+                "s1", [[evidence[0], structs.replace(evidence[1], error_units=math.inf)]]
+            )
     assert seen == [(cases[0], [])] + [
         (one, [observed(one), observed(one, config="mixed")]) for one in cases[1:]
     ]
@@ -94,6 +97,19 @@ def test_the_judge_gets_every_case_and_may_write_meanwhile(store):
     ]
 
 
+def test_lanes_that_agree_share_their_error_units_and_the_others_keep_their_own(store):
+    store.create_sweep(sweep(), PLAN)
+    store.set_cases("s1", [case()])
+    units = {f"d{number}": 0.5 for number in range(250)} | {"far": 9.0, "undecided": None}
+    judged = [observed(case(), device=name, error_units=each) for name, each in units.items()]
+    judged.append(observed(case(), device="gone", status=Status.LOST))
+    store.add_observations("s1", [structs.replace(each, error_units=None) for each in judged])
+    store.set_error_units("s1", [judged])
+    listed = {each.device: each.error_units for each in store.list_observations("s1")}
+    assert listed == units | {"gone": None}
+    assert list(store.observations_by_case("s1")) == [(case(), judged)]
+
+
 def test_an_observation_in_public_form_is_a_gap_once(store):
     store.create_sweep(sweep(), PLAN)
     store.set_cases("s1", [case()])
@@ -101,7 +117,7 @@ def test_an_observation_in_public_form_is_a_gap_once(store):
     crash = observed(case(), status=Status.CRASHED, reason="SIGSEGV", runs=runs)
     for _ in range(2):
         store.add_observations("s1", [crash, observed(case(), check=Check.BACKWARD)])
-    store.put_flags("s1", "a/cpu", "default", {"threads": 2})
+    store.add_observations("s1", [], {("a/cpu", "default"): {"threads": 2}})
     assert store.get_report("latest").gaps == (
         Observation(
             suite="mine",
@@ -236,7 +252,7 @@ def test_a_batch_that_fails_leaves_nothing_and_can_be_given_again(store):
     store.add_observations("s1", [observed(case())])
     good = observed(case(), device="b/cpu")
     with pytest.raises(UnavailableError, match=r"(?i)not.null"):
-        store.add_observations("s1", [good, replace(good, config="mixed", seconds=None)])
+        store.add_observations("s1", [good, structs.replace(good, config="mixed", seconds=None)])
     assert [one.device for one in store.list_observations("s1")] == ["a/cpu"]
     store.add_observations("s1", [good])
     assert [one.device for one in store.list_observations("s1")] == ["a/cpu", "b/cpu"]

@@ -56,8 +56,8 @@ def test_an_old_sweep_goes_with_all_that_only_it_used(store):
     assert store.get_frozen("recent")
     references = store.get_references("cpu", [case("old").id, case("recent").id])
     assert list(references) == [(case("recent").id, Check.FORWARD)]
-    assert store.get_distance(old["first"], old["reference"]) is None
-    assert store.get_distance(recent["first"], recent["reference"]) == ()
+    assert store.get_distances([old["first"]]) == {}
+    assert store.get_distances([recent["first"]]) == {(recent["first"], recent["reference"]): ()}
     assert prune(store) == ""
 
 

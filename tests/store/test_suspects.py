@@ -46,6 +46,9 @@ class Scripted:
     def node(self, device):
         return self
 
+    def cpu_runners(self, _threads):
+        return 1
+
     def missing(self, digests):
         return []
 

@@ -107,5 +107,5 @@ def test_a_discarded_sweep_leaves_nothing_to_the_next(store):
     store.discard_sweep("s1")
     assert list(store.list_sweeps()) == []
     store.create_sweep(sweep(), PLAN)
-    store.put_flags("s1", "a/cpu", "default", {})
+    store.add_observations("s1", [], {("a/cpu", "default"): {}})
     assert [*store.list_observations("s1"), *store.list_findings("s1")] == []

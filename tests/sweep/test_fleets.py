@@ -40,6 +40,8 @@ class Gone:
     def missing(self, digests):
         raise NodeLostError("node b is gone")
 
+    cpu_runners = missing
+
 
 class TwoNodes(LocalFleet):
     def discover(self):

@@ -56,6 +56,9 @@ class Scripted:
     def node(self, _device):
         return self
 
+    def cpu_runners(self, _threads):
+        return 1
+
     def missing(self, _digests):
         return []
 

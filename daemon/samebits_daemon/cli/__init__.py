@@ -4,6 +4,7 @@ This module runs with the client alone installed. The commands' modules import o
 top, and what they need when they run, so that `--help` is instant.
 """
 
+import gc
 import sys
 import traceback
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status, which is 1 only for a finding."""
+    # A sweep holds millions of objects and few cycles. Python's default looks every 700.
+    gc.set_threshold(100_000)
     try:
         extras.require("cli")
         from samebits_daemon.cli.group import invoke

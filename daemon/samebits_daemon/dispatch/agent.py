@@ -12,10 +12,12 @@ from pathlib import Path
 
 from samebits.records import Device, Inventory
 from samebits_daemon.dispatch.fleet import NodeLostError
+from samebits_daemon.dispatch.identity import hardware_id
 from samebits_daemon.dispatch.interpreters import Interpreters
 from samebits_daemon.dispatch.job import START_SECONDS, RunningJob, Site
 from samebits_daemon.dispatch.masks import mask_entry
 from samebits_daemon.dispatch.memory_watch import MemoryWatch
+from samebits_daemon.dispatch.node_cores import usable_cores
 from samebits_daemon.dispatch.node_inputs import NodeInputs
 from samebits_daemon.dispatch.node_memory import NodeMemory
 from samebits_daemon.dispatch.probing import Prober
@@ -26,6 +28,7 @@ from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
 
 POLL_SECONDS = 0.2
 MESSAGE_BYTES = 32 << 20
+_ROOM_FOR_A_RUNNER = 4 << 30
 
 
 def node_name(environment: Mapping[str, str]) -> str:
@@ -45,13 +48,15 @@ class Agent:
     ) -> None:
         self.name = node_name(environment)
         self._own_inputs = NodeInputs(scratch.folder / "inputs")
+        self._memory = memory or NodeMemory()
+        self._cards = 0
         self._site = Site(
             environment=dict(environment),
             inputs=inputs or self._own_inputs.shelf,
             scratch=scratch,
             interpreters=interpreters or {},
             turns=Turns(),
-            memory=MemoryWatch(memory or NodeMemory()),
+            memory=MemoryWatch(self._memory),
         )
         self._jobs: dict[str, RunningJob] = {}
         self._lock = threading.Lock()
@@ -76,7 +81,17 @@ class Agent:
             finally:
                 self.finish(job)
 
-        return Prober(name, self._site.environment, self._site.interpreters, ask).inventory()
+        try:
+            usable_cores(self._site.environment)
+        except ValueError as error:
+            raise NodeLostError(str(error)) from None
+        found = Prober(name, self._site.environment, self._site.interpreters, ask).inventory()
+        self._cards = len({hardware_id(each) for each in found.devices if each.vendor != "cpu"})
+        return found
+
+    def cpu_runners(self, threads: int) -> int:
+        cores = usable_cores(self._site.environment) - self._cards  # each card's runner needs one
+        return max(1, min(cores // threads, self._memory.left() // _ROOM_FOR_A_RUNNER))
 
     def machine(self) -> str:
         """Equal among the nodes and containers of one machine."""
@@ -116,8 +131,8 @@ class Agent:
             )
         )
 
-    def poll(self, job: str) -> Batch:
-        return self._job(job).take(POLL_SECONDS)
+    def poll(self, job: str, seconds: float = POLL_SECONDS) -> Batch:
+        return self._job(job).take(seconds)
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         outputs = self._job(job).outputs

@@ -1,7 +1,8 @@
 """Waiting for many nodes or runners at the same time."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import TypeVar
 
 _MOST = 256
@@ -16,3 +17,24 @@ def at_once(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Ou
         return list(pool.map(action, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a slow one
+
+
+def merged(sources: Sequence[Iterator[Item]]) -> Iterator[Item]:
+    """Their items as they come. The first failure among them is raised at once."""
+    if len(sources) == 1:
+        yield from sources[0]
+        return
+    arrived: SimpleQueue[tuple[Item] | Future[None]] = SimpleQueue()
+
+    def drain(source: Iterator[Item]) -> None:
+        for item in source:
+            arrived.put((item,))
+
+    pool = ThreadPoolExecutor(_MOST, "samebits-dispatch")
+    for source in sources:
+        pool.submit(drain, source).add_done_callback(arrived.put)
+    pool.shutdown(wait=False)
+    for _ in sources:
+        while isinstance(each := arrived.get(), tuple):
+            yield each[0]
+        each.result()

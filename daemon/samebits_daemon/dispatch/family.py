@@ -15,6 +15,13 @@ def all_pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208  (speed)
 
 
+def newest_pid() -> bytes:
+    """Changes whenever a process starts, and is far cheaper than listing them. Empty if unknown."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/ns_last_pid").read_bytes()
+    return b""
+
+
 class Family:
     """Goes by descent as well as by group: ninja gives each compiler a group of its own."""
 

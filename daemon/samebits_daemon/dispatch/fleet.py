@@ -16,6 +16,9 @@ class NodeLostError(Exception):
 class Node(Protocol):
     """A node agent. Any thread may call it, and every call may raise NodeLostError."""
 
+    def cpu_runners(self, threads: int) -> int:
+        """How many its cores and its memory can hold at once, with so many threads each."""
+
     def missing(self, digests: Sequence[str]) -> list[str]:
         """Those of the digests that its runners cannot read yet."""
 
@@ -29,7 +32,7 @@ class Node(Protocol):
         """
 
     def poll(self, job: str) -> Batch:
-        """Wait a fraction of a second, or until the job is done, and take its new results."""
+        """Wait a moment, or until the job is done, and take its new results."""
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         """Tensors that the job wrote: at least the first, and as many more as fit one message."""

@@ -1,16 +1,18 @@
 """Takes a job's tasks through as many runners as they need, and gives each exactly one result."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import takewhile
 from queue import SimpleQueue
 
 from samebits.records import Device, FlagValue, Status
 from samebits_daemon.dispatch import interpreters
 from samebits_daemon.dispatch.masks import mask_for
 from samebits_daemon.dispatch.memory_watch import MemoryWatch
-from samebits_daemon.dispatch.runner_process import RunnerProcess
+from samebits_daemon.dispatch.runner_process import Answer, RunnerProcess
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
 from samebits_daemon.dispatch.turns import Turns
 from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
@@ -21,6 +23,7 @@ from samebits_daemon.tensors.shelf import Shelf
 
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
+_RAN = (Status.OK, Status.UNSUPPORTED, Status.REFUSED)
 # So that a card's runner is warned of every op that falls back to the CPU, from any thread.
 _WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
 
@@ -73,9 +76,8 @@ class RunningJob:
         self._load_failures: dict[str, Result] = {}
         self._start_failure: Result | None = None
 
-        self._results: list[Result] = []
-        self._taken = 0
-        self._read_back: dict[str, FlagValue] = {}
+        self._results: deque[Result] = deque()
+        self._read_back: deque[dict[str, FlagValue]] = deque(maxlen=1)  # until it is taken
         self._taking = threading.Lock()
         self._done = threading.Event()
         self._cancelled = threading.Event()
@@ -85,9 +87,9 @@ class RunningJob:
     def take(self, wait_seconds: float | None) -> Batch:
         done = self._done.wait(wait_seconds)
         with self._taking:
-            results = tuple(self._results[self._taken :])
-            self._taken += len(results)
-        return Batch(results, self._read_back, done)
+            results = tuple(self._results.popleft() for _ in range(len(self._results)))
+            read_back = self._read_back.pop() if self._read_back else {}
+        return Batch(results, read_back, done)
 
     def extend(self, tasks: Sequence[Task]) -> None:
         self._done.clear()
@@ -104,8 +106,7 @@ class RunningJob:
         try:
             while (tasks := self._waiting.get()) is not None:
                 with self._turn():
-                    for task in tasks:
-                        self._results.append(self._guarded(task))
+                    self._run(tasks)
                     self._done.set()
                     if not self._lingers:
                         self._retire()  # only now is the card's memory free
@@ -118,22 +119,47 @@ class RunningJob:
             return nullcontext()
         return self._site.turns.taken(self._device, self._cancelled)
 
-    def _guarded(self, task: Task) -> Result:
+    def _run(self, tasks: Sequence[Task]) -> None:
+        place = 0
+        early: dict[int, Result] = {}  # a task can be blamed before an earlier one is answered
+        while place < len(tasks):
+            for answered, result in self._guarded(tasks, place, early):
+                early[answered] = result
+                while place in early:
+                    self._results.append(early.pop(place))
+                    place += 1
+
+    def _guarded(
+        self, tasks: Sequence[Task], start: int, answered: Container[int]
+    ) -> Iterator[tuple[int, Result]]:
+        """Some results, each with its task's place, of the tasks from `start` on."""
         try:
-            return self._answer(task)
+            if result := self._without_running(tasks[start]):
+                yield start, result
+                return
+            places = takewhile(
+                lambda at: at not in answered and self._is_ready(tasks[at]),
+                range(start, len(tasks)),
+            )
+            for answer in self._ask_all(tasks[at] for at in places):
+                yield start + answer.place, answer.result
         except Exception as error:
             # The runner is in an unknown state, and the next task would meet the same fault.
             reason = f"the node agent failed: {type(error).__name__}: {error}"
             self._start_failure = Result(Status.ERROR, reason)
-            return self._start_failure
 
-    def _answer(self, task: Task) -> Result:
+    def _is_ready(self, task: Task) -> bool:
+        suite = suite_of(task)
+        return suite in self._loaded if suite is not None else not isinstance(task, Load)
+
+    def _without_running(self, task: Task) -> Result | None:
+        """The task's result, unless a runner now stands ready for it."""
         if self._cancelled.is_set():
             return Result(Status.LOST, "the job was cancelled")
         suite = suite_of(task)
         if suite in self._load_failures:
             return self._load_failures[suite]
-        if self._runner is not None and self._runner.spent():
+        if self._start_failure is None and self._runner is not None and self._runner.spent():
             self._retire()
         if self._start_failure is None and self._runner is None:
             self._start_failure = self._start()
@@ -146,7 +172,9 @@ class RunningJob:
                 return Result(Status.ERROR, f"the job does not carry suite {suite!r}")
             if self._load(self._suites[suite]).status is not Status.OK:
                 return self._load_failures[suite]
-        return self._ask(task, self._timeout)
+        if self._runner is None:
+            return Result(Status.ERROR, "the device became unusable before the task began")
+        return None
 
     def _start(self) -> Result | None:
         """Start a runner, or give the result of every task that is left."""
@@ -180,7 +208,7 @@ class RunningJob:
             self._retire()
             return Result(result.status, result.reason)
         if isinstance(result.answer, ReadBack):
-            self._read_back = result.answer.flags
+            self._read_back.append(result.answer.flags)
         return None
 
     def _load(self, suite: Suite) -> Result:
@@ -193,22 +221,31 @@ class RunningJob:
             self._loaded.add(suite.name)
         return result
 
-    def _ask(self, message: Setup | Task, seconds: float, doing: str = "") -> Result:
+    def _ask(self, message: Setup | Load, seconds: float, doing: str) -> Result:
         if self._runner is None:
             return Result(Status.ERROR, "the device became unusable before the task began")
         result = self._runner.ask(message, seconds, doing)
-        on_card = self._device is not None and self._device.vendor != "cpu"
-        ops = list(self._runner.fell_back) if on_card else []
-        if ops and not doing and result.status in (Status.OK, Status.UNSUPPORTED, Status.REFUSED):
-            # It is the CPU's result, and would pass for the card's agreeing with the CPU.
-            reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
-            once = "" in ops  # this process will not warn again
-            result = Result(
-                Status.UNSUPPORTED, reason, result.seconds, retire=result.retire or once
-            )
         if result.retire or not self._runner.alive:
             self._retire()
         return result
+
+    def _ask_all(self, tasks: Iterable[Task]) -> Iterator[Answer]:
+        runner, retired = self._runner, False
+        assert runner is not None
+        on_card = self._device is not None and self._device.vendor != "cpu"
+        for answer in runner.ask_all(tasks, self._timeout):
+            result, ops, retired = answer.result, answer.fell_back, answer.result.retire
+            if on_card and ops and result.status in _RAN:
+                # It is the CPU's result, and would pass for the card's agreeing with the CPU.
+                reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
+                yield answer._replace(result=Result(Status.UNSUPPORTED, reason, result.seconds))
+                if "" in ops:  # this process will not warn again
+                    runner.kill()
+                    break
+            else:
+                yield answer
+        if retired or not runner.alive:
+            self._retire()
 
     def _retire(self) -> None:
         runner, self._runner = self._runner, None

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from samebits_daemon.dispatch.family import Family, all_pids
+from samebits_daemon.dispatch.family import Family, all_pids, newest_pid
 from samebits_daemon.dispatch.node_memory import NodeMemory
 
 GIB = 1 << 30
@@ -52,6 +52,7 @@ class MemoryWatch:
         self._node = node
         self._allowances: list[Allowance] = []
         self._seen: set[int] = set()
+        self._newest = b""
         self._watching = False
         self._lock = threading.Lock()
 
@@ -64,7 +65,7 @@ class MemoryWatch:
         allowance = Allowance(Family(runner), int(limit), self._node.kernel_kills())
         with self._lock:
             self._allowances.append(allowance)
-            self._seen = set()  # it may have a child already
+            self._seen, self._newest = set(), b""  # it may have a child already
             if not self._watching:
                 threading.Thread(target=self._watch, name="samebits-memory", daemon=True).start()
                 self._watching = True
@@ -91,10 +92,12 @@ class MemoryWatch:
                     self._look()
 
     def _look(self) -> None:
-        pids = all_pids()
-        newcomers, self._seen = pids - self._seen, pids
+        if (newest := newest_pid()) != self._newest or not newest:
+            self._newest, pids = newest, all_pids()
+            newcomers, self._seen = pids - self._seen, pids
+            for each in self._allowances:
+                each.family.adopt(newcomers)
         for each in self._allowances:
-            each.family.adopt(newcomers)
             if each.verdict:
                 each.family.kill()  # what it started as it was killed
             elif each.above(each.limit):

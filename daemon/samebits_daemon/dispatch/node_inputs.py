@@ -1,6 +1,7 @@
 """The frozen inputs that a node keeps from sweep to sweep. Any of them can be sent again."""
 
 import math
+import os
 import shutil
 import threading
 import time
@@ -53,7 +54,7 @@ class NodeInputs:
         """Reads it only if the file has changed, or was not read lately."""
         now = time.monotonic()
         try:
-            stat = (self.shelf.folder / digest[:2] / digest).stat()
+            stat = os.stat(self.shelf.path(digest))  # noqa: PTH116
             state = stat.st_ino, stat.st_size, stat.st_ctime_ns
             verified_at, known = self._verified.get(digest, (now, ()))
             if state != known or now - verified_at > RECENT_SECONDS:

@@ -1,30 +1,32 @@
 """How much memory a node has and has left: the machine's, or its cgroup's if that has less."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from samebits_daemon.dispatch.cgroups import own_cgroups
+
 _RAY_THRESHOLD = 0.95  # Ray's default
+_AVAILABLE = re.compile(rb"MemAvailable:\s*(\d+)")
 
 
 @dataclass(frozen=True)
 class _Layout:
     """One version of cgroups."""
 
-    mount: str
     limit: str
     usage: str
     cache: tuple[str, str]  # in memory.stat: what the kernel would drop before it killed
 
 
 _V1 = _Layout(
-    "sys/fs/cgroup/memory",
     "memory.limit_in_bytes",
     "memory.usage_in_bytes",
     ("total_inactive_file", "total_active_file"),
 )
-_V2 = _Layout("sys/fs/cgroup", "memory.max", "memory.current", ("inactive_file", "active_file"))
+_V2 = _Layout("memory.max", "memory.current", ("inactive_file", "active_file"))
 
 
 def ray_threshold(environment: Mapping[str, str]) -> float:
@@ -48,7 +50,8 @@ class NodeMemory:
 
     def left(self) -> int:
         """The bytes that can still be had before the threshold."""
-        available = 1024 * _table(self._root / "proc/meminfo").get("MemAvailable", self._machine)
+        found = _AVAILABLE.search((self._root / "proc/meminfo").read_bytes())
+        available = 1024 * int(found[1]) if found else self._machine
         uses = [(self._machine, self._machine - available)]
         for folder, layout, limit in self._cgroups:
             with suppress(OSError, ValueError):
@@ -64,20 +67,10 @@ class NodeMemory:
         return 0
 
     def _limited(self) -> Iterator[tuple[Path, _Layout, int]]:
-        """Our cgroup and those above it. A container may see its own at the mount's top."""
-        try:
-            lines = (self._root / "proc/self/cgroup").read_text(errors="replace").splitlines()
-        except OSError:
-            return
-        for line in lines:
-            _, controllers, name = line.split(":", 2)
-            if controllers and "memory" not in controllers.split(","):
-                continue
-            layout = _V1 if controllers else _V2
-            own = Path(name.lstrip("/"))
-            for folder in (self._root / layout.mount / each for each in (own, *own.parents)):
-                with suppress(OSError, ValueError):  # no limit is spelt "max"
-                    yield folder, layout, int((folder / layout.limit).read_text())
+        for folder, version in own_cgroups("memory", self._root):
+            layout = _V1 if version == 1 else _V2
+            with suppress(OSError, ValueError):  # no limit is spelt "max"
+                yield folder, layout, int((folder / layout.limit).read_text())
 
 
 def _table(path: Path) -> dict[str, int]:

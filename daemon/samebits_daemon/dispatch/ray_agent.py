@@ -14,19 +14,21 @@ from msgspec import msgpack
 from samebits.records import Device
 from samebits_daemon.dispatch.agent import Agent
 from samebits_daemon.dispatch.node_memory import NodeMemory, ray_threshold
+from samebits_daemon.dispatch.packing import pack_batch
 from samebits_daemon.dispatch.ray_messages import Opening
 from samebits_daemon.dispatch.scratch import Scratch
-from samebits_daemon.messages import Job
+from samebits_daemon.messages import Batch, Job
 
 _STOPPED_SECONDS = 60
 _ARGUMENTS: Mapping[str, Any] = {
     "probe": tuple[str],
     "machine": tuple[()],
     "mask_entry": tuple[Device],
+    "cpu_runners": tuple[int],
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
     "start": tuple[Job],
-    "poll": tuple[str],
+    "poll": tuple[str, float],
     "get": tuple[str, list[str]],
     "finish": tuple[str],
     "close": tuple[()],
@@ -53,7 +55,8 @@ class Endpoint:
 
     def call(self, method: str, arguments: bytes) -> bytes:
         decoded = msgpack.decode(arguments, type=_ARGUMENTS[method])
-        return msgpack.encode(getattr(self.agent, method)(*decoded))
+        answer = getattr(self.agent, method)(*decoded)
+        return msgpack.encode(pack_batch(answer) if isinstance(answer, Batch) else answer)
 
 
 def _die_with(raylet: psutil.Process) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Inventory, Unreached
+from samebits_daemon.dispatch.agent import POLL_SECONDS
 from samebits_daemon.dispatch.at_once import at_once
 from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.identity import of_its_node
@@ -18,6 +19,14 @@ from samebits_daemon.dispatch.ray_messages import Member, Opening
 from samebits_daemon.dispatch.ray_node import RayNode
 from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
 from samebits_daemon.dispatch.ray_settings import find_address, parse_address
+
+_POLLS_A_SECOND = 200
+_LONGEST_POLL_SECONDS = 20.0
+
+
+def poll_seconds(devices: int) -> float:
+    """A larger fleet is asked for its results less often. A job's end is always told at once."""
+    return min(max(POLL_SECONDS, devices / _POLLS_A_SECOND), _LONGEST_POLL_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,10 @@ class RayFleet:
             inventories = at_once(_probe, nodes)
             if link.failure:
                 raise UnavailableError(link.failure)
-            return self._merge(zip(nodes, inventories, strict=True), notes)
+            inventory = self._merge(zip(nodes, inventories, strict=True), notes)
+            for node in nodes:
+                node.poll_seconds = poll_seconds(len(inventory.devices))
+            return inventory
 
     def members(self) -> frozenset[str]:
         """Ray's ids for its live nodes. It disturbs no sweep, and waits for no probe."""

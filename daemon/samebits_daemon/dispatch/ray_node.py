@@ -14,6 +14,7 @@ from samebits.records import Inventory, Status
 from samebits_daemon.dispatch.agent import MESSAGE_BYTES, POLL_SECONDS
 from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.job import START_SECONDS
+from samebits_daemon.dispatch.packing import pack_job, unpack_batch
 from samebits_daemon.dispatch.ray_link import DriverLink
 from samebits_daemon.dispatch.ray_messages import Call, Hire, Member, Opening, version
 from samebits_daemon.dispatch.ray_reservation import ALL, Reservation
@@ -45,6 +46,7 @@ class RayNode:
         self.own_name = ""  # what the node calls itself
         self.machine = ""
         self.failure = ""
+        self.poll_seconds = POLL_SECONDS
         self._link = link
         self._node_id = member.node_id
         self._agent = uuid.uuid4().hex
@@ -77,6 +79,9 @@ class RayNode:
         self._card_by_card = len(cards) == self._gpus and len({vendor for vendor, _ in cards}) == 1
         return found
 
+    def cpu_runners(self, threads: int) -> int:
+        return self._call("cpu_runners", int, threads)
+
     def missing(self, digests: Sequence[str]) -> list[str]:
         seconds = TRANSFER_SECONDS if digests else CALL_SECONDS  # the agent may read them all
         return self._call("missing", list[str], list(digests), seconds=seconds)
@@ -95,7 +100,7 @@ class RayNode:
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if self._reservation is None or job.device.vendor == "cpu":
-            return self._call("start", str, job)
+            return self._call("start", str, pack_job(job))
         gpu = self._call("mask_entry", str, job.device) if self._card_by_card else ALL
         seconds = self._gpu_wait_seconds if gpu_wait_seconds is None else gpu_wait_seconds
         ticket = uuid.uuid4().hex
@@ -111,8 +116,8 @@ class RayNode:
                     card = card_job.job.device.torch_device if self._card_by_card else "the GPUs"
                     reason = f"{card} of node {self.name} could not be reserved: {why}"
                     return Batch((Result(Status.LOST, reason),) * len(card_job.job.tasks), {}, True)
-            card_job.started = self._call("start", str, card_job.job)
-        return self._call("poll", Batch, self._agents_id(job))
+            card_job.started = self._call("start", str, pack_job(card_job.job))
+        return unpack_batch(self._call("poll", bytes, self._agents_id(job), self.poll_seconds))
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         job = self._agents_id(job)

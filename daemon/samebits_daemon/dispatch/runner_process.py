@@ -4,28 +4,36 @@ import os
 import select
 import signal
 import socket
-import struct
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
 from samebits.records import Status
+from samebits_daemon.dispatch.frames import Frames
 from samebits_daemon.dispatch.memory_watch import MemoryWatch
-from samebits_daemon.dispatch.output import TAIL_BYTES, ending, fallbacks, telling_lines
+from samebits_daemon.dispatch.output import ending, telling_lines
 from samebits_daemon.dispatch.scratch import KILL_SECONDS, Scratch
+from samebits_daemon.dispatch.transcript import Transcript
 from samebits_daemon.messages import Load, Result, Setup, Task
 
 _TICK_SECONDS = 0.05  # how soon a cancellation, or a death that closes no socket, is noticed
 _EXIT_SECONDS = 2.0
 STOPPED_SECONDS = 10.0  # a tool that samples a process may stop it for a moment
 _CHUNK_BYTES = 1 << 16
-_OVERLAP_BYTES = 512  # a warning may straddle two chunks
-# The framing of multiprocessing's Connection, whose own reads and writes take no deadline.
-_LENGTH = struct.Struct("!I")
+_TASKS_AT_ONCE = 256  # in one message
+_GATHER_SECONDS = 0.02  # waking for each result would cost more than a small task does
+
+
+class Answer(NamedTuple):
+    place: int  # among the tasks that were asked
+    result: Result
+    fell_back: list[str]  # the task's ops that ran on the CPU
 
 
 class RunnerProcess:
@@ -46,9 +54,9 @@ class RunnerProcess:
         self._scratch = scratch
         self._cancelled = cancelled
         self._decoder = msgspec.msgpack.Decoder(Result)
-        self._tail = b""
-        self.fell_back: dict[str, None] = {}  # the ops of the last task that ran on the CPU
-        self._socket, theirs = socket.socketpair()
+        self._transcript = Transcript()
+        self._answered = 0
+        ours, theirs = socket.socketpair()
         try:
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno())],
@@ -60,7 +68,7 @@ class RunnerProcess:
                 process_group=0,
             )
         except BaseException:
-            self._socket.close()
+            ours.close()
             raise
         finally:
             theirs.close()
@@ -69,90 +77,116 @@ class RunnerProcess:
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
-        self._socket.setblocking(False)
+        self._frames = Frames(ours)
         self._events = select.poll()
         self._events.register(self._output, select.POLLIN)
         self._printing = True
         self.alive = True
 
-    def ask(self, message: Setup | Task, seconds: float, doing: str = "") -> Result:
+    def ask(self, message: Setup | Load, seconds: float, doing: str) -> Result:
         """The runner's answer. Without one the runner is ended, and the result says why."""
-        began = time.monotonic()
-        self._drain()
-        self._tail = b""  # what an earlier task printed explains nothing about this one
-        self.fell_back = {}
-        self._stopped_since = None
-        answer = self._exchange(msgspec.msgpack.encode(message), began + seconds)
-        took = time.monotonic() - began
-        if answer is not None:
+        payload = message if isinstance(message, Setup) else [message]
+        (answer,) = self._converse(iter([(payload, 1)]), seconds, doing)
+        if self.alive:
+            self._held_when_loaded = self._allowance.family.held()
+        return answer.result
+
+    def ask_all(self, tasks: Iterable[Task], seconds: float) -> Iterator[Answer]:
+        """Each task has `seconds` from its own start. At least one is answered.
+
+        If the runner ends, only the task that it was running is blamed. Ask another for the rest.
+        """
+        rest = iter(tasks)
+        lists = iter(lambda: list(islice(rest, _TASKS_AT_ONCE)), [])
+        return self._converse(((some, len(some)) for some in lists), seconds, "")
+
+    def _converse(
+        self, messages: Iterator[tuple[object, int]], seconds: float, doing: str
+    ) -> Iterator[Answer]:
+        """`messages` come with the number of results that each calls for."""
+        frames, transcript = self._frames, self._transcript
+        first = asked = self._answered
+        since, running, self._stopped_since = time.monotonic(), transcript.running, None
+        message, unreadable = next(messages, None), ""
+        while True:
+            if message and not frames.unsent:
+                frames.begin(msgspec.msgpack.encode(message[0]))
+                asked += message[1]
+                message = next(messages, None)
+            exited = self._exited()  # a grandchild may hold the socket open
+            answers = frames.exchange()
             self._drain_all()  # whatever it printed before it answered is in the pipe by now
-            try:
-                result = self._decoder.decode(answer)
-                if isinstance(message, Setup | Load):
-                    self._held_when_loaded = self._allowance.family.held()
-                return result
-            except msgspec.DecodeError as error:
-                status, what = Status.CRASHED, f"sent an answer that cannot be read ({error})"
-        elif self._cancelled.is_set():
-            status, what = Status.LOST, "was cancelled"
-        elif self._allowance.verdict:
-            status, what = Status.CRASHED, self._allowance.verdict
-        elif self._stopped_too_long():
-            status = Status.TIMEOUT
-            what = f"was stopped by a signal, and killed after {STOPPED_SECONDS:g} s"
-        elif took >= seconds and not self._exited():
-            status, what = Status.TIMEOUT, f"was killed at its deadline of {seconds:g} s"
-        else:
-            status, what = Status.CRASHED, "closed its connection"
-            if self._wait_for_exit():
-                self._kill()
-                what = ending(self._process.returncode)
-                if self._process.returncode == -signal.SIGKILL:
-                    what = self._memory.why_killed(self._allowance) or what
-        self._kill()
-        reason = f"the runner {what} {doing}".rstrip()
-        if status is not Status.LOST and (line := telling_lines(self._tail)):
-            reason += f"; its last output: {line}"
-        return Result(status, reason, took)
+            if transcript.running != running:
+                since, running = time.monotonic(), transcript.running
+            for answer in answers:
+                try:
+                    result = self._decoder.decode(answer)
+                except msgspec.DecodeError as error:
+                    unreadable = f"sent an answer that cannot be read ({error})"
+                    break
+                number, self._answered = self._answered, self._answered + 1
+                yield Answer(number - first, result, transcript.take_fallbacks(number))
+                if result.retire:
+                    return
+            if self._answered == asked and not message:
+                return
+            if answers and not unreadable and self._leaks():
+                return self.kill()
+            late = time.monotonic() - since >= seconds
+            over = exited or frames.closed or self._cancelled.is_set() or self._stopped_too_long()
+            if unreadable or late or over:
+                break
+            if answers:
+                time.sleep(_GATHER_SECONDS)
+            writing = select.POLLOUT if frames.unsent or message else 0
+            self._events.register(frames.socket, select.POLLIN | writing)
+            self._events.poll(_TICK_SECONDS * 1000)
+
+        took = time.monotonic() - since
+        status, what = (
+            (Status.CRASHED, unreadable) if unreadable else self._why_silent(seconds, late)
+        )
+        self.kill()
+        blamed = self._answered if unreadable else max(running, self._answered)
+        if blamed == first or blamed <= running:  # or else it ended between two tasks
+            reason = f"the runner {what} {doing}".rstrip()
+            if status is not Status.LOST and (line := telling_lines(transcript.tail)):
+                reason += f"; its last output: {line}"
+            yield Answer(min(blamed, asked - 1) - first, Result(status, reason, took), [])
+
+    def _why_silent(self, seconds: float, late: bool) -> tuple[Status, str]:
+        if self._cancelled.is_set():
+            return Status.LOST, "was cancelled"
+        if self._allowance.verdict:
+            return Status.CRASHED, self._allowance.verdict
+        if self._stopped_too_long():
+            return (
+                Status.TIMEOUT,
+                f"was stopped by a signal, and killed after {STOPPED_SECONDS:g} s",
+            )
+        if late and not self._exited():
+            return Status.TIMEOUT, f"was killed at its deadline of {seconds:g} s"
+        if not self._wait_for_exit():
+            return Status.CRASHED, "closed its connection"
+        self.kill()
+        killed = self._process.returncode == -signal.SIGKILL
+        for_memory = self._memory.why_killed(self._allowance) if killed else ""
+        return Status.CRASHED, for_memory or ending(self._process.returncode)
 
     def spent(self) -> bool:
         """Whether a task would be blamed for what came before: a death, or leaked memory."""
-        if self._allowance.verdict or self._exited():
-            return True
-        return bool(self._allowance.above((self._held_when_loaded + self._allowance.limit) / 2))
+        return self._exited() or self._leaks()
+
+    def _leaks(self) -> bool:
+        halfway = (self._held_when_loaded + self._allowance.limit) / 2
+        return bool(self._allowance.verdict or self._allowance.above(halfway))
 
     def close(self) -> None:
         """Let an idle runner tidy up and exit, then kill whatever is left of its group."""
         if self.alive:
-            self._socket.close()
+            self._frames.socket.close()
             self._wait_for_exit()
-            self._kill()
-
-    def _exchange(self, message: bytes, deadline: float) -> bytes | None:
-        unsent = memoryview(_LENGTH.pack(len(message)) + message)
-        received = bytearray()
-        exited = False
-        while not self._cancelled.is_set():
-            try:
-                with suppress(BlockingIOError):
-                    while unsent:
-                        unsent = unsent[self._socket.send(unsent, socket.MSG_NOSIGNAL) :]
-                with suppress(BlockingIOError):
-                    while chunk := self._socket.recv(_CHUNK_BYTES):
-                        received += chunk
-                        size = len(received) - _LENGTH.size
-                        if size >= 0 and size >= _LENGTH.unpack_from(received)[0]:
-                            return bytes(received[_LENGTH.size :])
-                    return None
-            except ConnectionError:
-                return None
-            if exited or time.monotonic() >= deadline or self._stopped_too_long():
-                return None
-            self._events.register(self._socket, select.POLLIN | (select.POLLOUT if unsent else 0))
-            self._events.poll(_TICK_SECONDS * 1000)
-            self._drain()
-            exited = self._exited()  # a grandchild may hold the socket open
-        return None
+            self.kill()
 
     def _drain(self) -> bool:
         """Read some output, and say whether there was any."""
@@ -165,8 +199,7 @@ class RunnerProcess:
         if not chunk:
             self._events.unregister(self._output)
             self._printing = False
-        self.fell_back |= dict.fromkeys(fallbacks(self._tail[-_OVERLAP_BYTES:] + chunk))
-        self._tail = (self._tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+        self._transcript.add(chunk)
         return bool(chunk)
 
     def _drain_all(self) -> None:
@@ -199,7 +232,7 @@ class RunnerProcess:
                 time.sleep(0.005)
         return True
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         if not self.alive:
             return
         self.alive = False
@@ -212,4 +245,4 @@ class RunnerProcess:
         self._memory.release(self._allowance)
         self._drain_all()
         self._output.close()
-        self._socket.close()
+        self._frames.socket.close()

@@ -6,7 +6,7 @@ cases it runs, and the devices are split by one pattern after another, never pai
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
 
 from samebits.records import Agreement, Device
 
@@ -16,6 +16,7 @@ Pattern = tuple[int | None, ...]  # by the device's place; None where it has no 
 class Agreements:
     def __init__(self, devices: Sequence[Device]) -> None:
         self._devices = devices
+        self._ids, self._groups = [d.id for d in devices], [d.peer_group for d in devices]
         self._patterns: Counter[tuple[bool, Pattern]] = Counter()  # with whether it is random
 
     def add(self, results: Mapping[str, Hashable], *, random: bool) -> None:
@@ -23,7 +24,8 @@ class Agreements:
         if len(results) < 2:
             return
         # A random case is compared among peers only, so each group numbers its own camps.
-        keys = [(d.peer_group if random else "", results.get(d.id)) for d in self._devices]
+        groups = self._groups if random else repeat("")
+        keys = list(zip(groups, map(results.get, self._ids), strict=False))
         numbers: dict[tuple[str, Hashable], int] = {}
         taken: Counter[str] = Counter()
         for (group, result), _ in Counter(keys).most_common():

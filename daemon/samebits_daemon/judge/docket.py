@@ -32,6 +32,11 @@ class Setting:
     def order(self) -> dict[str, int]:
         return {device: place for place, device in enumerate(self.devices)}
 
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """Each device's peer group. One that has none is a group by itself."""
+        return {name: device.peer_group or name for name, device in self.devices.items()}
+
     def hardware(self, devices: Iterable[str]) -> set[str]:
         """Their ids without the install: two installs of torch on one device are one witness."""
         known = self.devices
@@ -115,8 +120,9 @@ class Docket:
     @cached_property
     def ok(self) -> list[Observed]:
         """In the order of the devices, whatever the order of arrival."""
-        ok = [each for each in self.observations if each.status is Status.OK]
-        return sorted(ok, key=lambda each: (self.setting.order[each.device], each.config))
+        order, status = self.setting.order, Status.OK
+        ok = [each for each in self.observations if each.status is status]
+        return sorted(ok, key=lambda each: (order[each.device], each.config))
 
     def accusation(self, observed: Observed) -> Accusation | None:
         """The one that stands against its device, under its config."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from samebits.records import Finding, Kind, Severity, Status
 from samebits_daemon.judge.docket import GRADCHECKS, Docket, History
 from samebits_daemon.judge.hearing import Hearing, Ruling, UnheardError, rerun
@@ -99,7 +101,8 @@ class Inquest:
             alike = want.device == observed.device and dict(want.flags) == flags
             if alike and later.status is observed.status is Status.OK:
                 runs = runs.then(later.runs)
-        return replace(observed, runs=runs) if runs.digests != observed.runs.digests else observed
+        changed = runs.digests != observed.runs.digests
+        return structs.replace(observed, runs=runs) if changed else observed
 
     def explained(self, finding: Finding) -> Finding:
         """With the reason why its device is no suspect, if it looked like one."""
@@ -143,7 +146,8 @@ class Inquest:
         flags = self._docket.setting.configs[own.config]
         with suppress(UnheardError):
             (later,) = rerun(self._docket, own, [own.device], _BEFORE_ANY_HEARING, flags)
-            return replace(own, seconds=own.seconds + later.seconds, runs=own.runs.then(later.runs))
+            seconds, runs = own.seconds + later.seconds, own.runs.then(later.runs)
+            return structs.replace(own, seconds=seconds, runs=runs)
         return None
 
 

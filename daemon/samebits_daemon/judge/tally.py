@@ -1,8 +1,9 @@
 """Adds a sweep up by config: the figures behind the report's table and the metrics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from samebits.records import (
     Coverage,
@@ -21,6 +22,7 @@ from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
 
 _RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
+_CHECK_AND_CONFIG, _OUTCOME = attrgetter("check", "config"), attrgetter("runs", "error_units")
 
 
 @dataclass
@@ -53,43 +55,53 @@ class Tally:
         """Takes all the observations of one check, or of several, at once."""
         for finding in findings:
             self._configs[finding.config].findings[finding.kind, finding.severity] += 1
-        anchors = {}
-        ok = (each for each in observations if each.status is Status.OK)
-        for (check, name), alike in grouped(ok, lambda each: (each.check, each.config)).items():
+        for (check, name), alike in grouped(observations, _CHECK_AND_CONFIG).items():
             theirs = [each for each in findings if (each.check, each.config) == (check, name)]
-            anchors[check, name] = self._anchor(alike, theirs)
-            self._agreements[name].add(self._results(alike, theirs), random=case.random)
-        for observed in observations:
-            config, runs = self._configs[observed.config], observed.runs
-            config.statuses[observed.status] += 1
-            if observed.status is not Status.OK:
-                continue
-            self._with_evidence.add(observed.device)
-            vendor = config.vendors[self._vendors[observed.device]]
-            vendor.counts["runs_compared"] += runs.count > 1
-            vendor.counts["runs_differed"] += not runs.steady
-            anchor = anchors.get((observed.check, observed.config))
-            if anchor and runs.steady and not case.random and observed is not anchor:
-                vendor.counts["devices_compared"] += 1
-                vendor.counts["devices_differed"] += runs.digests != anchor.runs.digests
-            _raise_to(vendor.max_error_units, case.dtype, observed.error_units)
-            _raise_to(vendor.nondet_tol, case.dtype, runs.nondet_tol)
+            self._add_config(case, name, alike, theirs)
 
-    def _anchor(self, ok: Sequence[Observed], findings: Sequence[Finding]) -> Observed | None:
+    def _add_config(
+        self, case: Case, name: str, observations: Sequence[Observed], findings: Sequence[Finding]
+    ) -> None:
+        config, status = self._configs[name], Status.OK
+        config.statuses.update([each.status for each in observations])
+        ok = {each.device: each for each in observations if each.status is status}
+        self._with_evidence.update(ok)
+        vendors = map(self._vendors.__getitem__, ok)
+        alike = Counter(zip(vendors, map(_OUTCOME, ok.values()), strict=True))
+        anchor = None if case.random else self._anchor(ok, findings)
+        for (vendor_name, (runs, error_units)), count in alike.items():
+            vendor = config.vendors[vendor_name]
+            vendor.counts["runs_compared"] += count * (runs.count > 1)
+            vendor.counts["runs_differed"] += count * (not runs.steady)
+            if anchor and runs.steady:
+                vendor.counts["devices_compared"] += count
+                vendor.counts["devices_differed"] += count * (runs.digests != anchor.runs.digests)
+            _raise_to(vendor.max_error_units, case.dtype, error_units)
+            _raise_to(vendor.nondet_tol, case.dtype, runs.nondet_tol)
+        if anchor:  # it is not compared with itself
+            config.vendors[self._vendors[anchor.device]].counts["devices_compared"] -= 1
+        if len(ok) > 1:
+            self._agreements[name].add(self._results(ok, findings), random=case.random)
+
+    def _anchor(self, ok: Mapping[str, Observed], findings: Sequence[Finding]) -> Observed | None:
         """The reference device's observation. If it is a suspect, a peer stands in for it."""
         device = next(
             (f.peers[0] for f in findings if f.peers and self._reference in f.devices), ""
         )
-        wanted = device or self._reference
-        return next((each for each in ok if each.device == wanted and each.runs.steady), None)
+        anchor = ok.get(device or self._reference)
+        return anchor if anchor and anchor.runs.steady else None
 
-    def _results(self, ok: Sequence[Observed], findings: Sequence[Finding]) -> dict[str, Hashable]:
+    def _results(
+        self, ok: Mapping[str, Observed], findings: Sequence[Finding]
+    ) -> dict[str, tuple[str, ...]]:
         """Where a case races, a peer whose runs happened to agree shows nothing either."""
+        results = {device: each.runs.digests for device, each in ok.items()}
         suspects = {f.devices[0] for f in findings if f.kind is Kind.SUSPECT_DEVICE}
-        racing = {each.device for each in ok if not each.runs.steady} - suspects
+        racing = {device for device, digests in results.items() if digests[1:]} - suspects
         racing |= {f.devices[0] for f in findings if f.kind in _RACES}
-        racy = {self._groups[device] for device in racing}
-        return {o.device: o.runs.digests for o in ok if self._groups[o.device] not in racy}
+        if racy := {self._groups[device] for device in racing}:
+            return {d: digests for d, digests in results.items() if self._groups[d] not in racy}
+        return results
 
     def without_evidence(self) -> list[str]:
         return [device for device in self._vendors if device not in self._with_evidence]

@@ -1,9 +1,13 @@
 """Judges one check of one case, over all its devices and configs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from samebits.records import Finding, Suspect
+from msgspec.structs import replace
+
+from samebits.records import Finding, Status, Suspect
 from samebits_daemon.judge.accuracy import Accuracy
+from samebits_daemon.judge.delegates import delegated
 from samebits_daemon.judge.docket import GRADCHECKS as GRADCHECKS
 from samebits_daemon.judge.docket import PAIRED as PAIRED
 from samebits_daemon.judge.docket import Docket, NewReference
@@ -14,6 +18,8 @@ from samebits_daemon.judge.units import Standing
 from samebits_daemon.judge.variants import variant_mismatches
 from samebits_daemon.model.accusations import Charge
 from samebits_daemon.model.evidence import Observed
+
+_WORTH_DELEGATING = 16  # observations
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,13 @@ class Verdict:
 
 def judge(docket: Docket) -> Verdict:
     """Afterwards `docket.wants` holds the evidence that could still change the verdict."""
+    many = len(docket.observations) >= _WORTH_DELEGATING and not docket.accusations
+    if many and (few := delegated(docket)) and not (verdict := _in_full(few)).findings:
+        return Verdict([], _scored(docket, verdict.observations))
+    return _in_full(docket)
+
+
+def _in_full(docket: Docket) -> Verdict:
     docket.wants.clear()
     docket.questioned.clear()
     inquest = Inquest(docket)
@@ -45,7 +58,7 @@ def judge(docket: Docket) -> Verdict:
             *device_mismatches(rest, accuracy),
             *config_mismatches(rest, accuracy),
         ]
-        observations = _scored(docket, accuracy)
+        observations = _scored(docket, _each_result_scored(docket, accuracy))
     return Verdict(
         [*(finding for finding, _ in inquest.charges), *map(inquest.explained, findings)],
         observations,
@@ -64,9 +77,19 @@ def _distrust_reference(docket: Docket, inquest: Inquest, accuracy: Accuracy) ->
         docket.wants.add(NewReference(peers[0]))
 
 
-def _scored(docket: Docket, accuracy: Accuracy) -> list[Observed]:
-    scored = {}
-    for observed in docket.ok:
+def _each_result_scored(docket: Docket, accuracy: Accuracy) -> Iterator[Observed]:
+    for observed in {each.runs: each for each in docket.ok}.values():
         if (error := accuracy.of(observed)) and error.standing is not Standing.UNDECIDED:
-            scored[observed.device, observed.config] = replace(observed, error_units=error.units)
-    return [scored.get((each.device, each.config), each) for each in docket.observations]
+            yield replace(observed, error_units=error.units)
+
+
+def _scored(docket: Docket, examples: Iterable[Observed]) -> list[Observed]:
+    """Equal runs are equally accurate."""
+    units = {each.runs: each.error_units for each in examples if each.error_units is not None}
+    ok = Status.OK
+    return [
+        replace(each, error_units=units[each.runs])
+        if each.status is ok and each.runs in units
+        else each
+        for each in docket.observations
+    ]

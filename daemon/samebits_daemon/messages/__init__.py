@@ -3,17 +3,23 @@
 Everything travels as MessagePack: the ends may run different Pythons, and only one has torch.
 
 A runner is started as `python -m samebits_daemon.runner FD`, where FD is its end of a
-`multiprocessing.connection.Connection`. It is sent one `Setup` and then one `Task` at a time, and
-answers each with one `Result`. It exits when the connection closes or its parent dies.
+`multiprocessing.connection.Connection`. It is sent one `Setup` and then lists of `Task`, and
+answers each with one `Result`, in order. Before each it prints `BEGUN`, so that its output and its
+death can be laid to the right task although the agent does not wait between tasks. It exits when
+the connection closes, when its parent dies, and after a result that retires it.
 """
 
-from msgspec import Struct
+from functools import cached_property
+
+from msgspec import Raw, Struct, msgpack
 
 from samebits.records import Check, Device, FlagValue, Status
 from samebits_daemon.messages import explaining, reproducing, tolerating
 from samebits_daemon.messages.message import Message
 from samebits_daemon.model.cases import Case, Suite, Traits, WorkloadInfo
 from samebits_daemon.model.evidence import Runs
+
+BEGUN = b"\0samebits task\n"
 
 
 class Setup(Message, frozen=True):
@@ -49,9 +55,10 @@ class Survey(Message, frozen=True):
     """Give a case its trial run. Answered by `Surveyed`."""
 
     case: Case
+    forward_only: bool = False
 
 
-class Observe(Message, frozen=True):
+class Observe(Message, frozen=True, gc=False):
     """Run one check. Answered by `Ran`."""
 
     case: Case
@@ -78,6 +85,20 @@ class Nudge(Message, frozen=True):
 
 InquiryTask = explaining.Task | reproducing.Task | tolerating.Task
 Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge | InquiryTask
+
+
+class Tasks(tuple[Task, ...]):
+    """Every device is given the same ones, so what follows from them is worked out once."""
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The digests that must be on the node before them."""
+        cases = [task.case for task in self if not isinstance(task, Probe | Load | Freeze)]
+        return list({d: None for case in cases for d in (case.inputs, case.upstream) if d})
+
+    @cached_property
+    def encoded(self) -> Raw:
+        return Raw(msgpack.encode(tuple(self)))
 
 
 class ReadBack(Message, frozen=True):
@@ -123,7 +144,7 @@ InquiryAnswer = explaining.Answer | reproducing.Answer | tolerating.Answer
 Answer = ReadBack | Probed | Loaded | Frozen | Surveyed | Ran | Referenced | Moved | InquiryAnswer
 
 
-class Result(Message, frozen=True):
+class Result(Message, frozen=True, gc=False):
     status: Status
     reason: str = ""
     seconds: float = 0.0
@@ -150,7 +171,7 @@ class Batch(Message, frozen=True):
     """The results that have come in since the last batch: one for each task, in their order."""
 
     results: tuple[Result, ...]
-    flags: dict[str, FlagValue]  # as read back; empty until a runner has started
+    flags: dict[str, FlagValue]  # as read back; only in the first batch after a runner has started
     done: bool
 
 
@@ -159,10 +180,3 @@ def suite_of(task: Task) -> str | None:
     if isinstance(task, Probe | Load):
         return None
     return task.suite if isinstance(task, Freeze) else task.case.suite
-
-
-def inputs_of(task: Task) -> tuple[str, ...]:
-    """The digests that must be on the node before this task."""
-    if isinstance(task, Probe | Load | Freeze):
-        return ()
-    return tuple(filter(None, (task.case.inputs, task.case.upstream)))

@@ -6,7 +6,7 @@ from samebits.records import Check
 from samebits_daemon.model.cases import Case
 
 
-class Message(Struct, frozen=True, tag=True, array_like=True):
+class Message(Struct, frozen=True, tag=True, array_like=True, omit_defaults=True):
     """Its class's name is its tag, so no two tasks, and no two answers, may share a name."""
 
 

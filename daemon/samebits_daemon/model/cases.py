@@ -40,6 +40,7 @@ class Traits:
     """What a trial run on a CPU showed about a case."""
 
     method: int = 0
+    forward_only: bool = False  # it has a backward pass that was not watched
     differentiable: bool = False
     random: bool = False
     precision: str = ""  # the coarsest floating-point type that its forward pass computes in
@@ -66,6 +67,7 @@ class Case:
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
     skip: tuple[Check, ...] = ()  # at its author's wish
     traits: Traits | None = None  # None if the trial run failed
+    untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
     status: Status = Status.OK  # how freezing ended
     reason: str = ""
 
@@ -73,17 +75,17 @@ class Case:
         """Those that apply. One that does not is never planned, and is no gap."""
         if self.status is not Status.OK:
             return [requested[0]]  # enough to carry the failure
+        return [check for check in requested if check not in self.skip and self._takes(check)]
+
+    def _takes(self, check: Check) -> bool:
+        if check is Check.FORWARD:
+            return True
         traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
-        applies = {
-            Check.FORWARD: True,
-            # Another form would draw other random numbers.
-            Check.TRANSFORMS: traits.differentiable and not traits.random,
-            # What the user promised is planned even so, and ends as a gap.
-            Check.VARIANTS: {"same_as", "row"} & {*traits.variants}
-            or (traits.variants and not traits.random),
-        }
-        wanted = (check for check in requested if check not in self.skip)
-        return [check for check in wanted if applies.get(check, traits.differentiable)]
+        if check is Check.VARIANTS:  # what the user promised is planned even so, and ends as a gap
+            promised = {"same_as", "row"} & {*traits.variants}
+            return bool(promised or (traits.variants and not traits.random))
+        # Another form would draw other random numbers.
+        return traits.differentiable and not (check is Check.TRANSFORMS and traits.random)
 
     @property
     def random(self) -> bool:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from msgspec import Struct
+
 from samebits.records import Check, Status
 
 NO_VERDICT = "no accuracy verdict"  # in the message of every finding that is undecided
@@ -26,8 +28,8 @@ class Variant:
     plain: str  # what they should equal; made in the first process
 
 
-@dataclass(frozen=True, kw_only=True)
-class Runs:
+# A fleet makes millions of these two, and a Struct is made in a tenth of a dataclass's time.
+class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cache_hash=True):
     """What the repeats of one check gave, in one process or in several."""
 
     count: int = 0
@@ -70,8 +72,7 @@ class Runs:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Observed:
+class Observed(Struct, frozen=True, kw_only=True, gc=False):
     """An observation as the judge needs it. `samebits.Observation` is its public form."""
 
     case: str

@@ -1,16 +1,19 @@
 """The runner's loop. `samebits_daemon.messages` describes the conversation."""
 
 import ctypes
-import gc
 import os
 import resource
 import signal
 import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from msgspec import msgpack
 
-from samebits_daemon.messages import Setup, Task
+from samebits_daemon.messages import BEGUN, Result, Setup, Task
+from samebits_daemon.runner.importing import importing
 
 _PR_SET_PDEATHSIG = 1
 
@@ -21,25 +24,43 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     descriptor = int(sys.argv.pop(1))  # a workload file may parse the arguments
     os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(descriptor), output=os.dup(2))  # a workload may redirect its own
+    os._exit(0)  # without waiting for threads that a workload left running
 
-    # Loading torch takes seconds, a third of them spent looking for garbage where there is none.
-    gc.disable()
-    from samebits_daemon.runner.worker import Worker
 
-    gc.freeze()
-    gc.enable()
+def _serve(connection: Connection, output: int) -> None:
+    with importing():
+        from samebits_daemon.runner.worker import Worker
 
-    decoder: msgpack.Decoder[Task] = msgpack.Decoder(Task)
-    try:
-        setup = msgpack.decode(connection.recv_bytes(), type=Setup)
-        worker = Worker(setup)
-        result = worker.perform(setup)
-        while True:
-            connection.send_bytes(msgpack.encode(result))
-            result = worker.perform(decoder.decode(connection.recv_bytes()))
-    except (EOFError, ConnectionError):
-        os._exit(0)  # without waiting for threads that a workload left running
+    def send(finish: Callable[[], Result]) -> None:
+        connection.send_bytes(msgpack.encode(finish()))
+
+    setup = msgpack.decode(connection.recv_bytes(), type=Setup)
+    worker = Worker(setup)
+    # A card goes on to the next task meanwhile. A CPU's cores belong to the op under test.
+    overlaps = setup.device is not None and setup.device.vendor != "cpu"
+    sent: Future[None] | None = None
+    with ThreadPoolExecutor(1, "samebits-hashing") as hashing:
+        for task in _tasks(connection, setup):
+            os.write(output, BEGUN)
+            finish, retire = worker.perform(task)
+            if sent is not None:
+                sent.result()
+            if overlaps:
+                sent = hashing.submit(send, finish)
+            else:
+                send(finish)
+            del finish  # and the outputs that it holds
+            if retire:
+                return
+
+
+def _tasks(connection: Connection, setup: Setup) -> Iterator[Setup | Task]:
+    yield setup
+    decoder = msgpack.Decoder(list[Task])
+    while True:
+        yield from decoder.decode(connection.recv_bytes())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch import Tensor
 from samebits_daemon.model.cases import Case, Suite
 from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.model.names import stable_id
-from samebits_daemon.runner.inputs import Convert, FrozenInputs, pack_inputs
+from samebits_daemon.runner.inputs import Convert, pack_inputs
+from samebits_daemon.runner.ops import tensors_in
 from samebits_daemon.runner.outputs import inexact
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.upstream import pack_upstream
@@ -22,14 +24,16 @@ def freeze(
 ) -> Iterator[Case]:
     name = workload.info.name
     seed_everything(zlib.crc32(name.encode()))
+    upstream_in = cache(lambda own: keep(pack_upstream(getattr(torch, own))))
     for number, sample in enumerate(workload.samples(dtype)):
         convert = _converter(getattr(torch, dtype)) if dtype and not workload.typed else None
         parts, dtypes = pack_inputs(sample, convert)
         own = coarsest(*dtypes) or next(iter(dtypes), "float32")
         own = dtype if workload.typed or dtype in dtypes else own
-        upstream = ""
-        if own in FORMATS and FrozenInputs(b"".join(parts)).requires_grad:
-            upstream = keep(pack_upstream(getattr(torch, own)))
+        tensors = tensors_in((sample.args, sample.kwargs, sample.state))
+        upstream = (
+            upstream_in(own) if own in FORMATS and any(t.requires_grad for t in tensors) else ""
+        )
         inputs = keep(parts)
         yield Case(
             id=stable_id(suite.name, suite.digest, name, number, own, inputs),

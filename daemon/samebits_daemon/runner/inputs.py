@@ -20,6 +20,7 @@ Arrange = Callable[[str, Tensor], Tensor]  # given a tensor with its name
 
 # Kernels choose their path by alignment, so a view keeps its offset modulo this many elements.
 _ALIGNMENT = 64
+_HOST = torch.device("cpu")
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
@@ -106,10 +107,6 @@ class FrozenInputs:
         ]
 
     @property
-    def requires_grad(self) -> bool:
-        return any(entry["requires_grad"] for entry in self._header["tensors"])
-
-    @property
     def largest(self) -> float:
         """The largest finite magnitude among its floating-point values."""
         flats = (flat.to(torch.complex128) for flat in self._flats if inexact(flat) and len(flat))
@@ -136,16 +133,15 @@ class FrozenInputs:
 
     def by_name(self) -> tuple[Sample, dict[str, Tensor]]:
         """A new copy of the sample on the host, and all of its tensors."""
-        host = torch.device("cpu")
-        tensors, _ = self._tensors(host, None, None)
+        tensors, _ = self._tensors(_HOST, None, None)
         # A sparse tensor comes after its parts, which share its name.
         names = (entry["name"] for entry in self._header["tensors"])
-        return self._sample(tensors, host), dict(zip(names, tensors, strict=True))
+        return self._sample(tensors, _HOST), dict(zip(names, tensors, strict=True))
 
     def _tensors(
         self, device: torch.device, replace: Mapping[str, Tensor] | None, arrange: Arrange | None
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
-        flats = [flat.to(device, copy=True) for flat in self._flats]
+        flats = [f.clone() if device == _HOST else f.to(device) for f in self._flats]
         tensors: list[Tensor] = []
         leaves: dict[str, Tensor] = {}
         for entry in self._header["tensors"]:
@@ -159,11 +155,10 @@ class FrozenInputs:
         return tensors, leaves
 
     def _sample(self, tensors: list[Tensor], device: torch.device) -> Sample:
-        args = tuple(values.decode(node, tensors, device) for node in self._header["args"])
-        kwargs, state = (
-            {name: values.decode(node, tensors, device) for name, node in self._header[key].items()}
-            for key in ("kwargs", "state")
-        )
+        header, decode = self._header, values.decode
+        args = tuple([decode(node, tensors, device) for node in header["args"]])
+        kwargs = {name: decode(node, tensors, device) for name, node in header["kwargs"].items()}
+        state = {name: decode(node, tensors, device) for name, node in header["state"].items()}
         return Sample(args, kwargs, state)
 
 

@@ -19,8 +19,10 @@ def _snap(values: Tensor, eps: float) -> Tensor:
     dropped = 52 + round(math.log2(eps)) if eps else 0
     if dropped <= 0:
         return values
-    bits = (values.view(torch.int64) + (1 << dropped - 1)) >> dropped << dropped
-    return torch.where(values.isnan(), values, bits.view(torch.float64))
+    bits = (values.view(torch.int64) + (1 << dropped - 1)).bitwise_and_(-1 << dropped)
+    snapped = bits.view(torch.float64)
+    # A NaN's bits may carry over into a number's. A sum finds one in a single pass.
+    return torch.where(values.isnan(), values, snapped) if values.sum().isnan() else snapped
 
 
 def _real_view(tensor: Tensor) -> Tensor | None:
@@ -59,9 +61,10 @@ class Nudger(OpMode):
         self._amount, self._grid = amount, grid
 
     def input(self, flat: Tensor) -> Tensor:
-        flat = widen(flat).clone()
+        flat = flat.clone() if (wide := widen(flat)) is flat else wide
         if (values := _real_view(flat)) is not None:
-            values.copy_(_snap(values * (1 + self._amount * self._noise(values)), self._grid))
+            factor = self._noise(values).mul_(self._amount).add_(1)
+            values.copy_(_snap(values.mul_(factor), self._grid))
         return flat
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -78,10 +81,10 @@ class Nudger(OpMode):
 
     def _inexact(self, values: Tensor) -> Tensor:
         snapped = 0.0 if self._grid <= FORMATS["float64"].eps else _snap(values, self._grid)
-        return (values - snapped).abs() > 0  # false for a NaN
+        return (values - snapped).abs_() > 0  # false for a NaN
 
     def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
-        return values * noise.mul_(self._amount).add_(1)
+        return noise.mul_(self._amount).add_(1).mul_(values)
 
     def _noise(self, values: Tensor) -> Tensor:
         noise = torch.rand(values.shape, generator=self._generator, dtype=torch.float32)

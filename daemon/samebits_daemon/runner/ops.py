@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
@@ -48,11 +49,13 @@ class Stack:
             mode.__exit__(*failure)
 
 
+@cache
 def op_name(op: Op) -> str:
     """Such as `index_put`, for all its overloads and for its in-place form."""
     return str(op.overloadpacket.__name__).removesuffix("_")
 
 
+@cache
 def is_view(op: Op) -> bool:
     return bool(op.is_view) or torch.Tag.inplace_view in op.tags or op_name(op) == "_unsafe_view"
 
@@ -67,6 +70,10 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 def arguments(op: Op, args: Args, kwargs: Kwargs) -> Kwargs:
     """Every argument by the name in the op's schema, defaults included."""
-    schema = op._schema.arguments
-    given = dict(zip((argument.name for argument in schema), args, strict=False)) | kwargs
-    return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
+    defaults = _defaults(op)
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+@cache
+def _defaults(op: Op) -> Kwargs:
+    return {argument.name: argument.default_value for argument in op._schema.arguments}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from samebits_daemon.tensors.shelf import Bytes
 Tensors = dict[str, Tensor]
 
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_IN_NUMPY = {torch.float32, torch.float64, torch.int64, torch.bool}  # the commonest of them
 
 
+@cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -55,18 +58,26 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.layout is torch.strided else tensor.to_dense()
 
 
-def on_host(tensor: Tensor) -> Tensor:
+def plain(tensor: Tensor) -> Tensor:
+    """On its own device, as values that lie in memory."""
     if tensor._is_zerotensor():  # a gradient that autograd knows to be zero has no memory
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
-    return dense(tensor.detach()).cpu().resolve_conj().resolve_neg()
+    tensor = dense(tensor.detach())
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    return plain(tensor).cpu()
 
 
 def raw_bytes(tensor: Tensor) -> Bytes:
     """A dense CPU tensor's elements in row-major order."""
     if not tensor.numel():
         return b""
-    flat = tensor.contiguous().as_strided((tensor.numel(),), (1,))
-    return flat.view(torch.uint8).numpy().data
+    tensor = tensor.contiguous()
+    if tensor.dtype not in _IN_NUMPY:
+        tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+    return tensor.numpy().data.cast("B")
 
 
 def to_result(tensors: Mapping[str, Tensor]) -> list[Bytes]:

@@ -49,8 +49,9 @@ def _repeated(task: RepeatCase, subject: Subject) -> Runs:
     if task.check in PAIRED:
         pairs = partial(pairs_named, task.variant, task.check)
         return observe_pairs(pairs, subject, observe, digest_of)
-    check = gradcheck.observe if task.check in GRADCHECKS else repeats.observe
-    return check(subject, observe, digest_of)
+    if task.check in GRADCHECKS:
+        return gradcheck.observe(subject, observe, digest_of)
+    return repeats.observe(subject, observe, digest_of)()
 
 
 def _run(files: Mapping[str, bytes], task: WriteScript, subject: Subject) -> tuple[int | None, str]:

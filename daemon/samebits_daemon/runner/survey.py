@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -88,19 +89,20 @@ class _Watch(OpMode):
         return result
 
 
-def survey(subject: Subject, for_gradients: Subject) -> Traits:
+def survey(subject: Subject, for_gradients: Subject | None) -> Traits:
+    """Without `for_gradients`, only the forward pass is watched."""
     try:
         return _survey(subject, for_gradients, [])
     except RuntimeError:
         # The CPU may lack this dtype where an accelerator has it.
         dtype = subject.case.dtype
         with float64_default():
-            wide = (subject.converted(widen), for_gradients.converted(widen))
-            traits = _survey(*wide, [Widened(dtype)])
+            wide = for_gradients and for_gradients.converted(widen)
+            traits = _survey(subject.converted(widen), wide, [Widened(dtype)])
         return replace(traits, precision=coarsest(dtype), backward_precision=coarsest(dtype))
 
 
-def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Traits:
+def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]) -> Traits:
     dtype = subject.case.dtype
     canonical = Canonical(dtype)
 
@@ -109,11 +111,10 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
         watch.inputs = list(tensors_in((sample.args, sample.kwargs, sample.state)))
         return of.call(sample, Stack([canonical, watch, *modes])), leaves
 
-    watch = _Watch(dtype)
+    watch, untouched = _Watch(dtype), _when_seeded()
     seed_everything()
-    before = _other_generators()
     outputs, leaves = forward(subject, watch)
-    drew = watch.random or before != _other_generators()
+    drew = watch.random or _other_generators() != untouched
     precision, irregular = watch.precision, dict(_irregular(watch, leaves))
     variants = tuple(_variants(subject, watch))
 
@@ -122,11 +123,11 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
         poisoned, _ = forward(subject, _Watch(dtype, fill=float("nan")))
         uninitialised = tuple(n for n in outputs if _shows_fill(outputs[n], poisoned.get(n)))
 
-    if leaves and for_gradients.function is not subject.function:
+    if leaves and for_gradients and for_gradients.function is not subject.function:
         outputs, leaves = forward(for_gradients, watch)
     kept = {name: output for name, output in outputs.items() if name not in uninitialised}
     differentiable = bool(leaves) and any(output.requires_grad for output in kept.values())
-    if differentiable:
+    if differentiable and for_gradients:
         # A backward pass that fails is reported by the backward check, on every device.
         with suppress(Exception):
             upstream = subject.upstream_for(kept)
@@ -135,6 +136,7 @@ def _survey(subject: Subject, for_gradients: Subject, modes: list[OpMode]) -> Tr
 
     return Traits(
         method=SURVEY_METHOD,
+        forward_only=bool(leaves) and for_gradients is None,
         differentiable=differentiable,
         random=drew,
         precision=precision,
@@ -188,7 +190,14 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _other_generators() -> object:
-    return random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]
+    """Draws from each, which is quicker than asking for its state."""
+    return random.random(), np.random.random()
+
+
+@cache
+def _when_seeded() -> object:
+    seed_everything()
+    return _other_generators()
 
 
 def _shows_fill(zeroed: Tensor, poisoned: Tensor | None) -> bool:

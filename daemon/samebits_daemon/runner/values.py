@@ -55,13 +55,13 @@ def decode(node: Any, tensors: list[torch.Tensor], device: torch.device) -> Any:
     if not isinstance(node, dict):
         return node
     ((kind, body),) = node.items()
+    if kind == "tensor":
+        return tensors[body]
     if kind in _SEQUENCES:
         return _SEQUENCES[kind]([decode(item, tensors, device) for item in body])
     if kind in _SPANS:
         return _SPANS[kind](*(decode(item, tensors, device) for item in body))
     match kind:
-        case "tensor":
-            return tensors[body]
         case "float":
             return float.fromhex(body)
         case "complex":

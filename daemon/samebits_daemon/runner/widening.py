@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -43,8 +42,11 @@ def own_limits(dtype: str) -> Iterator[None]:
     def finfo(asked: torch.dtype = torch.float64) -> torch.finfo:
         return real(own if asked in WIDE else asked)
 
-    with mock.patch.object(torch, "finfo", finfo):
+    vars(torch)["finfo"] = finfo
+    try:
         yield
+    finally:
+        vars(torch)["finfo"] = real
 
 
 class Widened(OpMode):
@@ -60,13 +62,14 @@ class Widened(OpMode):
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         if is_view(op):
             return op(*args, **kwargs)
-        args, kwargs = tree_map_only(torch.dtype, self._widen_dtype, (args, kwargs))
+        args = tuple(map(self._widen_dtype, args))
+        kwargs = {name: self._widen_dtype(value) for name, value in kwargs.items()}
         dtypes = {tensor.dtype for tensor in tensors_in((args, kwargs)) if inexact(tensor)}
         mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
         if mixed and not op._schema.is_mutable:
             args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
         return op(*args, **kwargs)
 
-    def _widen_dtype(self, dtype: torch.dtype) -> torch.dtype:
-        known = FORMATS.get(dtype_name(dtype))
-        return _wide(dtype) if known and known.eps <= self._eps else dtype
+    def _widen_dtype(self, argument: Any) -> Any:
+        known = isinstance(argument, torch.dtype) and FORMATS.get(dtype_name(argument))
+        return _wide(argument) if known and known.eps <= self._eps else argument

@@ -1,14 +1,15 @@
 """Carries out a runner's tasks, and turns whatever goes wrong into a result."""
 
+import ctypes
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import torch
+from msgspec.structs import replace
 
-from samebits.errors import LimitError
 from samebits.records import Check, Status
 from samebits_daemon import messages as m
 from samebits_daemon.messages.explaining import Task as ExplainingTask
@@ -22,7 +23,9 @@ from samebits_daemon.runner.failures import PartialError, UnsupportedError, clas
 from samebits_daemon.runner.flags import ActiveFlags, isolate_caches
 from samebits_daemon.runner.freezing import freeze
 from samebits_daemon.runner.health import settled
+from samebits_daemon.runner.importing import importing
 from samebits_daemon.runner.inputs import FrozenInputs
+from samebits_daemon.runner.keeping import Keeper
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.runner.probe import open_device, probe
 from samebits_daemon.runner.reference import reference
@@ -32,12 +35,14 @@ from samebits_daemon.runner.survey import survey
 from samebits_daemon.runner.upstream import Upstream
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.suites.workload import Workload
-from samebits_daemon.tensors.shelf import Bytes, Shelf, digest_of
+from samebits_daemon.tensors.shelf import Shelf
 
-# Of one file of tensors. It is copied whole several times, and measured in float64.
-MOST_BYTES = 1 << 30
+# What is left of a task once the device has done its part. It touches only the host's memory.
+Rest = Callable[[], m.Answer]
 
-CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs]] = {
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs | Callable[[], Runs]]] = {
     Check.FORWARD: repeats.observe,
     Check.BACKWARD: repeats.observe,
     Check.GRADCHECK: gradcheck.observe,
@@ -56,26 +61,29 @@ class Worker:
         self._flags: ActiveFlags | None = None
         # A file may set torch's default dtype as it is imported, for its own workloads.
         self._suites: dict[str, tuple[Suite, dict[str, Workload], torch.dtype]] = {}
-        self._kept: list[str] = []
         self._frozen = lru_cache(1)(lambda digest: FrozenInputs(self._inputs.get(digest)))
         self._upstream = lru_cache(8)(lambda digest: Upstream(self._inputs.get(digest)))
 
-    def perform(self, task: m.Setup | m.Task) -> m.Result:
-        started = time.perf_counter()
-        self._kept = []
-        status, reason, answer = Status.OK, "", None
+    def perform(self, task: m.Setup | m.Task) -> tuple[Callable[[], m.Result], bool]:
+        """Do the device's part. Gives what makes the result, and whether this process must end."""
+        started, keep = time.perf_counter(), Keeper(self._inputs, self._outputs)
+        status, reason, answer, rest = Status.OK, "", None, None
         try:
-            answer = self._answer(task)
+            outcome = self._answer(task, keep)
+            answer, rest = (None, outcome) if callable(outcome) else (outcome, None)
         except BaseException as error:  # a workload may even call sys.exit
             status, reason = classify(error)
             answer = m.Ran(error.runs) if isinstance(error, PartialError) else None
         seconds = time.perf_counter() - started
-        tensors = tuple(dict.fromkeys(self._kept)) if status is Status.OK else ()
-        result = m.Result(status, reason, seconds, answer, tensors, retire=not self._recover())
-        return settled(self._device, result)
+        result = m.Result(status, reason, seconds, answer, retire=not self._recover())
+        result = settled(self._device, result)
+        return partial(_finished, result, rest, keep), result.retire
 
-    def _answer(self, task: m.Setup | m.Task) -> m.Answer:
+    def _answer(self, task: m.Setup | m.Task, keep: Keeper) -> m.Answer | Rest:
         match task:
+            case m.Observe():
+                runs = CHECKS[task.check](self._supported(task), task, keep)
+                return (lambda: m.Ran(runs())) if callable(runs) else m.Ran(runs)
             case m.Setup():
                 if task.device is None:
                     return m.ReadBack({})
@@ -87,28 +95,26 @@ class Worker:
                 return probe(task.node)
             case m.Load():
                 seed_everything()  # weights made at import must be the same in every process
-                with _never_refusing():
+                with _never_refusing(), nullcontext() if task.suite.path else importing():
                     workloads = load_suite(task.suite)
                 self._suites[task.suite.name] = (task.suite, workloads, torch.get_default_dtype())
                 return m.Loaded(tuple(workload.info for workload in workloads.values()))
             case m.Freeze():
                 suite, workload = self._workload(task.suite, task.workload)
                 with _never_refusing():
-                    return m.Frozen(tuple(freeze(suite, workload, task.dtype, self._keep)))
-            case m.Observe():
-                return m.Ran(CHECKS[task.check](self._supported(task), task, self._keep))
+                    return m.Frozen(tuple(freeze(suite, workload, task.dtype, keep)))
             case m.Survey() | m.MakeReference() | m.Nudge():
                 with _never_refusing():
-                    return self._examine(task)
-        return self._inquire(task)
+                    return self._examine(task, keep)
+        return self._inquire(task, keep)
 
-    def _inquire(self, task: m.InquiryTask) -> m.Answer:
+    def _inquire(self, task: m.InquiryTask, keep: Keeper) -> m.Answer:
         subject = self._supported(task)
         if isinstance(task, ExplainingTask):
-            return explaining.answer(task, subject, self._keep)
+            return explaining.answer(task, subject, keep)
         if isinstance(task, ReproducingTask):
-            return reproducing.answer(task, subject, self._keep)
-        return tolerating.answer(task, subject, self._keep)
+            return reproducing.answer(task, subject, keep)
+        return tolerating.answer(task, subject, keep)
 
     def _supported(self, task: m.Observe | m.InquiryTask) -> Subject:
         subject = self._subject(task.case, task.check)
@@ -116,13 +122,20 @@ class Worker:
             raise UnsupportedError(reason)
         return subject
 
-    def _examine(self, task: m.Survey | m.MakeReference | m.Nudge) -> m.Answer:
+    def _examine(self, task: m.Survey | m.MakeReference | m.Nudge, keep: Keeper) -> m.Answer:
+        _reuse_memory()
         if isinstance(task, m.Survey):
-            subjects = (self._subject(task.case, c) for c in (Check.FORWARD, Check.BACKWARD))
-            return m.Surveyed(survey(*subjects))
+            forward = self._subject(task.case, Check.FORWARD)
+            try:
+                backward = None if task.forward_only else self._subject(task.case, Check.BACKWARD)
+                return m.Surveyed(survey(forward, backward))
+            except Exception as error:
+                if reason := forward.workload.lacks(task.case, Check.FORWARD, self._device):
+                    raise UnsupportedError(reason) from error
+                raise
         subject = self._subject(task.case, task.check)
         if isinstance(task, m.MakeReference):
-            return m.Referenced(self._keep(to_result(reference(subject, task.check))))
+            return m.Referenced(keep(to_result(reference(subject, task.check))))
         if task.flips:
             return m.Moved(nudging.flips(subject, task.check, task.lowered_to))
         return m.Moved(nudging.floors(subject, task.check))
@@ -133,7 +146,7 @@ class Worker:
             raise UnsupportedError(
                 f"suite {suite_name} has no {name} under torch {torch.__version__}"
             )
-        torch.set_default_dtype(default_dtype)
+        _default_to(default_dtype)
         return suite, workloads[name]
 
     def _subject(self, case: Case, check: Check) -> Subject:
@@ -149,25 +162,42 @@ class Worker:
             features=self._setup.device.features if self._setup.device else (),
         )
 
-    def _keep(self, parts: list[Bytes]) -> str:
-        if (size := sum(map(len, parts))) > MOST_BYTES:
-            raise LimitError(
-                f"its inputs or its result take {size / 2**30:.2f} GiB, and the most is"
-                f" {MOST_BYTES / 2**30:g} GiB: return less, or split the workload"
-            )
-        digest = digest_of(parts)
-        if digest not in self._inputs:
-            self._outputs.put(*parts)
-        self._kept.append(digest)  # the store may have lost what this node still has
-        return digest
-
     def _recover(self) -> bool:
         """Make ready for the next task. False if the flags are past mending."""
         try:
-            torch.set_default_dtype(torch.float32)
+            _default_to(torch.float32)
             return self._flags is None or self._flags.restore()
         except Exception:
             return False
+
+
+def _finished(result: m.Result, rest: Rest | None, keep: Keeper) -> m.Result:
+    if result.status is not Status.OK:
+        return result
+    started = time.perf_counter()
+    try:
+        answer = rest() if rest else result.answer
+    except Exception as error:
+        return m.Result(*classify(error), result.seconds, retire=result.retire)
+    seconds = result.seconds + time.perf_counter() - started
+    return replace(result, seconds=seconds, answer=answer, tensors=tuple(keep.kept))
+
+
+@cache
+def _reuse_memory() -> None:
+    """glibc hands each large block back to the kernel, and faults the next one in page by page.
+
+    Not for observations, which are to meet the allocator as users' programs do.
+    """
+    with suppress(AttributeError):  # another libc
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def _default_to(dtype: torch.dtype) -> None:
+    if torch.get_default_dtype() is not dtype:  # setting it takes as long as a small op
+        torch.set_default_dtype(dtype)
 
 
 @contextmanager

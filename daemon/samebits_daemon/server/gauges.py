@@ -45,5 +45,5 @@ class Gauges:
         family.add_sample(family.name, {key: text for key, text in labels.items() if text}, value)
 
     def extend(self, other: "Gauges") -> None:
-        for name, family in other.families.items():
-            self.families[name].samples += family.samples
+        """Take over its families that have samples, which these must lack."""
+        self.families |= {name: each for name, each in other.families.items() if each.samples}

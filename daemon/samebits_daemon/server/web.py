@@ -12,17 +12,20 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from prometheus_client import CollectorRegistry, MetricsHandler
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import gzip_accepted
 from prometheus_client.registry import Collector
 
 from samebits._address import Address
 from samebits.errors import InvalidRequestError, NotFoundError, SamebitsError
 from samebits_daemon.report.page.frame import policy
 from samebits_daemon.report.page.index import message_page
+from samebits_daemon.server.exposition import Exposition
 from samebits_daemon.server.metrics import StoreCollector
 from samebits_daemon.server.pages import NoPageError, Pages, packed
 from samebits_daemon.store import Store
@@ -43,7 +46,7 @@ class PageGuard(Protocol):
     def may_read_pages(self, authorization_header: str) -> bool: ...
 
 
-class _Handler(MetricsHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: "WebServer"
     timeout = _SILENT_SECONDS
 
@@ -53,10 +56,9 @@ class _Handler(MetricsHandler):
         if not path.startswith("/"):  # the whole URL, as a proxy may send it
             path = "/" + path.partition("://")[2].partition("/")[2]
         if path == "/metrics":
-            self._metrics()
+            self._metrics(self.server.registry, query)
         elif path == "/metrics/daemon":
-            self.registry = self.server.daemon_registry  # for this request alone
-            super().do_GET()
+            self._metrics(self.server.daemon_registry, query)
         elif path == "/healthz":
             self._head(HTTPStatus.OK, {"Content-Type": "text/plain", "Content-Length": "3"})
             self.wfile.write(b"ok\n")
@@ -68,14 +70,27 @@ class _Handler(MetricsHandler):
                 page = message_page(error.status.phrase, error.reason, home)
                 self._send(error.status, packed(page))
 
-    def _metrics(self) -> None:
+    def log_message(self, format: str, *args: Any) -> None:
+        """Scrapes would fill the log."""
+
+    def _metrics(self, registry: CollectorRegistry, query: str) -> None:
+        names = parse_qs(query).get("name[]")
+        source = registry.restricted_registry(names) if names else registry
+        accept, zipped = self.headers.get("Accept", ""), self._takes_gzip()
         try:
             with self.server.pages.giving_way():
-                super().do_GET()
+                kind, body = self.server.exposition.write(source, accept, packed=zipped)
         except SamebitsError as error:
             # Prometheus must see a failed scrape, not a fleet without findings.
             log.error("cannot serve the metrics: %s", error)
             self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="The store cannot be read")
+            return
+        headers = {"Content-Type": kind, "Content-Length": str(len(body))}
+        self._head(HTTPStatus.OK, headers | ({"Content-Encoding": "gzip"} if zipped else {}))
+        self.wfile.write(body)
+
+    def _takes_gzip(self) -> bool:
+        return gzip_accepted(self.headers.get("Accept-Encoding", ""))
 
     def _page(self, path: str, query: str) -> None:
         self._admit()
@@ -123,8 +138,7 @@ class _Handler(MetricsHandler):
         raise NoPageError(HTTPStatus.NOT_FOUND, "There are /, /sweeps/ID, /metrics and /healthz.")
 
     def _send(self, status: HTTPStatus, page: bytes) -> None:
-        offered = self.headers.get("Accept-Encoding", "").replace(" ", "").split(",")
-        as_it_is = "gzip" in offered
+        as_it_is = self._takes_gzip()
         headers = {
             "Content-Type": "text/html; charset=utf-8",
             # A gzip stream ends with the length of what it holds.
@@ -185,14 +199,15 @@ class WebServer(ThreadingTCPServer):
         self.page_slots = threading.BoundedSemaphore(PAGE_REQUESTS)
         self._silent: dict[Any, socket.socket] = {}  # by peer, the oldest first
         self._silent_lock = threading.Lock()
-        registry = CollectorRegistry(auto_describe=True)
+        self.exposition = Exposition()
+        self.registry = CollectorRegistry(auto_describe=True)
         self.daemon_registry = CollectorRegistry(auto_describe=True)  # what needs no store
         for collector in [StoreCollector(store)] if collectors is None else collectors:
-            registry.register(collector)
+            self.registry.register(collector)
             if not isinstance(collector, StoreCollector):
                 self.daemon_registry.register(collector)
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        super().__init__((address.host, address.port), _Handler.factory(registry))
+        super().__init__((address.host, address.port), _Handler)
 
     def suggest(self, grpc: Address) -> None:
         """Name the address, as bound, that the pages' commands give to `--server`."""

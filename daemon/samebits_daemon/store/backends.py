@@ -48,6 +48,7 @@ class Sqlite:
         connection.execute("PRAGMA foreign_keys = ON")
         # With WAL, a killed process loses nothing and a power cut only the last moments.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA cache_size = -16384")  # KiB: a page or more for each lane
 
     def prepare(self) -> None:
         with self.engine.connect() as connection:

@@ -1,13 +1,13 @@
 """Frozen cases: those made from each suite, and those that each sweep ran."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
 from samebits_daemon.model.cases import Case, WorkloadInfo
 from samebits_daemon.store import schema
 from samebits_daemon.store.codec import decode, encode
-from samebits_daemon.store.database import Database, chunks, upsert
+from samebits_daemon.store.database import Database, chunks, upsert, upsert_in_bulk
 from samebits_daemon.store.schema import frozen, sweep_cases, workload_lists
 from samebits_daemon.store.sweeps import sweep_key
 
@@ -18,7 +18,7 @@ def case_keys(connection: sa.Connection, case_ids: Iterable[str]) -> dict[str, i
     keys: dict[str, int] = {}
     for some in chunks(list(case_ids)):
         query = sa.select(_table.c.id, _table.c.key).where(_table.c.id.in_(some))
-        keys.update((case_id, key) for case_id, key in connection.execute(query))
+        keys.update((case_id, key) for case_id, key in connection.execute(query).all())
     return keys
 
 
@@ -26,23 +26,37 @@ def cases_by_key(connection: sa.Connection, keys: Iterable[int]) -> dict[int, Ca
     found: dict[int, Case] = {}
     for some in chunks(list(keys)):
         query = sa.select(_table.c.key, _table.c.record).where(_table.c.key.in_(some))
-        found.update((key, decode(record, Case)) for key, record in connection.execute(query))
+        rows = connection.execute(query).all()
+        found.update((key, decode(record, Case)) for key, record in rows)
     return found
 
 
-def keys_of_sweep(connection: sa.Connection, sweep: int) -> Sequence[int]:
+def keys_of_sweep(
+    connection: sa.Connection, sweep: int, workloads: Container[str] | None = None
+) -> Sequence[int]:
     query = sa.select(sweep_cases.c.case_key).where(sweep_cases.c.sweep_key == sweep)
+    if workloads is not None:
+        named = query.add_columns(_table.c.workload).join(_table).order_by(sweep_cases.c.position)
+        return [key for key, name in connection.execute(named).all() if name in workloads]
     return connection.scalars(query.order_by(sweep_cases.c.position)).all()
 
 
 def _put(connection: sa.Connection, cases: Iterable[Case]) -> dict[str, int]:
-    by_id = {case.id: case for case in cases}
+    """Writes only those that are new or have changed."""
+    records = {case.id: (case, encode(case)) for case in cases}
+    keys: dict[str, int] = {}
+    for some in chunks(list(records)):
+        query = sa.select(_table.c.id, _table.c.key, _table.c.record).where(_table.c.id.in_(some))
+        for case_id, key, record in connection.execute(query).all():
+            if record == records[case_id][1]:
+                keys[case_id] = key
+                del records[case_id]
     rows = [
-        {"id": case.id, "workload": case.workload, "dtype": case.dtype, "record": encode(case)}
-        for case in by_id.values()
+        {"id": case.id, "workload": case.workload, "dtype": case.dtype, "record": record}
+        for case, record in records.values()
     ]
     upsert(connection, _table, rows, by=["id"])
-    return case_keys(connection, by_id)
+    return keys | case_keys(connection, records)
 
 
 class Cases:
@@ -89,11 +103,8 @@ class Cases:
             sweep = sweep_key(connection, sweep_id)
             keys = _put(connection, cases)
             connection.execute(sweep_cases.delete().where(sweep_cases.c.sweep_key == sweep))
-            rows = [
-                {"sweep_key": sweep, "position": position, "case_key": keys[case_id]}
-                for position, case_id in enumerate(dict.fromkeys(case.id for case in cases))
-            ]
-            upsert(connection, sweep_cases, rows)
+            in_order = enumerate(dict.fromkeys(keys[case.id] for case in cases))
+            upsert_in_bulk(connection, sweep_cases, [(sweep, *each) for each in in_order])
 
     def get_cases(self, sweep_id: str) -> list[Case]:
         with self._database.reading() as connection:

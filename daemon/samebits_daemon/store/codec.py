@@ -3,7 +3,6 @@
 Everything is MessagePack by field name, so a field that is added with a default needs no migration.
 """
 
-import dataclasses
 import re
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -54,9 +53,9 @@ def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
     if not reason and runs == usual:
         return digest, None
     unusual = {
-        field.name: value
-        for field in dataclasses.fields(runs)
-        if (value := getattr(runs, field.name)) != getattr(usual, field.name)
+        name: value
+        for name in Runs.__struct_fields__
+        if (value := getattr(runs, name)) != getattr(usual, name)
     }
     return digest, encode(_Detail(reason, unusual))
 

@@ -1,11 +1,13 @@
 """The connection: transactions, migration on opening, and the one place where SQL errors end."""
 
+import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ from samebits_daemon.store.schema import REVISION
 
 T = TypeVar("T")
 
+_ROWS_AT_ONCE = 100
 _migrating = threading.Lock()  # alembic keeps the migration in progress in module globals
 
 
@@ -137,16 +140,28 @@ def upsert(
 
 
 @cache
-def _upsert_text(dialect: str, table: sa.Table) -> str:
+def _upsert_text(dialect: str, table: sa.Table, rows: int) -> str:
     style = {"sqlite": "qmark", "postgresql": "format"}[dialect]
     positional = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle=style)
-    return str(_upsert(dialect, table, table.columns.keys()).compile(dialect=positional))
+    text = str(_upsert(dialect, table, table.columns.keys()).compile(dialect=positional))
+    return re.sub(r"(?<=VALUES )\(.*?\)", lambda row: ", ".join([row[0]] * rows), text)
 
 
 def upsert_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
     """Whole rows of plain values, straight to the driver: several times as fast as `upsert`."""
-    if rows:
-        connection.exec_driver_sql(_upsert_text(connection.dialect.name, table), rows)
+    dialect, whole = connection.dialect.name, 0
+    if dialect == "sqlite" and (whole := len(rows) - len(rows) % _ROWS_AT_ONCE):
+        # Its driver gives up the GIL for each statement, and must then wait for it again.
+        parts = [tuple(chain.from_iterable(some)) for some in chunks(rows[:whole], _ROWS_AT_ONCE)]
+        connection.exec_driver_sql(_upsert_text(dialect, table, _ROWS_AT_ONCE), parts)
+    if rows[whole:]:
+        connection.exec_driver_sql(_upsert_text(dialect, table, 1), rows[whole:])
+
+
+def plain_rows(connection: sa.Connection, query: sa.Executable) -> Sequence[Any]:
+    """Tuples straight from the driver, for a query whose columns need no conversion."""
+    with connection.execute(query) as result:
+        return list(result.cursor.fetchall())
 
 
 def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:

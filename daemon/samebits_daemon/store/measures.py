@@ -1,18 +1,14 @@
 """What is measured once for every later sweep: references, and distances between digests."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
 from samebits.records import Check
 from samebits_daemon.model.evidence import Distance, Reference
 from samebits_daemon.store.codec import decode, encode
-from samebits_daemon.store.database import Database, chunks, upsert
+from samebits_daemon.store.database import Database, chunks, upsert, upsert_in_bulk
 from samebits_daemon.store.schema import distances, reference_results
-
-_DISTANCE = sa.select(distances.c.record).where(
-    distances.c.digest == sa.bindparam("a"), distances.c.other_digest == sa.bindparam("b")
-)
 
 
 class Measures:
@@ -44,16 +40,18 @@ class Measures:
         with self._database.writing() as connection:
             upsert(connection, reference_results, rows)
 
-    def get_distance(self, a: str, b: str) -> Distance | None:
-        """How far result `a` is from result `b`. The order matters."""
+    def get_distances(self, results: Sequence[str]) -> dict[tuple[str, str], Distance]:
+        """How far these results are from any others. In each key, the one given comes first."""
         with self._database.reading() as connection:
-            record = connection.scalar(_DISTANCE, {"a": a, "b": b})
-        return None if record is None else decode(record, Distance)
+            return {
+                (result, other): decode(record, Distance)
+                for some in chunks(results)
+                for result, other, record in connection.execute(
+                    distances.select().where(distances.c.digest.in_(some))
+                ).all()
+            }
 
     def put_distances(self, mapping: Mapping[tuple[str, str], Distance]) -> None:
-        rows = [
-            {"digest": a, "other_digest": b, "record": encode(distance)}
-            for (a, b), distance in mapping.items()
-        ]
+        rows = [(*pair, encode(distance)) for pair, distance in mapping.items()]
         with self._database.writing() as connection:
-            upsert(connection, distances, rows)
+            upsert_in_bulk(connection, distances, rows)

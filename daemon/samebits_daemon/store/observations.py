@@ -60,7 +60,7 @@ def _publish(connection: sa.Connection, rows: Sequence[Any]) -> list[Observation
     published = []
     for row in rows:
         case, (lane, flags) = own_cases[row.case_key], own_lanes[row.lane_key]
-        observed = observed_from(row, case.id, lane.device, lane.config)
+        observed = observed_from(row, case.id, (lane.device, lane.config))
         published.append(
             Observation(
                 suite=case.suite,

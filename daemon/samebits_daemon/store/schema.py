@@ -128,7 +128,8 @@ observations = Table(
 )
 
 # The judge goes case by case. As a column of `observations`, each case would rewrite a page of
-# every lane.
+# every lane. Most lanes agree, so one row stands for every ok observation that has none of its own.
+EVERY_OTHER_LANE = 0
 accuracy = Table(
     "accuracy",
     metadata,

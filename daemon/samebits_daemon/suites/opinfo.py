@@ -70,7 +70,8 @@ def _made(op: OpInfo, dtype_name: str) -> list[SampleInput]:
     try:
         with warnings.catch_warnings(action="ignore"):
             seed_everything(_SEED)
-            for sample in op.sample_inputs("cpu", dtype, differentiable, set_seed=False):
+            # `op.sample_inputs` is this, and a search of the stack that takes as long.
+            for sample in op.sample_inputs_func(op, "cpu", dtype, differentiable):
                 made.append(sample)
                 seed_everything(_SEED)
         return made

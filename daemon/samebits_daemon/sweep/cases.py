@@ -29,9 +29,11 @@ def find_cases(
     """`lanes` is the number of devices times that of configs."""
     require_within_limit(plan, lanes, at_least=True)
     request = plan.request
+    freezer = _Freezer(store, courier, cpu, forward_only=request.checks == (Check.FORWARD,))
     if request.cases_from:
-        return _earlier(store, request)
-    freezer = _Freezer(store, courier, cpu)
+        earlier = _earlier(store, request)
+        surveyed = freezer.survey([case for case in earlier if case.traits])
+        return [surveyed.get(case.id, case) for case in earlier]
     workloads = freezer.workloads(plan.suites)
     _require_matches(request, [info.name for _, info in workloads])
     wanted = [
@@ -105,8 +107,9 @@ def _earlier(store: Store, request: SweepRequest) -> list[Case]:
 
 
 class _Freezer:
-    def __init__(self, store: Store, courier: Courier, cpu: Device) -> None:
+    def __init__(self, store: Store, courier: Courier, cpu: Device, *, forward_only: bool) -> None:
         self._store, self._courier, self._cpu = store, courier, cpu
+        self._forward_only = forward_only
         # Read whole, so that a damaged input is frozen again before anything runs on it.
         self._is_stored = cache(store.tensors.is_whole)
 
@@ -162,13 +165,21 @@ class _Freezer:
 
     def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""
-        stale = (case for case in cases if not case.traits or case.traits.method != SURVEY_METHOD)
-        tasks = [Survey(replace(case, traits=None)) for case in stale]
-        return {
-            task.case.id: replace(task.case, traits=result.answer.traits)
-            for task, result in self._courier.prepare(self._cpu, tasks, "freezing")
-            if isinstance(result.answer, Surveyed)
-        }
+        stale = filter(self._is_stale, cases)
+        tasks = [Survey(replace(case, traits=None), self._forward_only) for case in stale]
+        surveyed = {}
+        for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):
+            if isinstance(result.answer, Surveyed):
+                surveyed[task.case.id] = replace(task.case, traits=result.answer.traits)
+            elif result.status is Status.UNSUPPORTED:
+                surveyed[task.case.id] = replace(task.case, untried_on=self._cpu.peer_group)
+        return surveyed
+
+    def _is_stale(self, case: Case) -> bool:
+        if case.traits:
+            too_little = case.traits.forward_only and not self._forward_only
+            return too_little or case.traits.method != SURVEY_METHOD
+        return not case.untried_on or case.untried_on != self._cpu.peer_group
 
 
 def _failed(task: Freeze, status: Status, reason: str) -> Case:

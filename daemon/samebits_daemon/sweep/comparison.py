@@ -36,8 +36,8 @@ def second_looks(
     by_slot: dict[Slot, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_slot[slot(finding)].append(finding)
-    if by_slot and any(slot(case) in by_slot for case in store.get_cases(side.sweep.id)):
-        for case, observations in store.observations_by_case(side.sweep.id):
+    if workloads := {own[0].workload for own in by_slot.values()}:
+        for case, observations in store.observations_by_case(side.sweep.id, workloads):
             if own := by_slot.pop(slot(case), None):
                 look = SecondLook(observations, side.devices)
                 yield from ((finding, look) for finding in own)

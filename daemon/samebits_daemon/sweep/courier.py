@@ -1,25 +1,27 @@
-"""Takes tasks to a device and brings their results back, moving each tensor only once."""
+"""Takes tasks to a device and brings their results back."""
 
 import re
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from samebits.records import Device, Status
+from samebits_daemon.dispatch.at_once import merged
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
-from samebits_daemon.messages import Batch, Frozen, Job, Result, Task, inputs_of
+from samebits_daemon.messages import Batch, Frozen, Job, Result, Task, Tasks
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
-from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf
+from samebits_daemon.sweep.freight import Freight
+from samebits_daemon.tensors.shelf import Shelf
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 
 CANCELLED = "the sweep was cancelled"
-_PARCEL_BYTES = 32 << 20
+# No race is sought here, and small tasks get on faster side by side than with threads.
+_PREPARING = {**PRESETS["strict"], "threads": 1}
+_WORTH_A_RUNNER, _MOST_PREPARING = 200, 8
 # A runner's errors that say nothing of its workload, and so must never lead to a verdict on it.
 _NOT_ITS_FAULT = re.compile(
     r"DamagedTensorError: stored tensor|No space left on device|Disk quota exceeded"
@@ -41,12 +43,10 @@ class Courier:
 
     def __init__(self, fleet: Fleet, tensors: Shelf, plan: Plan, progress: Pace) -> None:
         self._fleet, self._tensors, self._plan, self._progress = fleet, tensors, plan, progress
-        self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._collecting: set[str] = set()
-        self._collected = threading.Condition()
+        self._freight = Freight(tensors)
         self._lost: dict[str, str] = {}  # why, by node
         self._excluded: dict[str, tuple[Device, str]] = {}  # with why, by id
-        self._lingering: dict[str, tuple[Node, str]] = {}  # jobs, by device
+        self._lingering: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
         self._held = ExitStack()
         self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
 
@@ -63,16 +63,33 @@ class Courier:
     def prepare(
         self, cpu: Device, tasks: Sequence[AnyTask], phase: str
     ) -> Iterator[tuple[AnyTask, Result]]:
-        """Freeze, survey or make references: under `strict`, in one runner for the whole sweep."""
-        if tasks:
-            self._progress.begin(phase, len(tasks))
-        for batch in self.batches(cpu, PRESETS["strict"], tasks, lingers=True):
+        """Freeze, survey or make references, in runners that serve the whole sweep.
+
+        The results come in any order.
+        """
+        if not tasks:
+            return
+        self._progress.begin(phase, len(tasks))
+        count = min(1 + len(tasks) // _WORTH_A_RUNNER, _MOST_PREPARING)
+        count = min(count, self.cpu_runners(cpu, 1)) if count > 1 else 1
+        shares = [
+            self.batches(cpu, _PREPARING, tasks[number::count], lingers_as=number)
+            for number in range(count)
+        ]
+        for batch in merged(shares):
             yield from batch
             self._progress.advance(len(batch))
 
+    def cpu_runners(self, cpu: Device, threads: int) -> int:
+        """How many its node can hold at once."""
+        if cpu.node not in self._lost and cpu.id not in self._excluded:
+            with suppress(NodeLostError):  # its first job will say so
+                return self._fleet.node(cpu).cpu_runners(threads)
+        return 1
+
     def close(self) -> None:
         with self._held:
-            for node, job in self._lingering.values():
+            for node, job in list(self._lingering.values()):
                 with suppress(NodeLostError):
                     node.finish(job)
 
@@ -83,26 +100,28 @@ class Courier:
         tasks: Sequence[AnyTask],
         on_read_back: Callable[[Flags], None] = lambda _: None,
         *,
-        lingers: bool = False,
+        lingers_as: int | None = None,
     ) -> Iterator[list[tuple[AnyTask, Result]]]:
         """Run the tasks in a fresh process. Each gets exactly one result, if only `lost`.
 
+        With `lingers_as` they go to the device's runner of that number, which stays for more.
         By the time a result is given out, the tensors that it names are in the store.
         """
         excluded, why = self._excluded.get(device.id, (None, ""))
         if device == excluded:
             yield [(task, Result(Status.LOST, why)) for task in tasks]
             return
-        done, read_back = 0, False
+        done, read_back, ok = 0, False, Status.OK
         try:
-            for batch in self._run(device, flags, tasks, lingers) if tasks else ():
+            for batch in self._run(device, flags, tasks, lingers_as) if tasks else ():
                 if batch.flags and not read_back:
                     read_back = True
                     on_read_back(batch.flags)
                 if batch.results:
                     ours = tasks[done : done + len(batch.results)]
                     done += len(ours)
-                    yield list(zip(ours, map(_blameless, batch.results), strict=True))
+                    results = [r if r.status is ok else _blameless(r) for r in batch.results]
+                    yield list(zip(ours, results, strict=True))
         except NodeLostError as error:
             self._lost.setdefault(device.node, str(error))
         if tasks[done:]:
@@ -110,21 +129,22 @@ class Courier:
             yield [(task, lost) for task in tasks[done:]]
 
     def _run(
-        self, device: Device, flags: Flags, tasks: Sequence[Task], lingers: bool
+        self, device: Device, flags: Flags, tasks: Sequence[Task], lingers_as: int | None
     ) -> Iterator[Batch]:
         if device.node in self._lost or self._progress.stopped():
             return
         node = self._fleet.node(device)
-        with self._delivering[device.node]:
-            self._deliver(node, list(dict.fromkeys(d for task in tasks for d in inputs_of(task))))
+        tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+        self._freight.deliver(device.node, node, tasks.inputs)
         request = self._plan.request
-        earlier = self._lingering[device.id][1] if lingers and device.id in self._lingering else ""
+        lingers, key = lingers_as is not None, (device.id, lingers_as)
+        earlier = self._lingering[key][1] if key in self._lingering else ""
         job = node.start(
             Job(
                 device,
                 dict(flags),
                 self._plan.suites,
-                tuple(tasks),
+                tasks,
                 request.timeout_seconds,
                 lingers=lingers,
                 continues=earlier,
@@ -133,11 +153,11 @@ class Courier:
             request.gpu_wait_seconds,
         )
         if lingers:
-            self._lingering[device.id] = (node, job)
+            self._lingering[key] = (node, job)
         try:
             while not self._progress.stopped():
                 batch = node.poll(job)
-                self._collect(node, job, [d for result in batch.results for d in _tensors(result)])
+                self._freight.collect(node, job, _tensors(batch.results))
                 yield batch
                 if batch.done:
                     return
@@ -146,46 +166,6 @@ class Courier:
                 with suppress(NodeLostError):
                     node.finish(job)
 
-    def _deliver(self, node: Node, digests: Sequence[str]) -> None:
-        parcel: list[bytes] = []
-        size = 0
-        for digest in node.missing(digests):
-            # The runner will report a tensor that is not there, against the case that needs it.
-            with suppress(DamagedTensorError):
-                parcel.append(self._tensors.get(digest))
-                size += len(parcel[-1])
-            if size >= _PARCEL_BYTES:
-                node.put(parcel)
-                parcel, size = [], 0
-        if parcel:
-            node.put(parcel)
-
-    def _collect(self, node: Node, job: str, digests: Sequence[str]) -> None:
-        """Fetch what the store lacks. Of many devices that agree, one sends the tensor."""
-        while True:
-            with self._collected:
-                digests = [d for d in dict.fromkeys(digests) if d not in self._tensors]
-                if not digests:
-                    return
-                if not (ours := [digest for digest in digests if digest not in self._collecting]):
-                    self._collected.wait()
-                    continue
-                self._collecting.update(ours)
-            try:
-                self._fetch(node, job, ours)
-            finally:
-                with self._collected:
-                    self._collecting.difference_update(ours)
-                    self._collected.notify_all()
-
-    def _fetch(self, node: Node, job: str, digests: Sequence[str]) -> None:
-        while digests:
-            blobs = node.get(job, digests)
-            for digest, blob in zip(digests, blobs, strict=False):
-                if self._tensors.put(blob) != digest:
-                    raise NodeLostError(f"tensor {digest} was damaged on its way from the node")
-            digests = digests[len(blobs) :]
-
 
 def _blameless(result: Result) -> Result:
     if result.status is Status.ERROR and _NOT_ITS_FAULT.search(result.reason):
@@ -193,8 +173,8 @@ def _blameless(result: Result) -> Result:
     return result
 
 
-def _tensors(result: Result) -> Iterator[str]:
-    yield from result.tensors
+def _tensors(results: Sequence[Result]) -> list[str]:
     # A runner does not list inputs that its node has, though the store may have lost them since.
-    for case in result.answer.cases if isinstance(result.answer, Frozen) else ():
-        yield from filter(None, (case.inputs, case.upstream))
+    cases = [case for each in results if type(each.answer) is Frozen for case in each.answer.cases]
+    inputs = [digest for case in cases for digest in (case.inputs, case.upstream) if digest]
+    return [digest for each in results for digest in each.tensors] + inputs

@@ -1,5 +1,6 @@
 """Distances between stored results. Each pair of digests is measured once, ever."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from samebits_daemon.model.evidence import Distance
@@ -15,13 +16,21 @@ class Distances:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._unsaved: dict[tuple[str, str], Distance] = {}
+        self._stored: dict[tuple[str, str], Distance] = {}
+        self._expected: set[str] = set()
         self._result = lru_cache(2)(lambda digest: unpack_result(store.tensors.get(digest)))
         self.between = lru_cache(1024)(self._between)
         self.met_damage = False
 
+    def expect(self, results: Iterable[str]) -> None:
+        """Read in one go what is stored about the results that will be asked about next."""
+        self._expected = set(results)
+        self._stored = self._store.get_distances(list(self._expected))
+
     def _between(self, result: str, other: str) -> Distance:
         """Raises DamagedTensorError."""
-        known = self._unsaved.get((result, other)) or self._store.get_distance(result, other)
+        stored = self._stored if result in self._expected else self._store.get_distances([result])
+        known = self._unsaved.get((result, other)) or stored.get((result, other))
         if known is None:
             if len(self._unsaved) >= _UNSAVED_MOST:
                 self.save()
@@ -37,4 +46,5 @@ class Distances:
 
     def save(self) -> None:
         self._store.put_distances(self._unsaved)
+        self._stored |= self._unsaved
         self._unsaved = {}

@@ -26,8 +26,9 @@ from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.news import News
-from samebits_daemon.sweep.observing import Planned, Recorded, observe_all
+from samebits_daemon.sweep.observing import Planned, observe_all
 from samebits_daemon.sweep.progress import Progress
+from samebits_daemon.sweep.recording import Recorded
 from samebits_daemon.sweep.references import References
 from samebits_daemon.sweep.resuming import select_again, take_up, unfit
 from samebits_daemon.sweep.selection import Selection, default_configs, idle_flags, select
@@ -201,9 +202,11 @@ def _judge(
         limit=progress.sweep.request.rounding_limit,
         limit_16bit=progress.sweep.request.rounding_limit_16bit,
         distance=distances.between,
+        processes=progress.sweep.request.processes,
+        timeout_seconds=progress.sweep.request.timeout_seconds,
     )
     tally = Tally(selection.devices, progress.sweep.reference_device)
-    judging = Judging(store, progress, references, tally)
+    judging = Judging(store, progress, references, distances, tally)
     judging.run(setting, made, len(planned))
     distances.save()
     comparison = against_baseline(store, progress, references, tally)

@@ -1,7 +1,7 @@
 """Puts the recorded observations before the judge, and records the verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from itertools import islice
 
 from samebits.records import Check, Finding
 from samebits_daemon.judge.docket import Docket, Setting
@@ -11,35 +11,37 @@ from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.names import listed
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.accusing import Accusing
+from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.shelf import DamagedTensorError
 
-_UNSAVED_MOST = 5000
+_UNSAVED_MOST = 20_000
+_AT_A_TIME = 500  # observations
 
 
 class Judging:
     def __init__(
-        self, store: Store, progress: Progress, references: References, tally: Tally
+        self,
+        store: Store,
+        progress: Progress,
+        references: References,
+        distances: Distances,
+        tally: Tally,
     ) -> None:
         self._store, self._progress = store, progress
-        self._references, self._tally = references, tally
+        self._references, self._distances, self._tally = references, distances, tally
         self.accusing = Accusing(store)  # to be saved together with the finished sweep
         self._unheard: list[Docket] = []
         self._findings: list[Finding] = []
-        self._scored: list[Observed] = []
+        self._scored: list[list[Observed]] = []
+        self._unsaved = 0
         self._damaged: dict[str, None] = {}
 
     def run(
         self, setting: Setting, made: Mapping[tuple[str, Check], Reference], count: int
     ) -> None:
         """Judges in rounds. Most dockets close in the first, and none asks for a thing twice."""
-        sweep = self._progress.sweep
-        setting = replace(
-            setting,
-            processes=sweep.request.processes,
-            timeout_seconds=sweep.request.timeout_seconds,
-        )
         self._close(self._dockets(setting, made), count, last=False)
         # What got no reruns is judged last, by what the other cases showed of its devices.
         convicted = frozenset(self.accusing.accused)
@@ -60,7 +62,7 @@ class Judging:
         self, setting: Setting, made: Mapping[tuple[str, Check], Reference]
     ) -> Iterator[Docket]:
         sweep = self._progress.sweep
-        for case, observations in self._store.observations_by_case(sweep.id):
+        for case, observations in self._store.observations_by_case(sweep.id, scored=False):
             for check in case.checks(sweep.request.checks):
                 yield Docket(
                     setting=setting,
@@ -76,11 +78,20 @@ class Judging:
             self._references.supply(waiting, self._progress.sweep.request.repeats)
             dockets, count = waiting, len(waiting)
 
+    def _prepared(self, dockets: Iterable[Docket]) -> Iterator[Docket]:
+        """With their distances read ahead, and counted as steps, some at a time."""
+        rest = iter(dockets)
+        for first in rest:
+            some = [first, *islice(rest, _AT_A_TIME // (len(first.observations) or 1))]
+            distinct = {each.runs for docket in some for each in docket.observations}
+            self._distances.expect(d for runs in distinct for d in (*runs.kept, runs.canonical))
+            yield from some
+            self._progress.advance(len(some))
+
     def _round(self, dockets: Iterable[Docket], count: int, last: bool) -> list[Docket]:
         self._progress.begin("judging", count)
         waiting = []
-        for docket in dockets:
-            self._progress.advance(1)
+        for docket in self._prepared(dockets):
             try:
                 verdict = judge(docket)
             except DamagedTensorError:
@@ -97,12 +108,13 @@ class Judging:
             self.accusing.add(verdict)
             self._tally.add(docket.case, verdict.observations, verdict.findings)
             self._findings += verdict.findings
-            self._scored += [o for o in verdict.observations if o.error_units is not None]
-            if len(self._findings) + len(self._scored) >= _UNSAVED_MOST:
+            self._scored.append(verdict.observations)
+            self._unsaved += len(verdict.findings) + len(verdict.observations)
+            if self._unsaved >= _UNSAVED_MOST:
                 self._save()
         return waiting
 
     def _save(self) -> None:
         self._store.put_findings(self._progress.sweep.id, self._findings)
         self._store.set_error_units(self._progress.sweep.id, self._scored)
-        self._findings, self._scored = [], []
+        self._findings, self._scored, self._unsaved = [], [], 0

@@ -3,32 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import repeat
+from typing import cast
 
 from samebits.records import Check, Device, Status
-from samebits_daemon.messages import Observe, Ran
+from samebits_daemon.messages import Observe, Ran, Tasks
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed, Runs
-from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.flags import Flags, effective
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.progress import Progress
+from samebits_daemon.sweep.recording import Recorded, Recorder
 
 Planned = Sequence[tuple[Case, Check]]
 
-
-@dataclass
-class Recorded:
-    read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)  # by device and config
-    skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
-    ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
-
-    def add(self, ended: Sequence[Observed]) -> None:
-        self.ran.update((o.case, o.check) for o in ended if o.status is Status.OK)
-        for observed in ended:
-            for name, _ in observed.runs.skipped:
-                self.skipped.setdefault(name, {})[observed.case] = None
+_WORTH_A_RUNNER = 100  # checks: fewer take less time than starting one does
+_joined = lru_cache(1 << 14)(Runs.then)  # devices that agree have equal runs
 
 
 def observe_all(
@@ -41,7 +35,11 @@ def observe_all(
     *,
     resumed: bool,
 ) -> Recorded:
-    """Devices work side by side, each on one config at a time. What is recorded already stays."""
+    """Devices work side by side. What is recorded already stays.
+
+    A card runs one config at a time. A CPU runs as many as its node can hold, and with room to
+    spare it shares each config's cases among several runners.
+    """
     sweep = progress.sweep
     recorded = Recorded(read_back=store.flags_read_back(sweep.id))
     processes = sweep.request.processes
@@ -62,82 +60,107 @@ def observe_all(
         coverage=replace(sweep.coverage, **{status.value: statuses[status] for status in Status}),
     )
 
-    def observe_config(device: Device, config: Config) -> None:
-        def on_read_back(flags: Flags) -> None:
-            if (device.id, config.name) not in recorded.read_back:
-                recorded.read_back[device.id, config.name] = flags
-                store.put_flags(sweep.id, device.id, config.name, flags)
+    recorder = Recorder(store, progress, recorded)
 
-        repeats, has = sweep.request.repeats, done[device.id, config.name]
-        left = [each for each, had in zip(planned, has, strict=True) if not had]
-        for steps, ended in observe(
-            courier, device, config, left, repeats, processes, on_read_back
-        ):
-            progress.raise_if_cut_off()  # runners that a stopping daemon ends have not crashed
-            store.add_observations(sweep.id, ended)
-            recorded.add(ended)
-            progress.advance(steps, (observed.status for observed in ended))
+    @lru_cache(16)
+    def divided(had: bytes, count: int) -> list[Agenda]:
+        left = [each for each, has in zip(planned, had, strict=True) if not has]
+        return [Agenda(left[n::count], sweep.request.repeats, processes) for n in range(count)]
 
-    def observe_device(device: Device) -> None:
+    def observe_share(device: Device, config: Config, share: Agenda) -> None:
+        on_read_back = partial(recorder.note_flags, device.id, config.name)
         try:
-            for config in configs:
-                observe_config(device, config)
+            for made in observe(courier, device, config, share, on_read_back):
+                recorder.add(*made)
         except BaseException as error:
             progress.abort(error)  # or the other devices would work on for a sweep that has failed
             raise
 
-    with ThreadPoolExecutor(len(devices), thread_name_prefix="device") as pool:
-        list(pool.map(observe_device, devices))
+    def observe_device(device: Device) -> None:
+        threads = max(int(effective(config.flags, device)["threads"]) for config in configs)
+        runners = courier.cpu_runners(device, threads) if device.vendor == "cpu" else 1
+        count = max(1, min(runners // len(configs), len(planned) // _WORTH_A_RUNNER))
+        shares = [
+            partial(observe_share, device, config, share)
+            for config in configs
+            for share in divided(bytes(done[device.id, config.name]), count)
+        ]
+        _side_by_side(shares, runners)
+
+    _side_by_side([partial(observe_device, device) for device in devices], len(devices))
     return recorded
+
+
+def _side_by_side(actions: Sequence[Callable[[], None]], most: int) -> None:
+    if most == 1:
+        for action in actions:
+            action()
+        return
+    with ThreadPoolExecutor(most, thread_name_prefix="device") as pool:
+        list(pool.map(lambda action: action(), actions))
+
+
+class Agenda:
+    """Checks to observe. Devices that have the same ones left share their tasks."""
+
+    def __init__(self, planned: Planned, repeats: int, processes: int) -> None:
+        self.processes = processes
+        self.unfrozen = [(case, check) for case, check in planned if case.status is not Status.OK]
+        self._frozen = [(case, check) for case, check in planned if case.status is Status.OK]
+        self._repeats = repeats
+        self.tasks = lru_cache(16)(self._tasks)
+
+    def _tasks(self, first: bool, ended: frozenset[tuple[str, Check]]) -> Sequence[Observe]:
+        left = (each for each in self._frozen if (each[0].id, each[1]) not in ended)
+        return cast(Sequence[Observe], Tasks(Observe(*each, self._repeats, first) for each in left))
 
 
 def observe(
     courier: Courier,
     device: Device,
     config: Config,
-    planned: Planned,
-    repeats: int,
-    processes: int,
+    agenda: Agenda,
     on_read_back: Callable[[Flags], None] = lambda _: None,
 ) -> Iterator[tuple[int, list[Observed]]]:
     """Yields the steps made and the observations ended. One that is not ok ends at once."""
-    so_far = {
-        (case.id, check): Observed(
-            case=case.id,
-            check=check,
-            config=config.name,
-            device=device.id,
-            status=case.status,
-            reason=case.reason,
+    ok, name, device_id = Status.OK, config.name, device.id
+    if unfrozen := [
+        Observed(
+            case=c.id, check=check, config=name, device=device_id, status=c.status, reason=c.reason
         )
-        for case, check in planned
-    }
-    unfrozen = [so_far.pop((c.id, check)) for c, check in planned if c.status is not Status.OK]
-    yield len(unfrozen) * processes, unfrozen
+        for c, check in agenda.unfrozen
+    ]:
+        yield len(unfrozen) * agenda.processes, unfrozen
 
-    for process in range(processes):
-        tasks = [
-            Observe(case, check, repeats, first=process == 0)
-            for case, check in planned
-            if (case.id, check) in so_far
-        ]
+    ended_early: set[tuple[str, Check]] = set()
+    so_far: Iterator[tuple[Runs | None, float]] = repeat((None, 0.0))  # for each task
+    for process in range(agenda.processes):
+        tasks, carried = agenda.tasks(process == 0, frozenset(ended_early)), []
+        later = agenda.processes - process - 1
         for batch in courier.batches(device, config.flags, tasks, on_read_back):
-            steps, ended = 0, []
-            for task, result in batch:
-                key = (task.case.id, task.check)
-                runs = result.answer.runs if isinstance(result.answer, Ran) else Runs()
-                so_far[key] = replace(
-                    so_far[key],
-                    status=result.status,
-                    reason=result.reason or _not_run(runs),
-                    seconds=so_far[key].seconds + result.seconds,
-                    runs=so_far[key].runs.then(runs),
+            ended = []
+            for (task, result), (earlier, seconds) in zip(batch, so_far, strict=False):
+                new = result.answer.runs if type(result.answer) is Ran else Runs()
+                runs = new if earlier is None else _joined(earlier, new)
+                if later and result.status is ok:
+                    carried.append((runs, seconds + result.seconds))
+                    continue
+                if later:
+                    ended_early.add((task.case.id, task.check))
+                ended.append(
+                    Observed(
+                        case=task.case.id,
+                        check=task.check,
+                        config=name,
+                        device=device_id,
+                        status=result.status,
+                        reason=result.reason or (_not_run(new) if new.skipped else ""),
+                        seconds=seconds + result.seconds,
+                        runs=runs,
+                    )
                 )
-                over = result.status is not Status.OK or process == processes - 1
-                steps += processes - process if over else 1
-                if over:
-                    ended.append(so_far.pop(key))
-            yield steps, ended
+            yield len(batch) + later * len(ended), ended
+        so_far = iter(carried)
 
 
 def _not_run(runs: Runs) -> str:

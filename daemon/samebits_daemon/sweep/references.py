@@ -24,7 +24,7 @@ from samebits_daemon.model.flags import turned_off
 from samebits_daemon.model.names import listed, stable_id
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
-from samebits_daemon.sweep.observing import Planned, observe
+from samebits_daemon.sweep.observing import Agenda, Planned, observe
 from samebits_daemon.sweep.reruns import Reruns
 
 # Raise this when references, floors or flips come to be computed otherwise.
@@ -98,7 +98,7 @@ class References:
                 setting = dockets[0].setting
                 config = Config(want.config, turned_off(setting.configs[want.config], want.flag))
                 device = setting.devices[want.device]
-                for _, ended in observe(self._courier, device, config, planned, repeats, 1):
+                for _, ended in observe(self._courier, device, config, Agenda(planned, repeats, 1)):
                     for observed in ended:
                         by_key[observed.case, observed.check].controls[want] = observed
             elif isinstance(want, History):

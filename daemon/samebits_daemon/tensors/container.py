@@ -35,7 +35,7 @@ def unpack(blob: bytes | bytearray) -> tuple[dict[str, Any], list[memoryview]]:
     if view[:8] != _MAGIC:
         raise ValueError("not a samebits tensor file")
     start = 16 + int.from_bytes(view[8:16], "little")
-    header = json.loads(bytes(view[16:start]))
+    header = json.loads(str(view[16:start], "utf-8"))
     buffers = []
     for size in header["sizes"]:
         buffers.append(view[start : start + size])

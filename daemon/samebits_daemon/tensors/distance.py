@@ -11,7 +11,7 @@ from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Distance
 from samebits_daemon.tensors.results import Output
 
-_CHUNK = 1 << 20  # elements widened to float64 at a time
+_CHUNK = 1 << 13  # elements widened to float64 at a time: few enough to stay in the cache
 
 
 def distance(result: Mapping[str, Output], other: Mapping[str, Output]) -> Distance:
@@ -63,8 +63,10 @@ def _incomparable(name: str, output: Output | None, remark: str) -> Difference:
 
 
 def _float_gaps(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
-    wide_a, wide_b = a.astype(np.float64), b.astype(np.float64)
+    wide_a, wide_b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
     gaps, magnitudes = np.abs(wide_a - wide_b), np.abs(wide_b)
+    if math.isfinite(gaps.max()) and math.isfinite(a.dtype.type(scale := magnitudes.max())):
+        return gaps, float(scale)
     # A finite float64 that overflows the result's type is rightly an infinity there.
     rounded_b = b.astype(a.dtype).astype(np.float64)
     special = ~(np.isfinite(wide_a) & np.isfinite(rounded_b))

@@ -1,5 +1,8 @@
 """A folder of frozen tensors, each file named by the digest of its bytes."""
 
+# Paths are text here: see `Shelf.path`.
+# ruff: noqa: PTH103, PTH105, PTH108, PTH120, PTH123
+
 import errno
 import fcntl
 import os
@@ -7,10 +10,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import xxhash
 
 Bytes = bytes | memoryview
+
+_BUFFER_BYTES = 1 << 14
 
 
 class DamagedTensorError(Exception):
@@ -24,38 +30,53 @@ def digest_of(parts: Iterable[Bytes]) -> str:
     return hasher.hexdigest()
 
 
+def _created(path: str) -> BinaryIO:
+    try:
+        return open(path, "wb", buffering=_BUFFER_BYTES)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "wb", buffering=_BUFFER_BYTES)
+
+
 class Shelf:
     """Safe to share between threads and processes: a file appears whole or not at all."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._prefix = f"{folder}/"
 
-    def _path(self, digest: str) -> Path:
-        return self.folder / digest[:2] / digest
+    def path(self, digest: str) -> str:
+        """As text: most tensors are so small that making a Path costs more than reading them."""
+        return f"{self._prefix}{digest[:2]}/{digest}"
 
     def __contains__(self, digest: str) -> bool:
-        return self._path(digest).exists()
+        return os.access(self.path(digest), os.F_OK)
 
     def put(self, *parts: Bytes) -> str:
         digest = digest_of(parts)
-        path = self._path(digest)
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-            try:
-                with draft.open("wb") as file:
-                    file.writelines(parts)
-                draft.replace(path)
-            except OSError:
-                draft.unlink(missing_ok=True)
-                raise
+        self.put_as(digest, parts)
         return digest
+
+    def put_as(self, digest: str, parts: Iterable[Bytes]) -> None:
+        """For a caller that has just worked the digest out."""
+        if digest in self:
+            return
+        path = self.path(digest)
+        draft = f"{path}.{os.getpid()}-{threading.get_ident()}"
+        try:
+            with _created(draft) as file:
+                file.writelines(parts)
+            os.replace(draft, path)
+        except OSError:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+            raise
 
     def get(self, digest: str) -> bytes:
         """The verified bytes. A damaged file is set aside, so that it can be made again."""
-        path = self._path(digest)
         try:
-            blob = path.read_bytes()
+            with open(self.path(digest), "rb", buffering=0) as file:
+                blob = file.readall()
         except FileNotFoundError:
             raise DamagedTensorError(f"stored tensor {digest} is missing") from None
         except OSError as error:
@@ -75,9 +96,8 @@ class Shelf:
         return True
 
     def _set_aside(self, digest: str, fault: str) -> DamagedTensorError:
-        path = self._path(digest)
         with suppress(OSError):  # another reader may have been first
-            path.replace(path.with_suffix(".damaged"))
+            os.replace(self.path(digest), f"{self.path(digest)}.damaged")
         return DamagedTensorError(f"stored tensor {digest} {fault}")
 
     @contextmanager
@@ -106,4 +126,4 @@ class Shelf:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            self._path(name).unlink(missing_ok=True)
+            Path(self.path(name)).unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """Measures one case's results in error units, as the sweep did."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from samebits.records import Check, Status
@@ -49,8 +48,10 @@ class Scale:
             self._inquiry.raise_if_stopped()
         if self._check in PAIRED:
             return gap
-        blank = Observed(case="", check=self._check, config="", device="", status=Status.OK)
-        observed = (replace(blank, runs=runs) for runs in sides)
+        observed = (
+            Observed(case="", check=self._check, config="", device="", status=Status.OK, runs=runs)
+            for runs in sides
+        )
         return allowing_for_choices(docket, gap, *observed)
 
     @cached_property

@@ -187,7 +187,7 @@ class Trials:
             courier = inquiry.courier.twin(timeout_seconds=2 * self.script_seconds)
             self._couriers[key] = self._open.enter_context(closing(courier))
         device = inquiry.device(side.device.id)
-        batches = self._couriers[key].batches(device, side.config.flags, [task], lingers=True)
+        batches = self._couriers[key].batches(device, side.config.flags, [task], lingers_as=0)
         ((_, result),) = (each for batch in batches for each in batch)
         inquiry.raise_if_stopped()
         return result

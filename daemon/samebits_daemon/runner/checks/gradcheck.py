@@ -5,19 +5,20 @@ The second is the first, applied to the function from inputs and upstream gradie
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
+from samebits_daemon.runner.distinct import Distinct
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
-from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, on_host, to_result
+from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, on_host
 from samebits_daemon.runner.subject import (
     NO_MODE,
     Subject,
@@ -27,7 +28,7 @@ from samebits_daemon.runner.subject import (
 )
 from samebits_daemon.runner.widening import WIDE, Widened, float64_default, widen
 from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.tensors.results import pack_result
 from samebits_daemon.tensors.shelf import digest_of
 
 
@@ -121,24 +122,22 @@ def copies(upstream: Tensors) -> Tensors:
 
 def _reentrancy(subject: Subject, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
-    digests: list[str] = []
-    recent: list[bytes] = []  # the first result, and the last that differed
-    widest = 0.0
     upstream = as_torch_sends(subject.upstream_for(outputs))
-    for _ in range(passes):
-        parts = to_result(gradients(outputs, leaves, copies(upstream), retain=True))
-        if (digest := digest_of(parts)) not in digests:
-            digests.append(digest)
-            blob = b"".join(parts)
+
+    def backward() -> Tensors:
+        return gradients(outputs, leaves, copies(upstream), retain=True)
+
+    distinct = Distinct(backward())
+    recent = [distinct.first]  # and the last result that differed
+    widest = 0.0
+    for _ in range(passes - 1):
+        if result := distinct.add(backward()):
             for earlier in recent:
-                differences = distance(unpack_result(blob), unpack_result(earlier))
-                widest = max(widest, *(each.max_abs for each in differences))
-            recent[1:] = [blob]
+                widest = max(widest, *(each.max_abs for each in distance(result, earlier)))
+            recent[1:] = [result]
+    digests = (digest_of(pack_result(distinct.first)), *distinct.close())
     return Runs(
-        count=passes,
-        digests=tuple(digests),
-        differed_in_process=len(digests) > 1,
-        nondet_tol=widest,
+        count=passes, digests=digests, differed_in_process=len(digests) > 1, nondet_tol=widest
     )
 
 

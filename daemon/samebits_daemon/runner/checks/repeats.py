@@ -5,42 +5,43 @@ from collections.abc import Callable
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.runner.canonical import Canonical
+from samebits_daemon.runner.distinct import Distinct
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import unpack_result
-from samebits_daemon.tensors.shelf import Bytes, digest_of
+from samebits_daemon.tensors.results import Output, pack_result
+from samebits_daemon.tensors.shelf import Bytes
 
 Keep = Callable[[list[Bytes]], str]
 
 
-def observe(subject: Subject, task: Observe, keep: Keep) -> Runs:
-    # A copy: the workload may return the same buffer next time, with other values in it.
-    first = b"".join(to_result(subject.evaluate(task.check)))
-    digests = [keep([first])]
+def observe(subject: Subject, task: Observe, keep: Keep) -> Callable[[], Runs]:
+    """What it gives does the hashing, and needs the device no more."""
+    distinct = Distinct(subject.evaluate(task.check))
     # Only two results are kept however many differ, so that repeats cost no memory or traffic.
-    farthest, reach = b"", -1.0
+    farthest: dict[str, Output] = {}
+    reach = -1.0
     for _ in range(task.repeats - 1):
-        parts = to_result(subject.evaluate(task.check))
-        if (digest := digest_of(parts)) not in digests:
-            digests.append(digest)
-            blob = b"".join(parts)
-            if (gap := _relative_gap(blob, first)) > reach:
-                farthest, reach = blob, gap
+        if result := distinct.add(subject.evaluate(task.check)):
+            differences = distance(result, distinct.first)
+            if (gap := max(each.max_abs / (each.scale or 1.0) for each in differences)) > reach:
+                farthest, reach = result, gap
+    others = distinct.close()
 
-    canonical = ""
+    canonical: list[Bytes] = []
     not_unique = subject.case.traits and subject.case.traits.not_unique
     if task.first and not_unique and not subject.flags.get("compile"):
-        canonical = keep(to_result(subject.evaluate(task.check, mode=Canonical(task.case.dtype))))
-    return Runs(
-        count=task.repeats,
-        digests=tuple(digests),
-        kept=(digests[0], keep([farthest])) if farthest else (digests[0],),
-        differed_in_process=len(digests) > 1,
-        canonical=canonical,
-    )
+        parts = to_result(subject.evaluate(task.check, mode=Canonical(task.case.dtype)))
+        canonical = [b"".join(parts)]  # a copy, since the next case may overwrite it
 
+    def runs() -> Runs:
+        first = keep(pack_result(distinct.first))
+        return Runs(
+            count=task.repeats,
+            digests=(first, *others),
+            kept=(first, keep(pack_result(farthest))) if farthest else (first,),
+            differed_in_process=bool(others),
+            canonical=keep(canonical) if canonical else "",
+        )
 
-def _relative_gap(blob: bytes, first: bytes) -> float:
-    differences = distance(unpack_result(blob), unpack_result(first))
-    return max(each.max_abs / (each.scale or 1.0) for each in differences)
+    return runs

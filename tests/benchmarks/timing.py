@@ -1,0 +1,37 @@
+"""Times things side by side: in turns, so that a busy minute costs each of them alike."""
+
+import os
+import statistics
+import subprocess
+import time
+
+ROUNDS = int(os.environ.get("ROUNDS") or 3)
+
+
+def command(*words, home=None, statuses=(0,)):
+    """What runs it to its end."""
+
+    def run():
+        environment = os.environ | ({"SAMEBITS_HOME": str(home)} if home else {})
+        done = subprocess.run(list(map(str, words)), env=environment, capture_output=True)
+        assert done.returncode in statuses, done.stderr.decode()
+
+    return run
+
+
+def medians(actions, rounds=ROUNDS):
+    """The wall time of each, by its name."""
+    times = {name: [] for name in actions}
+    for _ in range(rounds):
+        for name, action in actions.items():
+            began = time.perf_counter()
+            action()
+            times[name].append(time.perf_counter() - began)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def beside(actions):
+    """Prints each one's time, and its ratio to the first."""
+    times = medians(actions)
+    for name, seconds in times.items():
+        print(f"{name}: {seconds:.1f} s, {seconds / next(iter(times.values())):.2f}x")
