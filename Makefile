@@ -9,6 +9,7 @@ PYTHON ?= python3
 TORCH ?=
 TORCH_INDEX ?=
 PYTEST_ARGS ?=
+BENCH ?=
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
@@ -18,7 +19,7 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test test-all test-hardware lint format proto docs clean FORCE
+.PHONY: help setup demo test test-all test-hardware bench lint format proto docs clean FORCE
 .DELETE_ON_ERROR:
 
 help:
@@ -26,6 +27,7 @@ help:
 	@echo 'make test     run the tests (PYTEST_ARGS=... to choose some)'
 	@echo 'make test-all the same, with the slow ones'
 	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
+	@echo 'make bench    measure the figures of docs/performance.md (BENCH=... to choose some)'
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
 	@echo 'make proto    write the gRPC stubs again'
@@ -46,6 +48,10 @@ test test-all: setup
 
 test-hardware: setup
 	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)
+
+bench: setup
+	@$(BIN)/python -m compileall -q daemon clients/python
+	$(BIN)/python -m tests.benchmarks $(BENCH)
 
 lint: setup .venv-protoc/.installed
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from samebits import Client
+from samebits_daemon.cli import collect_seldom
 from samebits_daemon.store import Store
 from tests.benchmarks.simulated_fleet import REQUEST, SimulatedFleet
 from tests.benchmarks.timing import ROUNDS
@@ -25,6 +26,7 @@ def swept(address):
 
 
 def measure(devices):
+    collect_seldom()
     with tempfile.TemporaryDirectory() as folder:
         with Store(Path(folder)) as store, in_process(store, SimulatedFleet(devices)) as daemon:
             began = time.perf_counter()

@@ -1,18 +1,21 @@
 """Times the scrapes of a large fleet with a long history: python -m tests.benchmarks.scrape"""
 
 import gzip
-import random
+import multiprocessing
 import statistics
 import tempfile
 import time
 import urllib.request
-import uuid
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from samebits import ConfigSummary, Kind, Severity, State, Status
+from samebits_daemon.cli import collect_seldom
 from samebits_daemon.store import Store
+from tests.benchmarks.fleet import swept
+from tests.benchmarks.simulated_fleet import SimulatedFleet
 from tests.server.daemon import eventually, in_process
 from tests.server.seed import add_results
 from tests.store import examples
@@ -25,20 +28,18 @@ AS_PROMETHEUS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept
 
 def seed(store):
     """Each device has observations of three statuses, and findings of two severities."""
-    draw = random.Random(0)
     devices = [
         examples.device(
-            f"nvidia:{name}",
+            f"nvidia:{number:036}",
             node=f"node-{number // 8}",
             vendor="nvidia",
             model="NVIDIA H100 80GB HBM3",
-            uuid=name,
+            uuid=f"GPU-{number:036}",
             pci_address=f"0000:{number % 8:02x}:00.0",
             driver="580.65.06",
             peer_group="0123456789abcdef",
         )
         for number in range(DEVICES)
-        for name in [f"GPU-{uuid.UUID(int=draw.getrandbits(128))}"]
     ]
     statuses = {0: Status.REFUSED, 1: Status.UNSUPPORTED}
     observed = {
@@ -66,28 +67,52 @@ def seed(store):
     store.add_waiver("a waiver makes findings dearer to count", now + timedelta(1), match=["op9"])
 
 
-def scrape(daemon):
-    request = urllib.request.Request(f"http://{daemon.http}/metrics", headers=AS_PROMETHEUS)
-    wall, cpu = time.perf_counter(), time.process_time()
+def scrape(address):
+    request = urllib.request.Request(f"http://{address}/metrics", headers=AS_PROMETHEUS)
+    began = time.perf_counter()
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         body = response.read()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return wall, cpu, sum(line[:1] != b"#" for line in gzip.decompress(body).splitlines())
+    seconds = time.perf_counter() - began
+    return seconds, sum(line[:1] != b"#" for line in gzip.decompress(body).splitlines())
+
+
+def say(name, scrapes):
+    times = sorted(1000 * seconds for seconds, _ in scrapes)
+    spread = f", {times[len(times) * 9 // 10]:.0f} ms at the ninth decile, {times[-1]:.0f} at most"
+    print(
+        f"{name}: {statistics.median(times):.0f} ms{spread * (len(times) > 1)},"
+        f" of {len(times)}; {scrapes[0][1]:,} series"
+    )
 
 
 def main():
+    collect_seldom()
     schedules = [{"name": name, "cron": "0 0 1 1 *", "suites": ["quick"]} for name in SCHEDULES]
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Store(Path(folder)) as store,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as prometheus,
+    ):
         seed(store)
-        with in_process(store, schedules=schedules) as daemon:
-            first = scrape(daemon)
+        with in_process(store, SimulatedFleet(DEVICES), schedules=schedules) as daemon:
+
+            def scraped(pause=0.0):
+                time.sleep(pause)
+                return prometheus.submit(scrape, daemon.http).result()
+
+            print(f"{DEVICES} simulated devices, {HISTORY} old sweeps, {len(SCHEDULES)} schedules")
+            prometheus.submit(int).result()
+            say("the first after a start", [scraped()])
             eventually(lambda: "samebits_device_peers{" in daemon.scrape())  # all is counted
-            later = [scrape(daemon) for _ in range(20)]
-    each = DEVICES * CASES * len(CONFIGS)
-    print(f"{DEVICES} devices, {HISTORY} old sweeps, 3 newest of {each} observations each")
-    typical = [statistics.median(column) for column in zip(*later, strict=True)]
-    for name, (wall, cpu, series) in {"first scrape": first, "median of 20 more": typical}.items():
-        print(f"{name}: {wall * 1000:.0f} ms, {cpu * 1000:.0f} ms of CPU, {series:.0f} series")
+            say("idle", [scraped(0.1) for _ in range(20)])
+            during = []
+            with ThreadPoolExecutor(1) as client:
+                sweep = client.submit(swept, daemon.address)
+                while not sweep.done():
+                    during.append(scraped(1))
+            sweep.result()
+            say("during a sweep of 2,048,000 observations", during[:-1])
+            say("the first after it", during[-1:])
 
 
 if __name__ == "__main__":

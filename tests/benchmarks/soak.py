@@ -30,20 +30,20 @@ OF_RUNNERS = {
 }
 QUICK = ("tensor is damaged", "second daemon")
 DECK = {
-    "runner segfaults": 22,
-    "runner hangs": 6,
-    "runner is stopped": 6,
-    "runner eats memory": 8,
-    "node is killed": 2,
+    "runner segfaults": 50,
+    "runner hangs": 16,
+    "runner is stopped": 16,
+    "runner eats memory": 24,
+    "node is killed": 3,
     "node freezes": 1,
-    "node joins": 2,
-    "head is killed": 1,
-    "daemon is killed": 5,
+    "node joins": 3,
+    "head is killed": 2,
+    "daemon is killed": 6,
     "daemon gets SIGTERM or SIGINT": 3,
     "disk is full": 4,
     "database is away": 4,
-    "tensor is damaged": 122,
-    "second daemon": 14,
+    "tensor is damaged": 44,
+    "second daemon": 24,
 }
 REQUEST = {"configs": "default", "devices": "cpu", "repeats": 2, "processes": 1}
 REQUEST |= {"timeout_seconds": 2, "memory_limit_gib": 0.6}

@@ -1,11 +1,11 @@
 """What a trace costs, beside torch's DebugMode with hashes: python -m tests.benchmarks.tracing
 
-Each figure is the least CPU time of several forward and backward passes, on one thread. The
-tracer is new for each, so nothing is remembered from an earlier pass.
+Each figure is that of a forward and a backward pass on one thread. The tracer is new for each, so
+nothing is remembered from an earlier pass.
 """
 
-import time
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import nn
@@ -13,8 +13,7 @@ from torch.utils._debug_mode import DebugMode
 
 from samebits_daemon.runner.tracing.tracer import Tracer
 from samebits_daemon.suites.workload import Sample
-
-PASSES = 3
+from tests.benchmarks.timing import medians
 
 
 def step(model, x):
@@ -35,24 +34,19 @@ def debugged(model, x, *, inputs):
         step(model, x)
 
 
-def least(run, *arguments, **options):
-    times = []
-    for _ in range(PASSES):
-        began = time.process_time()
-        run(*arguments, **options)
-        times.append(time.process_time() - began)
-    return f"{min(times) * 1000:.0f} ms"
-
-
 def main():
     torch.set_num_threads(1)
-    print("width, tokens | plain | samebits | DebugMode, outputs | DebugMode, inputs too")
     for width, tokens in ((32, 32), (256, 256)):
         layer = nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True)
         model, x = nn.TransformerEncoder(layer, 6), torch.randn(2, tokens // 2, width)
-        figures = [least(step, model, x), least(traced, model, x)]
-        figures += [least(debugged, model, x, inputs=inputs) for inputs in (False, True)]
-        print(f"{width}, {tokens}", *figures, sep=" | ")
+        passes = {
+            "plain": partial(step, model, x),
+            "samebits": partial(traced, model, x),
+            "DebugMode, outputs": partial(debugged, model, x, inputs=False),
+            "DebugMode, inputs too": partial(debugged, model, x, inputs=True),
+        }
+        times = (f"{name} {1000 * t:.0f} ms" for name, t in medians(passes, rounds=7).items())
+        print(f"width {width}, {tokens} tokens:", "; ".join(times))
 
 
 if __name__ == "__main__":

@@ -140,3 +140,6 @@ def test_a_daemon_its_token_its_store_and_its_fleet(doctor, tmp_path, monkeypatc
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "ok", "ok"]
         monkeypatch.setattr(store, "page_sweeps", away)
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "problem", "ok"]
+        daemon.settings.reload(away)
+        warned = doctor("--server", daemon.address)["devices"]
+        assert (warned["outcome"], "last reload failed" in warned["message"]) == ("warning", True)

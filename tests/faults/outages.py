@@ -119,6 +119,21 @@ def lose_nodes(daemon, client, cluster, there, folder):
     }
 
 
+def lose_head(client, folder):
+    """While the one other node that is left is at work."""
+    options = {"configs": ["default"], "checks": ["forward"], "processes": 1}
+    sweep = client.start_sweep("pair", timeout_seconds=600, **options)
+    eventually(
+        lambda: (folder / "joined").exists() and len(list(client.list_observations(sweep.id))) == 3,
+        400,
+    )
+    (gcs,) = (p for p in psutil.Process().children(True) if p.name() == "gcs_server")
+    gcs.kill()
+    *_, sweep = client.watch_sweep(sweep.id)
+    ended = sorted((o.device, o.workload, o.status) for o in client.list_observations(sweep.id))
+    return {"state": sweep.state, "ended": ended, "findings": list(client.list_findings(sweep.id))}
+
+
 def refused(daemon, client):
     words = once_it_says(daemon, up=0, ray="NOT_SERVING")
     sweep = client.sweep("pair").sweep
@@ -132,6 +147,7 @@ def main(folder):
     access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     head = {"node_ip_address": NEAR, "gcs_server_port": PORT}
     head["variables"] = access | {"RAY_health_check_timeout_ms": "3000"}
+    head["variables"]["RAY_gcs_rpc_server_reconnect_timeout_s"] = "10"
     options = ["--settings", folder / "settings.toml", "--ray", f"{NEAR}:{PORT}"]
     environment = access | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     seen = {}
@@ -145,8 +161,7 @@ def main(folder):
             seen["joined"] = once_it_says(daemon, up=1, ray="SERVING")
             seen["sweep"] = lose_nodes(daemon, client, cluster, there, folder)
             ours = psutil.Process(daemon.process.pid).children(recursive=True)
-            (gcs,) = (p for p in psutil.Process().children(True) if p.name() == "gcs_server")
-            gcs.kill()
+            seen["beheaded"] = lose_head(client, folder)
             seen["headless"] = refused(daemon, client)
             seen["headless"]["old_sweep"] = client.get_sweep(seen["sweep"]["id"]).state
         with user_cluster(**head):

@@ -50,6 +50,11 @@ class TestAUsersCluster:
         assert seen[when]["state"] == "failed"
         assert f"cannot reach Ray at {NEAR}:{PORT}: Connection refused" in seen[when]["error"]
 
+    def test_a_head_that_dies_in_mid_sweep_costs_only_the_open_work(self, seen):
+        ended = [["cpu:head", "early", "ok"], ["cpu:head", "late", "ok"]]
+        ended += [["cpu:joined", "early", "ok"], ["cpu:joined", "late", "lost"]]
+        assert seen["beheaded"] == {"state": "partial", "ended": ended, "findings": []}
+
     def test_results_outlive_the_head(self, seen):
         assert seen["headless"]["old_sweep"] == "partial"
 

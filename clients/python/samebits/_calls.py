@@ -33,6 +33,7 @@ class SweepOptions(TypedDict, total=False):
     baseline: str
     gpu_wait_seconds: float | None
     memory_limit_gib: float | None
+    budget_seconds: float | None
 
 
 class _Filters(TypedDict, total=False):

@@ -18,10 +18,14 @@ INCOMPLETE = 3
 INTERRUPTED = 130
 
 
+def collect_seldom() -> None:
+    """A sweep holds millions of objects and few cycles. Python's default looks every 700."""
+    gc.set_threshold(100_000)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status, which is 1 only for a finding."""
-    # A sweep holds millions of objects and few cycles. Python's default looks every 700.
-    gc.set_threshold(100_000)
+    collect_seldom()
     try:
         extras.require("cli")
         from samebits_daemon.cli.group import invoke

@@ -1,11 +1,16 @@
 """Options that several commands share."""
 
+import re
 from collections.abc import Sequence
 
 import click
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Severity
+
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+_PART = rf"({_NUMBER}) *(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 def _address(_context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -15,6 +20,24 @@ def _address(_context: click.Context, option: click.Parameter, value: str | None
     return value
 
 
+def _duration(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    spelt = text.strip().lower()
+    if re.fullmatch(_NUMBER, spelt):
+        return float(spelt)
+    if not re.fullmatch(f"(?:{_PART})+", spelt):
+        raise click.BadParameter(f"{text!r} is no duration: write 90s, 10m or 1h30m.", param=option)
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PART, spelt))
+
+
+budget = click.option(
+    "--budget",
+    "budget_seconds",
+    metavar="DURATION",
+    callback=_duration,
+    help="Take about so long, such as 10m. The cases left out come first next time.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 everything = click.option(
     "--all", "everything", is_flag=True, help="Print every finding and gap, not one screen."

@@ -48,6 +48,7 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
 @_one("--repeats", "repeats", "N", "Runs in each process.")
 @_one("--processes", "processes", "N", "Fresh processes for each device and config.")
 @_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
+@options.budget
 @click.option(
     "--memory-limit",
     "memory_limit_gib",

@@ -18,7 +18,7 @@ from samebits_daemon.model.names import listed
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.distances import Distances
-from samebits_daemon.sweep.observing import Planned, observe
+from samebits_daemon.sweep.observing import Agenda, Planned, observe
 from samebits_daemon.sweep.references import References
 
 
@@ -136,12 +136,11 @@ class Inquiry:
             (c.id, check): [] for c, check in planned
         }
         read_back: dict[tuple[str, str], Flags] = {}
+        agenda = Agenda(planned, repeats, processes)
         for device in devices:
             for config in configs:
                 flags: list[Flags] = []
-                runs = observe(
-                    self.courier, device, config, planned, repeats, processes, flags.append
-                )
+                runs = observe(self.courier, device, config, agenda, flags.append)
                 for each in (one for _, ended in runs for one in ended):
                     observed[each.case, each.check].append(each)
                 read_back[device.id, config.name] = flags[0] if flags else {}

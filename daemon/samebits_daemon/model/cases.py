@@ -67,6 +67,7 @@ class Case:
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
     skip: tuple[Check, ...] = ()  # at its author's wish
     traits: Traits | None = None  # None if the trial run failed
+    trial_seconds: float = 0.0  # what it took: a guide to what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
     status: Status = Status.OK  # how freezing ended
     reason: str = ""

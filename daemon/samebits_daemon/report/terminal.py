@@ -96,6 +96,7 @@ def _verdict(report: Report, fail_on: Severity) -> Text:
         shortfalls.append(f"{broken:,} did not finish")
     if declined := ran.refused + ran.unsupported:
         shortfalls.append(f"{declined:,} could not run")
+    shortfalls += words.left_out(sweep)
     if sweep.problems:
         shortfalls.append(count(len(sweep.problems), "problem"))
     if sweep.state in (State.CANCELLED, State.FAILED):

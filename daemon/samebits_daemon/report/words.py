@@ -73,6 +73,11 @@ def waived(findings: Iterable[Finding]) -> list[str]:
     return [f"{count(number, 'finding')} waived"] if number else []
 
 
+def left_out(sweep: Sweep) -> list[str]:
+    number = sweep.coverage.left_out
+    return [f"{count(number, 'case')} did not fit the budget"] if number else []
+
+
 def subject(sweep: Sweep) -> str:
     """What was swept."""
     request = sweep.request

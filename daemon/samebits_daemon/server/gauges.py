@@ -27,6 +27,7 @@ _HELP = {
     "sweep_deadline_timestamp_seconds": "When the schedule is stale, unless a sweep is judged.",
     "sweep_duration_seconds": "How long the schedule's newest sweep ran, its queueing aside.",
     "sweep_failed": "1 if the schedule's last attempt at a sweep failed or was rejected.",
+    "sweep_left_out_cases": "Cases that did not fit the budget of the schedule's newest sweep.",
     "sweep_problems": "Problems of the schedule's newest sweep, its absent devices aside.",
 }
 

@@ -37,7 +37,7 @@ class LiveSettings(Collector):
 
     def __init__(self, settings: Settings, secure: Callable[[Security], object]) -> None:
         self._settings, self._secure = settings, secure
-        self._successful = True
+        self.reloaded = True  # False while the last reload has failed
 
     def __call__(self) -> Settings:
         return self._settings
@@ -55,11 +55,11 @@ class LiveSettings(Collector):
                 raise InvalidRequestError("it names no token file: to stop using tokens, restart")
             self._secure(new.guarded_by)
         except Exception as error:  # whatever the file holds, the daemon must stay up
-            self._successful = False
+            self.reloaded = False
             unforeseen = not isinstance(error, SamebitsError)
             log.error("reload failed, so the old settings stay: %s", error, exc_info=unforeseen)
             return
-        self._settings, self._successful = new, True
+        self._settings, self.reloaded = new, True
         if fixed:
             log.warning("these changes need a restart: %s", ", ".join(fixed))
         log.info("settings reloaded")
@@ -68,7 +68,7 @@ class LiveSettings(Collector):
         yield GaugeMetricFamily(
             "samebits_settings_reload_successful",
             "0 if the last reload of the settings failed, and older ones are in force.",
-            self._successful,
+            self.reloaded,
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
+from samebits.records import State
 from samebits_daemon.model.cases import Case, WorkloadInfo
 from samebits_daemon.store import schema
 from samebits_daemon.store.codec import decode, encode
@@ -12,6 +13,7 @@ from samebits_daemon.store.schema import frozen, sweep_cases, workload_lists
 from samebits_daemon.store.sweeps import sweep_key
 
 _table = schema.cases
+_JUDGED = (State.COMPLETE.value, State.PARTIAL.value)
 
 
 def case_keys(connection: sa.Connection, case_ids: Iterable[str]) -> dict[str, int]:
@@ -111,6 +113,15 @@ class Cases:
             keys = keys_of_sweep(connection, sweep_key(connection, sweep_id))
             found = cases_by_key(connection, keys)
         return [found[key] for key in keys]
+
+    def last_swept(self, schedule: str) -> dict[str, int]:
+        """For each case that the schedule has judged, by id, a number that is higher if later."""
+        sweeps = schema.sweeps
+        own = (sweeps.c.schedule == schedule, sweeps.c.state.in_(_JUDGED))
+        query = sa.select(_table.c.id, sa.func.max(sweeps.c.key)).select_from(sweep_cases)
+        query = query.join(sweeps).join(_table).where(*own).group_by(_table.c.id)
+        with self._database.reading() as connection:
+            return {row[0]: row[1] for row in connection.execute(query).all()}
 
     def workload_names(self, sweep_id: str) -> list[str]:
         names = sa.select(_table.c.workload).join(sweep_cases).distinct()

@@ -4,32 +4,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
 
-from samebits.errors import InvalidRequestError, LimitError, UnavailableError
-from samebits.records import Check, Device, Status, SweepRequest
-from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
-from samebits_daemon.model.cases import SURVEY_METHOD, Case, Suite, WorkloadInfo
+from samebits.errors import InvalidRequestError, LimitError
+from samebits.records import Check, SweepRequest
+from samebits_daemon.model.cases import Case, WorkloadInfo
 from samebits_daemon.model.dtypes import CONVERTIBLE
-from samebits_daemon.model.names import listed, stable_id, unknown
+from samebits_daemon.model.names import listed, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.baseline_inputs import on_baseline_inputs
-from samebits_daemon.sweep.courier import Courier
+from samebits_daemon.sweep.freezer import Freezer
 
 
 def find_cases(
     store: Store,
-    courier: Courier,
+    freezer: Freezer,
     plan: Plan,
-    cpu: Device,
     note: Callable[[str], object],
     lanes: int,
 ) -> list[Case]:
     """`lanes` is the number of devices times that of configs."""
     require_within_limit(plan, lanes, at_least=True)
     request = plan.request
-    freezer = _Freezer(store, courier, cpu, forward_only=request.checks == (Check.FORWARD,))
     if request.cases_from:
         earlier = _earlier(store, request)
         surveyed = freezer.survey([case for case in earlier if case.traits])
@@ -66,7 +62,7 @@ def require_within_limit(plan: Plan, observations: int, *, at_least: bool = Fals
         )
 
 
-def left_out(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
+def unchecked(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
     """Notes on what the selected cases leave unchecked."""
     workloads: dict[str, dict[str, None]] = defaultdict(dict)
     checked = {case.workload for case in cases if case.checks(checks)}
@@ -104,90 +100,3 @@ def _earlier(store: Store, request: SweepRequest) -> list[Case]:
     if not cases:
         raise InvalidRequestError(f"sweep {request.cases_from} has no such frozen case")
     return cases
-
-
-class _Freezer:
-    def __init__(self, store: Store, courier: Courier, cpu: Device, *, forward_only: bool) -> None:
-        self._store, self._courier, self._cpu = store, courier, cpu
-        self._forward_only = forward_only
-        # Read whole, so that a damaged input is frozen again before anything runs on it.
-        self._is_stored = cache(store.tensors.is_whole)
-
-    def _origin(self, suite: Suite) -> str:
-        """What a suite's frozen cases are kept under."""
-        return stable_id(suite.name, suite.digest, self._cpu.torch if suite.from_torch else "")
-
-    def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
-        known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
-        loads = [Load(suite) for suite in suites if known[suite.name] is None]
-        for load, result in self._courier.prepare(self._cpu, loads, "freezing"):
-            suite = load.suite
-            if not isinstance(result.answer, Loaded):
-                users_fault = suite.path and result.status is not Status.LOST
-                error = InvalidRequestError if users_fault else UnavailableError
-                raise error(f"cannot load {suite.path or suite.name}: {result.reason}")
-            known[suite.name] = result.answer.workloads
-            self._store.put_workloads(self._origin(suite), result.answer.workloads)
-        return [(suite, info) for suite in suites for info in known[suite.name] or ()]
-
-    def cases(self, wanted: Sequence[tuple[Suite, str, str]]) -> Iterator[Case]:
-        suites = {suite.name: suite for suite, _, _ in wanted}
-        stored = {name: self._store.get_frozen(self._origin(s)) for name, s in suites.items()}
-        frozen: dict[Freeze, tuple[Case, ...] | None] = {}
-        for suite, workload, dtype in wanted:
-            cases = stored[suite.name].get((workload, dtype))
-            whole = cases is not None and all(map(self._is_whole, cases))
-            frozen[Freeze(suite.name, workload, dtype)] = cases if whole else None
-
-        missing = [task for task, cases in frozen.items() if cases is None]
-        failed: dict[Freeze, Case] = {}
-        for task, result in self._courier.prepare(self._cpu, missing, "freezing"):
-            if isinstance(result.answer, Frozen):
-                frozen[task] = result.answer.cases
-            else:
-                failed[task] = _failed(task, result.status, result.reason)
-
-        surveyed = self.survey([case for cases in frozen.values() for case in cases or ()])
-        changed: dict[str, dict[tuple[str, str], tuple[Case, ...]]] = {name: {} for name in suites}
-        for task, cases in frozen.items():
-            if cases is None:
-                yield failed[task]
-                continue
-            cases = tuple(surveyed.get(case.id, case) for case in cases)
-            if cases != stored[task.suite].get((task.workload, task.dtype)):
-                changed[task.suite][task.workload, task.dtype] = cases
-            yield from cases
-        for name, entries in changed.items():
-            self._store.put_frozen(self._origin(suites[name]), entries)
-
-    def _is_whole(self, case: Case) -> bool:
-        return all(self._is_stored(digest) for digest in (case.inputs, case.upstream) if digest)
-
-    def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
-        """A case whose trial run fails is swept all the same, and fails where that can be seen."""
-        stale = filter(self._is_stale, cases)
-        tasks = [Survey(replace(case, traits=None), self._forward_only) for case in stale]
-        surveyed = {}
-        for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):
-            if isinstance(result.answer, Surveyed):
-                surveyed[task.case.id] = replace(task.case, traits=result.answer.traits)
-            elif result.status is Status.UNSUPPORTED:
-                surveyed[task.case.id] = replace(task.case, untried_on=self._cpu.peer_group)
-        return surveyed
-
-    def _is_stale(self, case: Case) -> bool:
-        if case.traits:
-            too_little = case.traits.forward_only and not self._forward_only
-            return too_little or case.traits.method != SURVEY_METHOD
-        return not case.untried_on or case.untried_on != self._cpu.peer_group
-
-
-def _failed(task: Freeze, status: Status, reason: str) -> Case:
-    return Case(
-        id=stable_id(task.suite, task.workload, task.dtype, status, reason),
-        suite=task.suite,
-        workload=task.workload,
-        dtype=task.dtype or "unknown",
-        status=status,
-        reason=f"while freezing its inputs: {reason}",
-    )

@@ -7,18 +7,17 @@ from contextlib import closing
 from functools import partial
 
 from samebits.errors import InvalidRequestError, LimitError, SamebitsError
-from samebits.records import ConfigSummary, Coverage, State, Sweep
+from samebits.records import ConfigSummary, State, Sweep
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.judge.docket import Setting
 from samebits_daemon.judge.tally import Tally
-from samebits_daemon.judge.verdict import GRADCHECKS
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.store.database import StoreError
 from samebits_daemon.sweep.absence import roll_call
-from samebits_daemon.sweep.cases import find_cases, left_out, require_within_limit
+from samebits_daemon.sweep.budget import Budget
 from samebits_daemon.sweep.comparing import against_baseline
 from samebits_daemon.sweep.courier import CANCELLED, Courier
 from samebits_daemon.sweep.discovery import discover
@@ -26,11 +25,12 @@ from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.news import News
-from samebits_daemon.sweep.observing import Planned, observe_all
+from samebits_daemon.sweep.observing import Planned
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.recording import Recorded
 from samebits_daemon.sweep.references import References
 from samebits_daemon.sweep.resuming import select_again, take_up, unfit
+from samebits_daemon.sweep.running import Running
 from samebits_daemon.sweep.selection import Selection, default_configs, idle_flags, select
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,7 @@ def _run(
     store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress, until: float
 ) -> Sweep:
     began, resumed = progress.sweep.started_at, bool(progress.sweep.coverage.planned)
+    budget = Budget(seconds) if (seconds := plan.request.budget_seconds) else None
     if began:
         progress.add(notes=[RESUMED])
         store.discard_verdicts(progress.sweep.id)
@@ -106,13 +107,11 @@ def _run(
     )
     selection = _choose(store, fleet, plan, courier, progress, until)
     configs = [Config(each.name, each.flags) for each in progress.sweep.configs]
-    if not resumed:
-        _freeze(store, plan, courier, progress, selection)
-    cases = store.get_cases(progress.sweep.id)
-    planned = [(case, check) for case in cases for check in case.checks(plan.request.checks)]
-
-    devices = selection.devices
-    recorded = observe_all(store, courier, progress, planned, devices, configs, resumed=resumed)
+    running = Running(store, courier, progress, plan, selection, configs)
+    planned, recorded = running.resume() if resumed else running.begin(budget)
+    if left_out := progress.sweep.left_out:
+        note = f"The budget left out cases of {listed(left_out)}. They come first next time."
+        progress.add(notes=[note])
     if recorded.skipped:
         counts = ", ".join(
             f"{name} on {len(ids)}" for name, ids in sorted(recorded.skipped.items())
@@ -152,30 +151,6 @@ def _choose(
     return selection
 
 
-def _freeze(
-    store: Store, plan: Plan, courier: Courier, progress: Progress, selection: Selection
-) -> None:
-    """Records the cases, and how many observations are planned."""
-    checks, lanes = plan.request.checks, len(selection.devices) * len(progress.sweep.configs)
-    found = find_cases(
-        store, courier, plan, selection.cpus[0], lambda note: progress.add(notes=[note]), lanes
-    )
-    cases = list({case.id: case for case in found if case.checks(checks)}.values())
-    if not cases:
-        raise InvalidRequestError(
-            f"nothing to run: no selected workload takes {listed(checks, 6)}. "
-            "The gradient checks need an output that depends on an input with requires_grad=True; "
-            "transforms and variants need a workload that draws no random numbers"
-        )
-    planned = lanes * sum(len(case.checks(checks)) for case in cases)
-    require_within_limit(plan, planned)
-    progress.add(notes=left_out(found, checks))
-    progress.raise_if_cut_off()
-    store.set_cases(progress.sweep.id, cases)
-    workloads = len({(case.suite, case.workload) for case in cases})
-    progress.change(coverage=Coverage(workloads=workloads, cases=len(cases), planned=planned))
-
-
 def _judge(
     store: Store,
     courier: Courier,
@@ -186,13 +161,7 @@ def _judge(
     recorded: Recorded,
 ) -> Sweep:
     references = References(store, courier, selection.cpus)
-    made = references.for_all(
-        [
-            (case, check)
-            for case, check in planned
-            if check not in GRADCHECKS and not case.random and (case.id, check) in recorded.ran
-        ]
-    )
+    made = references.for_observed(planned, recorded.ran)
     distances = Distances(store)
     setting = Setting(
         devices={device.id: device for device in selection.devices},

@@ -20,6 +20,13 @@ from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite, 
 
 DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 _MOST = {"repeats": 100_000, "processes": 1_000}
+_ABOVE_ZERO = (
+    "timeout_seconds",
+    "budget_seconds",
+    "memory_limit_gib",
+    "rounding_limit",
+    "rounding_limit_16bit",
+)
 
 
 def make_plan(
@@ -70,13 +77,11 @@ def _check_numbers(request: SweepRequest) -> None:
     for name, most in _MOST.items():
         if not 1 <= (value := getattr(request, name)) <= most:
             raise InvalidRequestError(f"{name} must be from 1 to {most:,}, not {value}")
-    for name in ("timeout_seconds", "rounding_limit", "rounding_limit_16bit"):
-        if not 0 < (value := getattr(request, name)) < math.inf:
+    for name in _ABOVE_ZERO:
+        if (value := getattr(request, name)) is not None and not 0 < value < math.inf:
             raise InvalidRequestError(f"{name} must be a number above 0, not {value}")
     if not 0 <= (wait := request.gpu_wait_seconds or 0) < math.inf:
         raise InvalidRequestError(f"gpu_wait_seconds must be a number from 0 up, not {wait}")
-    if (limit := request.memory_limit_gib) is not None and not 0 < limit < math.inf:
-        raise InvalidRequestError(f"memory_limit_gib must be a number above 0, not {limit}")
 
 
 def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) -> SweepRequest:

@@ -1,6 +1,7 @@
 """Writes observations to the store as they end, those of many devices in one transaction."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,11 +17,13 @@ class Recorded:
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)  # by device and config
     skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
     ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by device
 
     def add(self, ended: Sequence[Observed]) -> None:
         ok = Status.OK
         self.ran.update([(each.case, each.check) for each in ended if each.status is ok])
-        for observed in [each for each in ended if each.runs.skipped]:
+        for observed in ended:
+            self.seconds[observed.device] += observed.seconds
             for name, _ in observed.runs.skipped:
                 self.skipped.setdefault(name, {})[observed.case] = None
 

@@ -1,11 +1,12 @@
 """Supplies the evidence that the judge asks for: references, floors, further runs and history."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from samebits.records import Check, Device, Status
 from samebits_daemon.judge.docket import (
+    GRADCHECKS,
     PAIRED,
     Control,
     Docket,
@@ -39,6 +40,18 @@ class References:
         self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
         self._asked: set[tuple[str, Check, Wanted]] = set()
         self._failures: dict[str, dict[str, None]] = defaultdict(dict)  # workloads, by reason
+
+    def for_observed(
+        self, planned: Planned, ran: Container[tuple[str, Check]]
+    ) -> dict[tuple[str, Check], Reference]:
+        """For those that can be held against one. `ran` has those that were ok somewhere."""
+        return self.for_all(
+            [
+                (case, check)
+                for case, check in planned
+                if check not in GRADCHECKS and not case.random and (case.id, check) in ran
+            ]
+        )
 
     def for_all(self, planned: Planned) -> dict[tuple[str, Check], Reference]:
         stored = self._store.get_references(self._origin, [case.id for case, _ in planned])

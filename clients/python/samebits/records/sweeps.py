@@ -134,6 +134,7 @@ class SweepRequest:
     baseline: str = ""  # a sweep to compare with, on its frozen inputs
     gpu_wait_seconds: float | None = None  # for cards that other Ray jobs hold; 0 skips them
     memory_limit_gib: float | None = None  # per runner; default: half of its node's memory
+    budget_seconds: float | None = None  # cases that do not fit are left out, for a later sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +151,7 @@ class Coverage:
     crashed: int = 0
     timeout: int = 0
     lost: int = 0
+    left_out: int = 0  # cases that did not fit the budget, and so were never planned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +219,7 @@ class Sweep:
     error: str = ""  # why it was rejected or failed
     trigger: str = ""  # what started a schedule's sweep: cron, catch_up, change or request
     absent: tuple[Device, ...] = ()  # those that its schedule expected, as they were last seen
+    left_out: tuple[str, ...] = ()  # the workloads with a case that did not fit the budget
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -462,6 +462,7 @@ class SweepRequest(google.protobuf.message.Message):
     BASELINE_FIELD_NUMBER: builtins.int
     GPU_WAIT_SECONDS_FIELD_NUMBER: builtins.int
     MEMORY_LIMIT_GIB_FIELD_NUMBER: builtins.int
+    BUDGET_SECONDS_FIELD_NUMBER: builtins.int
     repeats: builtins.int
     """Runs per process. Default: 3."""
     processes: builtins.int
@@ -484,6 +485,8 @@ class SweepRequest(google.protobuf.message.Message):
     """How long to wait for cards that other Ray jobs hold; 0 skips them. Unset: the daemon's setting."""
     memory_limit_gib: builtins.float
     """The host memory that a runner and its children may hold. Unset: half of its node's."""
+    budget_seconds: builtins.float
+    """How long the sweep may take. Cases that do not fit are left out, for a later sweep."""
     @property
     def suites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Built-in suites, or those of the daemon's settings; never paths. Default: quick."""
@@ -529,9 +532,12 @@ class SweepRequest(google.protobuf.message.Message):
         baseline: builtins.str = ...,
         gpu_wait_seconds: builtins.float | None = ...,
         memory_limit_gib: builtins.float | None = ...,
+        budget_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "budget_seconds", b"budget_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "budget_seconds", b"budget_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_budget_seconds", b"_budget_seconds"]) -> typing.Literal["budget_seconds"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gpu_wait_seconds", b"_gpu_wait_seconds"]) -> typing.Literal["gpu_wait_seconds"] | None: ...
     @typing.overload
@@ -565,6 +571,7 @@ class Coverage(google.protobuf.message.Message):
     CRASHED_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
     LOST_FIELD_NUMBER: builtins.int
+    LEFT_OUT_FIELD_NUMBER: builtins.int
     workloads: builtins.int
     """The workloads selected."""
     cases: builtins.int
@@ -585,6 +592,8 @@ class Coverage(google.protobuf.message.Message):
     """Those with STATUS_TIMEOUT."""
     lost: builtins.int
     """Those with STATUS_LOST."""
+    left_out: builtins.int
+    """The cases that did not fit the budget, and so were never planned."""
     def __init__(
         self,
         *,
@@ -598,8 +607,9 @@ class Coverage(google.protobuf.message.Message):
         crashed: builtins.int = ...,
         timeout: builtins.int = ...,
         lost: builtins.int = ...,
+        left_out: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cases", b"cases", "crashed", b"crashed", "error", b"error", "lost", b"lost", "ok", b"ok", "planned", b"planned", "refused", b"refused", "timeout", b"timeout", "unsupported", b"unsupported", "workloads", b"workloads"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cases", b"cases", "crashed", b"crashed", "error", b"error", "left_out", b"left_out", "lost", b"lost", "ok", b"ok", "planned", b"planned", "refused", b"refused", "timeout", b"timeout", "unsupported", b"unsupported", "workloads", b"workloads"]) -> None: ...
 
 global___Coverage = Coverage
 
@@ -823,6 +833,7 @@ class Sweep(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     TRIGGER_FIELD_NUMBER: builtins.int
     ABSENT_FIELD_NUMBER: builtins.int
+    LEFT_OUT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
@@ -881,6 +892,10 @@ class Sweep(google.protobuf.message.Message):
     def absent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
         """The devices that its schedule expected and did not find, as they were last seen."""
 
+    @property
+    def left_out(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The workloads with a case that did not fit the budget."""
+
     def __init__(
         self,
         *,
@@ -903,9 +918,10 @@ class Sweep(google.protobuf.message.Message):
         error: builtins.str = ...,
         trigger: builtins.str = ...,
         absent: collections.abc.Iterable[global___Device] | None = ...,
+        left_out: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage", "created_at", b"created_at", "finished_at", b"finished_at", "request", b"request", "started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger"]) -> None: ...
 
 global___Sweep = Sweep
 

@@ -66,7 +66,7 @@ def _why(report: Report, fail_on: Severity) -> str:
         found += " The sweep was cancelled."
     if broken := shortfalls(sweep.coverage)[0]:
         found += f" {count(broken, 'observation')} did not finish."
-    return found
+    return found + "".join(f" {each}." for each in words.left_out(sweep))
 
 
 def _facts(report: Report) -> Element:

@@ -1,7 +1,7 @@
 """What every call has to hand, and how it fails."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from grpc import ServicerContext
@@ -10,8 +10,8 @@ from samebits._codes import code_of
 from samebits.errors import InvalidRequestError, SamebitsError
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.server.limits import INQUIRIES, PROBES, Slots
+from samebits_daemon.server.reloading import LiveSettings
 from samebits_daemon.server.scheduler import Scheduler
-from samebits_daemon.server.settings import Settings
 from samebits_daemon.server.sweep_queue import SweepQueue
 from samebits_daemon.server.watching import Watching
 from samebits_daemon.store import Store
@@ -24,7 +24,7 @@ _MAX_DETAILS = 2000  # bytes; they travel percent-encoded in a header, which cli
 class Calls:
     def __init__(
         self,
-        settings: Callable[[], Settings],
+        settings: LiveSettings,
         store: Store,
         fleet: Fleet,
         queue: SweepQueue,

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,11 @@ from samebits_daemon.sweep.filters import resolve_filters
 log = logging.getLogger(__name__)
 
 _DEFAULT_PAGE, _MAX_PAGE = 100, 1000
+
+_STALE_SETTINGS = (
+    "The daemon's last reload failed, so it runs on older settings. Its log says why: mend the"
+    " file, and send SIGHUP again."
+)
 
 
 class SweepCalls(Calls):
@@ -130,7 +136,9 @@ class SweepCalls(Calls):
             inventory = self._fleet.discover()
         for unreached in inventory.unreached:
             log.warning("%s", unreached.reason)
-        return inventory
+        if self._settings.reloaded:
+            return inventory
+        return replace(inventory, notes=(*inventory.notes, _STALE_SETTINGS))
 
 
 def _page_size(

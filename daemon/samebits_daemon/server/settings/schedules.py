@@ -71,6 +71,7 @@ class ScheduleSettings(values.Table):
     baseline: str = ""
     gpu_wait_seconds: values.Wait | None = None
     memory_limit_gib: StrictFloat | None = None
+    budget_seconds: StrictFloat | None = None
 
     @field_validator("suites")
     @classmethod

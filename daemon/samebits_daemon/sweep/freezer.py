@@ -1,0 +1,134 @@
+"""Gives workloads their frozen cases, each with its trial run: from the store where it has them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from samebits.errors import InvalidRequestError, UnavailableError
+from samebits.records import Device, Status
+from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, Survey, Surveyed
+from samebits_daemon.model.cases import SURVEY_METHOD, Case, Suite, WorkloadInfo
+from samebits_daemon.model.names import stable_id
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.courier import Courier
+
+_PORTION = 16  # workloads in one dtype, between two looks at the time
+
+
+class Freezer:
+    """With `in_time`, it leaves workloads `unfrozen` once that says no."""
+
+    def __init__(
+        self,
+        store: Store,
+        courier: Courier,
+        cpu: Device,
+        *,
+        forward_only: bool,
+        in_time: Callable[[], bool] | None = None,
+    ) -> None:
+        self._store, self._courier, self._cpu = store, courier, cpu
+        self._forward_only, self._in_time = forward_only, in_time
+        self.unfrozen: list[str] = []  # a name for each of its dtypes
+        # Read whole, so that a damaged input is frozen again before anything runs on it.
+        self._is_stored = cache(store.tensors.is_whole)
+
+    def _origin(self, suite: Suite) -> str:
+        """What a suite's frozen cases are kept under."""
+        return stable_id(suite.name, suite.digest, self._cpu.torch if suite.from_torch else "")
+
+    def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
+        known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
+        loads = [Load(suite) for suite in suites if known[suite.name] is None]
+        for load, result in self._courier.prepare(self._cpu, loads, "freezing"):
+            suite = load.suite
+            if not isinstance(result.answer, Loaded):
+                users_fault = suite.path and result.status is not Status.LOST
+                error = InvalidRequestError if users_fault else UnavailableError
+                raise error(f"cannot load {suite.path or suite.name}: {result.reason}")
+            known[suite.name] = result.answer.workloads
+            self._store.put_workloads(self._origin(suite), result.answer.workloads)
+        return [(suite, info) for suite in suites for info in known[suite.name] or ()]
+
+    def cases(self, wanted: Sequence[tuple[Suite, str, str]]) -> list[Case]:
+        suites = {suite.name: suite for suite, _, _ in wanted}
+        origins = {name: self._origin(suite) for name, suite in suites.items()}
+        stored = {name: self._store.get_frozen(origin) for name, origin in origins.items()}
+        found: dict[Freeze, tuple[Case, ...] | None] = {}
+        for suite, workload, dtype in wanted:
+            cases = stored[suite.name].get((workload, dtype))
+            whole = cases is not None and all(map(self._is_whole, cases))
+            found[Freeze(suite.name, workload, dtype)] = cases if whole else None
+
+        due = [t for t, cases in found.items() if cases is None or any(map(self._is_stale, cases))]
+        # Those that the store has, and that only failed their trial run, would hold up the rest.
+        due.sort(key=lambda task: found[task] is not None)
+        size = _PORTION if self._in_time else len(due) or 1
+        for start in range(0, len(due), size):
+            portion = {task: found[task] for task in due[start : start + size]}
+            if start and self._in_time and not self._in_time():
+                for task in filter(lambda task: not self._can_run(found[task]), portion):
+                    self.unfrozen.append(task.workload)
+                    found[task] = None
+            else:
+                found.update(self._completed(portion, origins))
+        return [case for cases in found.values() for case in cases or ()]
+
+    def _completed(
+        self, portion: dict[Freeze, tuple[Case, ...] | None], origins: dict[str, str]
+    ) -> Iterator[tuple[Freeze, tuple[Case, ...]]]:
+        frozen = {task: cases for task, cases in portion.items() if cases is not None}
+        missing = [task for task in portion if task not in frozen]
+        for task, result in self._courier.prepare(self._cpu, missing, "freezing"):
+            if isinstance(result.answer, Frozen):
+                frozen[task] = result.answer.cases
+            else:
+                yield task, (_failed(task, result.status, result.reason),)
+
+        surveyed = self.survey([case for cases in frozen.values() for case in cases])
+        changed: dict[str, dict[tuple[str, str], tuple[Case, ...]]] = {}
+        for task, cases in frozen.items():
+            cases = tuple(surveyed.get(case.id, case) for case in cases)
+            if cases != portion[task]:
+                changed.setdefault(task.suite, {})[task.workload, task.dtype] = cases
+            yield task, cases
+        for name, entries in changed.items():
+            self._store.put_frozen(origins[name], entries)
+
+    def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
+        """A case whose trial run fails is swept all the same, and fails where that can be seen."""
+        stale = filter(self._is_stale, cases)
+        tasks = [Survey(replace(case, traits=None), self._forward_only) for case in stale]
+        surveyed = {}
+        for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):
+            case = task.case
+            if isinstance(result.answer, Surveyed):
+                traits = result.answer.traits
+                surveyed[case.id] = replace(case, traits=traits, trial_seconds=result.seconds)
+            elif result.status is Status.UNSUPPORTED:
+                surveyed[case.id] = replace(case, untried_on=self._cpu.peer_group)
+        return surveyed
+
+    def _is_whole(self, case: Case) -> bool:
+        return all(self._is_stored(digest) for digest in (case.inputs, case.upstream) if digest)
+
+    def _is_stale(self, case: Case) -> bool:
+        if case.traits:
+            too_little = case.traits.forward_only and not self._forward_only
+            return too_little or case.traits.method != SURVEY_METHOD
+        return not case.untried_on or case.untried_on != self._cpu.peer_group
+
+    def _can_run(self, cases: Sequence[Case] | None) -> bool:
+        """A case can do without traits, but not with ones that may be wrong."""
+        return cases is not None and not any(c.traits and self._is_stale(c) for c in cases)
+
+
+def _failed(task: Freeze, status: Status, reason: str) -> Case:
+    return Case(
+        id=stable_id(task.suite, task.workload, task.dtype, status, reason),
+        suite=task.suite,
+        workload=task.workload,
+        dtype=task.dtype or "unknown",
+        status=status,
+        reason=f"while freezing its inputs: {reason}",
+    )

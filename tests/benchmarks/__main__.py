@@ -1,0 +1,8 @@
+"""`make bench`: the figures of docs/performance.md. Nothing else should run meanwhile."""
+
+import subprocess
+import sys
+
+for name in sys.argv[1:] or ("sweeps", "tracing", "nodes", "fleet", "scrape"):
+    print(f"## {name}", flush=True)
+    subprocess.run([sys.executable, "-u", "-m", f"tests.benchmarks.{name}"], check=True)
