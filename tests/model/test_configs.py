@@ -111,6 +111,8 @@ def test_a_matrix_is_the_cross_product_in_the_order_written():
 
 
 def test_a_runaway_matrix_is_refused():
+    with pytest.raises(InvalidRequestError, match="makes over 1000000000 configs"):
+        parse_configs(",".join(["a|b"] * 20_000))
     with pytest.raises(InvalidRequestError, match="makes 300 configs"):
         parse_configs("threads=" + "|".join(map(str, range(1, 301))))
 

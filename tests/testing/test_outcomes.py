@@ -9,7 +9,7 @@ import pytest
 
 import samebits
 from samebits import Check, Finding, Kind, Observation, Report, Severity, State, Status, Sweep
-from samebits_daemon.testing import functions, trial
+from samebits_daemon.testing import functions, sweeping
 from samebits_daemon.testing.outcomes import Policy, outcome
 
 SWEEP = Sweep(id="0123", state=State.COMPLETE, created_at=datetime.now(UTC))
@@ -70,12 +70,12 @@ def test_a_warning_is_told_and_fails_on_request_unless_it_is_waived_or_anothers(
 @pytest.fixture
 def sweeps_give(monkeypatch):
     def give(observations, *findings):
-        def run_trial(_suite, request, *_, **__):
+        def sweep_suite(_suite, request, *_, **__):
             gaps = tuple(each for each in observations if each.status != "ok")
             report = Report(sweep=replace(SWEEP, request=request), gaps=gaps, findings=findings)
-            return trial.Trial(report, observations, "samebits explain")
+            return sweeping.Swept(report, observations, "samebits explain")
 
-        monkeypatch.setattr(functions, "run_trial", run_trial)
+        monkeypatch.setattr(functions, "sweep_suite", sweep_suite)
         monkeypatch.setattr(functions, "uninstalled_modules", list)
 
     return give
@@ -109,7 +109,7 @@ def test_kept_stores_go_once_they_are_both_old_and_many(tmp_path):
             (database := tmp_path / name / "store.sqlite").parent.mkdir()
             database.touch()
             os.utime(database, (0, database.stat().st_mtime - days * 86400))
-        trial._prune(tmp_path)
+        sweeping._prune(tmp_path)
         return {each.name for each in tmp_path.iterdir()}
 
     assert kept_after_adding(["old"], days=30) == {"old"}

@@ -23,6 +23,7 @@ from samebits._credentials import Credentials
 from samebits._endpoint import DEFAULT_RECONNECT, DEFAULT_TIMEOUT, Endpoint, InterruptionError
 from samebits._files import Folder, require_free, write_files
 from samebits._reconnecting import Following, Submitting
+from samebits._waivers import named_by
 from samebits.errors import SamebitsError
 from samebits.records import (
     Baseline,
@@ -146,14 +147,13 @@ class AsyncClient:
         sweep = await self.get_sweep(sweep_id)
         gaps = self._observations(_calls.observations(sweep.id, {}, gaps_only=True))
         findings = tuple([finding async for finding in self.list_findings(sweep.id)])
-        named = {finding.waiver for finding in findings if finding.waiver}
-        waivers = await self.list_waivers() if named else []
+        waivers = await self.list_waivers() if any(each.waiver for each in findings) else []
         return Report(
             sweep=sweep,
             devices=tuple(await self.list_devices(sweep.id)),
             gaps=tuple([gap async for gap in gaps]),
             findings=findings,
-            waivers=tuple(waiver for waiver in waivers if waiver.id in named),
+            waivers=named_by(findings, waivers),
             diff=_calls.diff_of(
                 await self._call("GetDiff", _calls.naming(service_pb2.GetDiffRequest, sweep.id))
             ),

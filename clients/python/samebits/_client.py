@@ -23,6 +23,7 @@ from samebits._credentials import Credentials
 from samebits._endpoint import DEFAULT_RECONNECT, DEFAULT_TIMEOUT, Endpoint, InterruptionError
 from samebits._files import Folder, require_free, write_files
 from samebits._reconnecting import Following, Submitting
+from samebits._waivers import named_by
 from samebits.records import (
     Baseline,
     Device,
@@ -147,14 +148,13 @@ class Client:
         """The sweep with its devices, its observations that were not ok, and its findings."""
         sweep = self.get_sweep(sweep_id)
         findings = tuple(self.list_findings(sweep.id))
-        named = {finding.waiver for finding in findings if finding.waiver}
-        waivers = self.list_waivers() if named else []
+        waivers = self.list_waivers() if any(each.waiver for each in findings) else []
         return Report(
             sweep=sweep,
             devices=tuple(self.list_devices(sweep.id)),
             gaps=tuple(self._observations(_calls.observations(sweep.id, {}, gaps_only=True))),
             findings=findings,
-            waivers=tuple(waiver for waiver in waivers if waiver.id in named),
+            waivers=named_by(findings, waivers),
             diff=_calls.diff_of(
                 self._call("GetDiff", _calls.naming(service_pb2.GetDiffRequest, sweep.id))
             ),

@@ -3,6 +3,7 @@
 import click
 
 import samebits
+from samebits._waivers import named_by
 from samebits.errors import InvalidRequestError
 from samebits.records import Baseline, Severity
 from samebits_daemon.cli import options, places
@@ -41,8 +42,7 @@ def diff(
 
             found = diff_sweeps(source, before, after)
         sweeps = (source.get_sweep(found.before), source.get_sweep(found.after))
-        named = {each.waiver for each in (*found.changed, *found.new, *found.gone)}
-        waivers = [each for each in source.list_waivers() if each.id in named]
+        waivers = named_by((*found.changed, *found.new, *found.gone), source.list_waivers())
     if found.before == found.after:
         remark(f"Both name sweep {found.after}.")
     elif sweeps[0].created_at > sweeps[1].created_at:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 import samebits
-from samebits_daemon.cli import options, places
+from samebits_daemon.cli import INCOMPLETE, options, places
 from samebits_daemon.cli.streams import emit, result_console
 
 
@@ -43,4 +43,4 @@ def devices(pythons: tuple[str, ...], ray: str | None, server: str | None, as_js
     else:
         problems = [one.reason for one in found.unreached]
         emit(devices_text(result_console(), found.devices, problems, found.notes))
-    return 3 if found.unreached else 0
+    return INCOMPLETE if found.unreached else 0

@@ -10,6 +10,7 @@ from samebits.records import Report, State, SweepRequest
 from samebits_daemon.cli import places
 from samebits_daemon.cli.interrupts import cancelling
 from samebits_daemon.cli.progress import progress
+from samebits_daemon.model.cases import is_path
 
 
 def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> Report:
@@ -35,7 +36,7 @@ def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> 
 
 def run_through(request: SweepRequest, server: str) -> Report:
     for suite in request.suites:
-        if suite.lower().endswith(".py") or "/" in suite:
+        if is_path(suite):
             raise InvalidRequestError(
                 f"{suite} cannot be run with --server: a daemon takes the names of its suites,"
                 " never code. Leave --server out, or use --ray"

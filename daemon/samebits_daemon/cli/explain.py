@@ -3,7 +3,7 @@
 import click
 
 import samebits
-from samebits_daemon.cli import options, places
+from samebits_daemon.cli import INCOMPLETE, options, places
 from samebits_daemon.cli.streams import emit, remark, result_console
 
 
@@ -45,4 +45,4 @@ def explain(
 
             found = explaining.explain(inquiry, finding)
     emit(document(**vars(found)) if as_json else explanation_text(result_console(), found))
-    return 0 if found.reproduced else 3
+    return 0 if found.reproduced else INCOMPLETE

@@ -8,9 +8,10 @@ import click
 import samebits
 from samebits._files import require_free, write_files
 from samebits.records import Reproducer
-from samebits_daemon.cli import options, places
+from samebits_daemon.cli import INCOMPLETE, options, places
 from samebits_daemon.cli.streams import emit, remark
-from samebits_daemon.report.words import count, one_line, printable, some_of
+from samebits_daemon.model.names import count
+from samebits_daemon.report.words import one_line, printable, some_of
 
 
 @click.command(short_help="Write a script that shows a finding with torch alone.")
@@ -58,7 +59,7 @@ def repro(
             made, files = reproduce(inquiry, found, shrink=not whole)
         write_files(path, files)
     emit(document(**vars(made), folder=str(path)) if as_json else _text(made, path))
-    return 0 if made.reproduced else 3
+    return 0 if made.reproduced else INCOMPLETE
 
 
 def _text(made: Reproducer, folder: Path) -> str:

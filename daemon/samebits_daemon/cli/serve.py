@@ -1,4 +1,4 @@
-"""samebits serve"""
+"""`samebits serve`."""
 
 import logging
 import os

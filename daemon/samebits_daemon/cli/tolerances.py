@@ -5,10 +5,9 @@ import click
 import samebits
 from samebits.errors import InvalidRequestError
 from samebits.records import Status, Tolerances
-from samebits_daemon.cli import options, places
+from samebits_daemon.cli import INCOMPLETE, options, places
 from samebits_daemon.cli.streams import emit, remark, result_console
-
-_DECLINED = (Status.REFUSED, Status.UNSUPPORTED)
+from samebits_daemon.model.gaps import DECLINED
 
 
 @click.command(short_help="Measure atol, rtol and nondet_tol for a sweep's workloads.")
@@ -84,5 +83,5 @@ def tolerances(
 def _exit_status(found: Tolerances) -> int:
     if any(each.fault for each in found.tolerances):
         return 1
-    broken = any(each.status not in (Status.OK, *_DECLINED) for each in found.tolerances)
-    return 3 if broken or all(each.refusal for each in found.tolerances) else 0
+    broken = any(each.status not in (Status.OK, *DECLINED) for each in found.tolerances)
+    return INCOMPLETE if broken or all(each.refusal for each in found.tolerances) else 0

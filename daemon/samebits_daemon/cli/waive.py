@@ -10,7 +10,8 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Kind, Waiver
 from samebits_daemon.cli import options, places
 from samebits_daemon.cli.streams import emit, remark, result_console
-from samebits_daemon.report.words import count, moment, one_line
+from samebits_daemon.model.names import count
+from samebits_daemon.report.words import moment, one_line
 
 if TYPE_CHECKING:
     from samebits import Client

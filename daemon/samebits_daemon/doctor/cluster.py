@@ -8,7 +8,7 @@ from samebits.errors import UnavailableError
 from samebits_daemon.dispatch.ray_fleet import RayFleet
 from samebits_daemon.doctor import hardware
 from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome, sentence
-from samebits_daemon.report.words import count
+from samebits_daemon.model.names import count
 
 # The end of Ray's refusal, which gives the cluster's versions and then ours.
 _MISMATCH = re.compile(

@@ -9,7 +9,8 @@ from samebits.records import Inventory
 from samebits_daemon.dispatch.cards import listed_cards
 from samebits_daemon.dispatch.masks import MASK_VARIABLES
 from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome
-from samebits_daemon.report.words import count, some_of
+from samebits_daemon.model.names import count
+from samebits_daemon.report.words import some_of
 
 _RAY_NEEDS = {"amd": "amdsmi", "intel": "dpctl"}  # to count a vendor's cards
 _TOOLS = {"nvidia": "nvidia-smi", "amd": "amd-smi list", "intel": "xpu-smi discovery"}

@@ -9,6 +9,11 @@ from samebits_daemon.model.names import unknown
 SURVEY_METHOD = 4  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 
 
+def is_path(suite: str) -> bool:
+    """Whether a request gives this suite as a file, and not by its name."""
+    return suite.lower().endswith(".py") or "/" in suite
+
+
 def parse_check(name: str) -> Check:
     try:
         return Check(str(name).strip().lower())

@@ -1,6 +1,5 @@
 """Configs: named sets of flags, and how they are written."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -27,6 +26,7 @@ PRESETS: Mapping[str, Flags] = {
     "compiled_deterministic": {"compile": True, "deterministic": True},
 }
 _MOST_IN_A_MATRIX = 256
+_MOST_COUNTED = 10**9
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,23 @@ def parse_flags(raw: Flags) -> dict[str, FlagValue]:
     return {name: FLAGS[name].parse(value) for name, value in raw.items()}
 
 
-def matrix_size(text: str) -> int:
-    """How many configs it stands for, counted no further than one past the most."""
+def matrix_size(text: str, most: int = _MOST_IN_A_MATRIX) -> int:
+    """How many configs it stands for, counted no further than one past `most`."""
     count = 1
     for part in text.split(","):
-        count = min(count * (part.count("|") + 1), _MOST_IN_A_MATRIX + 1)
+        count = min(count * (part.count("|") + 1), most + 1)
     return count
 
 
 def parse_configs(text: str, named: Mapping[str, Flags] = PRESETS) -> list[Config]:
     """Read a config in which any name or value may be `a|b`, for every combination of them."""
+    if (count := matrix_size(text, _MOST_COUNTED)) > _MOST_IN_A_MATRIX:
+        made = count if count <= _MOST_COUNTED else f"over {_MOST_COUNTED}"
+        raise InvalidRequestError(f"{text!r} makes {made} configs; {_MOST_IN_A_MATRIX} is the most")
     choices = []
     for part in text.split(","):
         key, equals, values = part.partition("=") if "=" in part else ("", "", part)
         choices.append([key + equals + value for value in values.split("|")])
-    if (count := math.prod(map(len, choices))) > _MOST_IN_A_MATRIX:
-        raise InvalidRequestError(
-            f"{text!r} makes {count} configs; {_MOST_IN_A_MATRIX} is the most"
-        )
     return [parse_config(",".join(parts), named) for parts in product(*choices)]
 
 

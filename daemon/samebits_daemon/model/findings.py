@@ -1,9 +1,9 @@
-"""What a finding is about, and whether a waiver covers it."""
+"""What a finding is about, whether a waiver covers it, and whether it fails a sweep."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from samebits.records import Check, Finding, Kind, Waiver
+from samebits.records import Check, Finding, Kind, Severity, Waiver
 from samebits_daemon.model.cases import Case
 
 RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
@@ -39,3 +39,7 @@ def covers(waiver: Waiver, finding: Finding) -> bool:
 
 def _fits(name: str, globs: Sequence[str]) -> bool:
     return not globs or any(name == glob or fnmatchcase(name, glob) for glob in globs)
+
+
+def fails(finding: Finding, fail_on: Severity) -> bool:
+    return finding.severity.rank >= fail_on.rank and not finding.waiver

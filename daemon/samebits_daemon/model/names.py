@@ -1,4 +1,4 @@
-"""Names in ids and in messages."""
+"""Names and numbers, in ids and in messages."""
 
 import hashlib
 import json
@@ -10,6 +10,10 @@ from samebits.errors import InvalidRequestError
 TRUTH = {"true": True, "on": True, "yes": True, "1": True}
 TRUTH |= {"false": False, "off": False, "no": False, "0": False}
 _LONGEST = 500  # of a name that is compared: the time grows with its square
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:

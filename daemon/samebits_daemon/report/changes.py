@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from samebits.records import Change, Diff, Finding, Kind, Severity, Uncompared, Waiver
+from samebits.records import Change, Diff, Finding, Severity, Uncompared, Waiver
+from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.names import count
 from samebits_daemon.report import sections
 from samebits_daemon.report.screen import Screen, Section
 from samebits_daemon.report.sections import grouped, labelled, listing, spelt_out
-from samebits_daemon.report.words import count, moment, some_of
+from samebits_daemon.report.words import moment, some_of
 
 
 def by_standing(
@@ -73,7 +75,7 @@ def beside(screen: Screen, diff: Diff) -> list[Section]:
 
     def gone(findings: Sequence[Finding]) -> RenderableType:
         text = f"{count(len(findings), 'finding')} in {_names(findings)}"
-        if any(each.kind in (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT) for each in findings):
+        if any(each.kind in RACES for each in findings):
             text += "; a race may merely not have shown"
         each = spelt_out(screen, findings) if screen.everything else ()
         return Group(labelled(screen, "gone", "bold green", text, 2), *each)

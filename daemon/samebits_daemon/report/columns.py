@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from samebits.records import Device, Kind, Report
+from samebits_daemon.model.names import count
 from samebits_daemon.report.sections import grouped
-from samebits_daemon.report.words import count, hardware
+from samebits_daemon.report.words import hardware
 
 MOST_COLUMNS = 8
 _SUSPECTS_BY_NAME = 3

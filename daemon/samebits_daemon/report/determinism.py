@@ -6,6 +6,7 @@ import re
 import string
 
 from samebits.records import Status
+from samebits_daemon.model.names import count
 from samebits_daemon.report import words
 from samebits_daemon.report.grid import Cell, Grid, Place, judged
 
@@ -87,9 +88,9 @@ def markdown_table(grid: Grid) -> str:
         f"# Runs that differed in sweep {_literal(sweep.id)}",
         "",
         f"{_literal(words.subject(sweep))}, {words.created(sweep)}, {sweep.state}."
-        f" Each check of each case was to run {words.count(request.repeats, 'time')} in"
+        f" Each check of each case was to run {count(request.repeats, 'time')} in"
         f" {'each of ' * (request.processes > 1)}"
-        f"{words.count(request.processes, 'process', 'processes')}. A run differed if its bits"
+        f"{count(request.processes, 'process', 'processes')}. A run differed if its bits"
         " were not those of the first on the same device. A rare race needs more runs, and runs"
         " that agree can still be wrong.",
     ]

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome
+from samebits_daemon.model.names import count
 from samebits_daemon.report.screen import Screen
-from samebits_daemon.report.words import count
 
 _STYLES = {
     Outcome.OK: "green",

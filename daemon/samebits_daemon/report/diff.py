@@ -7,6 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from samebits.records import Diff, Severity, Sweep, Waiver
+from samebits_daemon.model.names import count
 from samebits_daemon.report import changes, words
 from samebits_daemon.report.screen import CLOSING_LINES, LINES, Screen, drawn
 from samebits_daemon.report.sections import labelled
@@ -51,7 +52,7 @@ def _verdict(diff: Diff, fail_on: Severity) -> Text:
     found = (*diff.changed, *diff.new)
     parts = [changes.compared(diff)]
     if diff.compared or diff.new or diff.gone:
-        parts.append(f"{words.count(len(diff.new), 'new finding')}, {len(diff.gone):,} gone")
+        parts.append(f"{count(len(diff.new), 'new finding')}, {len(diff.gone):,} gone")
     if found:
         parts.append(words.at_or_above(found, fail_on)[1])
     parts += words.waived(found)

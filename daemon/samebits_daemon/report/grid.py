@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from samebits.records import Finding, Observation, Report, State, Status, Sweep
 from samebits_daemon.model.findings import subjects
+from samebits_daemon.model.gaps import BROKEN
+from samebits_daemon.model.names import count
 from samebits_daemon.report.columns import Column
-from samebits_daemon.report.words import count
 
-BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)
 # Error units are counted in bins: 0, then up to each of these edges, then more, then infinite.
 EDGES = tuple(2.0**exponent for exponent in range(-3, 13))
 BINS = len(EDGES) + 3

@@ -6,10 +6,13 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element, indent, tostring
 
 from samebits.records import Finding, Report, Severity, State
+from samebits_daemon.model.findings import fails
+from samebits_daemon.model.gaps import BROKEN
+from samebits_daemon.model.names import count
 from samebits_daemon.report.commands import next_commands
-from samebits_daemon.report.grid import BROKEN, Cell, Grid, judged
+from samebits_daemon.report.grid import Cell, Grid, judged
 from samebits_daemon.report.markup import tag
-from samebits_daemon.report.words import count, one_line, some_of
+from samebits_daemon.report.words import one_line, some_of
 
 _FINDINGS_IN_A_TEST = 10
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -61,18 +64,14 @@ def _outcomes(
     cell: Cell, report: Report, fail_on: Severity, server: str | None
 ) -> Iterator[tuple[str, list[Element]]]:
     """What ran is one test, and the gaps of each status are another."""
-
-    def fails(finding: Finding) -> bool:
-        return finding.severity.rank >= fail_on.rank and not finding.waiver
-
     if cell.ok or cell.findings:
         outcome = []
-        if failing := [each for each in cell.findings if fails(each)]:
+        if failing := [each for each in cell.findings if fails(each, fail_on)]:
             detail = _described(failing, report.sweep.id, server)
             outcome.append(_outcome("failure", failing[0].kind, failing[0].message, detail))
         elif not judged(report.sweep):
             outcome.append(_outcome("skipped", "unjudged", "it ran, and was not judged"))
-        others = some_of((_title(each) for each in cell.findings if not fails(each)), 3)
+        others = some_of((_title(each) for each in cell.findings if not fails(each, fail_on)), 3)
         yield "", [*outcome, tag("system-out", f"{cell.runs_differed()}\n{others}".strip())]
     for status, number in cell.statuses().items():
         gaps = [gap for gap in cell.gaps if gap.status is status]

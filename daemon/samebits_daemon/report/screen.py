@@ -8,7 +8,8 @@ from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from samebits_daemon.report.words import count, one_line
+from samebits_daemon.model.names import count
+from samebits_daemon.report.words import one_line
 
 LINES = 40
 CLOSING_LINES = 5

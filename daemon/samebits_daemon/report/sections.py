@@ -19,8 +19,10 @@ from samebits.records import (
     Status,
 )
 from samebits_daemon.model.evidence import NO_VERDICT
+from samebits_daemon.model.gaps import DECLINED
+from samebits_daemon.model.names import count
 from samebits_daemon.report.screen import Screen, Section
-from samebits_daemon.report.words import count, hardware, one_line, some_of
+from samebits_daemon.report.words import hardware, one_line, some_of
 
 T = TypeVar("T")
 
@@ -29,7 +31,6 @@ _MARGIN = 9  # holds the longest label, and a space
 _ID_DIGITS = 16
 _INFO_KINDS = 4  # no verdict, and the three mismatches
 _DEVICES_BY_NAME = 4
-_HARMLESS_GAPS = (Status.REFUSED, Status.UNSUPPORTED)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -210,13 +211,13 @@ def tolerances(screen: Screen, report: Report) -> Section:
 
 def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:
     groups = grouped(observations, lambda one: (one.status, one.reason))
-    groups.sort(key=lambda group: (group[0].status in _HARMLESS_GAPS, -len(group)))
+    groups.sort(key=lambda group: (group[0].status in DECLINED, -len(group)))
 
     def draw(group: list[Observation]) -> RenderableType:
         status, reason = group[0].status, group[0].reason
         names = some_of((one.workload for one in group), 2)
         text = f"{len(group):,} {status} in {names}" + (f": {reason}" if reason else "")
-        style = "bold" if status in _HARMLESS_GAPS else "bold magenta"
+        style = "bold" if status in DECLINED else "bold magenta"
         return Group(
             labelled(screen, "gap", style, text, 3),
             *(

@@ -6,9 +6,10 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from samebits.records import Agreement, Report, Severity, Suspect
+from samebits_daemon.model.names import count
 from samebits_daemon.report.screen import Screen, Section, to_text
 from samebits_daemon.report.sections import STYLES, grouped
-from samebits_daemon.report.words import count, some_of
+from samebits_daemon.report.words import some_of
 
 _MARGIN = 9
 _ACCUSATIONS = 3  # for each device

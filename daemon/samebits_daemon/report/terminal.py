@@ -3,13 +3,12 @@
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from samebits.records import Report, Severity, State, Status
+from samebits.records import Report, Severity, State
+from samebits_daemon.model.gaps import shortfalls
+from samebits_daemon.model.names import count
 from samebits_daemon.report import changes, sections, words
 from samebits_daemon.report.screen import CLOSING_LINES, LINES, Screen, drawn
 from samebits_daemon.report.suspects import agreement
-from samebits_daemon.report.words import count
-
-_BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)
 
 
 def report_text(
@@ -91,15 +90,16 @@ def _verdict(report: Report, fail_on: Severity) -> Text:
     word = words.OUTCOMES[status]
     if not ran.ok and not failing:
         return Text.assemble(word, " nothing was checked.")
-    shortfalls = words.waived(report.findings)
-    if broken := sum(getattr(ran, status) for status in _BROKEN):
-        shortfalls.append(f"{broken:,} did not finish")
-    if declined := ran.refused + ran.unsupported:
-        shortfalls.append(f"{declined:,} could not run")
-    shortfalls += words.left_out(sweep)
+    caveats = words.waived(report.findings)
+    broken, declined = shortfalls(ran)
+    if broken:
+        caveats.append(f"{broken:,} did not finish")
+    if declined:
+        caveats.append(f"{declined:,} could not run")
+    caveats += words.left_out(sweep)
     if sweep.problems:
-        shortfalls.append(count(len(sweep.problems), "problem"))
+        caveats.append(count(len(sweep.problems), "problem"))
     if sweep.state in (State.CANCELLED, State.FAILED):
-        shortfalls.append(f"the sweep {'was ' * (sweep.state is State.CANCELLED)}{sweep.state}")
-    but = f"; {', '.join(shortfalls)}" if shortfalls else ""
+        caveats.append(f"the sweep {'was ' * (sweep.state is State.CANCELLED)}{sweep.state}")
+    but = f"; {', '.join(caveats)}" if caveats else ""
     return Text.assemble(word, f" {found} in {count(ran.ok, 'ok observation')}{but}.")

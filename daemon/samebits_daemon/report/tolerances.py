@@ -6,11 +6,12 @@ from rich.console import Console, Group
 from rich.text import Text
 
 from samebits.records import Tolerance, Tolerances
+from samebits_daemon.model.names import count
 from samebits_daemon.report.commands import command
 from samebits_daemon.report.listings import cells, columns
 from samebits_daemon.report.screen import Screen, to_text
 from samebits_daemon.report.sections import grouped
-from samebits_daemon.report.words import count, one_line, some_of
+from samebits_daemon.report.words import one_line, some_of
 
 _HEADER = ("workload", "dtype", "check", "config", "atol", "rtol", "nondet_tol", "fit", "fresh")
 _INDENT = 9

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from samebits.records import Device, Finding, Severity, Sweep
+from samebits_daemon.model.findings import fails
+from samebits_daemon.model.names import count
 
 OUTCOMES = {  # by exit status, each with its style
     0: ("Passed:", "bold green"),
@@ -21,10 +23,6 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def some_of(names: Iterable[str], most: int) -> str:
@@ -61,7 +59,7 @@ def created(sweep: Sweep) -> str:
 
 def at_or_above(findings: Iterable[Finding], fail_on: Severity) -> tuple[int, str]:
     """How many findings fail a run, as a number and in words."""
-    failing = sum(each.severity.rank >= fail_on.rank and not each.waiver for each in findings)
+    failing = sum(fails(each, fail_on) for each in findings)
     return (
         failing,
         f"{count(failing, 'finding') if failing else 'no finding'} at or above {fail_on}",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from samebits.records import State, Sweep, Waiver
+from samebits_daemon.model.names import count
 from samebits_daemon.store import schema
 from samebits_daemon.store.codec import decode
 from samebits_daemon.store.database import Database, chunks
@@ -64,9 +65,8 @@ def _sort(connection: sa.Connection, retention: Retention, now: float) -> _Sorte
         elif seen[schedule, "finished"] > retention.keep_sweeps:
             found.old.append(key)
         else:
-            (found.old if now - finished_at > retention.keep_days * _DAY else found.kept).append(
-                key
-            )
+            aged = now - finished_at > retention.keep_days * _DAY
+            (found.old if aged else found.kept).append(key)
     return found
 
 
@@ -96,10 +96,6 @@ def _drop_stale_notes(connection: sa.Connection, retention: Retention, now: floa
             connection.execute(waivers.delete().where(waivers.c.id == waiver_id))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 class Pruning:
     _database: Database
     tensors: Shelf
@@ -122,8 +118,8 @@ class Pruning:
             freed, excess = self._prune_tensors(order, int(retention.max_tensor_gib * 2**30))
         said = []
         if order.old or freed:
-            tensors = f"{_count(len(freed), 'tensor')} ({sum(freed) / 2**20:,.1f} MiB)"
-            said.append(f"deleted {_count(len(order.old), 'sweep')} and {tensors}")
+            tensors = f"{count(len(freed), 'tensor')} ({sum(freed) / 2**20:,.1f} MiB)"
+            said.append(f"deleted {count(len(order.old), 'sweep')} and {tensors}")
         if excess:
             said.append(
                 f"the tensors of baselines, suspects and the newest sweeps are"

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Self
 
+from samebits._waivers import named_by
 from samebits.records import Report, Status
 from samebits_daemon.store.baselines import Baselines
 from samebits_daemon.store.cases import Cases
@@ -57,14 +58,13 @@ class Store(
         sweep = self.get_sweep(sweep_id)
         not_ok = [status for status in Status if status is not Status.OK]
         findings = tuple(self.list_findings(sweep.id))
-        named = {finding.waiver for finding in findings}
         return Report(
             sweep=sweep,
             devices=tuple(self.list_devices(sweep.id)),
             gaps=tuple(self.list_observations(sweep.id, statuses=not_ok)),
             findings=findings,
             diff=self.get_diff(sweep.id),
-            waivers=tuple(waiver for waiver in self.list_waivers() if waiver.id in named),
+            waivers=named_by(findings, self.list_waivers()),
         )
 
     def close(self) -> None:

@@ -1,14 +1,14 @@
 """Validates a request and resolves its names, before anything is stored or started."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, SweepRequest
-from samebits_daemon.model.cases import Suite, parse_check
+from samebits_daemon.model.cases import Suite, is_path, parse_check
 from samebits_daemon.model.configs import PRESETS, Config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags import Flags
@@ -73,6 +73,14 @@ def make_plan(
     return Plan(request=request, suites=chosen, configs=tuple(parsed.values()))
 
 
+def require_listed(suite: Suite, sweep_id: str, listed: Container[str]) -> None:
+    """The store also holds the files of local runs, which a daemon was never told to run."""
+    if suite.path and suite.name not in listed:
+        raise InvalidRequestError(
+            f"sweep {sweep_id} ran {suite.name!r}, which the daemon's settings do not name"
+        )
+
+
 def _check_numbers(request: SweepRequest) -> None:
     for name, most in _MOST.items():
         if not 1 <= (value := getattr(request, name)) <= most:
@@ -121,7 +129,7 @@ def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:
             return allowed[spelling]
     if name in BUILT_IN:
         return built_in_suite(name)
-    if not name.lower().endswith(".py") and "/" not in name:
+    if not is_path(name):
         others = filter(None, [similar_file(Path(name))]) if allowed is None else allowed
         raise unknown("suite", name, [*BUILT_IN, *others])
     if allowed is not None:
@@ -150,8 +158,6 @@ def _earlier_suites(
     for name in names:
         if name not in earlier:
             raise InvalidRequestError(f"sweep {request.cases_from} did not run suite {name!r}")
-        if allowed is not None and earlier[name].path and name not in allowed:
-            raise InvalidRequestError(
-                f"sweep {request.cases_from} ran {name!r}, which the daemon's settings do not name"
-            )
+        if allowed is not None:
+            require_listed(earlier[name], request.cases_from, allowed)
     return tuple(earlier[name] for name in names)

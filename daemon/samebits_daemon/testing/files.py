@@ -11,7 +11,7 @@ from samebits_daemon.model.cases import Suite
 from samebits_daemon.sweep.sources import read_suite, suite_of_source
 from samebits_daemon.testing.imports import added_folders
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
-from samebits_daemon.testing.trial import run_trial
+from samebits_daemon.testing.sweeping import sweep_suite
 
 _NO_CHECK_APPLIES = "nothing to run"  # how a sweep's rejection for that begins
 
@@ -29,13 +29,13 @@ def sweep_file(
     policy, suite = Policy.of(fail_on, allow), _suite(path)
     request = replace(request, suites=(suite.name,), match=tuple(map(glob.escape, workloads)))
     try:
-        trial = run_trial(suite, request, policy, ray=ray, home=home)
+        swept = sweep_suite(suite, request, policy, ray=ray, home=home)
     except InvalidRequestError as error:
         if not str(error).startswith(_NO_CHECK_APPLIES):
             raise
         return dict.fromkeys(workloads, Outcome("declined", str(error)))
     return {
-        name: outcome(name, trial.report, trial.observations, policy, trial.explain)
+        name: outcome(name, swept.report, swept.observations, policy, swept.explain)
         for name in workloads
     }
 

@@ -12,7 +12,7 @@ from samebits_daemon.sweep.planning import DEFAULT_CHECKS
 from samebits_daemon.tensors.shelf import digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
-from samebits_daemon.testing.trial import run_trial
+from samebits_daemon.testing.sweeping import sweep_suite
 
 _SUITE = "check"
 
@@ -35,9 +35,9 @@ def check(
         request = replace(request, checks=(*DEFAULT_CHECKS, Check.VARIANTS))
     source = source_of(function, inputs, declared, uninstalled_modules())
     suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
-    trial = run_trial(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
+    swept = sweep_suite(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
     # A sweep passes over what does not apply. Whoever named it for one function wanted it run.
-    asked, ran = trial.report.sweep.request, trial.observations
+    asked, ran = swept.report.sweep.request, swept.observations
     unmet = [
         f"{name} was asked for, and does not apply to it."
         for names, seen in (
@@ -47,8 +47,8 @@ def check(
         for name in names
         if name not in seen and any(each.status is Status.OK for each in ran)
     ]
-    report = trial.report
+    report = swept.report
     if unmet:  # so that its exit status tells too
         problems = (*report.sweep.problems, *unmet)
         report = replace(report, sweep=replace(report.sweep, problems=problems))
-    return report, outcome(declared["name"], report, ran, policy, trial.explain)
+    return report, outcome(declared["name"], report, ran, policy, swept.explain)

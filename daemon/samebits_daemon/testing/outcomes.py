@@ -6,10 +6,11 @@ from typing import Literal
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Finding, Observation, Report, Severity, State, Status
-from samebits_daemon.model.names import listed, unknown
-from samebits_daemon.report.words import count, one_line
+from samebits_daemon.model.findings import fails
+from samebits_daemon.model.gaps import DECLINED
+from samebits_daemon.model.names import count, listed, unknown
+from samebits_daemon.report.words import at_or_above, one_line
 
-_DECLINED = (Status.REFUSED, Status.UNSUPPORTED)
 _MOST_LISTED = 10
 
 
@@ -31,17 +32,14 @@ class Policy:
         if fail_on not in list(Severity):
             raise unknown("severity", str(fail_on), Severity)
         for status in allow:
-            if status not in _DECLINED:
+            if status not in DECLINED:
                 raise InvalidRequestError(
                     f"only refused and unsupported can be allowed, not {str(status)!r}"
                 )
         return cls(Severity(fail_on), frozenset(map(Status, allow)))
 
     def shows(self, finding: Finding) -> bool:
-        return self.fails(finding) or (finding.severity is Severity.WARNING and not finding.waiver)
-
-    def fails(self, finding: Finding) -> bool:
-        return finding.severity.rank >= self.fail_on.rank and not finding.waiver
+        return fails(finding, self.fail_on) or fails(finding, Severity.WARNING)
 
 
 def outcome(
@@ -54,15 +52,14 @@ def outcome(
     """`explain` is the command that takes a finding's id."""
     ours = [each for each in observations if each.workload == workload]
     shown = [each for each in report.findings if each.workload == workload and policy.shows(each)]
-    failing = [each for each in shown if policy.fails(each)]
+    failing, found = at_or_above(shown, policy.fail_on)
     gaps = [each for each in ours if each.status not in (Status.OK, *policy.allowed)]
     problems = list(_problems(report, ours))
 
     ran = (
         f"{sum(each.status is Status.OK for each in ours)} of {count(len(ours), 'observation')} ok"
     )
-    found = count(len(failing), "finding") if failing else "no finding"
-    lines = [f"{workload}: {found} at or above {policy.fail_on}; {ran}."]
+    lines = [f"{workload}: {found}; {ran}."]
     lines += _some([f"{f.severity} {f.kind} {f.id}: {f.message}" for f in shown])
     lines += _some([f"{g.status}: {_where(g)}: {g.reason}" for g in gaps])
     lines += _some([f"problem: {each}" for each in problems])
@@ -70,7 +67,7 @@ def outcome(
     if shown:
         text += f"\nFind the cause: {explain} {shown[0].id}"
 
-    if failing or problems or any(each.status not in _DECLINED for each in gaps):
+    if failing or problems or any(each.status not in DECLINED for each in gaps):
         return Outcome("failed", text)
     if not ours:
         return Outcome("declined", f"{one_line(workload)}: none of these checks applies.")

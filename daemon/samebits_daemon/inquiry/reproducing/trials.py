@@ -15,10 +15,10 @@ from samebits_daemon.messages.reproducing import CaseCut, CaseRepeated, CutCase,
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed, Runs
+from samebits_daemon.model.findings import RACES
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.tensors.shelf import DamagedTensorError
 
-RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 _AGAINST_STORED = (Kind.SUSPECT_DEVICE, Kind.DRIFT)
 # A race is reliable if each of so many pairs of runs differs. A script makes far more runs.
 _PAIRS = 8

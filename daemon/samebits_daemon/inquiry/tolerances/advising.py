@@ -11,7 +11,7 @@ from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import CHECKS, Row, read_rows
 from samebits_daemon.inquiry.tolerances.sampling import Sampler
 from samebits_daemon.inquiry.tolerances.vetting import Vetting
-from samebits_daemon.judge.verdict import GRADCHECKS
+from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.model.names import listed
 from samebits_daemon.tensors.closeness import Need, atol_for, needs, tightest
 from samebits_daemon.tensors.shelf import DamagedTensorError

@@ -8,14 +8,14 @@ from typing import Any
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, Device, Finding, Kind, Severity, Status, Tolerance
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.judge.verdict import GRADCHECKS
+from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import NO_VERDICT, Distance, Observed
+from samebits_daemon.model.findings import RACES
 from samebits_daemon.model.names import unknown
 from samebits_daemon.store.paging import matches
 
 CHECKS = (Check.FORWARD, Check.BACKWARD, *GRADCHECKS)
-RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 
 # A suite, workload, dtype, config and peer group: what a fault in any one check condemns.
 Scope = tuple[str, str, str, str, str]

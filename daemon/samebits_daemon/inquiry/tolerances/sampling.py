@@ -9,7 +9,7 @@ from samebits.errors import UnavailableError
 from samebits.records import Device, Status
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
-from samebits_daemon.judge.verdict import GRADCHECKS
+from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.messages import Result
 from samebits_daemon.messages.tolerating import Bracket, Bracketed, Reenter, Reentered, Task
 from samebits_daemon.tensors.bounds import widest

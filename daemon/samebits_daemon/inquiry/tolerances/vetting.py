@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache, reduce
 
 from samebits.records import Check
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.inquiry.tolerances.rows import RACES, Row, Series, of_sample
-from samebits_daemon.judge.docket import Docket
+from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
+from samebits_daemon.judge.docket import GRADCHECKS, Docket
 from samebits_daemon.judge.units import Score, Standing, score, worst
-from samebits_daemon.judge.verdict import GRADCHECKS
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import NO_VERDICT, Distance, Reference
+from samebits_daemon.model.findings import RACES
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.distance import distance

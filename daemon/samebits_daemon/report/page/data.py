@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from samebits.records import Finding, Kind
+from samebits.records import Finding
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.model.findings import subjects
+from samebits_daemon.model.findings import RACES, subjects
+from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.commands import command, next_commands
-from samebits_daemon.report.grid import BROKEN, EDGES, Cell, Grid, judged
+from samebits_daemon.report.grid import EDGES, Cell, Grid, judged
 from samebits_daemon.report.markup import visible
 from samebits_daemon.report.page.marks import MARKS, cell_mark, finding_mark
 from samebits_daemon.report.words import one_line, some_of
@@ -141,7 +142,7 @@ def _finding(finding: Finding, title: str) -> dict[str, Any]:
         "persistence": finding.persistence,
         "waiver": finding.waiver,
     }
-    racy = finding.kind in (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT) and finding.distinct
+    racy = finding.kind in RACES and finding.distinct
     return _given(
         {name: one_line(text) for name, text in texts.items() if text}
         | {

@@ -5,10 +5,11 @@ from xml.etree.ElementTree import Element
 
 from samebits.records import Agreement, ConfigSummary, Device, Diff, Report
 from samebits_daemon.model.flags import spell
+from samebits_daemon.model.names import count
 from samebits_daemon.report.markup import Content, tag
 from samebits_daemon.report.page.frame import section, table
 from samebits_daemon.report.sections import grouped
-from samebits_daemon.report.words import count, hardware, some_of
+from samebits_daemon.report.words import hardware, some_of
 
 _BY_NAME = 6
 _GROUPS_SHOWN = 12

@@ -2,9 +2,12 @@
 
 from xml.etree.ElementTree import Element
 
-from samebits.records import Check, Finding, Kind, Severity
+from samebits.records import Finding, Kind, Severity
+from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.model.evidence import NO_VERDICT
-from samebits_daemon.report.grid import BROKEN, Cell
+from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.gaps import BROKEN
+from samebits_daemon.report.grid import Cell
 from samebits_daemon.report.markup import tag
 
 # The gravest first: a cell gets the first that applies.
@@ -20,8 +23,7 @@ MARKS = {
     "rounding": ("\N{ALMOST EQUAL TO}", "within rounding"),
     "clean": ("\N{CHECK MARK}", "no finding"),
 }
-_GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
-_OF_RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT, Kind.SUSPECT_DEVICE)
+_OF_RACES = (*RACES, Kind.SUSPECT_DEVICE)
 
 
 def symbol(mark: str) -> Element:
@@ -48,5 +50,5 @@ def cell_mark(cell: Cell, judged: bool) -> str:
         applying.add("unjudged")
     elif cell.racy and not any(finding.kind in _OF_RACES for finding in cell.findings):
         # Only the gradchecks have a tolerance. Any other runs that differ are never a pass.
-        applying.add("tolerated" if all(c in _GRADCHECKS for c, _ in cell.racy) else "warning")
+        applying.add("tolerated" if all(c in GRADCHECKS for c, _ in cell.racy) else "warning")
     return next((mark for mark in MARKS if mark in applying), "clean")

@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from samebits.records import Coverage, Kind, Report, Severity, State, Status
+from samebits.records import Kind, Report, Severity, State, Status
+from samebits_daemon.model.findings import fails
+from samebits_daemon.model.gaps import shortfalls
+from samebits_daemon.model.names import count
 from samebits_daemon.report import words
-from samebits_daemon.report.grid import BROKEN, judged
+from samebits_daemon.report.grid import judged
 from samebits_daemon.report.markup import Content, tag
 from samebits_daemon.report.page.frame import moment
 from samebits_daemon.report.page.marks import symbol
-from samebits_daemon.report.words import count, some_of
+from samebits_daemon.report.words import some_of
 
 _ALARMS_SHOWN = 4
 _BY_EXIT_STATUS = [
@@ -40,17 +43,12 @@ def verdict(report: Report, fail_on: Severity) -> Element:
     return tag("section", hero, _alarms(report), id="verdict", aria_label="Verdict")
 
 
-def shortfalls(ran: Coverage) -> tuple[int, int]:
-    """The observations that did not finish, and those that could not run."""
-    return sum(getattr(ran, status) for status in BROKEN), ran.refused + ran.unsupported
-
-
 def _why(report: Report, fail_on: Severity) -> str:
     sweep = report.sweep
     if not sweep.state.finished:
         steps = f", at {sweep.steps_done:,} of {sweep.steps_total:,}" * bool(sweep.steps_total)
         return f"The sweep is {sweep.phase or sweep.state}{steps}. There is no verdict yet."
-    failing = [f for f in report.findings if f.severity.rank >= fail_on.rank and not f.waiver]
+    failing = [f for f in report.findings if fails(f, fail_on)]
     if failing:
         where = some_of((finding.workload for finding in failing), 3)
         found = f"{count(len(failing), 'finding')} at or above {fail_on}, in {where}."

@@ -9,13 +9,13 @@ from typing import TypeVar
 from grpc import ServicerContext
 
 from samebits._convert import to_proto
-from samebits.errors import InvalidRequestError
 from samebits.v1 import service_pb2 as api
 from samebits_daemon.inquiry.explaining import explain
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.reproducing import reproduce
 from samebits_daemon.inquiry.tolerances import measure_tolerances
 from samebits_daemon.server.calls.base import Calls, answering, required
+from samebits_daemon.sweep.planning import require_listed
 
 Response = TypeVar("Response")
 Result = TypeVar("Result")
@@ -80,7 +80,9 @@ class InquiryCalls(Calls):
         response: Callable[..., Response],
     ) -> Generator[Response, None, Result]:
         """The work has a thread of its own, so that a slow reader does not hold the fleet."""
-        self._require_listed(sweep_id)
+        listed = {file.stem for file in self._settings().suite_files}
+        for suite in self._store.get_plan(sweep_id).suites:
+            require_listed(suite, sweep_id, listed)
         stop = threading.Event()
         if not context.add_callback(stop.set):
             stop.set()
@@ -102,12 +104,3 @@ class InquiryCalls(Calls):
             finally:
                 stop.set()
             return outcome.result()
-
-    def _require_listed(self, sweep_id: str) -> None:
-        """The store also holds the files of local runs, which a daemon was never told to run."""
-        listed = {file.stem for file in self._settings().suite_files}
-        for suite in self._store.get_plan(sweep_id).suites:
-            if suite.path and suite.name not in listed:
-                raise InvalidRequestError(
-                    f"sweep {sweep_id} ran {suite.name!r}, which the daemon's settings do not name"
-                )

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from samebits.records import Check, SweepRequest
-from samebits_daemon.model.cases import parse_check
+from samebits_daemon.model.cases import is_path, parse_check
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.server.cron import next_after, parse_zone
 from samebits_daemon.server.settings import values
@@ -43,10 +43,6 @@ def _cron(cron: str) -> str:
     if next_after(cron, "UTC", datetime.now(UTC)) is None:
         raise ValueError(f"{cron!r} never fires")
     return cron
-
-
-def _is_path(suite: str) -> bool:
-    return suite.lower().endswith(".py") or "/" in suite
 
 
 class ScheduleSettings(values.Table):
@@ -82,12 +78,12 @@ class ScheduleSettings(values.Table):
 
     @property
     def files(self) -> list[Path]:
-        return [Path(suite) for suite in self.suites if _is_path(suite)]
+        return [Path(suite) for suite in self.suites if is_path(suite)]
 
     @property
     def request(self) -> SweepRequest:
         asked = SweepRequest(**{each.name: getattr(self, each.name) for each in fields(_DEFAULT)})
-        names = (Path(suite).stem if _is_path(suite) else suite for suite in self.suites)
+        names = (Path(suite).stem if is_path(suite) else suite for suite in self.suites)
         return replace(asked, suites=tuple(names))
 
     def with_files_found(self, listed: Iterable[Path], info: ValidationInfo) -> Self:
@@ -99,7 +95,7 @@ class ScheduleSettings(values.Table):
                 return by_name[suite]
             return values.suite_file(suite, info)
 
-        suites = (str(found(suite)) if _is_path(suite) else suite for suite in self.suites)
+        suites = (str(found(suite)) if is_path(suite) else suite for suite in self.suites)
         return self.model_copy(update={"suites": tuple(suites)})
 
     def check(self, files: Iterable[Path], configs: Mapping[str, Flags]) -> None:

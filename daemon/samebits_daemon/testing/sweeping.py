@@ -31,15 +31,15 @@ _KEPT_SECONDS, _KEPT_STORES = 24 * 3600, 20
 
 
 @dataclass(frozen=True)
-class Trial:
+class Swept:
     report: Report
     observations: list[Observation]
     explain: str  # the command, short of a finding's id
 
 
-def run_trial(
+def sweep_suite(
     suite: Suite, request: SweepRequest, policy: Policy, *, ray: str | None, home: Path | None
-) -> Trial:
+) -> Swept:
     """With `home`, it is an ordinary sweep of that store. Raises InvalidRequestError."""
     if ray is not None and not ray.strip():
         raise InvalidRequestError("the Ray address is empty")
@@ -52,7 +52,7 @@ def run_trial(
     variables = [f"SAMEBITS_HOME={shlex.quote(str(folder))}"]
     variables += [f"{_URL_VARIABLE}="] if os.environ.get(_URL_VARIABLE) and not home else []
     command = shlex.join(["samebits", "explain", *(["--ray", ray] if ray else [])])
-    return Trial(report, observations, " ".join([*variables, command]))
+    return Swept(report, observations, " ".join([*variables, command]))
 
 
 def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -> Report:

@@ -1,0 +1,12 @@
+"""The two sorts of gap."""
+
+from samebits.records import Coverage, Status
+
+DECLINED = (Status.REFUSED, Status.UNSUPPORTED)  # it could not run, and nothing is wrong
+BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)  # it did not finish
+
+
+def shortfalls(ran: Coverage) -> tuple[int, int]:
+    """How many observations are broken, and how many declined."""
+    broken = sum(getattr(ran, status) for status in BROKEN)
+    return broken, sum(getattr(ran, status) for status in DECLINED)
