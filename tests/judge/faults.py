@@ -1,0 +1,27 @@
+"""Faulty devices for a court, and what earlier sweeps knew of them."""
+
+from samebits import Check, Suspect
+from samebits_daemon.model.accusations import Accusation, Precedent
+from tests.judge.court import BIT, always, sound
+from tests.store.examples import NOON
+
+faulty = always(BIT)
+TWO = {"p1": sound, "p2": sound}
+
+
+def flaky(process, flags, runs):
+    return [BIT * (run % 3 == 1) for run in range(runs)]
+
+
+def earlier(device, digest="", check=Check.FORWARD, group="p", **flags):
+    return Precedent(check=check, device=device, peer_group=group, flags=flags, digest=digest)
+
+
+def standing(court):
+    return [
+        Accusation(
+            suspect=Suspect(device=found.devices[0], since=NOON, sweep="s", finding=found),
+            grounds=grounds,
+        )
+        for found, grounds in court.verdict().charges
+    ]
