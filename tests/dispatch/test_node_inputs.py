@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from samebits.records import Device
+from samebits.records import Device, Inventory
 from samebits_daemon.dispatch import node_inputs
 from samebits_daemon.dispatch.agent import Agent
 from samebits_daemon.dispatch.probing import Prober
@@ -23,7 +23,7 @@ def scratch():
 
 @pytest.fixture
 def node(scratch, monkeypatch):
-    monkeypatch.setattr(Prober, "inventory", lambda _: None)  # it would start a runner
+    monkeypatch.setattr(Prober, "inventory", lambda _: Inventory())  # it would start a runner
     with closing(Agent(os.environ, scratch)) as agent:
         assert agent.missing(DIGESTS) == DIGESTS
         agent.put(BLOBS)

@@ -5,6 +5,7 @@ Segfaults and hangs are in tests/dispatch/test_agent.py and tests/sweep/test_mis
 
 import os
 import signal
+import subprocess
 from contextlib import closing
 
 import psutil
@@ -14,8 +15,10 @@ from msgspec.structs import replace
 from samebits.records import Device
 from samebits_daemon.dispatch import runner_process
 from samebits_daemon.dispatch.agent import Agent
+from samebits_daemon.dispatch.node_memory import NodeMemory
 from samebits_daemon.dispatch.scratch import Scratch
 from tests.dispatch import jobs
+from tests.faults.test_runner_memory import GIB, MIB, meminfo, write
 
 CPU = Device(id="cpu:here", node="here", vendor="cpu", model="", torch="")
 
@@ -52,3 +55,27 @@ def test_each_fault_costs_its_own_case_and_no_other(node, tmp_path, monkeypatch)
     _, _, eater, leaker, *_, fresh = map(int, (tmp_path / "pids").read_text().split())
     assert eater != leaker != fresh
     assert jobs.gone(eater, leaker)
+
+
+def test_a_case_that_other_runners_crowd_out_gets_one_more_try(tmp_path):
+    class Tight(NodeMemory):
+        """Short of memory for as long as a runner that has said so is alive."""
+
+        def left(self):
+            hanging = tmp_path / "hanging"
+            short = hanging.exists() and not jobs.gone(jobs.noted(tmp_path, "hanging")[0])
+            if short:
+                hangs.add(jobs.noted(tmp_path, "hanging")[0])
+            return MIB if short else 8 * GIB
+
+    hangs = set()
+    write(tmp_path, meminfo(16 * GIB, 8 * GIB))
+    with (
+        closing(Agent(os.environ, Scratch(), memory=Tight(root=tmp_path))) as node,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as other,
+    ):
+        allowance = node._site.memory.admit(other.pid, None)
+        results = jobs.run(node, jobs.deeds(CPU, tmp_path, "fine", "hang", "fine"))
+        node._site.memory.release(allowance)
+    assert [result.status for result in results] == ["ok", "crashed", "ok"]
+    assert ("running out of memory" in results[1].reason, len(hangs)) == (True, 2)

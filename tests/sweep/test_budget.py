@@ -52,11 +52,11 @@ class Timed(Scripted):
             self.batches.append(m.Batch(tuple(results), {}, done=True))
             return str(len(self.batches) - 1)
 
-    def within(self, seconds):
+    def within(self, seconds, **request):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(budget, "clock", lambda: self.now)
             self.now = 0.0
-            report = self.sweep(budget_seconds=seconds)
+            report = self.sweep(budget_seconds=seconds, **request)
         return report, {(c.workload, c.sample) for c in self.store.get_cases(report.sweep.id)}
 
 
@@ -117,6 +117,14 @@ def test_an_accusing_case_comes_first_so_that_its_suspect_can_clear(store):
     assert len(store.list_suspects()) == SAMPLES
     Timed(store, nodes="abc", workloads=10).within(80)
     assert store.list_suspects() == []
+
+
+def test_a_baselines_cases_get_half_of_the_time_although_they_have_just_run(store):
+    fleet = Timed(store)
+    before, ran = fleet.within(200)
+    after, again = fleet.within(200, baseline=before.sweep.id)
+    assert min(len(again & ran), len(again - ran)) > len(again) / 4
+    assert (after.diff.compared, after.exit_status()) == (len(again & ran), 0)
 
 
 def test_freezing_stops_at_its_share_and_later_sweeps_go_on_with_it(store):

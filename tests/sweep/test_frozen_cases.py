@@ -16,6 +16,14 @@ from parts.scaling import scale
 def scaled(x):
     return scale(x)
 """
+PRODUCT_IN_BACKWARD = """
+import torch, samebits
+
+@samebits.workload(inputs=lambda: (torch.ones(2, 2, requires_grad=True),))
+def hooked(x):
+    x.register_hook(lambda gradient: gradient @ torch.eye(2))
+    return x * 2
+"""
 BRIEF = {"configs": ("default",), "processes": 1}
 
 
@@ -44,6 +52,19 @@ def test_inputs_stay_until_their_source_changes_and_an_old_sweeps_can_be_run_aga
 
     shutil.rmtree(file.parent)
     assert only(sweep(tmp_path, cases_from=first.report.sweep.id, **BRIEF)) == only(first)
+
+
+def test_a_backward_pass_is_watched_when_a_sweep_first_needs_it_and_not_forgotten(tmp_path):
+    def traits(**asked):
+        swept = sweep(tmp_path, tmp_path / "own.py", **BRIEF, **asked)
+        with Store(tmp_path) as store:
+            (case,) = store.get_cases(swept.report.sweep.id)
+        return case.traits.forward_only, case.traits.families
+
+    (tmp_path / "own.py").write_text(PRODUCT_IN_BACKWARD)
+    assert traits(checks=("forward",)) == (True, ())
+    assert traits(checks=("backward",)) == (False, ("matmul",))
+    assert traits(checks=("forward",), dtypes=("float32",)) == (False, ("matmul",))
 
 
 def test_a_file_takes_along_the_neighbours_that_it_imports_and_no_others(file):

@@ -122,27 +122,35 @@ class RunningJob:
     def _run(self, tasks: Sequence[Task]) -> None:
         place = 0
         early: dict[int, Result] = {}  # a task can be blamed before an earlier one is answered
+        crowded: set[int] = set()  # killed for the sake of other runners, so tried once more
         while place < len(tasks):
-            for answered, result in self._guarded(tasks, place, early):
+            for answered, result in self._guarded(tasks, place, early, crowded):
                 early[answered] = result
                 while place in early:
                     self._results.append(early.pop(place))
                     place += 1
 
     def _guarded(
-        self, tasks: Sequence[Task], start: int, answered: Container[int]
+        self, tasks: Sequence[Task], start: int, answered: Container[int], crowded: set[int]
     ) -> Iterator[tuple[int, Result]]:
         """Some results, each with its task's place, of the tasks from `start` on."""
         try:
             if result := self._without_running(tasks[start]):
                 yield start, result
                 return
+            if start in crowded:
+                with self._site.memory.second_try:
+                    yield from ((start, each.result) for each in self._ask_all([tasks[start]]))
+                return
             places = takewhile(
-                lambda at: at not in answered and self._is_ready(tasks[at]),
+                lambda at: at not in answered and at not in crowded and self._is_ready(tasks[at]),
                 range(start, len(tasks)),
             )
             for answer in self._ask_all(tasks[at] for at in places):
-                yield start + answer.place, answer.result
+                if answer.crowded:
+                    crowded.add(start + answer.place)
+                else:
+                    yield start + answer.place, answer.result
         except Exception as error:
             # The runner is in an unknown state, and the next task would meet the same fault.
             reason = f"the node agent failed: {type(error).__name__}: {error}"

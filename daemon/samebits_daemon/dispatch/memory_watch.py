@@ -26,6 +26,7 @@ class Allowance:
     def __init__(self, family: Family, limit: int, kernel_kills: int) -> None:
         self.family, self.limit, self.kernel_kills = family, limit, kernel_kills
         self.verdict = ""  # why the watch killed it
+        self.crowded = False  # whether that was for want of memory that other runners held
         self._shared, self._counted_at = 0, 0.0
 
     def above(self, amount: float) -> int:
@@ -55,6 +56,7 @@ class MemoryWatch:
         self._newest = b""
         self._watching = False
         self._lock = threading.Lock()
+        self.second_try = threading.Lock()  # for the tasks that were crowded out, one at a time
 
     def admit(self, runner: int, limit_gib: float | None) -> Allowance:
         """Call it as soon as the runner has started, and `release` once it has gone."""
@@ -111,6 +113,7 @@ class MemoryWatch:
             return  # that memory is on its way back
         largest = max(self._allowances, key=lambda each: each.family.resident())
         if not largest.verdict and (held := largest.above(left)):
+            largest.crowded = len(self._allowances) > 1
             largest.kill(
                 f"was killed as the largest ({_gib(held)}) on a node that was running out of "
                 f"memory ({_gib(left)} of {_gib(self._node.total)} to spare)"

@@ -34,6 +34,7 @@ class Answer(NamedTuple):
     place: int  # among the tasks that were asked
     result: Result
     fell_back: list[str]  # the task's ops that ran on the CPU
+    crowded: bool = False  # it was killed to make room for other runners
 
 
 class RunnerProcess:
@@ -152,7 +153,8 @@ class RunnerProcess:
             reason = f"the runner {what} {doing}".rstrip()
             if status is not Status.LOST and (line := telling_lines(transcript.tail)):
                 reason += f"; its last output: {line}"
-            yield Answer(min(blamed, asked - 1) - first, Result(status, reason, took), [])
+            place = min(blamed, asked - 1) - first
+            yield Answer(place, Result(status, reason, took), [], self._allowance.crowded)
 
     def _why_silent(self, seconds: float, late: bool) -> tuple[Status, str]:
         if self._cancelled.is_set():

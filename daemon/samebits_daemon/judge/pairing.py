@@ -9,8 +9,7 @@ from samebits_daemon.judge.counterparts import Counterparts, Side
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.findings import RACES, Spot, slot, spots
-
-_DECLINED = (Status.REFUSED, Status.UNSUPPORTED)
+from samebits_daemon.model.gaps import BROKEN
 
 
 @dataclass(frozen=True)
@@ -197,4 +196,4 @@ class Pairing:
 
 
 def _broke(observed: Observed) -> bool:
-    return observed.status is not Status.OK and observed.status not in _DECLINED
+    return observed.status in BROKEN

@@ -20,8 +20,8 @@ from samebits_daemon.judge.agreement import Agreements
 from samebits_daemon.judge.peers import grouped
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.findings import RACES
 
-_RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 _CHECK_AND_CONFIG, _OUTCOME = attrgetter("check", "config"), attrgetter("runs", "error_units")
 
 
@@ -98,7 +98,7 @@ class Tally:
         results = {device: each.runs.digests for device, each in ok.items()}
         suspects = {f.devices[0] for f in findings if f.kind is Kind.SUSPECT_DEVICE}
         racing = {device for device, digests in results.items() if digests[1:]} - suspects
-        racing |= {f.devices[0] for f in findings if f.kind in _RACES}
+        racing |= {f.devices[0] for f in findings if f.kind in RACES}
         if racy := {self._groups[device] for device in racing}:
             return {d: digests for d, digests in results.items() if self._groups[d] not in racy}
         return results

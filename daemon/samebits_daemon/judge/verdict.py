@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from samebits.records import Finding, Status, Suspect
 from samebits_daemon.judge.accuracy import Accuracy
 from samebits_daemon.judge.delegates import delegated
-from samebits_daemon.judge.docket import GRADCHECKS as GRADCHECKS
+from samebits_daemon.judge.docket import GRADCHECKS, Docket, NewReference
 from samebits_daemon.judge.docket import PAIRED as PAIRED
-from samebits_daemon.judge.docket import Docket, NewReference
 from samebits_daemon.judge.mismatches import config_mismatches, device_mismatches, peer_mismatches
 from samebits_daemon.judge.repeats import gradient_checks, nondeterministic
 from samebits_daemon.judge.suspects import Inquest

@@ -7,17 +7,21 @@ from samebits_daemon.tensors.shelf import Bytes, Shelf, digest_of
 MOST_BYTES = 1 << 30
 
 
+def require_within_limit(size: int) -> None:
+    if size > MOST_BYTES:
+        raise LimitError(
+            f"its inputs or its result take {size / 2**30:.2f} GiB, and the most is"
+            f" {MOST_BYTES / 2**30:g} GiB: return less, or split the workload"
+        )
+
+
 class Keeper:
     def __init__(self, inputs: Shelf, outputs: Shelf) -> None:
         self._inputs, self._outputs = inputs, outputs
         self.kept: dict[str, None] = {}
 
     def __call__(self, parts: list[Bytes]) -> str:
-        if (size := sum(map(len, parts))) > MOST_BYTES:
-            raise LimitError(
-                f"its inputs or its result take {size / 2**30:.2f} GiB, and the most is"
-                f" {MOST_BYTES / 2**30:g} GiB: return less, or split the workload"
-            )
+        require_within_limit(sum(map(len, parts)))
         digest = digest_of(parts)
         if digest not in self._inputs:
             self._outputs.put_as(digest, parts)

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from samebits.records import Check, Device, Finding, Kind, Status, Suspect, Sweep
+from samebits.records import Check, Device, Finding, Status, Suspect, Sweep
 from samebits_daemon.model.accusations import Accusation, Charge, Precedent
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.findings import RACES
 from samebits_daemon.store import schema
 from samebits_daemon.store.cases import case_keys
 from samebits_daemon.store.codec import decode, encode, unpack_runs
@@ -19,7 +20,6 @@ from samebits_daemon.store.sweeps import sweep_key
 from samebits_daemon.store.waivers import in_force, waived
 
 _REMEMBERED = 20  # the newest finished sweeps of these cases
-_RACES = (Kind.NONDETERMINISTIC.value, Kind.NOT_REENTRANT.value)
 
 # A case's key, and a check, device, config and digest.
 _Seen = tuple[int, Check, str, str, str]
@@ -35,7 +35,7 @@ def _races(connection: sa.Connection, sweep: int, cases: dict[int, Case]) -> Ite
     keys = {(c.suite, c.workload, c.sample, c.dtype): key for key, c in cases.items()}
     query = sa.select(findings.c.record).where(
         findings.c.sweep_key == sweep,
-        findings.c.kind.in_(_RACES),
+        findings.c.kind.in_(RACES),
         findings.c.workload.in_({case.workload for case in cases.values()}),
     )
     for record in connection.scalars(query).all():

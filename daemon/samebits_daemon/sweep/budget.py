@@ -7,9 +7,10 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
+from samebits.errors import NotFoundError
 from samebits.records import Severity, Sweep
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.findings import slot
+from samebits_daemon.model.findings import Slot, slot
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.rotation import in_turn
 
@@ -46,6 +47,7 @@ class Budget:
             store.last_swept(sweep.schedule),
             {slot(each.finding) for each in store.list_suspects()},
             {slot(s.finding) for s in sightings if s.finding.severity is not Severity.INFO},
+            _baselines_cases(store, request.baseline),
             weight,
         )
         # Seconds for each unit of weight, until a round has shown better.
@@ -77,3 +79,10 @@ class Budget:
 
     def _left(self) -> float:
         return self._began + (1 - _FOR_JUDGING) * self._seconds - clock()
+
+
+def _baselines_cases(store: Store, baseline: str) -> set[Slot]:
+    try:
+        return set(map(slot, store.get_cases(baseline))) if baseline else set()
+    except NotFoundError:  # the comparison will say so
+        return set()

@@ -47,6 +47,7 @@ class Courier:
         self._lost: dict[str, str] = {}  # why, by node
         self._excluded: dict[str, tuple[Device, str]] = {}  # with why, by id
         self._lingering: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
+        self._closed = False
         self._held = ExitStack()
         self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
 
@@ -88,6 +89,7 @@ class Courier:
         return 1
 
     def close(self) -> None:
+        self._closed = True
         with self._held:
             for node, job in list(self._lingering.values()):
                 with suppress(NodeLostError):
@@ -155,14 +157,14 @@ class Courier:
         if lingers:
             self._lingering[key] = (node, job)
         try:
-            while not self._progress.stopped():
+            while not self._closed and not self._progress.stopped():
                 batch = node.poll(job)
                 self._freight.collect(node, job, _tensors(batch.results))
                 yield batch
                 if batch.done:
                     return
         finally:
-            if not lingers:
+            if not lingers or self._closed:  # `close` may have come before it was listed
                 with suppress(NodeLostError):
                     node.finish(job)
 

@@ -97,16 +97,22 @@ class Freezer:
 
     def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""
-        stale = filter(self._is_stale, cases)
-        tasks = [Survey(replace(case, traits=None), self._forward_only) for case in stale]
-        surveyed = {}
+        stale = list(filter(self._is_stale, cases))
+        surveyed: dict[str, Case] = {}
+        if self._forward_only and stale:  # under another dtype's name, it may have had a whole one
+            known = self._store.cases_by_id(case.id for case in stale).values()
+            whole = (case for case in known if case.traits and not case.traits.forward_only)
+            surveyed = {case.id: case for case in whole if not self._is_stale(case)}
+        stale = [replace(case, traits=None) for case in stale if case.id not in surveyed]
+        tasks = [Survey(case, self._forward_only) for case in stale]
         for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):
-            case = task.case
+            case = replace(task.case, trial_seconds=result.seconds)
             if isinstance(result.answer, Surveyed):
-                traits = result.answer.traits
-                surveyed[case.id] = replace(case, traits=traits, trial_seconds=result.seconds)
+                surveyed[case.id] = replace(case, traits=result.answer.traits)
             elif result.status is Status.UNSUPPORTED:
                 surveyed[case.id] = replace(case, untried_on=self._cpu.peer_group)
+            elif result.status is Status.TIMEOUT:
+                surveyed[case.id] = case
         return surveyed
 
     def _is_whole(self, case: Case) -> bool:

@@ -53,6 +53,7 @@ def observe_all(
         statuses.update(each.status for each in earlier)
         for each in earlier:
             done[each.device, each.config][places[each.case, each.check]] = True
+    recorded.seconds.clear()  # those were spent earlier
     progress.change(
         phase="running",
         steps_done=statuses.total() * processes,
@@ -85,6 +86,7 @@ def observe_all(
             for config in configs
             for share in divided(bytes(done[device.id, config.name]), count)
         ]
+        recorded.runners[device.id] = min(runners, len(shares))
         _side_by_side(shares, runners)
 
     _side_by_side([partial(observe_device, device) for device in devices], len(devices))

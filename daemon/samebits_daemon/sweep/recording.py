@@ -17,7 +17,9 @@ class Recorded:
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)  # by device and config
     skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
     ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by device
+    # By device: the time of its observations, and how many of its runners shared that.
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    runners: dict[str, int] = field(default_factory=dict)
 
     def add(self, ended: Sequence[Observed]) -> None:
         ok = Status.OK

@@ -14,13 +14,14 @@ def in_turn(
     last_swept: Mapping[str, int],
     accusing: Container[Slot],
     reported: Container[Slot],
+    of_baseline: Container[Slot],
     weight: Callable[[Case], float],
 ) -> tuple[list[Case], list[Case]]:
     """Those that run whatever they cost, and the others, the most telling first.
 
-    Cases with a finding get up to half of the time, so that they cannot stop the rotation. Among
-    them, and among the rest, those that have waited longest come first. The first of each runs
-    whatever it costs, or a dear case would never have its turn.
+    Cases with a finding, those of the baseline and the rest share the time equally, so that none
+    can stop the rotation. In each queue those that have waited longest come first, and the first
+    runs whatever it costs, or a dear case would never have its turn.
     """
     seen: Counter[tuple[str, str]] = Counter()
     ranks = {}
@@ -35,13 +36,18 @@ def in_turn(
         return last_swept.get(case.id, 0), ranks[case.id], plain, weight(case)
 
     telling: list[Case] = []
+    compared: list[Case] = []
     others: list[Case] = []
     for case in sorted(cases, key=turn):
-        (telling if slot(case) in accusing or slot(case) in reported else others).append(case)
+        if slot(case) in accusing or slot(case) in reported:
+            telling.append(case)
+        else:
+            (compared if slot(case) in of_baseline else others).append(case)
     telling.sort(key=lambda case: slot(case) not in accusing)
+    queues = (telling, compared, others)
 
     def by_time_spent(queue: list[Case]) -> Iterator[tuple[float, Case]]:
         return zip(accumulate(map(weight, queue), initial=0.0), queue, strict=False)
 
-    rest = merge(by_time_spent(telling[1:]), by_time_spent(others[1:]), key=lambda each: each[0])
-    return telling[:1] + others[:1], [case for _, case in rest]
+    rest = merge(*(by_time_spent(queue[1:]) for queue in queues), key=lambda each: each[0])
+    return [queue[0] for queue in queues if queue], [case for _, case in rest]

@@ -1,11 +1,13 @@
 """The middle of a sweep: settles its cases, and observes them, at once or within a budget."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Check
+from samebits_daemon.dispatch.identity import hardware_id
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
@@ -101,7 +103,7 @@ class Running:
         most_checks = (self.plan.most_observations or math.inf) / self._lanes
         references = References(self.store, self.courier, self.selection.cpus)
         taken: list[Case] = []
-        referring = 0.0
+        earlier = 0  # of the planned checks, those of earlier rounds
         for more in budget.rounds(self.store, self.progress.sweep, cases, most_checks):
             resumed, taken = bool(taken), taken + more
             self._settle(taken, [*(case.workload for case in budget.waiting), *unfrozen])
@@ -110,7 +112,16 @@ class Running:
                 break
             # Now, and not when judging, so that their cost is known when the next round is sized.
             began = budgeting.clock()
-            references.for_observed(planned, recorded.ran)
-            referring += budgeting.clock() - began
-            budget.worked = max(recorded.seconds.values(), default=0.0) + referring
+            references.for_observed(planned[earlier:], recorded.ran)
+            budget.worked += self._longest_work(recorded) + budgeting.clock() - began
+            earlier = len(planned)
         return planned, recorded
+
+    def _longest_work(self, recorded: Recorded) -> float:
+        """Of any card or CPU. Its installs take turns, and its runners work side by side."""
+        seconds: dict[str, float] = defaultdict(float)
+        for device in self.selection.devices:
+            seconds[hardware_id(device)] += (
+                recorded.seconds[device.id] / recorded.runners[device.id]
+            )
+        return max(seconds.values())

@@ -6,6 +6,7 @@ from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.distinct import Distinct
+from samebits_daemon.runner.keeping import require_within_limit
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.tensors.distance import distance
@@ -17,7 +18,10 @@ Keep = Callable[[list[Bytes]], str]
 
 def observe(subject: Subject, task: Observe, keep: Keep) -> Callable[[], Runs]:
     """What it gives does the hashing, and needs the device no more."""
-    distinct = Distinct(subject.evaluate(task.check))
+    outputs = subject.evaluate(task.check)
+    require_within_limit(sum(each.numel() * each.element_size() for each in outputs.values()))
+    distinct = Distinct(outputs)
+    del outputs  # and their graph
     # Only two results are kept however many differ, so that repeats cost no memory or traffic.
     farthest: dict[str, Output] = {}
     reach = -1.0
