@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
 from samebits import SweepRequest
 from samebits_daemon.store import Store, schema
@@ -56,7 +57,10 @@ def contents(store):
                 "report": store.get_report(each),
                 "plan": store.get_plan(each),
                 "observations": list(store.list_observations(each)),
-                "evidence": list(store.observations_by_case(each)),
+                "evidence": [
+                    (case, [asdict(one) | {"runs": asdict(one.runs)} for one in observed])
+                    for case, observed in store.observations_by_case(each)
+                ],
             }
             for each in ids
         },

@@ -132,7 +132,12 @@ class Agent:
         )
 
     def poll(self, job: str, seconds: float = POLL_SECONDS) -> Batch:
-        return self._job(job).take(seconds)
+        running = self._job(job)
+        batch = running.take(seconds)
+        if (store := self._site.inputs) is not self._own_inputs.shelf:  # so it need not be fetched
+            for digest in (digest for result in batch.results for digest in result.tensors):
+                store.take_from(running.outputs, digest)
+        return batch
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         outputs = self._job(job).outputs

@@ -142,7 +142,8 @@ def _restraints(flags: Flags) -> set[str]:
 
 
 def panels(docket: Docket) -> Iterator[Panel]:
-    devices = docket.setting.devices
+    if len(devices := docket.setting.devices) < 2:
+        return
 
     def comparable(each: Observed) -> Hashable:
         # A digest covers the forms that ran, so it differs where one of them could not.

@@ -51,12 +51,9 @@ def _in_full(docket: Docket) -> Verdict:
     else:
         accuracy = Accuracy(docket)
         _distrust_reference(docket, inquest, accuracy)
-        findings = [
-            *nondeterministic(rest),
-            *accuracy.findings(),
-            *device_mismatches(rest, accuracy),
-            *config_mismatches(rest, accuracy),
-        ]
+        findings = [*nondeterministic(rest), *accuracy.findings()]
+        if rest.ok[1:]:
+            findings += [*device_mismatches(rest, accuracy), *config_mismatches(rest, accuracy)]
         observations = _scored(docket, _each_result_scored(docket, accuracy))
     return Verdict(
         [*(finding for finding, _ in inquest.charges), *map(inquest.explained, findings)],

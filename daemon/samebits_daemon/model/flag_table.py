@@ -2,6 +2,7 @@
 
 import os
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 from samebits.records import FlagValue
@@ -31,6 +32,7 @@ INDUCTOR_OPTIONS = {
 def _attribute(name: str, path: str, help: str, **more: Any) -> Flag:
     """A switch that is assigned and read under one name, somewhere below `torch`."""
     *owners, last = path.split(".")
+    value_in = attrgetter(path)
 
     def apply(torch: Any, on: bool) -> None:
         owner = reduce(getattr, owners, torch)
@@ -44,7 +46,7 @@ def _attribute(name: str, path: str, help: str, **more: Any) -> Flag:
         set_by=f"`torch.{path}`",
         read_by="the same",
         apply=apply,
-        read=lambda torch, _: getattr(reduce(getattr, owners, torch), last),
+        read=lambda torch, _: value_in(torch),
         **more,
     )
 

@@ -27,6 +27,7 @@ _DEVICE_TYPES = ("cpu", "cuda", "xpu")
 _LIVE = "<taken from OpInfo>"
 # OpInfo's dtypes for a GPU follow the card that is present, and a CPU does the freezing.
 _ON_ANY_CARD = ("float32", "float16", "bfloat16")
+_OPS = {op.full_name: op for op in op_db}
 
 
 def workloads() -> list[Workload]:
@@ -44,20 +45,28 @@ def _workload(op: OpInfo) -> Workload:
         typed=True,
         function=partial(_function, op),
         makeup=partial(_makeup, op),
-        lacks=partial(_lacks, op),
+        lacks=partial(_lacks, op.full_name),
     )
 
 
-def _lacks(op: OpInfo, case: Case, check: Check, device: torch.device) -> str:
-    dtype = getattr(torch, case.dtype)
+def _lacks(name: str, case: Case, check: Check, device: torch.device) -> str:
+    differentiable = bool(case.traits and case.traits.differentiable)
+    return _unlisted(name, case.dtype, check, device, differentiable)
+
+
+@lru_cache(maxsize=64)  # an op's samples come one after another
+def _unlisted(
+    name: str, dtype_name: str, check: Check, device: torch.device, differentiable: bool
+) -> str:
+    op, dtype = _OPS[name], getattr(torch, dtype_name)
     kind = device.type if device.type in _DEVICE_TYPES else "cpu"
     on_rocm = kind == "cuda" and torch.version.hip  # OpInfo itself goes by a test variable
     if dtype not in (op.dtypesIfROCM if on_rocm else op.supported_dtypes(kind)):
-        return f"OpInfo lists no {case.dtype} for this op on {kind}"
-    differentiates = check is not Check.FORWARD and case.traits and case.traits.differentiable
+        return f"OpInfo lists no {dtype_name} for this op on {kind}"
+    differentiates = check is not Check.FORWARD and differentiable
     backward = op.backward_dtypesIfROCM if on_rocm else op.supported_backward_dtypes(kind)
     if differentiates and dtype not in backward:
-        return f"OpInfo lists no {case.dtype} backward for this op on {kind}"
+        return f"OpInfo lists no {dtype_name} backward for this op on {kind}"
     if check is Check.GRADGRADCHECK and not op.supports_gradgrad:
         return "OpInfo lists no double backward for this op"
     return ""
@@ -103,7 +112,7 @@ def _is_live(value: Any) -> bool:
 
 @lru_cache(maxsize=2)
 def _live_samples(name: str, dtype: str) -> list[SampleInput]:
-    return _made(next(op for op in op_db if op.full_name == name), dtype)
+    return _made(_OPS[name], dtype)
 
 
 def _live(op: OpInfo, case: Case) -> SampleInput:
@@ -115,7 +124,7 @@ def _live(op: OpInfo, case: Case) -> SampleInput:
 
 def _completed(op: OpInfo, case: Case, sample: Sample) -> Sample:
     args, kwargs = sample.args, sample.kwargs
-    if not any(map(_is_live, (*args, *kwargs.values()))):
+    if _LIVE not in [value for value in (*args, *kwargs.values()) if type(value) is str]:
         return sample
     made = _live(op, case)
     own = zip(args, (made.input, *made.args), strict=True)
@@ -135,12 +144,12 @@ def _makeup(op: OpInfo, case: Case, check: Check) -> Makeup:
 
 def _function(op: OpInfo, case: Case, check: Check) -> Call:
     makeup = _makeup(op, case, check)
-    wrapper, afterwards = makeup.wrapper, makeup.afterwards
+    function, wrapper, afterwards = makeup.function, makeup.wrapper, makeup.afterwards
 
     def call(sample: Sample) -> Any:
         sample = _completed(op, case, sample)
         if wrapper is None or afterwards is None:
-            return op.op(*sample.args, **sample.kwargs)
-        return afterwards(wrapper(op.op, *sample.args, **sample.kwargs))
+            return function(*sample.args, **sample.kwargs)
+        return afterwards(wrapper(function, *sample.args, **sample.kwargs))
 
     return call

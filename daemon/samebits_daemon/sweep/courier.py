@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.at_once import merged
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
-from samebits_daemon.messages import Batch, Frozen, Job, Result, Task, Tasks
+from samebits_daemon.messages import Batch, Frozen, Job, MakeReference, Nudge, Result, Task, Tasks
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
@@ -21,7 +21,9 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 CANCELLED = "the sweep was cancelled"
 # No race is sought here, and small tasks get on faster side by side than with threads.
 _PREPARING = {**PRESETS["strict"], "threads": 1}
-_WORTH_A_RUNNER, _MOST_PREPARING = 200, 8
+_MOST_PREPARING = 8
+_START_SECONDS, _DEAR_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01  # of a runner, and of a task
+_RUNS_IN_A_NUDGE = 6
 # A runner's errors that say nothing of its workload, and so must never lead to a verdict on it.
 _NOT_ITS_FAULT = re.compile(
     r"DamagedTensorError: stored tensor|No space left on device|Disk quota exceeded"
@@ -71,8 +73,10 @@ class Courier:
         if not tasks:
             return
         self._progress.begin(phase, len(tasks))
-        count = min(1 + len(tasks) // _WORTH_A_RUNNER, _MOST_PREPARING)
+        count = min(1 + int(sum(map(_effort, tasks)) / _START_SECONDS), len(tasks), _MOST_PREPARING)
         count = min(count, self.cpu_runners(cpu, 1)) if count > 1 else 1
+        if count > 1:  # dealt out in turn, the few dear ones are shared evenly
+            tasks = sorted(tasks, key=lambda task: -int(_effort(task) / _DEAR_SECONDS))
         shares = [
             self.batches(cpu, _PREPARING, tasks[number::count], lingers_as=number)
             for number in range(count)
@@ -167,6 +171,13 @@ class Courier:
             if not lingers or self._closed:  # `close` may have come before it was listed
                 with suppress(NodeLostError):
                     node.finish(job)
+
+
+def _effort(task: Task) -> float:
+    """A guess at its seconds."""
+    runs = _RUNS_IN_A_NUDGE if isinstance(task, Nudge) else isinstance(task, MakeReference)
+    case = getattr(task, "case", None)
+    return max(runs * case.trial_seconds if case else 0.0, _LEAST_SECONDS)
 
 
 def _blameless(result: Result) -> Result:

@@ -13,6 +13,7 @@ from samebits_daemon.tensors.shelf import Bytes
 
 _MAGIC = b"samebits"
 _ALIGNMENT = 16
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def _padding(size: int) -> int:
@@ -22,7 +23,7 @@ def _padding(size: int) -> int:
 def pack(header: dict[str, Any], buffers: Sequence[Bytes]) -> list[Bytes]:
     """The file, in parts, so that it can be hashed or written without copying the buffers."""
     sizes = [len(buffer) for buffer in buffers]
-    text = json.dumps({**header, "sizes": sizes}, separators=(",", ":")).encode()
+    text = _ENCODER.encode({**header, "sizes": sizes}).encode()
     text += b" " * _padding(len(text))
     parts: list[Bytes] = [_MAGIC + len(text).to_bytes(8, "little") + text]
     for buffer, size in zip(buffers, sizes, strict=True):

@@ -50,7 +50,7 @@ def _with_one_nan(output: Output) -> Bytes:
         values, nan = output.values(), np.nan
         with np.errstate(invalid="ignore"):
             nans = np.isnan(values)
-    if not nans.any():
+    if not np.count_nonzero(nans):
         return output.data
     values = values.copy()
     values[nans] = nan

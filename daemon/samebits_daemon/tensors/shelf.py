@@ -72,6 +72,13 @@ class Shelf:
                 os.unlink(draft)
             raise
 
+    def take_from(self, other: "Shelf", digest: str) -> None:
+        """Move a file here if that costs no copy. Whoever reads it will verify it."""
+        with suppress(OSError):
+            if digest not in self:
+                os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
+                os.replace(other.path(digest), self.path(digest))
+
     def get(self, digest: str) -> bytes:
         """The verified bytes. A damaged file is set aside, so that it can be made again."""
         try:
