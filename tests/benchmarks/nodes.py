@@ -78,7 +78,8 @@ def measure(store, fleet, file, nodes):
     print(
         f"| {nodes} | {wall:.0f} s | {calls / nodes:.0f} | {1000 * drivers / calls:.1f} ms"
         f" | {1000 * drivers / nodes:.0f} ms | {1000 * own / nodes:.0f} ms"
-        f" | {traffic.received.total() / observations:,.0f} | {traffic.sent['put'] / 1e6:.1f} MB |",
+        f" | {traffic.received.total() / observations:,.0f}"
+        f" | {traffic.sent['put'] / 1e6:.1f} MB |",
         flush=True,
     )
 

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -131,9 +132,12 @@ class Agent:
             )
         )
 
-    def poll(self, job: str, seconds: float = POLL_SECONDS) -> Batch:
-        running = self._job(job)
+    def poll(self, job: str, seconds: float = POLL_SECONDS, idle_seconds: float = 0.0) -> Batch:
+        """With nothing to tell after `seconds`, it waits on for up to `idle_seconds` in all."""
+        running, until = self._job(job), time.monotonic() + idle_seconds
         batch = running.take(seconds)
+        while not (batch.results or batch.flags or batch.done) and time.monotonic() < until:
+            batch = running.take(seconds)
         if (store := self._site.inputs) is not self._own_inputs.shelf:  # so it need not be fetched
             for digest in (digest for result in batch.results for digest in result.tensors):
                 store.take_from(running.outputs, digest)

@@ -28,7 +28,7 @@ _ARGUMENTS: Mapping[str, Any] = {
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
     "start": tuple[Job],
-    "poll": tuple[str, float],
+    "poll": tuple[str, float, float],
     "get": tuple[str, list[str]],
     "finish": tuple[str],
     "close": tuple[()],

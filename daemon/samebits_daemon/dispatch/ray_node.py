@@ -25,6 +25,7 @@ HIRE_SECONDS = 120.0
 TRANSFER_SECONDS = 300.0
 PULSE_SECONDS = 5.0
 _CLOSE_SECONDS = 5.0
+_IDLE_POLL_SECONDS = 1.0  # each call costs the driver milliseconds, and a cancellation waits for it
 
 Answer = TypeVar("Answer")
 
@@ -117,7 +118,8 @@ class RayNode:
                     reason = f"{card} of node {self.name} could not be reserved: {why}"
                     return Batch((Result(Status.LOST, reason),) * len(card_job.job.tasks), {}, True)
             card_job.started = self._call("start", str, pack_job(card_job.job))
-        return unpack_batch(self._call("poll", bytes, self._agents_id(job), self.poll_seconds))
+        waits = self.poll_seconds, _IDLE_POLL_SECONDS
+        return unpack_batch(self._call("poll", bytes, self._agents_id(job), *waits))
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         job = self._agents_id(job)
