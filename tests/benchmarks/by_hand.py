@@ -10,8 +10,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 REPEATS = 3
 
 
-def opinfo():
-    """Make each float32 sample, run it three times and once in float64, and compare."""
+def opinfo(how="plain"):
+    """Make each float32 sample, run it three times and once in float64, and compare.
+
+    Unless told not to, OpInfo seeds every generator before each sample, which doubles the time.
+    """
     from torch.testing._internal.common_methods_invocations import op_db
 
     def wide(value):
@@ -24,7 +27,7 @@ def opinfo():
     for op in op_db:
         if torch.float32 not in op.supported_dtypes("cpu"):
             continue
-        for sample in op.sample_inputs("cpu", torch.float32):
+        for sample in op.sample_inputs("cpu", torch.float32, set_seed=how == "seeded"):
             try:
                 first, *others = (run(op, sample) for _ in range(REPEATS))
             except AssertionError:  # an op for CUDA alone

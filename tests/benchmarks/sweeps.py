@@ -16,12 +16,12 @@ FOUND_OR_NOT = (0, 1)
 
 def opinfo(folder):
     sweep = command(*SAMEBITS, "run", *OPINFO.split(), home=folder / "home")
-    loop = command(*BY_HAND, "opinfo")
+    loops = {f"the {how} loop": command(*BY_HAND, "opinfo", how) for how in ("plain", "seeded")}
 
     def forget():
         shutil.rmtree(folder / "home", ignore_errors=True)
 
-    beside({"the loop": loop, "the first time": sweep, "inputs frozen": sweep}, before=forget)
+    beside(loops | {"the first time": sweep, "inputs frozen": sweep}, before=forget)
 
 
 def stress(folder):
