@@ -116,7 +116,7 @@ def test_nothing_at_the_address(doctor, nobody):
     assert outcomes(found, "daemon", "store", "devices") == ["problem", "unchecked", "unchecked"]
 
 
-def test_a_daemon_its_token_its_store_and_its_fleet(doctor, tmp_path, monkeypatch):
+def test_a_daemon_its_token_its_store_and_its_fleet(doctor, tmp_path, monkeypatch, capsys):
     def away(*_):
         raise UnavailableError("cannot use the store s: disk I/O error")
 
@@ -141,5 +141,6 @@ def test_a_daemon_its_token_its_store_and_its_fleet(doctor, tmp_path, monkeypatc
         monkeypatch.setattr(store, "page_sweeps", away)
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "problem", "ok"]
         daemon.settings.reload(away)
-        warned = doctor("--server", daemon.address)["devices"]
-        assert (warned["outcome"], "last reload failed" in warned["message"]) == ("warning", True)
+        main(["doctor", "--json", "--server", daemon.address])
+        found = json.loads(capsys.readouterr().out)["diagnoses"]
+        assert [d["outcome"] for d in found if "last reload failed" in d["message"]] == ["warning"]

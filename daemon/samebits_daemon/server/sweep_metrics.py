@@ -25,8 +25,7 @@ def add_sweep(gauges: Gauges, sweep: Sweep) -> None:
     # One of them names the absent devices, which have a metric and an alert of their own.
     problems = max(len(sweep.problems) - bool(sweep.absent), 0)
     gauges.add("sweep_problems", problems, schedule=sweep.schedule)
-    if sweep.request.budget_seconds:
-        gauges.add("sweep_left_out_cases", sweep.coverage.left_out, schedule=sweep.schedule)
+    gauges.add("sweep_left_out_cases", sweep.coverage.left_out, schedule=sweep.schedule)
     found = {
         (config.name, each.kind, each.severity): each.count
         for config in sweep.configs
