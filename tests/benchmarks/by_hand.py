@@ -13,7 +13,7 @@ REPEATS = 3
 def opinfo(how="plain"):
     """Make each float32 sample, run it three times and once in float64, and compare.
 
-    Unless told not to, OpInfo seeds every generator before each sample, which doubles the time.
+    Unless told not to, OpInfo seeds every generator before each sample, which is slow.
     """
     from torch.testing._internal.common_methods_invocations import op_db
 
