@@ -18,12 +18,12 @@ from samebits_daemon.dispatch.turns import Turns
 from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
 from samebits_daemon.model import flags
 from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.model.names import listed
 from samebits_daemon.tensors.shelf import Shelf
 
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
-_RAN = (Status.OK, Status.UNSUPPORTED, Status.REFUSED)
 # So that a card's runner is warned of every op that falls back to the CPU, from any thread.
 _WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
 
@@ -243,7 +243,7 @@ class RunningJob:
         on_card = self._device is not None and self._device.vendor != "cpu"
         for answer in runner.ask_all(tasks, self._timeout):
             result, ops, retired = answer.result, answer.fell_back, answer.result.retire
-            if on_card and ops and result.status in _RAN:
+            if on_card and ops and result.status not in BROKEN:
                 # It is the CPU's result, and would pass for the card's agreeing with the CPU.
                 reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
                 yield answer._replace(result=Result(Status.UNSUPPORTED, reason, result.seconds))

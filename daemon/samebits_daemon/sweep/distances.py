@@ -46,5 +46,5 @@ class Distances:
 
     def save(self) -> None:
         self._store.put_distances(self._unsaved)
-        self._stored |= self._unsaved
+        self._stored |= {pair: d for pair, d in self._unsaved.items() if pair[0] in self._expected}
         self._unsaved = {}
