@@ -11,6 +11,7 @@ from torch import Tensor
 from samebits.records import Check
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.flags import Flags
+from samebits_daemon.runner.default_device import default_device
 from samebits_daemon.runner.execution import as_configured
 from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.inputs import Convert, FrozenInputs
@@ -53,8 +54,7 @@ class Subject:
         if traits is None or traits.random:
             seed_everything(device=self.device)
         function = self._calls[mode is not NO_MODE]
-        # So that tensors made inside the workload land on the device under test.
-        with mode, NO_MODE if self.device.type == "cpu" else self.device:
+        with mode, NO_MODE if self.device.type == "cpu" else default_device(self.device):
             returned = function(sample)
         outputs = dict(named_tensors(returned))
         if not outputs and not isinstance(returned, tuple | list):

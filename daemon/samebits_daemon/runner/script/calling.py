@@ -142,7 +142,7 @@ class Calling:
         self._source.define(name, "\n".join([*lines, f"    return {expression}"]))
 
     def _contexts(self, flags: Flags) -> list[str]:
-        contexts = [] if self._subject.device.type == "cpu" else ["DEVICE"]
+        contexts = [] if self._subject.device.type == "cpu" else ["default_device(DEVICE)"]
         if (dtype := flags.get("autocast", "off")) != "off":
             contexts += [f"torch.autocast(DEVICE.type, torch.{dtype})"]
         return contexts

@@ -21,6 +21,8 @@ from unittest import mock
 
 import torch
 
+from samebits_daemon.runner.default_device import default_device  # noqa: F401
+
 Named = dict[str, torch.Tensor]
 Flat = tuple[torch.Tensor, ...]
 
