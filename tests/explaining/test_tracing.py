@@ -43,6 +43,27 @@ def coarse(x: torch.Tensor) -> torch.Tensor:
     return x * (1.001 if x.dtype == torch.float32 else 1.0)
 
 
+torch.library.define("planted::attend", "(Tensor x) -> (Tensor output, Tensor philox_seed)")
+
+
+@torch.library.impl("planted::attend", "default")
+def attend(x):
+    """Like fused attention without dropout, which returns a seed that it never sets."""
+    return x.sin(), torch.tensor([next(TICKS)])
+
+
+@torch.library.custom_op("planted::attend_backward", mutates_args=())
+def attend_backward(gradient: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
+    return gradient + next(TICKS)
+
+
+torch.library.register_autograd(
+    "planted::attend",
+    lambda ctx, gradient, _: attend_backward(gradient, *ctx.saved_tensors),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output[1]),
+)
+
+
 def trace(function, *, backward=False, within=None, audit=None):
     x = torch.rand(2, 8, 16, generator=torch.Generator().manual_seed(0)).requires_grad_(backward)
     workload = from_declaration(Declaration("traced", function, tuple, ()))
@@ -123,6 +144,11 @@ def test_a_difference_that_no_op_makes_gets_no_first_op(workload, cause, named):
     found = lead(workload)
     assert (found.first_op, found.cause) == (None, cause)
     assert f"{named} at {__file__}:" in found.note
+
+
+def test_an_unset_seed_does_not_move_the_blame_from_the_backward_op_to_the_forward_op():
+    op = lead(lambda x: torch.ops.planted.attend(x)[0], backward=True).first_op
+    assert (op.name, op.backward) == ("planted.attend_backward", True)
 
 
 def test_a_write_from_outside_torch_is_seen():

@@ -26,6 +26,13 @@ from samebits_daemon.suites.workload import Call, Sample
 # Is shown an op before it runs. What it returns is shown the outputs, and gives their errors.
 Audit = Callable[[Op, Args, Kwargs], Callable[[Sequence[Tensor]], Sequence[float]]]
 _NOBODY = (-1, 0)
+_OPAQUE = (-2, 0)
+# Outputs that a forward op only hands to its backward op, and may leave unwritten. A trace ignores
+# their bits. They are attention's generator state, unset without dropout, and library workspaces.
+_OPAQUE_BY_NAME = {"philox_seed", "philox_offset", "rng_state", "unused", "debug_attn_mask"}
+_WITH_WORKSPACE = {"_cudnn_rnn", "miopen_rnn", "mkldnn_rnn_layer"}
+_WITH_WORKSPACE |= {"cudnn_batch_norm", "_batch_norm_with_update"}
+_WORKSPACE_PLACE = 3  # among the returns of each
 
 
 @dataclass(frozen=True)
@@ -36,11 +43,12 @@ class _Schema:
     may_draw: bool
     written: tuple[tuple[int, str], ...]  # the arguments that it changes, by place and by name
     outs: frozenset[str]  # those of them that it never reads
+    opaque: tuple[int, ...]  # places among its returns
 
 
 @cache
 def _schema(op: Op) -> _Schema:
-    arguments = op._schema.arguments
+    arguments, returns = op._schema.arguments, op._schema.returns
     return _Schema(
         name=f"{op.namespace}.{op.overloadpacket.__name__}",
         view=is_view(op),
@@ -52,6 +60,9 @@ def _schema(op: Op) -> _Schema:
             if each.alias_info and each.alias_info.is_write
         ),
         outs=frozenset(each.name for each in arguments if each.is_out),
+        opaque=(_WORKSPACE_PLACE,)
+        if op_name(op) in _WITH_WORKSPACE
+        else tuple(at for at, each in enumerate(returns) if each.name in _OPAQUE_BY_NAME),
     )
 
 
@@ -127,9 +138,14 @@ class Tracer(OpMode):
         drew = schema.may_draw and state != self._generator(read)
         made = outputs_of(op, args, kwargs, result)
         errors = errors_of(made) if errors_of and not drew else [0.0] * len(made)
+        opaque = {id(result[place]) for place in schema.opaque}
         outputs = []
         for slot, (tensor, error) in enumerate(zip(made, errors, strict=True)):
             memory = _memory(tensor)
+            if id(tensor) in opaque:
+                outputs.append(Written(0, ()))
+                self._writers[memory] = _OPAQUE
+                continue
             earlier = self._writers.get(memory, _NOBODY) if schema.written else _NOBODY
             shape = () if tensor.is_nested else tuple(tensor.shape)
             outputs.append(Written(self._digests.of(tensor), shape, *earlier, error))
@@ -150,10 +166,8 @@ class Tracer(OpMode):
         return result
 
     def _values(self, tensors: Iterable[Tensor]) -> tuple[Value, ...]:
-        return tuple(
-            Value(self._digests.of(each), *self._writers.get(_memory(each), _NOBODY))
-            for each in tensors
-        )
+        written = ((each, self._writers.get(_memory(each), _NOBODY)) for each in tensors)
+        return tuple(Value(self._digests.of(t), *by) for t, by in written if by is not _OPAQUE)
 
     def _generator(self, read: Args) -> int:
         """The digest of every state that an op could draw from."""
