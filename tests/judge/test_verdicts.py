@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from samebits import ConfigSummary, State, Status, Sweep
+from samebits import Check, ConfigSummary, State, Status, Sweep
 from samebits_daemon.judge.docket import Control, Flips, Floors, SecondReference
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.cases import Traits
-from samebits_daemon.model.evidence import Runs
+from samebits_daemon.model.evidence import Reference, Runs
 from tests.judge.bench import DEVICES, EPS, Bench, off_by
 
 
@@ -218,3 +218,24 @@ def test_the_ratios_count_only_what_was_compared():
     assert (nvidia.runs_differed, nvidia.runs_compared) == (1, 3)
     assert (nvidia.devices_differed, nvidia.devices_compared) == (1, 2)
     assert nvidia.max_error_units == pytest.approx({"float32": 3})
+
+
+@pytest.mark.parametrize(
+    ("units", "units_without", "severity"),
+    [(2000, 1, "warning"), (2000, 2000, "error"), (17 * 8192, 1, "error")],
+)
+@pytest.mark.parametrize("reference_device", ["c1", "n1"])
+def test_tf32_explains_a_mismatch_that_has_no_float64_reference(
+    reference_device, units, units_without, severity
+):
+    bench = Bench(
+        traits=Traits(families=("matmul",)),
+        read_back={("n1", "default"): {"tf32": True}},
+        devices={reference_device: DEVICES[reference_device]} | DEVICES,
+    )
+    bench.saw("c1", 0).saw("n1", units)
+    controls = {Control("n1", "default", "tf32"): bench.observed("n1", units_without)}
+    reference = Reference(case="c", check=Check.FORWARD, device="c1", reason="no float64")
+    found = judge(bench.docket(controls=controls, reference=reference)).findings
+    (mismatch,) = (each for each in found if each.kind == "device_mismatch")
+    assert (mismatch.severity, "tf32=false" in mismatch.message) == (severity, severity != "error")

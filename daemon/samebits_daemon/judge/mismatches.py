@@ -4,11 +4,12 @@ Each is held against one anchor, so the work grows with the devices and not with
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.accuracy import Accuracy
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.lowering import explained_by
+from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.peers import camps, grouped, panels, untuning
 from samebits_daemon.judge.repeats import above_noise
 from samebits_daemon.judge.suspects import peer_gap
@@ -29,7 +30,7 @@ def config_mismatches(docket: Docket, accuracy: Accuracy) -> Iterator[Finding]:
                 beyond = gap.standing is Standing.BEYOND
                 claim = f"it differs from the result under {first} {gap.amount()}: "
                 claim += gap.against_limit()
-                if beyond and (flag := _lowered_by(accuracy, observed, anchor)):
+                if beyond and (flag := _lowered_by(docket, accuracy, observed, anchor)):
                     claim += f". {explained_by(flag)}"
                 yield docket.finding(
                     Kind.CONFIG_MISMATCH,
@@ -93,8 +94,7 @@ def _gap(
     """None if they agree, or if a race that the witnesses showed accounts for the difference."""
     if observed.runs.digests[0] == anchor.runs.digests[0]:
         return None
-    gap = score(docket, observed.runs.comparable[0], anchor.runs.comparable[0])
-    gap = allowing_for_choices(docket, gap, observed, anchor)
+    gap = _between(docket, anchor, observed)
     racy = next((each for each in witnesses if not each.runs.steady), None)
     return gap if racy is None or above_noise(docket, gap, observed, anchor, racy) else None
 
@@ -114,7 +114,7 @@ def _device_finding(
     if peers and not untuning(docket, observed):
         claim += f". {_PEERS}"
         severity = Severity.WARNING if severity is Severity.INFO else severity
-    elif severity is Severity.ERROR and (flag := _lowered_by(accuracy, observed, anchor)):
+    elif severity is Severity.ERROR and (flag := _lowered_by(docket, accuracy, observed, anchor)):
         severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
     devices = (*(each.device for each in camp), anchor.device)
     return docket.finding(
@@ -122,7 +122,16 @@ def _device_finding(
     )
 
 
-def _lowered_by(accuracy: Accuracy, *sides: Observed) -> str:
-    """The flag to blame, if every side that is beyond rounding has one."""
-    flags = [accuracy.lowered_by(side) for side in sides if accuracy.fails(side)]
-    return flags[0] if flags and all(flags) else ""
+def _lowered_by(docket: Docket, accuracy: Accuracy, one: Observed, other: Observed) -> str:
+    """The flag that explains why the two differ beyond rounding, or ""."""
+    if flags := [accuracy.lowered_by(side) for side in (one, other) if accuracy.fails(side)]:
+        return flags[0] if all(flags) else ""
+    # No float64 reference says which side is off, so each is tried against the other.
+    return lowered_by(docket, one, partial(_between, docket, other)) or lowered_by(
+        docket, other, partial(_between, docket, one)
+    )
+
+
+def _between(docket: Docket, anchor: Observed, observed: Observed) -> Score:
+    gap = score(docket, observed.runs.comparable[0], anchor.runs.comparable[0])
+    return allowing_for_choices(docket, gap, observed, anchor)

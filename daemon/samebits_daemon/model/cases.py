@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from samebits.records import Check, Status
 from samebits_daemon.model.names import unknown
 
-SURVEY_METHOD = 5  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+SURVEY_METHOD = 6  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 
 
 def is_path(suite: str) -> bool:

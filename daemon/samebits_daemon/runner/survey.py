@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from samebits_daemon.model.cases import SURVEY_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
@@ -34,9 +35,10 @@ from samebits_daemon.runner.subject import Subject, gradients
 from samebits_daemon.runner.widening import Widened, float64_default, widen
 
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
+_RECURRENT = ("rnn", "lstm", "gru")
 _FAMILIES = {
-    "matmul": ("mm", "addmv", "attention", "linalg", "linear", "cdist", "euclidean", "rnn"),
-    "conv": ("conv", "rnn"),
+    "matmul": ("mm", "mv", "attention", "linalg", "linear", "cdist", "euclidean", *_RECURRENT),
+    "conv": ("conv", *_RECURRENT),
 }
 _LEFT_OUT = "padding_idx and max_norm are left out of its gradient"
 
@@ -89,6 +91,21 @@ class _Watch(OpMode):
         return result
 
 
+class _RecurrentLayers(TorchFunctionMode):
+    """A card runs these as one cuDNN kernel. A CPU may split them before `_Watch` sees an op."""
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__()
+        self._names = names
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        if func in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
+            self._names.add(func.__name__)
+        return func(*args, **(kwargs or {}))
+
+
 def survey(subject: Subject, for_gradients: Subject | None) -> Traits:
     """Without `for_gradients`, only the forward pass is watched."""
     try:
@@ -109,7 +126,8 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
     def forward(of: Subject, watch: _Watch) -> tuple[Tensors, Tensors]:
         sample, leaves = of.inputs.fresh(of.device)
         watch.inputs = list(tensors_in((sample.args, sample.kwargs, sample.state)))
-        return of.call(sample, Stack([canonical, watch, *modes])), leaves
+        stack = Stack([canonical, watch, *modes, _RecurrentLayers(watch.names)])
+        return of.call(sample, stack), leaves
 
     watch, untouched = _Watch(dtype), _when_seeded()
     seed_everything()
