@@ -26,6 +26,7 @@ _CANNOT = re.compile(
     r"|requires compiling PyTorch with"
     r"|No available kernel\. Aborting|No viable backend for scaled_dot_product_attention"
     r"|Jiterator is only supported on"
+    r"|`driver` other than `gels` is not supported"
 )
 _LONGEST_REASON = 600
 

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.testing._internal.common_methods_invocations import op_db
 
 from samebits.records import Check
@@ -132,8 +133,14 @@ def _completed(op: OpInfo, case: Case, sample: Sample) -> Sample:
     return Sample(args, {key: made.kwargs[key] if _is_live(v) else v for key, v in kwargs.items()})
 
 
+def tensor_split(x: Tensor, at: Any, *args: Any, **kwargs: Any) -> Any:
+    """torch wants the indices on the CPU, whichever device holds `x`."""
+    return torch.tensor_split(x, at.cpu() if isinstance(at, Tensor) else at, *args, **kwargs)
+
+
 def _makeup(op: OpInfo, case: Case, check: Check) -> Makeup:
-    plain = Makeup(function=op.op, completed=partial(_completed, op, case))
+    function = tensor_split if op.op is torch.tensor_split else op.op
+    plain = Makeup(function=function, completed=partial(_completed, op, case))
     if check is Check.FORWARD or not case.upstream:
         return plain
     # For gradients, OpInfo wraps the ops that read half of a matrix or leave masked values
