@@ -19,7 +19,7 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test test-all test-hardware bench lint format proto docs clean FORCE
+.PHONY: help setup demo test test-all test-hardware hardware-kit bench lint format proto docs clean FORCE
 .DELETE_ON_ERROR:
 
 help:
@@ -27,6 +27,7 @@ help:
 	@echo 'make test     run the tests (PYTEST_ARGS=... to choose some)'
 	@echo 'make test-all the same, with the slow ones'
 	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
+	@echo 'make hardware-kit    pack those and the suites into one file, for a machine with no network'
 	@echo 'make bench    measure the figures of docs/performance.md (BENCH=... to choose some)'
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
@@ -48,6 +49,9 @@ test test-all: setup
 
 test-hardware: setup
 	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)
+
+hardware-kit: | .venv/bin/pip
+	$(BIN)/python tests/hardware/kit/build.py dist/samebits-hardware-kit.pyz
 
 bench: setup
 	@$(BIN)/python -m compileall -q daemon clients/python

@@ -22,3 +22,14 @@ def cards(inventory):
             returncode=1,
         )
     return found
+
+
+@pytest.fixture(scope="session")
+def card(cards):
+    """For the slow tests, which one card is enough for."""
+    return cards[0]
+
+
+@pytest.fixture(scope="session")
+def tf32_cards(cards):
+    return [card for card in cards if "tf32" in card.features] or pytest.skip("no card has TF32")

@@ -1,32 +1,10 @@
 """Real sweeps of this machine's cards."""
 
 import re
-from pathlib import Path
 
-import pytest
-
+from tests.hardware.sweeps import errors, findings_of, only, sweep
 from tests.sweeping import having
 from tests.vendors.command import samebits
-
-pytestmark = pytest.mark.timeout(3600)
-
-
-def sweep(*workloads, configs=("default",), repeats=3):
-    return samebits(
-        *("run", Path(__file__).with_name("workloads.py"), "--check", "forward"),
-        *(f"--match={name}" for name in workloads),
-        *(f"--config={name}" for name in configs),
-        *("--repeats", repeats, "--json", "--observations"),
-    )
-
-
-def only(swept, workload, device, config="default"):
-    (observation,) = having(swept.observations, workload, device=device.id, config=config)
-    return observation
-
-
-def findings_of(swept, card, **fields):
-    return [each for each in having(swept.findings, None, **fields) if each.devices[0] == card.id]
 
 
 def test_every_card_is_seen_and_described(inventory, cards):
@@ -54,16 +32,14 @@ def test_each_runner_sees_its_own_card_alone(cards):
 
 def test_quick_passes(cards):
     swept = samebits("run", "quick", "--json", "--observations")
-    assert [each.message for each in having(swept.findings, None, severity="error")] == []
+    assert errors(swept) == []
     assert swept.status == 0, (swept.sweep["problems"], swept.coverage)
     assert all(having(swept.observations, None, device=card.id, status="ok") for card in cards)
 
 
-def test_tf32_is_seen_and_excused(cards):
-    if not (able := [card for card in cards if "tf32" in card.features]):
-        pytest.skip("no card has TF32")
+def test_tf32_is_seen_and_excused(tf32_cards):
     swept = sweep("matmul", configs=("no_tf32", "tf32"))
-    for card in able:
+    for card in tf32_cards:
         full, coarse = (only(swept, "matmul", card, config) for config in ("no_tf32", "tf32"))
         assert (full.status, coarse.status) == ("ok", "ok")
         assert (full.flags["tf32"], coarse.flags["tf32"]) == (False, True)
@@ -86,3 +62,8 @@ def test_exhausted_memory_and_a_kernels_assertion_cost_one_case_each(cards):
         assert only(swept, "greedy", card).reason.startswith("out of memory")
         assert only(swept, "out_of_bounds", card).status in ("error", "crashed")
         assert only(swept, "survivor", card).status == "ok"
+
+
+def test_inference_takes_the_fused_transformer_kernel(cards):
+    swept = sweep("takes_the_fused_kernel")
+    assert (swept.status, swept.coverage["ok"]) == (0, 1 + len(cards)), swept.gaps

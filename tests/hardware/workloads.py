@@ -1,4 +1,6 @@
 import torch
+from torch.nn import functional as F
+from torch.profiler import ProfilerActivity, profile
 
 import samebits
 
@@ -35,3 +37,26 @@ def out_of_bounds(x, index):
 @samebits.workload(inputs=lambda: (torch.randn(4),))
 def survivor(x):
     return x + 1
+
+
+@samebits.workload(inputs=lambda: (torch.randn(100, requires_grad=True), collisions()[1]))
+def atomic_gradient(x, index):
+    return x.gather(0, index)
+
+
+def heads():
+    return tuple(torch.randn(1, 2, 1024, 64, requires_grad=True) for _ in "qkv")
+
+
+@samebits.workload(inputs=heads)
+def attention(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v)
+
+
+@samebits.workload(inputs=lambda: (torch.randn(2, 4, 8),))
+def takes_the_fused_kernel(x):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, batch_first=True).eval()
+    with torch.no_grad(), profile(activities=[ProfilerActivity.CPU]) as ops:
+        layer(x)
+    assert x.is_cpu or any("transformer_encoder_layer_fwd" in op.name for op in ops.events())
+    return x
