@@ -73,6 +73,7 @@ def run_tests(folder, deadline, cards):
         return Outcome("tests", "not run: torch sees no card")
     workers = max(1, len(os.sched_getaffinity(0)) // CORES_FOR_A_STEP)
     arguments = ["tests/hardware", f"--numprocesses={workers}", "-rA", "--tb=short"]
+    arguments += ["-k", "not test_quick_passes"]  # which is a step of its own
     scratch = [f"--basetemp={folder / 'tmp'}", "-p", "no:cacheprovider"]
     status = execute([sys.executable, "-m", "pytest", *arguments, *scratch], folder, deadline)
     output = printed(folder)
