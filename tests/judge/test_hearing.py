@@ -142,6 +142,17 @@ def test_the_chance_of_a_framing_is_the_worst_over_all_rates(rate, strayed, more
     assert sum(terms) * (1 - rate) ** clean <= odds.framing(strayed, among, clean) + 1e-12
 
 
+def test_a_cards_race_that_survives_warn_only_accuses_nobody():
+    """As in fused attention, on a card that is busier than its peers."""
+
+    def racy(process, flags, runs):
+        strict = flags.get("deterministic") and not flags.get("warn_only")
+        return (sound if strict else flaky)(process, flags, runs)
+
+    assert Court(vendor="nvidia", **TWO, p3=racy).suspects() == []
+    assert Court(vendor="nvidia", **TWO, p3=flaky).suspects() == [("p3", "unsteady")]
+
+
 # Kernels chosen by timing
 
 TUNED = [

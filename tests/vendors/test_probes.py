@@ -94,6 +94,21 @@ def facts(device, *names):
     return tuple(getattr(device, name) for name in names)
 
 
+@pytest.mark.parametrize("variable", ["MIOPEN_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"])
+def test_amd_cards_that_differ_in_a_tf32_variable_are_no_peers(plug, monkeypatch, variable):
+    (plain,) = plug("cuda", radeon(), hip="7.0")
+    monkeypatch.setenv(variable, "1")
+    assert plug("cuda", radeon(), hip="7.0")[0].peer_group != plain.peer_group
+
+
+@pytest.mark.parametrize("package", ["nvidia_cutlass_dsl", "apache_tvm_ffi"])
+def test_cards_that_differ_in_a_kernel_package_are_no_peers(plug, monkeypatch, tmp_path, package):
+    (plain,) = plug("cuda", gpu(), cuda="13.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    files = {f"{package}-1.0.dist-info/METADATA": f"Name: {package}\nVersion: 1.0"}
+    assert plug("cuda", gpu(), files=files, cuda="13.0")[0].peer_group != plain.peer_group
+
+
 def test_nvidia(plug):
     driver = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release Build"
     whole, instance, old = plug(

@@ -22,7 +22,7 @@ _PATIENCE = 3  # quiet turns before a hearing that cannot succeed is given up
 _REPEATS = 100  # in one rerun, time allowing
 _SECONDS = 2.0  # for one case in one rerun
 # No race of threads or atomics survives these, whatever the load.
-_CALM: Flags = {"deterministic": True, "warn_only": True, "threads": 1}
+_CALM: Flags = {"deterministic": True, "threads": 1}
 _CROWD = 8  # threads, to bring out a race that a quiet node hides
 
 
@@ -100,7 +100,11 @@ class Hearing:
     def _next_turn(self) -> Ruling | None:
         panel = self._panel
         calm = bool(panel.untuning) or self._erratic
-        flags = {**panel.flags, **panel.untuning, **_CALM} if calm else panel.flags
+        flags = panel.flags
+        if calm:
+            # One thread ends a CPU's races even in an op that deterministic mode would refuse.
+            # On a card such an op races on under `warn_only`, and so does fused attention.
+            flags = {**flags, **panel.untuning, **_CALM, "warn_only": self._on_cpu}
         sides, number = (self._accused.device, self._peer.device), len(self._turns)
         turn = _Turn(calm, *rerun(self._docket, self._accused, sides, number, flags, self._long()))
         self._turns.append(turn)

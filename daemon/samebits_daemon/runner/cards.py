@@ -17,6 +17,7 @@ _SYSTEM = Path("/")
 _PACKAGES = re.compile(
     r"nvidia-(cublas|cusolver|cufft|cusparse)(-cu\d+)?|(pytorch-)?triton(-rocm|-xpu)?"
     r"|onemkl-sycl-(blas|lapack|dft)|intel-sycl-rt|rocm-sdk-core"
+    r"|nvidia-cutlass-dsl|apache-tvm-ffi"
 )
 # Vendor, product, revision, PCI domain, bus, device and function, and the tile counted from 1.
 _INTEL_UUID = struct.Struct("<HHHHBBB4xB")

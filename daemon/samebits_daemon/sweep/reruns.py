@@ -51,7 +51,8 @@ class Reruns:
         tasks = [Observe(each.case, each.check, one.repeats, first=False) for each, one in process]
         results = [r for batch in self._courier.batches(device, flags, tasks) for _, r in batch]
         for (docket, want), result in zip(process, results, strict=True):
-            if result.status is not Status.OK:
+            # A refusal is an answer: the case holds an op that torch knows to race.
+            if result.status not in (Status.OK, Status.REFUSED):
                 self._failures.setdefault((device.id, result.reason), {})[docket.case.workload] = (
                     None
                 )
