@@ -18,6 +18,7 @@ from samebits_daemon.runner.script.source import Source
 from samebits_daemon.runner.script.spelling import Speller
 from samebits_daemon.sweep.sources import built_in_suite, read_suite
 from tests.repro.desk import Desk, one_thread
+from tests.runner.storages import in_storages
 
 FORWARD, BACKWARD = Check.FORWARD, Check.BACKWARD
 TRANSFORMS = ("grad", "vjp", "jvp", "vmap", "vmap_vjp", "vmap_jvp", "vmap_vjp_vjp")
@@ -206,3 +207,15 @@ def test_plain_arguments_are_written_as_one_line_that_gives_them_back(args, kwar
     assert spelt.isprintable()
     given_back = eval(f"(lambda *a, **k: (list(a), k))({spelt})", {"torch": torch})
     assert repr(given_back) == repr((args, kwargs))
+
+
+def test_no_file_holds_the_columns_beside_an_input(tmp_path):
+    (tmp_path / "column.py").write_text(
+        "import samebits, torch\n"
+        "table = torch.arange(1.0, 1601).view(16, 100)\n"
+        "samebits.workload(inputs=lambda: (table[:, 3],))(torch.neg)"
+    )
+    desk = Desk(read_suite(tmp_path / "column.py"), tmp_path)
+    (column,) = torch.load(desk.against_the_runner("neg", Check.FORWARD) / "inputs.pt").values()
+    assert (column.stride(), column.storage_offset()) == ((100,), 3)
+    assert in_storages([column]) == {0, *range(4, 1601, 100)}

@@ -1,4 +1,5 @@
 import math
+from functools import reduce
 from random import Random
 
 import pytest
@@ -11,6 +12,7 @@ from samebits_daemon.runner.inputs import FrozenInputs, pack_inputs
 from samebits_daemon.runner.outputs import to_result
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors.results import unpack_result
+from tests.runner.storages import in_storages
 
 CPU = torch.device("cpu")
 DTYPES = [getattr(torch, name) for name in EVERY]
@@ -79,6 +81,23 @@ def test_every_call_gets_its_own_copy_in_which_aliases_still_alias():
 
 def test_a_slice_freezes_without_the_rest_of_its_storage():
     assert len(b"".join(pack_inputs(Sample((torch.zeros(1_000_000)[500_000:500_010],)))[0])) < 1000
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64, torch.int16])
+@given(st.lists(st.lists(st.sampled_from(VIEWS), max_size=3), min_size=1, max_size=2))
+@settings(max_examples=25)
+def test_nothing_is_frozen_but_the_elements_of_the_views(dtype, chains):
+    table = torch.arange(1, 121).to(dtype).view(4, 5, 6)
+    views = [reduce(lambda tensor, view: view(tensor), chain, table)[..., 1:] for chain in chains]
+    assert in_storages(thawed(*views)) - {0} == {x for v in views for x in v.flatten().tolist()}
+
+
+def test_inputs_that_were_stored_with_their_whole_span_leave_without_it(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("samebits_daemon.runner.inputs.zeroed_outside", lambda flat, _: flat)
+        stored = frozen(torch.arange(1.0, 13).view(3, 4)[:, 1])
+    assert len(in_storages(stored.fresh(CPU)[0].args)) == 10
+    assert in_storages(stored.by_name()[1].values()) == {0, 2, 6, 10}
 
 
 def test_plain_values_keep_their_types():

@@ -14,6 +14,7 @@ from samebits_daemon.store import Store
 from samebits_daemon.suites.pickled import source_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from tests.dispatch.cluster import user_cluster
+from tests.runner.storages import in_storages
 
 QUICKLY = {"configs": "deterministic,threads=1", "processes": 1}
 
@@ -92,6 +93,38 @@ def test_a_function_that_is_sent_keeps_its_place_in_the_source(monkeypatch):
     exec(source_of(doubled, [], {"name": "doubled"}, [sys.modules[__name__]]), loaded := {})
     assert loaded["function"] is not doubled
     assert loaded["function"].__code__.co_filename == __file__
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda view: view,
+        torch.nn.Parameter,
+        lambda view: view.as_subclass(Tagged),
+        lambda view: view.view(torch.uint32),
+    ],
+    ids=["tensor", "parameter", "subclass", "newer dtype"],
+)
+def test_only_the_elements_of_views_are_sent_whether_given_or_captured(monkeypatch, wrapped):
+    monkeypatch.setattr("samebits._workload.declared", [])
+    table = torch.arange(1e6).view(-1, 100)
+    given, captured = wrapped(table[5000:5003, 7]), wrapped(table[5001, 6:9])
+    source = source_of(lambda x: captured, [given], {"name": "f"}, [sys.modules[__name__]])
+    assert len(source) < 20_000
+    exec(source, loaded := {})
+    sent = loaded["inputs"][0], loaded["function"](None)
+    for copy, own in zip(sent, (given, captured), strict=True):
+        assert (copy.tolist(), copy.stride()) == (own.tolist(), own.stride())
+        assert (copy.data_ptr() % 64, copy.requires_grad) == (
+            own.data_ptr() % 64,
+            own.requires_grad,
+        )
+    assert sent[0].untyped_storage().data_ptr() == sent[1].untyped_storage().data_ptr()
+    assert in_storages(sent) - {0} == {x for each in (given, captured) for x in each.tolist()}
 
 
 def holding(lock):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from samebits_daemon.runner import values
 from samebits_daemon.runner.outputs import dtype_name, inexact, raw_bytes
+from samebits_daemon.runner.views import View, zeroed_outside
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors import container
 from samebits_daemon.tensors.shelf import Bytes
@@ -60,10 +61,8 @@ class _Packer:
         conjugate = tensor.is_conj()
         tensor = (tensor.conj() if conjugate else tensor).resolve_neg()
         offset = int(tensor.storage_offset()) if tensor.numel() else 0
-        reach = sum(
-            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        start, end = offset - offset % _ALIGNMENT, offset + reach + 1 if tensor.numel() else 0
+        start = offset - offset % _ALIGNMENT
+        end = View(tensor.shape, tensor.stride(), offset).end if tensor.numel() else 0
         key = (tensor.untyped_storage().data_ptr(), tensor.dtype)
         span = self.spans.setdefault(key, _Span(len(self.spans), tensor, start, end))
         span.start, span.end = min(span.start, start), max(span.end, end)
@@ -90,11 +89,20 @@ def pack_inputs(sample: Sample, convert: Convert | None = None) -> tuple[list[By
         if "storage" in entry:
             entry["offset"] -= spans[entry["storage"]].start
     flats = [s.tensor.as_strided((s.end - s.start,), (1,), s.start).cpu() for s in spans]
+    flats = _elements_only(flats, packer.entries)
     flats = [convert(flat) for flat in flats] if convert else flats
     dtypes = [dtype_name(flat.dtype) for flat in flats]
     header = {"storages": dtypes, "tensors": packer.entries}
     header |= {"args": args, "kwargs": kwargs, "state": state}
     return container.pack(header, [raw_bytes(flat) for flat in flats]), dtypes
+
+
+def _elements_only(flats: list[Tensor], entries: list[dict[str, Any]]) -> list[Tensor]:
+    views: list[list[View]] = [[] for _ in flats]
+    for entry in entries:
+        if "storage" in entry:
+            views[entry["storage"]].append(View(entry["shape"], entry["strides"], entry["offset"]))
+    return list(map(zeroed_outside, flats, views))
 
 
 class FrozenInputs:
@@ -133,7 +141,10 @@ class FrozenInputs:
 
     def by_name(self) -> tuple[Sample, dict[str, Tensor]]:
         """A new copy of the sample on the host, and all of its tensors."""
-        tensors, _ = self._tensors(_HOST, None, None)
+        # These go into reproducers, and inputs in store format 1 may hold more than their elements.
+        other = copy.copy(self)
+        other._flats = _elements_only(self._flats, self._header["tensors"])
+        tensors, _ = other._tensors(_HOST, None, None)
         # A sparse tensor comes after its parts, which share its name.
         names = (entry["name"] for entry in self._header["tensors"])
         return self._sample(tensors, _HOST), dict(zip(names, tensors, strict=True))

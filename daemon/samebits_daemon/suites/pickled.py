@@ -16,7 +16,9 @@ import cloudpickle
 import torch
 
 from samebits.errors import InvalidRequestError
+from samebits_daemon.suites.storages import Storages
 
+_PROTOCOL = 4
 _MOST_BYTES = 256 << 20  # every job carries the source, and the store keeps it in one row
 _USE_A_FILE = "Declare it with @samebits.workload in a file, which the runners import themselves"
 _SOURCE = '''\
@@ -40,12 +42,30 @@ samebits.workload(inputs=lambda: inputs, **options)(function)
 _registering = threading.Lock()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        # cloudpickle blanks the name of its file, by which errors and first ops are located.
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+def _save(everything: object, file: io.BytesIO) -> None:
+    """Pickles it twice: the first time only to find every tensor that shares a storage."""
+    storages = Storages()
+
+    class Finder(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> str | None:
+            if isinstance(value, torch.Tensor):
+                storages.note(value)
+            is_storage = isinstance(value, torch.TypedStorage | torch.UntypedStorage)
+            return "left out" if is_storage else None
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> Any:
+            if isinstance(value, torch.Tensor):
+                return storages.reduce(value, _PROTOCOL)
+            # cloudpickle blanks the name of its file, by which errors and first ops are located.
+            if isinstance(value, CodeType):
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    Finder(io.BytesIO(), _PROTOCOL).dump(everything)
+    # Unlike plain pickling, torch's keeps tensors that share memory together.
+    pickling = SimpleNamespace(Pickler=Pickler, __name__=cloudpickle.__name__)
+    torch.save(everything, file, pickle_module=pickling, pickle_protocol=_PROTOCOL)
 
 
 def source_of(
@@ -58,10 +78,7 @@ def source_of(
     buffer = io.BytesIO()
     try:
         with _by_value(uninstalled):
-            # Unlike plain pickling, torch's keeps tensors that share memory together.
-            everything = (function, tuple(inputs), dict(options))
-            pickling = SimpleNamespace(Pickler=_Pickler, __name__=cloudpickle.__name__)
-            torch.save(everything, buffer, pickle_module=pickling, pickle_protocol=4)
+            _save((function, tuple(inputs), dict(options)), buffer)
     except Exception as error:
         raise InvalidRequestError(
             f"{options['name']} cannot be sent to a runner, since it uses something that cannot "
