@@ -135,6 +135,14 @@ def test_freezing_stops_at_its_share_and_later_sweeps_go_on_with_it(store):
     assert [fleet.within(200)[0].sweep.coverage.workloads for _ in range(2)] == [32, 40]
 
 
+def test_a_users_workloads_take_turns_at_being_frozen_again(store, tmp_path):
+    (tmp_path / "own.py").write_text("")
+    fleet = Timed(store, freezing=5.0, slowness=0.01)
+    sweeps = [fleet.within(200, suites=(str(tmp_path / "own.py"),))[1] for _ in range(6)]
+    assert [len(ran) for ran in sweeps] == [16 * SAMPLES] * 6
+    assert len(set().union(*sweeps[:3])) == len(set().union(*sweeps[3:])) == 40 * SAMPLES
+
+
 def test_the_report_says_what_was_left_out(store, monkeypatch, capsys):
     report, _ = Timed(store).within(100)
     monkeypatch.setenv("SAMEBITS_HOME", str(store.home))

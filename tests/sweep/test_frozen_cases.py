@@ -43,12 +43,10 @@ def only(swept):
     return observed.inputs_digest, observed.digests
 
 
-def test_inputs_stay_until_their_source_changes_and_an_old_sweeps_can_be_run_again(tmp_path, file):
+def test_inputs_are_made_in_each_sweep_and_an_old_sweeps_can_be_run_again(tmp_path, file):
     first = sweep(tmp_path, file, **BRIEF)
-    assert only(sweep(tmp_path, file, **BRIEF)) == only(first)
-
-    (file.parent / "parts" / "factor.py").write_text("F = 4")
     assert only(sweep(tmp_path, file, **BRIEF))[0] != only(first)[0]
+    assert only(sweep(tmp_path, baseline=first.report.sweep.id, **BRIEF)) == only(first)
 
     shutil.rmtree(file.parent)
     assert only(sweep(tmp_path, cases_from=first.report.sweep.id, **BRIEF)) == only(first)

@@ -41,9 +41,9 @@ def workload(
     """Declare a function, or an `nn.Module`, as a workload. It is returned unchanged.
 
     Args:
-        inputs: Returns the arguments, as a tuple of tensors and plain values. It is called once,
-            and what it returns is frozen. Tensors with `requires_grad=True` get the gradient
-            checks.
+        inputs: Returns the arguments, as a tuple of tensors and plain values. It is called once
+            in each sweep, and what it returns is frozen. Tensors with `requires_grad=True` get the
+            gradient checks.
         dtypes: Make one case for each, converting the floating-point inputs. By default the
             inputs keep their own.
         name: The workload's name. By default the function's, or the name of the module's class.

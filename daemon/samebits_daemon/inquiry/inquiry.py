@@ -18,6 +18,7 @@ from samebits_daemon.model.names import listed
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.distances import Distances
+from samebits_daemon.sweep.known_references import KnownReferences
 from samebits_daemon.sweep.observing import Agenda, Planned, observe
 from samebits_daemon.sweep.references import References
 
@@ -44,6 +45,7 @@ class Inquiry:
         self.swept = {device.id: device for device in store.list_devices(self.sweep.id)}
         self.courier = Courier(fleet, store.tensors, self.plan, self)
         self.distances = Distances(store)
+        self._known = KnownReferences(store, self.plan.suites)
 
     def __enter__(self) -> Self:
         return self
@@ -93,6 +95,9 @@ class Inquiry:
     @cached_property
     def cases(self) -> list[Case]:
         return self.store.get_cases(self.sweep.id)
+
+    def references(self) -> References:
+        return References(self.store, self._known, self.courier, self.cpus)
 
     def case_of(self, finding: Finding) -> Case:
         wanted = (finding.suite, finding.workload, finding.sample, finding.dtype)
@@ -146,7 +151,7 @@ class Inquiry:
                 read_back[device.id, config.name] = flags[0] if flags else {}
         self.raise_if_stopped()
 
-        references = References(self.store, self.courier, self.cpus)
+        references = self.references()
         made = references.for_all(
             [
                 (case, check)

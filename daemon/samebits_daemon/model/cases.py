@@ -26,7 +26,7 @@ class Suite:
     """A set of workloads. A user's file carries its source: nodes share no file system."""
 
     name: str
-    digest: str  # of its source; cases are frozen anew when it changes
+    digest: str  # of its source
     path: str = ""  # where the user's file was read; "" for a built-in suite
     source: bytes = b""
     neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file

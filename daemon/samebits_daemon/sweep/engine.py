@@ -23,6 +23,7 @@ from samebits_daemon.sweep.courier import CANCELLED, Courier
 from samebits_daemon.sweep.discovery import discover
 from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.judging import Judging
+from samebits_daemon.sweep.known_references import KnownReferences
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.news import News
 from samebits_daemon.sweep.observing import Planned
@@ -107,7 +108,8 @@ def _run(
     )
     selection = _choose(store, fleet, plan, courier, progress, until)
     configs = [Config(each.name, each.flags) for each in progress.sweep.configs]
-    running = Running(store, courier, progress, plan, selection, configs)
+    known = KnownReferences(store, plan.suites)
+    running = Running(store, known, courier, progress, plan, selection, configs)
     planned, recorded = running.resume() if resumed else running.begin(budget)
     if left_out := progress.sweep.left_out:
         note = f"The budget left out cases of {listed(left_out)}. They come first next time."
@@ -118,7 +120,8 @@ def _run(
         )
         note = f"Some forms could not run on some cases: {counts}. Each observation says why."
         progress.add(notes=[note])
-    return _judge(store, courier, progress, planned, selection, configs, recorded)
+    references = References(store, known, courier, selection.cpus)
+    return _judge(store, references, progress, planned, selection, configs, recorded)
 
 
 def _choose(
@@ -153,14 +156,13 @@ def _choose(
 
 def _judge(
     store: Store,
-    courier: Courier,
+    references: References,
     progress: Progress,
     planned: Planned,
     selection: Selection,
     configs: Sequence[Config],
     recorded: Recorded,
 ) -> Sweep:
-    references = References(store, courier, selection.cpus)
     made = references.for_observed(planned, recorded.ran)
     distances = Distances(store)
     setting = Setting(

@@ -1,6 +1,10 @@
-"""Gives workloads their frozen cases, each with its trial run: from the store where it has them."""
+"""Gives workloads their frozen cases, each with its trial run.
 
-from collections.abc import Callable, Iterator, Sequence
+Those of a built-in suite come from the store where it has them. A user's workload may import any
+code and read any file, so its cases are made again in every sweep.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -16,19 +20,26 @@ _PORTION = 16  # workloads in one dtype, between two looks at the time
 
 
 class Freezer:
-    """With `in_time`, it leaves workloads `unfrozen` once that says no."""
+    """With `in_time`, it leaves workloads `unfrozen` once that says no.
+
+    It then begins with those that were swept longest ago, by `last_swept`, which has cases' ids.
+    """
 
     def __init__(
         self,
         store: Store,
         courier: Courier,
         cpu: Device,
+        suites: Sequence[Suite],
         *,
         forward_only: bool,
-        in_time: Callable[[], bool] | None = None,
+        in_time: Callable[[], bool] | None,
+        last_swept: Mapping[str, int],
     ) -> None:
         self._store, self._courier, self._cpu = store, courier, cpu
         self._forward_only, self._in_time = forward_only, in_time
+        self._last_swept = last_swept
+        self._users_suites = {suite.name for suite in suites if suite.path}
         self.unfrozen: list[str] = []  # a name for each of its dtypes
         # Read whole, so that a damaged input is frozen again before anything runs on it.
         self._is_stored = cache(store.tensors.is_whole)
@@ -38,7 +49,10 @@ class Freezer:
         return stable_id(suite.name, suite.digest, self._cpu.torch if suite.from_torch else "")
 
     def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
-        known = {suite.name: self._store.get_workloads(self._origin(suite)) for suite in suites}
+        known = {
+            suite.name: None if suite.path else self._store.get_workloads(self._origin(suite))
+            for suite in suites
+        }
         loads = [Load(suite) for suite in suites if known[suite.name] is None]
         for load, result in self._courier.prepare(self._cpu, loads, "freezing"):
             suite = load.suite
@@ -47,7 +61,8 @@ class Freezer:
                 error = InvalidRequestError if users_fault else UnavailableError
                 raise error(f"cannot load {suite.path or suite.name}: {result.reason}")
             known[suite.name] = result.answer.workloads
-            self._store.put_workloads(self._origin(suite), result.answer.workloads)
+            if not suite.path:
+                self._store.put_workloads(self._origin(suite), result.answer.workloads)
         return [(suite, info) for suite in suites for info in known[suite.name] or ()]
 
     def cases(self, wanted: Sequence[tuple[Suite, str, str]]) -> list[Case]:
@@ -57,12 +72,18 @@ class Freezer:
         found: dict[Freeze, tuple[Case, ...] | None] = {}
         for suite, workload, dtype in wanted:
             cases = stored[suite.name].get((workload, dtype))
-            whole = cases is not None and all(map(self._is_whole, cases))
+            whole = not suite.path and cases is not None and all(map(self._is_whole, cases))
             found[Freeze(suite.name, workload, dtype)] = cases if whole else None
 
         due = [t for t, cases in found.items() if cases is None or any(map(self._is_stale, cases))]
-        # Those that the store has, and that only failed their trial run, would hold up the rest.
-        due.sort(key=lambda task: found[task] is not None)
+
+        def turn(task: Freeze) -> tuple[bool, int]:
+            earlier = stored[task.suite].get((task.workload, task.dtype), ())
+            swept = max((self._last_swept.get(case.id, -1) for case in earlier), default=-2)
+            # One that can be reused, and only failed its trial run, would hold up the rest.
+            return found[task] is not None, swept
+
+        due.sort(key=turn)
         size = _PORTION if self._in_time else len(due) or 1
         for start in range(0, len(due), size):
             portion = {task: found[task] for task in due[start : start + size]}
@@ -98,13 +119,14 @@ class Freezer:
     def survey(self, cases: Sequence[Case]) -> dict[str, Case]:
         """A case whose trial run fails is swept all the same, and fails where that can be seen."""
         stale = list(filter(self._is_stale, cases))
-        surveyed: dict[str, Case] = {}
+        whole: dict[str, Case] = {}
         if self._forward_only and stale:  # under another dtype's name, it may have had a whole one
             known = self._store.cases_by_id(case.id for case in stale).values()
-            whole = (case for case in known if case.traits and not case.traits.forward_only)
-            surveyed = {case.id: case for case in whole if not self._is_stale(case)}
+            whole = {c.id: c for c in known if c.traits and not c.traits.forward_only}
+        surveyed = {case.id: case for case in whole.values() if not self._is_stale(case)}
         stale = [replace(case, traits=None) for case in stale if case.id not in surveyed]
-        tasks = [Survey(case, self._forward_only) for case in stale]
+        # Earlier sweeps share a case's record, and still need the traits of its backward pass.
+        tasks = [Survey(case, self._forward_only and case.id not in whole) for case in stale]
         for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):
             case = replace(task.case, trial_seconds=result.seconds)
             if isinstance(result.answer, Surveyed):
@@ -119,6 +141,8 @@ class Freezer:
         return all(self._is_stored(digest) for digest in (case.inputs, case.upstream) if digest)
 
     def _is_stale(self, case: Case) -> bool:
+        if case.suite in self._users_suites:
+            return True
         if case.traits:
             too_little = case.traits.forward_only and not self._forward_only
             return too_little or case.traits.method != SURVEY_METHOD

@@ -25,6 +25,7 @@ from samebits_daemon.model.flags import turned_off
 from samebits_daemon.model.names import listed, stable_id
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
+from samebits_daemon.sweep.known_references import KnownReferences
 from samebits_daemon.sweep.observing import Agenda, Planned, observe
 from samebits_daemon.sweep.reruns import Reruns
 
@@ -33,8 +34,10 @@ _METHOD = 4
 
 
 class References:
-    def __init__(self, store: Store, courier: Courier, cpus: Sequence[Device]) -> None:
-        self._store, self._courier, self._cpu = store, courier, cpus[0]
+    def __init__(
+        self, store: Store, known: KnownReferences, courier: Courier, cpus: Sequence[Device]
+    ) -> None:
+        self._store, self._known, self._courier, self._cpu = store, known, courier, cpus[0]
         self._cpus, self._reruns = cpus, Reruns(courier)
         # Under another torch, or on another kind of CPU, float64 may give another answer.
         self._origin = stable_id(_METHOD, self._cpu.id, self._cpu.peer_group)
@@ -54,7 +57,7 @@ class References:
         )
 
     def for_all(self, planned: Planned) -> dict[tuple[str, Check], Reference]:
-        stored = self._store.get_references(self._origin, [case.id for case, _ in planned])
+        stored = self._known.get(self._origin, [case for case, _ in planned])
         known = {
             key: each
             for key, each in stored.items()
@@ -62,7 +65,7 @@ class References:
         }
         missing = [(case, check) for case, check in planned if (case.id, check) not in known]
         made = list(self._make(self._cpu, [each for each in missing if each[1] not in PAIRED]))
-        self._store.put_references(self._origin, [each for each in made if each.digest])
+        self._known.put(self._origin, [each for each in made if each.digest])
         # Forms are held against each other, and need only the floors.
         made += [
             Reference(case=case.id, check=check, device=self._cpu.id)
@@ -131,7 +134,7 @@ class References:
             if docket.reference and made.digest:
                 docket.reference = replace(docket.reference, device=cpu.id, digest=made.digest)
         replaced = [docket.reference for docket in dockets.values() if docket.reference]
-        self._store.put_references(self._origin, replaced)
+        self._known.put(self._origin, replaced)
 
     def _second_cpu(self, want: SecondReference) -> Device | None:
         for cpu in self._cpus:
@@ -155,7 +158,7 @@ class References:
             else:
                 self._failures[result.reason][task.case.workload] = None
         nudged = [docket.reference for docket in dockets.values() if docket.reference]
-        self._store.put_references(self._origin, nudged)
+        self._known.put(self._origin, nudged)
 
     def problems(self) -> Iterator[str]:
         yield from self._reruns.problems()

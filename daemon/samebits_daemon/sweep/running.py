@@ -18,6 +18,7 @@ from samebits_daemon.sweep.budget import Budget
 from samebits_daemon.sweep.cases import find_cases, require_within_limit, unchecked
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.freezer import Freezer
+from samebits_daemon.sweep.known_references import KnownReferences
 from samebits_daemon.sweep.observing import Planned, observe_all
 from samebits_daemon.sweep.progress import Progress
 from samebits_daemon.sweep.recording import Recorded
@@ -28,6 +29,7 @@ from samebits_daemon.sweep.selection import Selection
 @dataclass(frozen=True)
 class Running:
     store: Store
+    known: KnownReferences
     courier: Courier
     progress: Progress
     plan: Plan
@@ -43,8 +45,10 @@ class Running:
             self.store,
             self.courier,
             self.selection.cpus[0],
+            self.plan.suites,
             forward_only=self.plan.request.checks == (Check.FORWARD,),
             in_time=budget.allows_freezing if budget else None,
+            last_swept=self.store.last_swept(self.progress.sweep.schedule) if budget else {},
         )
         cases = self._runnable(freezer)
         if budget:
@@ -101,7 +105,7 @@ class Running:
         self, budget: Budget, cases: Sequence[Case], unfrozen: Sequence[str]
     ) -> tuple[Planned, Recorded]:
         most_checks = (self.plan.most_observations or math.inf) / self._lanes
-        references = References(self.store, self.courier, self.selection.cpus)
+        references = References(self.store, self.known, self.courier, self.selection.cpus)
         taken: list[Case] = []
         earlier = 0  # of the planned checks, those of earlier rounds
         for more in budget.rounds(self.store, self.progress.sweep, cases, most_checks):

@@ -53,7 +53,7 @@ def suite_of_source(path: Path, source: bytes, folders: Sequence[Path]) -> Suite
 
 
 def _read(path: Path) -> bytes:
-    """As Python reads it, so that saving a file on Windows neither changes nor refreezes it."""
+    """As Python reads it, so that saving a file on Windows does not change its digest."""
     try:
         return re.sub(b"\r\n?", b"\n", path.read_bytes().removeprefix(BOM_UTF8))
     except OSError as error:

@@ -10,13 +10,12 @@ from samebits_daemon.judge.units import Score, allowing_for_choices, score, wors
 from samebits_daemon.messages import MakeReference, Referenced
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed, Reference, Runs
-from samebits_daemon.sweep.references import References
 
 
 class Scale:
     def __init__(self, inquiry: Inquiry, case: Case, check: Check) -> None:
         self._inquiry, self._case, self._check = inquiry, case, check
-        self._references = References(inquiry.store, inquiry.courier, inquiry.cpus)
+        self._references = inquiry.references()
 
     @cached_property
     def reference(self) -> Reference | None:

@@ -54,7 +54,7 @@ class Examiner:
 
     @cached_property
     def _references(self) -> References:
-        return References(self._inquiry.store, self._inquiry.courier, self._inquiry.cpus)
+        return self._inquiry.references()
 
     def exhibit(
         self, case: Case, sides: Sequence[Observed], like: Exhibit | None = None

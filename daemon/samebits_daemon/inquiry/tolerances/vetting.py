@@ -35,7 +35,7 @@ class Vetting:
 
     @cached_property
     def _references(self) -> References:
-        return References(self._inquiry.store, self._inquiry.courier, self._inquiry.cpus)
+        return self._inquiry.references()
 
     def _bounds(self, digests: tuple[str, ...]) -> Bounds:
         results = (unpack_result(self._inquiry.store.tensors.get(digest)) for digest in digests)
