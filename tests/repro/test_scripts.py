@@ -219,3 +219,10 @@ def test_no_file_holds_the_columns_beside_an_input(tmp_path):
     (column,) = torch.load(desk.against_the_runner("neg", Check.FORWARD) / "inputs.pt").values()
     assert (column.stride(), column.storage_offset()) == ((100,), 3)
     assert in_storages([column]) == {0, *range(4, 1601, 100)}
+
+
+@pytest.mark.parametrize("check", [Check.GRADCHECK, Check.GRADGRADCHECK])
+def test_a_script_keeps_stopped_values_fixed_as_the_sweep_does(bare, tmp_path, check):
+    desk = Desk(read_suite(Path(__file__).parent / "workloads" / "stopped.py"), tmp_path)
+    script = gradient(desk, "quantised", check) / "repro.py"
+    assert [bare.run(script, **each).returncode for each in ({}, {"MENDED": "1"})] == [1, 0]

@@ -24,6 +24,12 @@ def doubled(x):
     return 2 * x
 
 
+def twice_its_gradient(x):
+    y = x.clone()
+    y.register_hook(lambda gradient: 2 * gradient)
+    return y
+
+
 class Model(torch.nn.Module):
     def __init__(self, scale):
         super().__init__()
@@ -62,7 +68,7 @@ def test_a_module_passes_and_leaves_no_trace(home):
 def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(home):
     x = torch.randn(8, requires_grad=True)
     with user_cluster("far") as cluster, pytest.raises(AssertionError) as raised:
-        samebits.check(lambda x: doubled(x) * x.detach(), x, ray=cluster.address, **QUICKLY)
+        samebits.check(lambda x: twice_its_gradient(doubled(x)), x, ray=cluster.address, **QUICKLY)
     report = pickle.loads(pickle.dumps(raised.value)).report
     (finding,) = report.findings
     assert (finding.kind, report.devices[0].node) == ("gradcheck_failed", "far")

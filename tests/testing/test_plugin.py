@@ -26,14 +26,19 @@ def test_steady(x):
 def odd(x):
     return x + 1
 
+def twice_its_gradient(x):
+    y = x.clone()
+    y.register_hook(lambda gradient: 2 * gradient)
+    return y
+
 @samebits.workload(**SHARED)
 def wrong(x):
-    return x * x.detach()
+    return twice_its_gradient(x)
 
 @pytest.mark.xfail(strict=True)
 @samebits.workload(**SHARED)
 def known_wrong(x):
-    return x * x.detach()
+    return twice_its_gradient(x)
 
 @samebits.workload(**SHARED)
 def raises(x):

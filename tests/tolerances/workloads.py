@@ -53,7 +53,9 @@ def kinked(x):
 
 @samebits.workload(inputs=lambda: (uniform(5, 8).requires_grad_(),))
 def wrong_gradient(x):
-    return x * x.detach()
+    y = x.clone()
+    y.register_hook(lambda gradient: 2 * gradient)
+    return y
 
 
 calls = itertools.count(1)

@@ -50,8 +50,8 @@ def workload(
         same_as: Another function of the same inputs that should agree, for the `variants` check.
         batch_dim: The dimension along which rows are independent, for the same check. A tuple
             gives it for each argument, with None for one that has no batch.
-        skip: Checks that make no sense for it, such as "gradcheck" where it stops a gradient on
-            purpose.
+        skip: Checks that make no sense for it, such as "gradcheck" where a custom backward is
+            not the derivative, on purpose.
     """
     if positional:
         raise InvalidRequestError("write @samebits.workload(inputs=...) above the function")

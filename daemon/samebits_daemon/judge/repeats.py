@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.units import Score, Standing, score, worst
+from samebits_daemon.judge.units import Score, Standing, eps_and_limit, score, worst
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.names import listed
 
@@ -56,16 +56,7 @@ def gradient_checks(docket: Docket) -> Iterator[Finding]:
         seen = observed.runs.nondet_tol or 0.0
         allowed = float(docket.setting.configs[observed.config].get("nondet_tol", 0.0))
         if seen > allowed:
-            advised = float(f"{_NONDET_MARGIN * seen:.2g}")
-            yield docket.finding(
-                Kind.NOT_REENTRANT,
-                _severity(docket, observed),
-                observed,
-                f"backward passes of one graph differ by up to {seen:.2g} in {observed.runs.count} "
-                f"runs, against nondet_tol={allowed:g}; nondet_tol={advised:g} leaves a margin",
-                max_abs=seen,
-                nondet_tol=advised,
-            )
+            yield _not_reentrant(docket, observed, seen, allowed)
         if wrong := observed.runs.disagreement:
             gap = abs(wrong.analytical - wrong.numerical)
             yield docket.finding(
@@ -74,10 +65,27 @@ def gradient_checks(docket: Docket) -> Iterator[Finding]:
                 observed,
                 f"along a random direction in {wrong.input}, in float64, the gradient gives "
                 f"{wrong.analytical:.6g} and finite differences give {wrong.numerical:.6g}: "
-                f"{gap:.2g} apart, against an allowance of {wrong.allowed:.2g}. "
-                f'If it stops or replaces a gradient on purpose, give it skip=["{docket.check}"]',
+                f"{gap:.2g} apart, against an allowance of {wrong.allowed:.2g}",
                 max_abs=gap,
             )
+
+
+def _not_reentrant(docket: Docket, observed: Observed, seen: float, allowed: float) -> Finding:
+    runs = observed.runs
+    eps, limit = eps_and_limit(docket, docket.case.dtype)
+    advised, advice = None, "that is more than rounding, so a nondet_tol would hide a fault"
+    if seen <= limit * eps * runs.gradient_scale:
+        advised = float(f"{_NONDET_MARGIN * seen:.2g}")
+        advice = f"nondet_tol={advised:g} leaves a margin"
+    return docket.finding(
+        Kind.NOT_REENTRANT,
+        _severity(docket, observed),
+        observed,
+        f"backward passes of one graph differ by up to {seen:.2g} in {runs.count} runs, "
+        f"against nondet_tol={allowed:g}; {advice}",
+        max_abs=seen,
+        nondet_tol=advised,
+    )
 
 
 def _severity(docket: Docket, observed: Observed) -> Severity:

@@ -77,12 +77,15 @@ def allowing_for_choices(docket: Docket, scored: Score, *sides: Observed) -> Sco
     return scored
 
 
-def _score(docket: Docket, difference: Difference) -> Score:
-    # A float32 output of work done in 16 bits can be no better than 16 bits.
-    precision = coarsest(difference.dtype, docket.case.precision(docket.check)) or "float32"
-    eps = FORMATS[precision].eps
+def eps_and_limit(docket: Docket, dtype: str) -> tuple[float, float]:
+    """For an output of this type. Work done in 16 bits is no better for a float32 output."""
+    eps = FORMATS[coarsest(dtype, docket.case.precision(docket.check)) or "float32"].eps
     narrow = eps > FORMATS["float32"].eps
-    limit = docket.setting.limit_16bit if narrow else docket.setting.limit
+    return eps, docket.setting.limit_16bit if narrow else docket.setting.limit
+
+
+def _score(docket: Docket, difference: Difference) -> Score:
+    eps, limit = eps_and_limit(docket, difference.dtype)
     scored = partial(Score, difference, limit)
     if not difference.differing:
         return scored(Standing.ROUNDING, 0.0)

@@ -38,6 +38,7 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
     differed_in_process: bool = False
     canonical: str = ""  # the result with its arbitrary choices made one way, if it has any
     nondet_tol: float | None = None
+    gradient_scale: float = 0.0  # the largest finite gradient element, if backward passes differed
     disagreement: Disagreement | None = None
     variants: tuple[Variant, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()  # the forms that could not run, each with its reason
@@ -66,6 +67,7 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
             differed_in_process=self.differed_in_process or later.differed_in_process,
             canonical=self.canonical or later.canonical,
             nondet_tol=max(tolerances, default=None),
+            gradient_scale=max(self.gradient_scale, later.gradient_scale),
             disagreement=self.disagreement or later.disagreement,
             variants=variants or later.variants,
             skipped=self.skipped or later.skipped,

@@ -40,6 +40,9 @@ class Subject:
         upstream = self.upstream.converted(convert) if self.upstream else None
         return replace(self, inputs=self.inputs.converted(convert), upstream=upstream)
 
+    def eager(self) -> Self:
+        return replace(self, flags={**self.flags, "compile": False})
+
     def require_eager(self, check: Check) -> None:
         if self.flags.get("compile"):
             raise UnsupportedError(f"{check} runs in eager mode only")

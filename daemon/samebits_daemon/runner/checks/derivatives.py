@@ -38,15 +38,17 @@ class _Trial:
 
 def compare_derivatives(
     function: Function,
+    differenced: Function,
     leaves: Tensors,
     upstream_for: Callable[[Tensors], Tensors],
     irregular: Mapping[str, str],
 ) -> Disagreement | None:
     """Raises UnsupportedError if differences can neither confirm nor refute a gradient.
 
+    `differenced` is the form of the function that is perturbed.
     `irregular` has the inputs for which a disagreement proves nothing, with the reason.
     """
-    comparison = _Comparison(function, leaves, upstream_for)
+    comparison = _Comparison(function, differenced, leaves, upstream_for)
     undecided = []
     for name in (name for name, leaf in leaves.items() if leaf.numel()):
         try:
@@ -65,14 +67,18 @@ def compare_derivatives(
 
 class _Comparison:
     def __init__(
-        self, function: Function, leaves: Tensors, upstream_for: Callable[[Tensors], Tensors]
+        self,
+        function: Function,
+        differenced: Function,
+        leaves: Tensors,
+        upstream_for: Callable[[Tensors], Tensors],
     ) -> None:
-        self._function = function
+        self._differenced = differenced
         self._point = {name: leaf.detach().clone() for name, leaf in leaves.items()}
         self._random = np.random.default_rng(0)
 
         fresh = self._leaves({})
-        outputs = self._outputs_at(fresh)
+        outputs = _outputs_of(function, fresh)
         # An output element that is not finite has no derivative to compare.
         upstream = {
             name: weights * on_host(outputs[name]).isfinite().to(weights.device)
@@ -128,20 +134,11 @@ class _Comparison:
 
     def _slopes(self, name: str, moved: Tensor, step: float) -> Tensor:
         """Each weighted output element's one-sided difference."""
-        outputs = self._outputs_at(self._leaves({name: moved}))
+        outputs = _outputs_of(self._differenced, self._leaves({name: moved}))
         values = _flat(outputs[each] for each in self._outputs)
         if values.shape != self._base.shape:
             return torch.full_like(self._base, math.nan)
         return torch.where(self._base.isfinite(), (values - self._base) * self._weights / step, 0)
-
-    def _outputs_at(self, leaves: Tensors) -> Tensors:
-        try:
-            return self._function(leaves)
-        except (RuntimeError, ValueError) as error:
-            if isinstance(error, DEVICE_ERRORS):
-                raise
-            reason = classify(error)[1]
-            raise UnsupportedError(f"it does not run on a perturbed input: {reason}") from error
 
     def _leaves(self, changed: Tensors) -> Tensors:
         return {n: changed.get(n, t).clone().requires_grad_() for n, t in self._point.items()}
@@ -157,6 +154,16 @@ class _Comparison:
         if square and torch.allclose(point, point.mH, rtol=1e-5, atol=1e-5 * float(size.max())):
             direction = (direction + direction.mH) / 2
         return direction * point.isfinite()
+
+
+def _outputs_of(function: Function, leaves: Tensors) -> Tensors:
+    try:
+        return function(leaves)
+    except (RuntimeError, ValueError) as error:
+        if isinstance(error, DEVICE_ERRORS):
+            raise
+        reason = classify(error)[1]
+        raise UnsupportedError(f"it does not run on a perturbed input: {reason}") from error
 
 
 def _flat(tensors: Iterable[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.checks.derivatives import compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
+from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.runner.distinct import Distinct
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
@@ -88,7 +89,7 @@ def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
         return runs
     try:
         wide = subject.converted(widen)
-        return replace(runs, disagreement=_correctness(wide, _ORDERS[task.check](wide)))
+        return replace(runs, disagreement=_correctness(wide, task.check))
     except UnsupportedError as error:
         raise PartialError(str(error), runs) from error
 
@@ -129,15 +130,20 @@ def _reentrancy(subject: Subject, outputs: Tensors, leaves: Tensors, passes: int
 
     distinct = Distinct(backward())
     recent = [distinct.first]  # and the last result that differed
-    widest = 0.0
+    widest = scale = 0.0
     for _ in range(passes - 1):
         if result := distinct.add(backward()):
             for earlier in recent:
-                widest = max(widest, *(each.max_abs for each in distance(result, earlier)))
+                for each in distance(result, earlier):
+                    widest, scale = max(widest, each.max_abs), max(scale, each.scale)
             recent[1:] = [result]
     digests = (digest_of(pack_result(distinct.first)), *distinct.close())
     return Runs(
-        count=passes, digests=digests, differed_in_process=len(digests) > 1, nondet_tol=widest
+        count=passes,
+        digests=digests,
+        differed_in_process=len(digests) > 1,
+        nondet_tol=widest,
+        gradient_scale=scale,
     )
 
 
@@ -161,7 +167,7 @@ def _require_dense(subject: Subject) -> None:
         raise UnsupportedError("a sparse input cannot be perturbed")
 
 
-def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
+def _correctness(wide: Subject, check: Check) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
@@ -176,5 +182,9 @@ def _correctness(wide: Subject, function: _FirstOrder) -> Disagreement | None:
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
                 continue
-            return compare_derivatives(function, function.leaves(), wide.upstream_for, irregular)
+            function, eager = _ORDERS[check](wide), _ORDERS[check](wide.eager())
+            held = with_stops_held(eager, eager.leaves)  # a mode does not see inside compiled code
+            differenced = function if held is eager else held
+            leaves = function.leaves()
+            return compare_derivatives(function, differenced, leaves, wide.upstream_for, irregular)
     raise UnsupportedError(f"it does not run in float64: {reason}")

@@ -1,5 +1,6 @@
 """The part of a script that shows the finding: `main`, which says whether it did, and its data."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from samebits.records import Check, Kind
 from samebits_daemon.judge.docket import GRADCHECKS, PAIRED
 from samebits_daemon.messages.reproducing import Brief
 from samebits_daemon.runner.canonical import Canonical
+from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.runner.outputs import Tensors, to_result
 from samebits_daemon.runner.script import forms
 from samebits_daemon.runner.script.calling import Calling
@@ -68,13 +70,15 @@ class Showing:
     def _function(self, name: str, body: Body) -> None:
         self._source.define(name, "\n    ".join([f"def {name}():", *body]))
 
+    def _from_support(self, code: Callable[..., object]) -> str:
+        name = code.__name__
+        self.support.take(code.__module__, name)
+        self._source.define(name, f"sys.path.insert(0, str(HERE))\nfrom {SUPPORT} import {name}")
+        return name
+
     def _under(self, mode: type, dtype: str, body: Body) -> Body:
-        self.support.take(mode.__module__, mode.__name__)
-        self._source.define(
-            mode.__name__,
-            f"sys.path.insert(0, str(HERE))\nfrom {SUPPORT} import {mode.__name__}",
-        )
-        return [f"with {mode.__name__}({literal(dtype)}):", *(f"    {line}" for line in body)]
+        opening = f"with {self._from_support(mode)}({literal(dtype)}):"
+        return [opening, *(f"    {line}" for line in body)]
 
     def _side(self, name: str, body: Body) -> None:
         if self._canonical:
@@ -179,6 +183,14 @@ class Showing:
         name = literal(self._brief.wrong_input)
         body = [f"return wrong_gradient({function}, lambda: {inputs}, {upstream}, {name})"]
         wide = self._subject.converted(widen)
+        if not wide.flags.get("compile") and _stops_a_gradient(wide):
+            start = f"lambda: each_changed({inputs}, to_float64)"
+            body = [
+                "# It stops a gradient, so differences must keep the stopped values fixed.",
+                "torch.set_default_dtype(torch.float64)",
+                f"held = {self._from_support(with_stops_held)}({function}, {start})",
+                f"return wrong_gradient(held, lambda: {inputs}, {upstream}, {name})",
+            ]
         try:
             with float64_default():
                 wide.at(wide.leaves())
@@ -186,6 +198,12 @@ class Showing:
             why = "# The workload holds narrower tensors of its own. This widens them."
             return [why, *self._under(Widened, "float64", body)]
         return body
+
+
+def _stops_a_gradient(wide: Subject) -> bool:
+    function = wide.at
+    with float64_default(), Widened("float64"):
+        return with_stops_held(function, wide.leaves) is not function
 
 
 def _tensor(data: bytes | memoryview, dtype: str) -> torch.Tensor:

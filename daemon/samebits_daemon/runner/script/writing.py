@@ -60,7 +60,7 @@ def write(subject: Subject, check: Check, brief: Brief) -> tuple[dict[str, bytes
         files[name] = buffer.getvalue()
     if support := showing.support.body():
         imports = [showing.support.import_lines(standard=each) for each in (True, False)]
-        opening = [f'"""A dispatch mode for {SCRIPT}."""', *map("\n".join, imports)]
+        opening = [f'"""Helpers for {SCRIPT}."""', *map("\n".join, imports)]
         files[f"{SUPPORT}.py"] = "\n\n".join([*filter(None, opening), f"{support}\n"]).encode()
     imported = {line.split()[1].partition(".")[0] for line in source.import_lines(standard=False)}
     notes = [f"The workload also needs {name}." for name in sorted(imported - {"torch"})]
