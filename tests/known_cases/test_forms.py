@@ -100,12 +100,6 @@ def test_forms_that_could_not_run_are_named(swept):
     assert any("Some forms could not run" in note for note in swept.report.sweep.notes)
 
 
-def test_a_promise_that_cannot_be_tested_is_a_gap(swept):
-    (observed,) = swept.observations("random_twin", check="variants")
-    assert observed.status == "unsupported"
-    assert "random numbers" in observed.reason
-
-
 def test_a_batch_dim_that_does_not_fit_is_an_error(swept):
     (observed,) = swept.observations("has_no_rows", check="variants")
     assert observed.status == "error"

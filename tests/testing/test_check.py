@@ -86,6 +86,11 @@ def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(h
     assert list(home.iterdir()) == [home / "tests"]
 
 
+def test_a_declared_form_is_checked_by_default(home):
+    with pytest.raises(samebits.CheckFailedError, match="variant_mismatch"):
+        samebits.check(doubled, torch.ones(2), same_as=torch.neg, **QUICKLY)
+
+
 def test_only_what_a_runner_could_not_import_is_sent_along():
     names = {module.__name__ for module in uninstalled_modules()}
     assert {__name__, "tests.dispatch.cluster"} <= names

@@ -93,14 +93,13 @@ def test_check_raises_on_a_gap_and_on_a_named_check_that_did_not_apply(sweeps_gi
     assert samebits.check(abs, 1, checks="backward", raise_exception=False).exit_status() == 3
 
 
-def test_check_warns_at_the_callers_line_and_takes_a_form_as_a_wish_for_variants(sweeps_give):
+def test_check_warns_at_the_callers_line(sweeps_give):
     sweeps_give([OK], RACE)
     with warnings.catch_warnings(record=True, action="always") as said:
-        report = samebits.check(abs, 1, batch_dim=0)
+        samebits.check(abs, 1)
     assert [(each.category, each.filename) for each in said] == [
         (samebits.FindingWarning, __file__)
     ]
-    assert "variants" in report.sweep.request.checks
 
 
 def test_kept_stores_go_once_they_are_both_old_and_many(tmp_path):

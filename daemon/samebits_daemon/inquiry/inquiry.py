@@ -8,7 +8,7 @@ from typing import Self
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Finding, Inventory
 from samebits_daemon.dispatch.fleet import Fleet
-from samebits_daemon.judge.docket import GRADCHECKS, Docket, Setting
+from samebits_daemon.judge.docket import Docket, Setting, takes_reference
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
@@ -153,11 +153,7 @@ class Inquiry:
 
         references = self.references()
         made = references.for_all(
-            [
-                (case, check)
-                for case, check in planned
-                if check not in GRADCHECKS and not case.random
-            ]
+            [(case, check) for case, check in planned if takes_reference(case, check)]
         )
         setting = self.setting(devices, configs, read_back, processes)
         dockets = [

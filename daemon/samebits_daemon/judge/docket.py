@@ -16,6 +16,11 @@ GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
 PAIRED = (Check.TRANSFORMS, Check.VARIANTS)
 
 
+def takes_reference(case: Case, check: Check) -> bool:
+    """A random case draws other numbers in float64. Its forms need only floors, which still fit."""
+    return check in PAIRED or (check not in GRADCHECKS and not case.random)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setting:
     devices: Mapping[str, Device]  # by id, the reference device first

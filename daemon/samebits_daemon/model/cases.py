@@ -7,6 +7,7 @@ from samebits.records import Check, Status
 from samebits_daemon.model.names import unknown
 
 SURVEY_METHOD = 6  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 
 
 def is_path(suite: str) -> bool:
@@ -71,6 +72,7 @@ class Case:
     inputs: str = ""  # a digest; "" if freezing failed
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
     skip: tuple[Check, ...] = ()  # at its author's wish
+    declares_forms: bool = False  # a user gave it a same_as or a batch_dim
     traits: Traits | None = None  # None if the trial run failed
     trial_seconds: float = 0.0  # what it took: a guide to what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
@@ -81,13 +83,15 @@ class Case:
         """Those that apply. One that does not is never planned, and is no gap."""
         if self.status is not Status.OK:
             return [requested[0]]  # enough to carry the failure
+        if self.declares_forms and set(requested) == set(DEFAULT_CHECKS):
+            requested = (*requested, Check.VARIANTS)
         return [check for check in requested if check not in self.skip and self._takes(check)]
 
     def _takes(self, check: Check) -> bool:
         if check is Check.FORWARD:
             return True
         traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
-        if check is Check.VARIANTS:  # what the user promised is planned even so, and ends as a gap
+        if check is Check.VARIANTS:  # what the user promised is planned for a random case too
             promised = {"same_as", "row"} & {*traits.variants}
             return bool(promised or (traits.variants and not traits.random))
         # Another form would draw other random numbers.

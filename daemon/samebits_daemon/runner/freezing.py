@@ -44,6 +44,9 @@ def freeze(
             inputs=inputs,
             upstream=upstream,
             skip=workload.skip,
+            declares_forms=bool(
+                suite.path and (workload.same_as or workload.batch_dim is not None)
+            ),
         )
 
 

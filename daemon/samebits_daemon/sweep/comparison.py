@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from samebits.records import Check, Diff, Finding, Kind, Sweep
 from samebits_daemon.judge.counterparts import Counterparts, Side
-from samebits_daemon.judge.docket import GRADCHECKS, Docket, Setting
+from samebits_daemon.judge.docket import Docket, Setting, takes_reference
 from samebits_daemon.judge.drift import Drift, drift, moved
 from samebits_daemon.judge.environment import Environment
 from samebits_daemon.judge.novelty import Known, SecondLook, sighted
@@ -127,9 +127,7 @@ class Comparison:
     def to_measure(self) -> list[tuple[Case, Check]]:
         """Those whose references' floors may be needed."""
         dockets = (docket for docket, _ in self._moved.values())
-        return [
-            (d.case, d.check) for d in dockets if d.check not in GRADCHECKS and not d.case.random
-        ]
+        return [(d.case, d.check) for d in dockets if takes_reference(d.case, d.check)]
 
     def use(self, references: Mapping[tuple[str, Check], Reference]) -> None:
         for key, (docket, _) in self._moved.items():

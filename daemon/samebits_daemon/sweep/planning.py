@@ -7,8 +7,8 @@ from pathlib import Path
 from unicodedata import normalize
 
 from samebits.errors import InvalidRequestError
-from samebits.records import Check, SweepRequest
-from samebits_daemon.model.cases import Suite, is_path, parse_check
+from samebits.records import SweepRequest
+from samebits_daemon.model.cases import DEFAULT_CHECKS, Suite, is_path, parse_check
 from samebits_daemon.model.configs import PRESETS, Config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags import Flags
@@ -18,7 +18,6 @@ from samebits_daemon.store import Store
 from samebits_daemon.store.baselines import require_usable
 from samebits_daemon.sweep.sources import BUILT_IN, built_in_suite, read_suite, similar_file
 
-DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 _MOST = {"repeats": 100_000, "processes": 1_000}
 _ABOVE_ZERO = (
     "timeout_seconds",

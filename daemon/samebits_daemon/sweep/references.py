@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from samebits.records import Check, Device, Status
 from samebits_daemon.judge.docket import (
-    GRADCHECKS,
     PAIRED,
     Control,
     Docket,
@@ -17,6 +16,7 @@ from samebits_daemon.judge.docket import (
     Rerun,
     SecondReference,
     Wanted,
+    takes_reference,
 )
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
 from samebits_daemon.model.configs import Config
@@ -52,7 +52,7 @@ class References:
             [
                 (case, check)
                 for case, check in planned
-                if check not in GRADCHECKS and not case.random and (case.id, check) in ran
+                if takes_reference(case, check) and (case.id, check) in ran
             ]
         )
 

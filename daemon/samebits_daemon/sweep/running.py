@@ -73,7 +73,7 @@ class Running:
             raise InvalidRequestError(
                 f"nothing to run: no selected workload takes {listed(checks, 6)}. The gradient "
                 "checks need an output that depends on an input with requires_grad=True; "
-                "transforms and variants need a workload that draws no random numbers"
+                "transforms, and variants other than same_as, need one that draws no random numbers"
             )
         add(notes=unchecked(found, checks))
         return cases

@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from samebits.records import Check, Report, Status, SweepRequest
+from samebits.records import Report, Status, SweepRequest
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.pickled import source_of
-from samebits_daemon.sweep.planning import DEFAULT_CHECKS
 from samebits_daemon.tensors.shelf import digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
@@ -31,8 +30,6 @@ def check(
     """`declared` has the options of `samebits.workload`."""
     policy = Policy.of(fail_on, allow)
     named = bool(request.checks)
-    if not named and (declared["same_as"], declared["batch_dim"]) != (None, None):
-        request = replace(request, checks=(*DEFAULT_CHECKS, Check.VARIANTS))
     source = source_of(function, inputs, declared, uninstalled_modules())
     suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
     swept = sweep_suite(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)

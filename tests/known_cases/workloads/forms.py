@@ -43,7 +43,6 @@ declare(
     lambda: (uniform(4, 100).requires_grad_(), integers(1, 100, 200_000)),
 )
 
-declare("random_twin", F.dropout, vector, same_as=torch.zeros_like)
 declare("not_same", F.gelu, vector, same_as=partial(F.gelu, approximate="tanh"))
 declare("other_gradient", torch.square, vector, same_as=lambda x: x * x.detach())
 declare("leaks_between_rows", lambda x: x - x.mean(), vector, batch_dim=0)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from samebits.records import Check, Status
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.judge.docket import GRADCHECKS, PAIRED, Docket
+from samebits_daemon.judge.docket import PAIRED, Docket, takes_reference
 from samebits_daemon.judge.units import Score, allowing_for_choices, score, worst
 from samebits_daemon.messages import MakeReference, Referenced
 from samebits_daemon.model.cases import Case
@@ -19,7 +19,7 @@ class Scale:
 
     @cached_property
     def reference(self) -> Reference | None:
-        if self._check in GRADCHECKS or self._case.random:
+        if not takes_reference(self._case, self._check):
             return None
         made = self._references.for_all([(self._case, self._check)])
         self._inquiry.raise_if_stopped()

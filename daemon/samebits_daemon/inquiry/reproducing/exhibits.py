@@ -7,7 +7,7 @@ from functools import cached_property
 
 from samebits.records import Check, Finding, Kind
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.judge.docket import Docket, Setting
+from samebits_daemon.judge.docket import Docket, Setting, takes_reference
 from samebits_daemon.judge.repeats import above_noise
 from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
 from samebits_daemon.messages.reproducing import Limit
@@ -152,7 +152,7 @@ class Examiner:
             limit_16bit=request.rounding_limit_16bit,
             distance=inquiry.distances.between,
         )
-        made = self._references.for_all([] if case.random else [(case, self._check)])
+        made = self._references.for_all([(case, self._check)] * takes_reference(case, self._check))
         reference = made.get((case.id, self._check))
         return Docket(
             setting=setting, case=case, check=self._check, observations=(), reference=reference

@@ -14,6 +14,7 @@ from samebits_daemon.runner.checks.splitting import Split
 from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.runner.inputs import Arrange
 from samebits_daemon.runner.outputs import Tensors
+from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, as_gradients, gradients
 
 
@@ -32,11 +33,12 @@ def plain(
 
 
 def pairs(subject: Subject) -> Iterator[Pair]:
-    if subject.case.random:
-        raise UnsupportedError("it draws random numbers, and another form would draw others")
     whole = plain(subject)  # if the plain form fails, that is the observation's own status
     for name in subject.case.traits.variants if subject.case.traits else ():
-        if name in LAYOUTS:
+        if subject.case.random and name != "same_as":
+            if name == "row":
+                yield Pair("first_row", _draws_other_numbers, _draws_other_numbers)
+        elif name in LAYOUTS:
             yield Pair(
                 name, partial(plain, subject, partial(_laid_out, name)), partial(plain, subject)
             )
@@ -46,6 +48,10 @@ def pairs(subject: Subject) -> Iterator[Pair]:
             yield _same_as(subject)
         elif name == "row":
             yield from _rows(subject, whole)
+
+
+def _draws_other_numbers() -> Tensors:
+    raise UnsupportedError("it draws random numbers, and a row alone would draw others")
 
 
 def _laid_out(layout: str, _name: str, tensor: Tensor) -> Tensor:
@@ -67,6 +73,7 @@ def _same_as(subject: Subject) -> Pair:
     apart = () if subject.workload.same_as_shares_state else as_gradients(state)
 
     def shared(of: Subject) -> Tensors:
+        seed_everything(device=of.device)  # the trial run did not watch the other function
         if apart and not set(of.leaves()) - set(state):
             return of.at({})
         return {name: tensor for name, tensor in plain(of).items() if name not in apart}

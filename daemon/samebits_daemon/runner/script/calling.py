@@ -158,7 +158,8 @@ class Calling:
     ) -> None:
         """From inputs to outputs, both by name. `other_flags` are those of the second process."""
         traits = self._subject.case.traits
-        lines = [f"def {name}(t):", *(["    seed()"] if traits is None or traits.random else [])]
+        may_draw = traits is None or traits.random or call == "call_same_as"
+        lines = [f"def {name}(t):", *(["    seed()"] if may_draw else [])]
         tensor = tensor and self._returns_one_tensor()
         ours = self._returning(call, flags, "compiled", tensor)
         if other_flags is not None:

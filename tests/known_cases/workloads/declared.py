@@ -1,0 +1,55 @@
+"""Forms that a user declares, right and wrong, with and without random numbers."""
+
+import torch
+from seeded import normal
+from torch.nn import functional as F
+
+import samebits
+
+ALL = ["float32", "bfloat16", "float16"]
+
+
+def declare(name, function, **options):
+    def inputs():
+        return normal(0, 8, 32).requires_grad_()
+
+    samebits.workload(inputs=inputs, name=name, dtypes=ALL, **options)(function)
+
+
+def steps(x, count):
+    for _ in range(count):
+        x = F.dropout(x, 0.25).tanh()
+    return x
+
+
+def resumed(x, *, restores_the_generator):
+    x, state = steps(x, 2), torch.get_rng_state()
+    torch.manual_seed(1)  # as a new process would
+    if restores_the_generator:
+        torch.set_rng_state(state)
+    return steps(x, 2)
+
+
+def unbroken(x):
+    return steps(x, 4)
+
+
+def halves(x):
+    return x[:2].mean() / 2 + x[2:].mean() / 2
+
+
+declare("undeclared", torch.sin)
+declare("skipped", halves, same_as=torch.mean, skip="variants")
+declare("random_rows", F.dropout, batch_dim=0)
+
+declare("right_same_as", F.silu, same_as=lambda x: x * x.sigmoid())
+declare("wrong_same_as", halves, same_as=torch.mean)
+declare("right_rows", lambda x: x - x.mean(1, keepdim=True), batch_dim=0)
+declare("wrong_rows", lambda x: x - x.mean(0, keepdim=True), batch_dim=0)
+for verdict, restores in {"right": True, "wrong": False}.items():
+    declare(
+        f"{verdict}_resumption",
+        lambda x, restores=restores: resumed(x, restores_the_generator=restores),
+        same_as=unbroken,
+    )
+declare("wrong_draws_alone", torch.sin, same_as=lambda x: F.dropout(x.sin()))
