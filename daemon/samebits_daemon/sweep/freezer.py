@@ -72,8 +72,9 @@ class Freezer:
         found: dict[Freeze, tuple[Case, ...] | None] = {}
         for suite, workload, dtype in wanted:
             cases = stored[suite.name].get((workload, dtype))
-            whole = not suite.path and cases is not None and all(map(self._is_whole, cases))
-            found[Freeze(suite.name, workload, dtype)] = cases if whole else None
+            # A user's are read too, since that removes a damaged file before it is made again.
+            whole = cases is not None and all(map(self._is_whole, cases))
+            found[Freeze(suite.name, workload, dtype)] = cases if whole and not suite.path else None
 
         due = [t for t, cases in found.items() if cases is None or any(map(self._is_stale, cases))]
 
