@@ -21,9 +21,14 @@ def test_everyday_layers_pass_with_tf32_on_or_off(cards):
 def test_correct_workloads_that_look_like_faults_pass(card):
     swept = sweep(suite=KNOWN / "harmless.py", checks=DEFAULT_CHECKS, devices=[card])
     assert errors(swept) == []
-    # Tensors that a function captures stay on the CPU.
-    broken = {each.workload for each in having(swept.observations, None, status="error")}
-    assert broken <= {"captured_weight", "captured_module"}
+    assert swept.status == 0, swept.gaps
+
+
+def test_captured_weights_move_to_the_card(card):
+    swept = sweep(suite=KNOWN / "captured.py", checks=DEFAULT_CHECKS, devices=[card])
+    assert {(each.status, each.reason) for each in swept.observations} == {("ok", "")}
+    wrong = {each.workload for each in findings_of(swept, card, severity="error")}
+    assert wrong == {"wrong_weight_gradient", "wrong_form"}
 
 
 def test_planted_faults_are_found(card):

@@ -78,7 +78,16 @@ def test_gradcheck_is_unsupported_where_differences_say_nothing(swept, workload,
 
 @pytest.mark.parametrize(
     "workload",
-    ["long_relu", "masked", "cholesky", "dropout", "batch_norm", "transformer", "captured_weight"],
+    [
+        "long_relu",
+        "masked",
+        "cholesky",
+        "dropout",
+        "batch_norm",
+        "transformer",
+        "captured_weight",
+        "captured_module",
+    ],
 )
 def test_gradcheck_passes_hard_but_differentiable_cases(swept, workload):
     assert {each.status for each in swept.observations(workload, check="gradcheck")} == {"ok"}
@@ -113,4 +122,3 @@ def test_what_goes_unchecked_is_skipped_on_request_or_noted(swept):
     }
     notes = swept.report.sweep.notes
     assert any("No output depends" in note and "loses_its_gradient" in note for note in notes)
-    assert any("captured parameters" in note and "captured_module" in note for note in notes)

@@ -6,6 +6,8 @@ import torch
 
 import samebits
 
+CAPTURED = torch.nn.Linear(8, 8)
+
 
 def plain():
     return (torch.randn(8, 8),)
@@ -22,7 +24,7 @@ def quiet_atan(x):
 
 
 def made_inside(x):
-    return x @ torch.ones(8, 4) + x.sin().sum()
+    return CAPTURED(x) @ torch.ones(8, 4) + x.sin().sum()
 
 
 for name, inputs, function in (

@@ -56,6 +56,7 @@ class Subject:
         traits = self.case.traits
         if traits is None or traits.random:
             seed_everything(device=self.device)
+        self.workload.captured.bind(sample.state)
         function = self._calls[mode is not NO_MODE]
         with mode, NO_MODE if self.device.type == "cpu" else default_device(self.device):
             returned = function(sample)

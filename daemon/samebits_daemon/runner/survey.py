@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -59,6 +58,7 @@ class _Watch(OpMode):
         self.grouped = False
         self.irregular: list[tuple[Tensor | None, str]] = []  # whose gradient, if known, and why
         self.inputs: list[Tensor] = []
+        self.saw_backward = False
         self.reads_memory = False  # of an input, so that its layout is part of the meaning
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -69,6 +69,7 @@ class _Watch(OpMode):
         result = op(*args, **kwargs)
         drew = not torch.equal(before, generator.get_state())
         self.random |= drew
+        self.saw_backward |= torch._C._current_autograd_node() is not None
         name = op_name(op)
         self.names.add(name)
         named = arguments(op, args, kwargs)
@@ -146,11 +147,15 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
     kept = {name: output for name, output in outputs.items() if name not in uninitialised}
     differentiable = bool(leaves) and any(output.requires_grad for output in kept.values())
     if differentiable and for_gradients:
-        # A backward pass that fails is reported by the backward check, on every device.
-        with suppress(Exception):
+        trains = watch.saw_backward
+        try:
             upstream = subject.upstream_for(kept)
             with watch:
                 gradients(kept, leaves, upstream)
+        except Exception:
+            # A training step has used up its graph. Any other failure is for the backward check
+            # to report, on every device.
+            differentiable = not trains
 
     return Traits(
         method=SURVEY_METHOD,
@@ -189,7 +194,7 @@ def _remarks(leaves: Tensors, outputs: Tensors, uninitialised: tuple[str, ...]) 
     if leaves and not has_graph and any(map(inexact, outputs.values())):
         yield "No output depends on the inputs that require gradients, so none is checked"
     if has_graph and not leaves:
-        yield "Gradients of captured parameters are not checked (make the module the workload)"
+        yield "Gradients of parameters that samebits could not find or freeze are not checked"
 
 
 def _variants(subject: Subject, watch: _Watch) -> Iterator[str]:

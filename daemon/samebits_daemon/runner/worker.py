@@ -61,6 +61,7 @@ class Worker:
         self._flags: ActiveFlags | None = None
         # A file may set torch's default dtype as it is imported, for its own workloads.
         self._suites: dict[str, tuple[Suite, dict[str, Workload], torch.dtype]] = {}
+        self._last: Workload | None = None
         self._frozen = lru_cache(1)(lambda digest: FrozenInputs(self._inputs.get(digest)))
         self._upstream = lru_cache(8)(lambda digest: Upstream(self._inputs.get(digest)))
 
@@ -147,7 +148,8 @@ class Worker:
                 f"suite {suite_name} has no {name} under torch {torch.__version__}"
             )
         _default_to(default_dtype)
-        return suite, workloads[name]
+        self._last = workloads[name]
+        return suite, self._last
 
     def _subject(self, case: Case, check: Check) -> Subject:
         workload = self._workload(case.suite, case.workload)[1]
@@ -166,6 +168,8 @@ class Worker:
         """Make ready for the next task. False if the flags are past mending."""
         try:
             _default_to(torch.float32)
+            if self._last:  # the next workload may share its model, and needs the memory
+                self._last.captured.bind({})
             return self._flags is None or self._flags.restore()
         except Exception:
             return False

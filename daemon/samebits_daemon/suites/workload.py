@@ -1,6 +1,6 @@
 """A workload as a runner holds it, whichever suite it comes from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
+from samebits_daemon.runner.captured import Captured
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Sample:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
-    state: dict[str, torch.Tensor] = field(default_factory=dict)  # a module's parameters, buffers
+    state: dict[str, torch.Tensor] = field(default_factory=dict)  # a module's, and captured
 
 
 Call = Callable[[Sample], Any]
@@ -47,14 +48,27 @@ class Workload:
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
     same_as_shares_state: bool = False
+    captured: Captured = field(default_factory=lambda: Captured(None))
     batch_dim: int | tuple[int | None, ...] | None = None
     skip: tuple[Check, ...] = ()
 
 
-def _caller(function: Callable[..., Any]) -> Call:
-    if isinstance(function, torch.nn.Module):
-        return lambda s: torch.func.functional_call(function, s.state, s.args, s.kwargs)
-    return lambda sample: function(*sample.args, **sample.kwargs)
+def module_state(function: object) -> dict[str, torch.Tensor]:
+    if not isinstance(function, torch.nn.Module):
+        return {}
+    return dict(function.named_parameters()) | dict(function.named_buffers())
+
+
+def _caller(function: Callable[..., Any], names: Collection[str]) -> Call:
+    """A module is given the tensors of these names. Captured ones are bound before the call."""
+    if not isinstance(function, torch.nn.Module):
+        return lambda sample: function(*sample.args, **sample.kwargs)
+
+    def call(sample: Sample) -> Any:
+        state = {name: tensor for name, tensor in sample.state.items() if name in names}
+        return torch.func.functional_call(function, state, sample.args, sample.kwargs)
+
+    return call
 
 
 def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = None) -> Workload:
@@ -69,27 +83,35 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
     except InvalidRequestError as error:
         raise InvalidRequestError(f"workload {name}: {error}") from None
 
+    other = declaration.same_as
+    captured = Captured(function, other) if declaration.file else Captured(None)
+
     def samples(_dtype: str) -> list[Sample]:
+        captured.bind({})
         made = declaration.inputs()
         if isinstance(made, torch.Tensor):
             made = (made,)
         if not isinstance(made, tuple | list | dict):
             raise TypeError(f"inputs must return a tuple of arguments, not {type(made).__name__}")
-        state: dict[str, torch.Tensor] = {}
-        if isinstance(function, torch.nn.Module):
-            state = dict(function.named_parameters()) | dict(function.named_buffers())
+        state = module_state(function) | {
+            # The workload has no gradient for what only the other function holds.
+            name: tensor if name in captured.of_function else tensor.detach()
+            for name, tensor in captured.tensors.items()
+        }
         if isinstance(made, dict):
             return [Sample((), made, state)]
         return [Sample(tuple(made), {}, state)]
 
-    call, other = _caller(function), declaration.same_as
+    own = set(module_state(function))
+    call = _caller(function, own)
     return Workload(
         info=WorkloadInfo(name=name, dtypes=dtypes, only=only),
         samples=samples,
         function=lambda *_: call,
         makeup=lambda *_: Makeup(function=function, same_as=other),
-        same_as=None if other is None else _caller(other),
-        same_as_shares_state=isinstance(other, torch.nn.Module),
+        same_as=None if other is None else _caller(other, own),
+        same_as_shares_state=bool(own) and isinstance(other, torch.nn.Module),
+        captured=captured,
         batch_dim=declaration.batch_dim,
         skip=skip,
     )

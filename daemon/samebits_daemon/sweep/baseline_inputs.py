@@ -59,4 +59,7 @@ def _fits(tensors: Shelf, suite: Suite, old: Case, case: Case) -> bool:
         then, now = (container.unpack(tensors.get(each.inputs))[0] for each in (old, case))
     except DamagedTensorError:
         return False
-    return then == now
+    if not then["state"]:  # in store format 1, captured tensors were not frozen
+        lists = ("storages", "sizes", "tensors")  # the state comes last in each
+        now |= {"state": {}} | {key: now[key][: len(then[key])] for key in lists}
+    return bool(then == now)

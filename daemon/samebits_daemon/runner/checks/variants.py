@@ -68,13 +68,15 @@ def _split(subject: Subject) -> Tensors:
 def _same_as(subject: Subject) -> Pair:
     other = subject.workload.same_as
     assert other is not None
-    # A function that stands in for a module has no part in the module's parameters.
-    state = subject.inputs.fresh(subject.device)[0].state
-    apart = () if subject.workload.same_as_shares_state else as_gradients(state)
+    # The other function has no gradient for the weights that it does not use.
+    workload, state = subject.workload, subject.inputs.fresh(subject.device)[0].state
+    unused = {name: t for name, t in state.items() if name not in workload.captured.of_same_as}
+    unused = {} if workload.same_as_shares_state else unused
+    apart = as_gradients(unused)
 
     def shared(of: Subject) -> Tensors:
         seed_everything(device=of.device)  # the trial run did not watch the other function
-        if apart and not set(of.leaves()) - set(state):
+        if apart and not set(of.leaves()) - set(unused):
             return of.at({})
         return {name: tensor for name, tensor in plain(of).items() if name not in apart}
 

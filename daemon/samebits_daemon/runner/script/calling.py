@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +14,17 @@ from samebits.records import Check, Device, FlagValue
 from samebits_daemon.messages.reproducing import Brief
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.flags import FLAGS, Flags
+from samebits_daemon.runner.captured import Captured
 from samebits_daemon.runner.inputs import self_contained
 from samebits_daemon.runner.outputs import dtype_name
 from samebits_daemon.runner.script import settings
 from samebits_daemon.runner.script.source import Source
 from samebits_daemon.runner.script.spelling import Speller, literal
+from samebits_daemon.runner.script.support import Support
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.suites.loading import load_suite
+from samebits_daemon.suites.workload import module_state
 
 _FOLDER = "workload"  # of its own, since a user's file may have any name
 _LISTED_MOST = 8
@@ -53,6 +56,8 @@ class Calling:
         self._spelt = Speller(source, self.tensors)
         self.copies_keep_layout = self_contained(self.tensors) == set(self.tensors)
         self.names_device = False
+        self.support = Support(source)
+        self._captured = sample.state.keys() & subject.workload.captured.tensors.keys()
 
     def write(self) -> None:
         """Defines `load`, `call` and `run`."""
@@ -106,6 +111,12 @@ class Calling:
                 "# The file changes these as it is imported, and the sweep changed them back."
             ]
             lines += undoing
+        if self._captured:
+            lines += [
+                "# Finds the weights that it holds, so that the stored ones can replace them."
+            ]
+            lines += [f"captured = {self.support.imported(Captured)}(workload, same_as)"]
+            self._source.claim("captured", "")
         self._source.claim("same_as", "")
         self._source.define("workload", "\n".join(lines))
 
@@ -114,11 +125,7 @@ class Calling:
         given = spelt.arguments(sample.args, sample.kwargs)
         lines = [f"def {name}(t):", *(_listing(self.tensors) if name == "call" else ())]
         if isinstance(function, torch.nn.Module):
-            state = spelt(sample.state)
-            own = {n: t for n, t in self.tensors.items() if not n.startswith("input ")}
-            if own.keys() == sample.state.keys():
-                state = '{name: x for name, x in t.items() if not name.startswith("input ")}'
-            lines += [f"    state = {state}"]
+            lines += [f"    state = {self._state(module_state(self._makeup.function))}"]
             given = [callee, "state", spelt(sample.args), spelt(sample.kwargs)]
             callee = "torch.func.functional_call"
         wrapper, afterwards = (
@@ -141,6 +148,13 @@ class Calling:
         self.names_device |= "DEVICE" in arguments
         self._source.define(name, "\n".join([*lines, f"    return {expression}"]))
 
+    def _state(self, names: Container[str]) -> str:
+        """An expression for these of the sample's state, given `t`."""
+        state = {name: tensor for name, tensor in self._sample.state.items() if name in names}
+        if state.keys() == {name for name in self.tensors if not name.startswith("input ")}:
+            return '{name: x for name, x in t.items() if not name.startswith("input ")}'
+        return self._spelt(state)
+
     def _contexts(self, flags: Flags) -> list[str]:
         contexts = [] if self._subject.device.type == "cpu" else ["default_device(DEVICE)"]
         if (dtype := flags.get("autocast", "off")) != "off":
@@ -160,6 +174,8 @@ class Calling:
         traits = self._subject.case.traits
         may_draw = traits is None or traits.random or call == "call_same_as"
         lines = [f"def {name}(t):", *(["    seed()"] if may_draw else [])]
+        if self._captured:
+            lines += [f"    captured.bind({self._state(self._captured)})"]
         tensor = tensor and self._returns_one_tensor()
         ours = self._returning(call, flags, "compiled", tensor)
         if other_flags is not None:
@@ -189,7 +205,9 @@ class Calling:
     def _returns_one_tensor(self) -> bool:
         subject = self._subject
         with suppress(Exception), subject.device:  # the general form serves for anything
-            returned = subject.function(subject.inputs.fresh(subject.device)[0])
+            sample = subject.inputs.fresh(subject.device)[0]
+            subject.workload.captured.bind(sample.state)
+            returned = subject.function(sample)
             plain = isinstance(returned, Tensor) and returned.layout is torch.strided
             return plain and not (returned.is_nested or returned.is_quantized)
         return False

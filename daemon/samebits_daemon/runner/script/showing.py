@@ -1,6 +1,5 @@
 """The part of a script that shows the finding: `main`, which says whether it did, and its data."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +21,6 @@ from samebits_daemon.runner.widening import Widened, float64_default, widen
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
 
-SUPPORT = "repro_support"  # a second file, for the long dispatch modes that few findings need
 _RUNS, _PROCESSES = 100, 8
 _HAND_OVER = ["if SECOND_PROCESS:", "    return hand_over(snapshot(result()))"]
 
@@ -33,7 +31,6 @@ class Showing:
     ) -> None:
         self._source, self._calling, self._subject = source, calling, subject
         self._check, self._brief = check, brief
-        self.support = Source()
         traits = subject.case.traits
         # As in a sweep, only a distance is measured after the choices are made one way.
         chooses = traits and traits.not_unique and (brief.limits or check in PAIRED)
@@ -70,14 +67,8 @@ class Showing:
     def _function(self, name: str, body: Body) -> None:
         self._source.define(name, "\n    ".join([f"def {name}():", *body]))
 
-    def _from_support(self, code: Callable[..., object]) -> str:
-        name = code.__name__
-        self.support.take(code.__module__, name)
-        self._source.define(name, f"sys.path.insert(0, str(HERE))\nfrom {SUPPORT} import {name}")
-        return name
-
     def _under(self, mode: type, dtype: str, body: Body) -> Body:
-        opening = f"with {self._from_support(mode)}({literal(dtype)}):"
+        opening = f"with {self._calling.support.imported(mode)}({literal(dtype)}):"
         return [opening, *(f"    {line}" for line in body)]
 
     def _side(self, name: str, body: Body) -> None:
@@ -188,7 +179,7 @@ class Showing:
             body = [
                 "# It stops a gradient, so differences must keep the stopped values fixed.",
                 "torch.set_default_dtype(torch.float64)",
-                f"held = {self._from_support(with_stops_held)}({function}, {start})",
+                f"held = {self._calling.support.imported(with_stops_held)}({function}, {start})",
                 f"return wrong_gradient(held, lambda: {inputs}, {upstream}, {name})",
             ]
         try:

@@ -11,7 +11,7 @@ from samebits_daemon.messages.reproducing import Brief
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.runner.script import settings
 from samebits_daemon.runner.script.calling import Calling, users_files
-from samebits_daemon.runner.script.showing import SUPPORT, Showing
+from samebits_daemon.runner.script.showing import Showing
 from samebits_daemon.runner.script.source import Source
 from samebits_daemon.runner.script.spelling import literal
 from samebits_daemon.runner.subject import Subject
@@ -58,10 +58,7 @@ def write(subject: Subject, check: Check, brief: Brief) -> tuple[dict[str, bytes
     for name, tensors in showing.data(text).items():
         torch.save(tensors, buffer := io.BytesIO())
         files[name] = buffer.getvalue()
-    if support := showing.support.body():
-        imports = [showing.support.import_lines(standard=each) for each in (True, False)]
-        opening = [f'"""Helpers for {SCRIPT}."""', *map("\n".join, imports)]
-        files[f"{SUPPORT}.py"] = "\n\n".join([*filter(None, opening), f"{support}\n"]).encode()
+    files |= calling.support.files()
     imported = {line.split()[1].partition(".")[0] for line in source.import_lines(standard=False)}
     notes = [f"The workload also needs {name}." for name in sorted(imported - {"torch"})]
     return files | users_files(brief.suite), notes

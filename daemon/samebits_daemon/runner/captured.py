@@ -1,0 +1,199 @@
+"""Finds the tensors that a function uses without taking them as arguments, and replaces them.
+
+In `def f(x): return model(x)` they are the model's weights. Each is named by its path, such as
+`model.linear.weight`, which is the same in every process.
+Reproducers carry this code, so it uses nothing but torch.
+"""
+
+import site
+import sys
+import sysconfig
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from operator import setitem
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Put = Callable[[Any], object]  # writes another value where one was found
+Member = tuple[str, Any, Put | None]  # with its name
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_HOLD_NO_TENSOR = (*_PLAIN, *weakref.ProxyTypes)
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    *torch.__path__,
+)
+
+
+class Captured:
+    """Make it once the workload's file is imported. It runs none of the user's code."""
+
+    def __init__(self, function: object, same_as: object = None) -> None:
+        self.tensors: dict[str, Tensor] = {}  # as the file made them
+        self._names: dict[int, str] = {}  # by the tensor's id
+        self._places: list[tuple[str, Put]] = []
+        self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
+        if isinstance(
+            function, torch.nn.Module
+        ):  # a tied weight takes the name that torch gives it
+            for name, tensor in (*function.named_parameters(), *function.named_buffers()):
+                self._named(tensor, name)
+        self.of_function = self._search("", function)
+        self.of_same_as = self._search("same_as", same_as)
+
+    def bind(self, state: Mapping[str, Tensor]) -> None:
+        """Put these in the place of the tensors of their names, and all the others back.
+
+        They stay until the next `bind`, since a backward pass may run the function's code again.
+        """
+        bound = {name: state.get(name, own) for name, own in self.tensors.items()}
+        for name, put in self._places:
+            put(bound[name])
+        # An optimiser finds its state by each parameter's identity, and adds to it in a step.
+        for optimizer, own in self._optimizers.items():
+            keys = (bound.get(self._names.get(id(key), ""), key) for key in own)
+            optimizer.state = defaultdict(dict, zip(keys, map(dict, own.values()), strict=True))
+
+    def _search(self, root: str, start: object) -> set[str]:
+        """Breadth first, so that a tensor gets its shortest name."""
+        found, seen = set(), {}
+        waiting: deque[Member] = deque([(root, start, None)])
+        while waiting:
+            name, value, put = waiting.popleft()
+            if isinstance(value, Tensor):
+                if put and _can_be_frozen(value):
+                    found.add(name := self._named(value, name))
+                    self._places.append((name, put))
+            elif isinstance(value, tuple) or id(value) not in seen:  # a tuple changes in each place
+                seen[id(value)] = value
+                if isinstance(value, torch.optim.Optimizer):
+                    self._optimizers[value] = value.state
+                waiting += (
+                    m for m in _members(name, value, put) if type(m[1]) not in _HOLD_NO_TENSOR
+                )
+        return found
+
+    def _named(self, tensor: Tensor, name: str) -> str:
+        if id(tensor) not in self._names:
+            while name in self.tensors:  # two functions may each have a variable of one name
+                name += "'"
+            self._names[id(tensor)], self.tensors[name] = name, tensor
+        return self._names[id(tensor)]
+
+
+def _can_be_frozen(tensor: Tensor) -> bool:
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_mkldnn
+    return type(tensor) in (Tensor, torch.nn.Parameter) and not special
+
+
+def _members(name: str, value: Any, put: Put | None) -> Iterator[Member]:
+    if isinstance(value, FunctionType):
+        yield from _used_by(value)
+    elif isinstance(value, MethodType):
+        yield from ((name, value.__self__, None), (name, value.__func__, None))
+    elif isinstance(value, staticmethod | classmethod):
+        yield name, value.__func__, None
+    elif isinstance(value, partial):
+        yield name, value.func, None
+        yield from _in_tuple(_dotted(name, "args"), value.args, partial(_set_args, value))
+        yield from _attributes(name, value.keywords)
+    elif isinstance(value, tuple):
+        yield from _in_tuple(name, value, put)
+    elif isinstance(value, list):
+        yield from ((f"{name}[{i}]", x, partial(setitem, value, i)) for i, x in enumerate(value))
+    elif isinstance(value, dict):
+        for key in sorted((key for key in value if type(key) in _PLAIN), key=repr):
+            yield f"{name}[{key!r}]", value[key], partial(setitem, value, key)
+    elif isinstance(value, type):
+        for owner in value.__mro__:
+            if _is_users(getattr(sys.modules.get(owner.__module__), "__file__", "unknown")):
+                for key, member in vars(owner).items():
+                    yield f"{owner.__name__}.{key}", member, partial(setattr, owner, key)
+    elif not isinstance(value, ModuleType):
+        yield from _of_object(name, value)
+
+
+def _of_object(name: str, value: object) -> Iterator[Member]:
+    own = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
+    if not isinstance(own, dict):
+        return
+    tables = ("_parameters", "_buffers", "_modules") if isinstance(value, torch.nn.Module) else ()
+    for table in tables:
+        if isinstance(own.get(table), dict):  # a scripted module keeps its own in C++
+            yield from _attributes(name, own[table])
+    yield from (each for each in _attributes(name, own) if each[0].split(".")[-1] not in tables)
+    if isinstance(value, torch.optim.Optimizer):
+        yield f"{name}.state", list(value.state.values()), None
+    yield name, type(value), None
+
+
+def _used_by(function: FunctionType) -> Iterator[Member]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents, partial(setattr, cell, "cell_contents")
+        except ValueError:  # it was never assigned
+            continue
+    put_defaults = partial(setattr, function, "__defaults__")
+    yield from _in_tuple(f"{function.__name__}.defaults", function.__defaults__ or (), put_defaults)
+    yield from _attributes("", function.__kwdefaults__ or {})
+    if _is_users(code.co_filename):
+        yield from _named_in("", function.__globals__, list(_names_in(code)), set())
+
+
+def _named_in(
+    prefix: str, variables: dict[str, Any], names: list[str], seen: set[int]
+) -> Iterator[Member]:
+    """The globals that some code names, also through a user's module, as in `models.encoder`."""
+    seen.add(id(variables))
+    for name in (name for name in dict.fromkeys(names) if name in variables):
+        path, value = _dotted(prefix, name), variables[name]
+        if not issubclass(type(value), ModuleType):
+            yield path, value, partial(setitem, variables, name)
+        elif id(vars(value)) not in seen and _is_users(vars(value).get("__file__")):
+            yield from _named_in(path, vars(value), names, seen)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _attributes(name: str, table: dict[str, Any]) -> Iterator[Member]:
+    for key, value in table.items():
+        yield _dotted(name, key), value, partial(setitem, table, key)
+
+
+def _in_tuple(name: str, value: tuple[Any, ...], put: Put | None) -> Iterator[Member]:
+    """A tuple cannot be changed, so a new one takes its place."""
+    items, make = list(value), getattr(value, "_make", type(value))
+
+    def put_item(index: int, item: Any) -> None:
+        items[index] = item
+        if put:
+            put(make(items))
+
+    for index, item in enumerate(value):
+        yield f"{name}[{index}]", item, partial(put_item, index) if put else None
+
+
+def _set_args(function: Any, args: tuple[Any, ...]) -> None:
+    function.__setstate__((function.func, args, function.keywords, vars(function)))
+
+
+def _dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _is_users(file: str | None) -> bool:
+    """A library's globals are left alone. Its objects are searched wherever a user holds one."""
+    return file is not None and not file.startswith(_LIBRARIES)
