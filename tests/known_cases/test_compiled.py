@@ -74,3 +74,10 @@ def test_inductor_follows_the_flag_in_every_graph_and_no_two_processes_share_a_c
         deterministic, cache = line.split(" ", 1)
         seen_by_cache[cache].add(deterministic)
     assert list(seen_by_cache.values()) == [{"False"}, {"True"}]
+
+
+def test_gradcheck_does_not_reuse_a_backward_graph_that_overwrites_its_activations(tmp_path):
+    file, name = WORKLOADS / "compiling.py", "saves_an_activation"
+    swept = sweep(tmp_path, file, configs=("compiled",), match=(name,), processes=1)
+    assert swept.observations(name, check="gradcheck", status="ok")
+    assert swept.alarms(name) == []

@@ -34,6 +34,11 @@ def nothing_to_compile(x):
     return x
 
 
+@samebits.workload(inputs=lambda: (normal(1, 4, 8), normal(2, 8, 8).requires_grad_()))
+def saves_an_activation(x, weight):
+    return torch.nn.functional.gelu(x @ weight)
+
+
 def note_each_graph(graph):
     with open(os.environ["GRAPH_NOTES"], "a") as notes:  # noqa: PTH123
         cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]

@@ -18,10 +18,11 @@ from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.runner.distinct import Distinct
 from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, op_name, tensors_in
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
 from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, on_host
 from samebits_daemon.runner.subject import (
     NO_MODE,
+    Mode,
     Subject,
     as_gradients,
     differentiable_once,
@@ -94,12 +95,15 @@ def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
         raise PartialError(str(error), runs) from error
 
 
-def _keeping_buffers(subject: Subject) -> Any:
+def _keeping_buffers(subject: Subject) -> Mode:
+    """A compiled backward pass may overwrite what the forward pass saved, and so run only once."""
     if not subject.flags.get("compile"):
         return NO_MODE
     from torch._functorch import config
 
-    return config.patch(donated_buffer=False)  # or a compiled backward pass runs only once
+    # Inductor's cache ignores the setting, and would give the code that `backward` compiled.
+    own_cache = torch.compiler.config.patch(cache_key_tag="no donation")  # type: ignore[attr-defined]
+    return Stack([config.patch(donated_buffer=False), own_cache])
 
 
 def as_torch_sends(upstream: Tensors) -> Tensors:
