@@ -9,11 +9,11 @@ import samebits
 ALL = ["float32", "bfloat16", "float16"]
 
 
-def declare(name, function, *shapes, dtypes=("float32",), grad=True):
+def declare(name, function, *shapes, dtypes=("float32",), grad=True, skip=()):
     def inputs():
         return tuple(torch.randn(shape, requires_grad=grad) for shape in shapes)
 
-    samebits.workload(inputs=inputs, name=name, dtypes=dtypes)(function)
+    samebits.workload(inputs=inputs, name=name, dtypes=dtypes, skip=skip)(function)
 
 
 for layer in (nn.RNN, nn.GRU, nn.LSTM):
@@ -50,4 +50,4 @@ def without_float64(a, b):
     return a @ b
 
 
-declare("without_float64", without_float64, (256, 256), (256, 256), grad=False)
+declare("without_float64", without_float64, (256, 256), (256, 256), grad=False, skip="accuracy")

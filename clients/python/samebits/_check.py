@@ -47,6 +47,8 @@ def check(
     name: str | None = None,
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
+    reference: Callable[..., Any] | None = None,
+    skip: Sequence[str] = (),
     fail_on: Severity | str = Severity.ERROR,
     allow: Sequence[Status | str] = (),
     raise_exception: bool = True,
@@ -60,7 +62,7 @@ def check(
 
     Args:
         configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
-        name, same_as, batch_dim: As in `workload`. The last two make `variants` a default check.
+        name, same_as, batch_dim, reference, skip: As in `workload`.
         fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
         allow: "refused", "unsupported" or both, to pass although some observations end so.
         raise_exception: False only returns the report, whatever is in it.
@@ -72,7 +74,7 @@ def check(
         InvalidRequestError: On bad options, or a function that cannot be sent to a runner.
     """
     __tracebackhide__ = True  # pytest then points at the caller
-    require_forms(same_as, batch_dim)
+    require_forms(same_as, batch_dim, reference)
     name = name_of(function, name)
     request = SweepRequest(
         configs=several(configs),
@@ -89,7 +91,13 @@ def check(
     found: tuple[Report, Any] = import_module("samebits_daemon.testing.functions").check(
         function,
         inputs,
-        {"name": name, "same_as": same_as, "batch_dim": batch_dim},
+        {
+            "name": name,
+            "same_as": same_as,
+            "batch_dim": batch_dim,
+            "reference": reference,
+            "skip": tuple(map(str, several(skip))),
+        },
         request,
         fail_on=fail_on,
         allow=several(allow),

@@ -20,6 +20,7 @@ class Declaration:
     same_as: Callable[..., Any] | None = None
     batch_dim: int | tuple[int | None, ...] | None = None
     skip: tuple[str, ...] = ()
+    reference: Callable[..., Any] | None = None
     file: str = ""  # the one whose import declared it, with the line
     line: int = 0
 
@@ -37,6 +38,7 @@ def workload(
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
     skip: Sequence[str] = (),
+    reference: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Declare a function, or an `nn.Module`, as a workload. It is returned unchanged.
 
@@ -51,11 +53,13 @@ def workload(
         batch_dim: The dimension along which rows are independent, for the same check. A tuple
             gives it for each argument, with None for one that has no batch.
         skip: Checks that make no sense for it, such as "gradcheck" where a custom backward is
-            not the derivative, on purpose.
+            not the derivative, on purpose. "accuracy" leaves out the comparison with a reference.
+        reference: A function of the same inputs that computes the right result in float64, on a
+            CPU. It is for a workload that cannot, as with most custom kernels.
     """
     if positional:
         raise InvalidRequestError("write @samebits.workload(inputs=...) above the function")
-    require_forms(same_as, batch_dim)
+    require_forms(same_as, batch_dim, reference)
     if not callable(inputs):
         raise InvalidRequestError(
             f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
@@ -71,6 +75,7 @@ def workload(
                 same_as,
                 batch_dim,
                 several(skip),
+                reference,
                 *_importing(),
             )
         )
@@ -79,9 +84,10 @@ def workload(
     return declare
 
 
-def require_forms(same_as: object, batch_dim: object) -> None:
-    if same_as is not None and not callable(same_as):
-        raise InvalidRequestError(f"same_as= takes a function, not {same_as!r}")
+def require_forms(same_as: object, batch_dim: object, reference: object) -> None:
+    for option, value in {"same_as": same_as, "reference": reference}.items():
+        if value is not None and not callable(value):
+            raise InvalidRequestError(f"{option}= takes a function, not {value!r}")
     dims = batch_dim if isinstance(batch_dim, tuple) else (batch_dim,)
     if not all(dim is None or type(dim) is int for dim in dims):
         raise InvalidRequestError(

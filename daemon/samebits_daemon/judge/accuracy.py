@@ -7,7 +7,7 @@ from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket, SecondReference
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
-from samebits_daemon.model.evidence import NO_VERDICT, Observed
+from samebits_daemon.model.evidence import NO_VERDICT, Observed, Reference
 
 
 class Accuracy:
@@ -33,9 +33,9 @@ class Accuracy:
         return error is not None and error.standing is Standing.BEYOND
 
     def of(self, observed: Observed) -> Score | None:
-        """None if there is no reference."""
+        """None if there is no reference, or its author wants none."""
         reference = self._docket.reference
-        if reference is None or not reference.digest:
+        if reference is None or not reference.digest or self._docket.case.skips_accuracy:
             return None
         results = observed.runs.comparable
         if results not in self._by_results:
@@ -67,7 +67,7 @@ class Accuracy:
 
     def findings(self) -> Iterator[Finding]:
         docket = self._docket
-        if (reference := docket.reference) is None:
+        if (reference := docket.reference) is None or docket.case.skips_accuracy:
             return
         for observed in docket.ok:
             error = self.of(observed)
@@ -75,15 +75,17 @@ class Accuracy:
                 claim = f"{NO_VERDICT}, since it has no float64 reference: {reference.reason}"
                 yield docket.finding(Kind.INACCURATE, Severity.INFO, observed, claim)
             elif error.standing is not Standing.ROUNDING:
-                yield self._finding(observed, error, reference.device)
+                yield self._finding(observed, error, reference)
 
-    def _finding(self, observed: Observed, error: Score, made_on: str) -> Finding:
+    def _finding(self, observed: Observed, error: Score, reference: Reference) -> Finding:
         severity = Severity.INFO
-        claim = f"it differs from the float64 reference {error.amount()}: {error.against_limit()}"
+        claim = f"it differs from the {reference.dtype} reference {error.amount()}: "
+        claim += error.against_limit()
         if flag := self.lowered_by(observed):
             severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
         elif error.standing is Standing.BEYOND:
             second = self._confirmed_on.get(observed.runs.comparable)
             again = f" and again on {second}" if second else ""
-            severity, claim = Severity.ERROR, f"{claim}. The reference was made on {made_on}{again}"
+            severity = Severity.ERROR
+            claim += f". The reference was made on {reference.device}{again}"
         return self._docket.finding(Kind.INACCURATE, severity, observed, claim, **error.figures)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from samebits.records import (
+    Check,
     Coverage,
     Device,
     Divergence,
@@ -35,6 +36,7 @@ class _Vendor:
 @dataclass
 class _Config:
     statuses: Counter[Status] = field(default_factory=Counter)
+    unjudged: int = 0
     findings: Counter[tuple[Kind, Severity]] = field(default_factory=Counter)
     vendors: dict[str, _Vendor] = field(default_factory=lambda: defaultdict(_Vendor))
 
@@ -68,8 +70,10 @@ class Tally:
         self._with_evidence.update(ok)
         vendors = map(self._vendors.__getitem__, ok)
         alike = Counter(zip(vendors, map(_OUTCOME, ok.values()), strict=True))
+        has_accuracy = observations[0].check in (Check.FORWARD, Check.BACKWARD)
         anchor = None if case.random else self._anchor(ok, findings)
         for (vendor_name, (runs, error_units)), count in alike.items():
+            config.unjudged += count * (has_accuracy and error_units is None)
             vendor = config.vendors[vendor_name]
             vendor.counts["runs_compared"] += count * (runs.count > 1)
             vendor.counts["runs_differed"] += count * (not runs.steady)
@@ -107,9 +111,11 @@ class Tally:
         return [device for device in self._vendors if device not in self._with_evidence]
 
     def onto(self, sweep: Sweep) -> Sweep:
-        def coverage(statuses: Counter[Status]) -> Coverage:
+        def coverage(*configs: _Config) -> Coverage:
+            statuses = sum((config.statuses for config in configs), Counter[Status]())
+            unjudged = sum(config.unjudged for config in configs)
             counts = {status.value: statuses[status] for status in Status}
-            return replace(sweep.coverage, planned=statuses.total(), **counts)
+            return replace(sweep.coverage, planned=statuses.total(), unjudged=unjudged, **counts)
 
         summaries = []
         for summary in sweep.configs:
@@ -130,14 +136,13 @@ class Tally:
             summaries.append(
                 replace(
                     summary,
-                    coverage=coverage(config.statuses),
+                    coverage=coverage(config),
                     findings=tuple(findings),
                     divergence=tuple(divergence),
                     agreement=self._agreements[summary.name].summary(),
                 )
             )
-        everything = sum((config.statuses for config in self._configs.values()), Counter[Status]())
-        return replace(sweep, coverage=coverage(everything), configs=tuple(summaries))
+        return replace(sweep, coverage=coverage(*self._configs.values()), configs=tuple(summaries))
 
 
 def _raise_to(largest: dict[str, float], dtype: str, value: float | None) -> None:

@@ -134,6 +134,7 @@ class Ran(Message, frozen=True):
 
 class Referenced(Message, frozen=True):
     digest: str
+    dtype: str = "float64"  # what it was computed in
 
 
 class Moved(Message, frozen=True):

@@ -15,6 +15,11 @@ def is_path(suite: str) -> bool:
     return suite.lower().endswith(".py") or "/" in suite
 
 
+def lacks_reference(workload: str) -> str:
+    """How the problem of a user's workload that has no reference begins."""
+    return f"The accuracy of {workload} was not judged, since it has no reference"
+
+
 def parse_check(name: str) -> Check:
     try:
         return Check(str(name).strip().lower())
@@ -72,6 +77,7 @@ class Case:
     inputs: str = ""  # a digest; "" if freezing failed
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
     skip: tuple[Check, ...] = ()  # at its author's wish
+    skips_accuracy: bool = False  # likewise
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
     traits: Traits | None = None  # None if the trial run failed
     trial_seconds: float = 0.0  # what it took: a guide to what the case costs

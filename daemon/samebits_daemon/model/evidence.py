@@ -97,6 +97,7 @@ class Reference:
     device: str  # the CPU that made it
     digest: str = ""  # "" if none could be had, or if only its floors are of use
     reason: str = ""  # why none could be had
+    dtype: str = "float64"  # or float32, for 16-bit work that has no float64 form
     # By output, each made only when a verdict depends on it:
     floors: dict[str, float] | None = None  # how far nudges move it, discrete choices held
     # How far it moves when rounding may flip those, by precision; "" is the case's own.

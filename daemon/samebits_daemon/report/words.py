@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from samebits.records import Device, Finding, Severity, Sweep
+from samebits_daemon.model.evidence import NO_VERDICT
 from samebits_daemon.model.findings import fails
 from samebits_daemon.model.names import count
 
@@ -72,8 +73,10 @@ def waived(findings: Iterable[Finding]) -> list[str]:
 
 
 def left_out(sweep: Sweep) -> list[str]:
-    number = sweep.coverage.left_out
-    return [f"{count(number, 'case')} did not fit the budget"] if number else []
+    """What ran without an accuracy verdict, and what never ran."""
+    unjudged, cases = sweep.coverage.unjudged, sweep.coverage.left_out
+    said = [f"{unjudged:,} got {NO_VERDICT}"] if unjudged else []
+    return said + ([f"{count(cases, 'case')} did not fit the budget"] if cases else [])
 
 
 def subject(sweep: Sweep) -> str:

@@ -35,7 +35,7 @@ _LIBRARIES = (
 class Captured:
     """Make it once the workload's file is imported. It runs none of the user's code."""
 
-    def __init__(self, function: object, same_as: object = None) -> None:
+    def __init__(self, function: object, same_as: object = None, reference: object = None) -> None:
         self.tensors: dict[str, Tensor] = {}  # as the file made them
         self._names: dict[int, str] = {}  # by the tensor's id
         self._places: list[tuple[str, Put]] = []
@@ -47,6 +47,7 @@ class Captured:
                 self._named(tensor, name)
         self.of_function = self._search("", function)
         self.of_same_as = self._search("same_as", same_as)
+        self.of_reference = self._search("reference", reference)
 
     def bind(self, state: Mapping[str, Tensor]) -> None:
         """Put these in the place of the tensors of their names, and all the others back.

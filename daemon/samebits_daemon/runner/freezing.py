@@ -44,6 +44,7 @@ def freeze(
             inputs=inputs,
             upstream=upstream,
             skip=workload.skip,
+            skips_accuracy=workload.skips_accuracy,
             declares_forms=bool(
                 suite.path and (workload.same_as or workload.batch_dim is not None)
             ),

@@ -1,4 +1,4 @@
-"""Modes that disturb a float64 run as rounding would."""
+"""Modes that disturb a reference run as rounding would."""
 
 import math
 from contextlib import suppress
@@ -11,23 +11,27 @@ from torch.utils._pytree import tree_map_only
 
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
-from samebits_daemon.runner.widening import WIDE, widen
 
 
 def _snap(values: Tensor, eps: float) -> Tensor:
-    """Round float64 values to a type with this eps and no limit on its exponent."""
+    """Round values to a type with this eps and no limit on its exponent."""
     dropped = 52 + round(math.log2(eps)) if eps else 0
     if dropped <= 0:
         return values
+    values = values.double()
     bits = (values.view(torch.int64) + (1 << dropped - 1)).bitwise_and_(-1 << dropped)
     snapped = bits.view(torch.float64)
     # A NaN's bits may carry over into a number's. A sum finds one in a single pass.
     return torch.where(values.isnan(), values, snapped) if values.sum().isnan() else snapped
 
 
-def _real_view(tensor: Tensor) -> Tensor | None:
-    """The tensor's own memory as float64, or None if it is not to be nudged."""
-    if tensor.dtype not in WIDE or tensor.layout is not torch.strided or not tensor.numel():
+def _real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """The tensor's own memory as real numbers of this type, or None if it is not to be nudged."""
+    if (
+        tensor.dtype.to_real() is not dtype
+        or tensor.layout is not torch.strided
+        or not tensor.numel()
+    ):
         return None
     if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
         return None
@@ -55,14 +59,15 @@ class Nudger(OpMode):
     is. So `x == x.amax()`, which a backward pass may ask, stays true somewhere.
     """
 
-    def __init__(self, seed: int, amount: float, grid: float) -> None:
+    def __init__(self, dtype: torch.dtype, seed: int, amount: float, grid: float) -> None:
         super().__init__()
+        self._dtype = dtype  # the reference's
         self._generator = torch.Generator().manual_seed(seed)
         self._amount, self._grid = amount, grid
 
     def input(self, flat: Tensor) -> Tensor:
-        flat = flat.clone() if (wide := widen(flat)) is flat else wide
-        if (values := _real_view(flat)) is not None:
+        flat = flat.clone()
+        if (values := _real_view(flat, self._dtype)) is not None:
             factor = self._noise(values).mul_(self._amount).add_(1)
             values.copy_(_snap(values.mul_(factor), self._grid))
         return flat
@@ -70,7 +75,7 @@ class Nudger(OpMode):
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = self._compute(op, args, kwargs)
         for tensor in () if is_view(op) else tensors_in(result):
-            if (values := _real_view(tensor)) is not None:
+            if (values := _real_view(tensor, self._dtype)) is not None:
                 noise = self._noise(values)  # drawn in any case, so that two runs stay in step
                 if (inexact := self._inexact(values)).any():
                     values.copy_(_snap(self._moved(op, values, noise, inexact), self._grid))
@@ -98,8 +103,10 @@ class Rounder(Nudger):
     reverses the whole pattern.
     """
 
-    def __init__(self, seed: int, sign: int, eps: float, kernel_error: float) -> None:
-        super().__init__(seed, sign * eps, eps)
+    def __init__(
+        self, dtype: torch.dtype, seed: int, sign: int, eps: float, kernel_error: float
+    ) -> None:
+        super().__init__(dtype, seed, sign * eps, eps)
         self._kernel_error = sign * kernel_error
         self._stretch = sign * 2 * max(eps, kernel_error)
         self._alternation = (-1) ** seed
@@ -116,7 +123,7 @@ class Rounder(Nudger):
         turns = (self._stretch * self._alternation**number for number in count())
 
         def stretched(tensor: Tensor) -> Tensor:
-            if _real_view(tensor) is None:
+            if _real_view(tensor, self._dtype) is None:
                 return tensor
             size = tensor.abs()
             grown = size + next(turns) * (size + _typical_term(op, tensor))
@@ -126,7 +133,7 @@ class Rounder(Nudger):
         with suppress(RuntimeError, ValueError):
             other = op(*other_args, **other_kwargs)
             for ours, theirs in zip(tensors_in(result), tensors_in(other), strict=True):
-                if _real_view(ours) is not None and ours.shape == theirs.shape:
+                if _real_view(ours, self._dtype) is not None and ours.shape == theirs.shape:
                     smooth = 4 * abs(self._stretch) * (ours.abs() + _typical_term(op, ours))
                     jumped = (theirs - ours).abs() > smooth
                     ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))

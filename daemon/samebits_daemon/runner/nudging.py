@@ -16,15 +16,15 @@ from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.runner.nudgers import Nudger, Rounder
 from samebits_daemon.runner.outputs import Tensors, inexact, on_host
-from samebits_daemon.runner.reference import reference
+from samebits_daemon.runner.reference import may_use_float32, reference, widest_reference
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.widening import widen
 
 Run = Callable[[], Tensors]
 
 _TRIES = 3
-_TINY_NUDGE = 2.0**-32
-_TINY_GRID = 2.0**-44
+# By the reference's type: a nudge far below the case's eps, and a grid far below that.
+_TINY = {torch.float64: (2.0**-32, 2.0**-44), torch.float32: (2.0**-16, 2.0**-21)}
 # A kernel's own error, in eps of the type that it accumulates in, times its typical result.
 _KERNEL_ERROR = 8
 _NOISY = 16
@@ -34,75 +34,90 @@ _OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
 
 def floors(subject: Subject, check: Check) -> dict[str, float]:
     """For a floating-point output the largest movement; for another, how many elements moved."""
-    eps = _eps(subject, check)
+    eps, dtype = _eps(subject, check), _reference_dtype(subject, check)
+    run = partial(reference, subject, check, dtype)
 
     found: dict[str, float] = {}
     discrete: set[str] = set()
     for seed in range(_TRIES):
         with suppress(*_OUT_OF_DOMAIN):
-            for name, floor in _along(
-                partial(_nudged, subject, check, seed, _TINY_GRID), eps, discrete
-            ).items():
+            nudged = partial(_nudged, run, dtype, seed, _TINY[dtype][1])
+            for name, floor in _along(nudged, eps, dtype, discrete).items():
                 found[name] = max(found.get(name, 0.0), floor if math.isfinite(floor) else 0.0)
     if discrete:
-        counts = _movements(partial(reference, subject, check), _free_tries(subject, check, eps))
+        counts = _movements(run, _free_tries(run, dtype, eps))
         found |= {name: counts.get(name, 0.0) for name in discrete}
     return found
 
 
-def _nudged(subject: Subject, check: Check, seed: int, grid: float, amount: float) -> Tensors:
-    nudger = Nudger(seed, amount, grid)
-    return reference(subject, check, nudger.input, nudger)
+def _nudged(
+    run: Callable[..., Tensors], dtype: torch.dtype, seed: int, grid: float, amount: float
+) -> Tensors:
+    nudger = Nudger(dtype, seed, amount, grid)
+    return run(nudger.input, nudger)
 
 
-def _free_tries(subject: Subject, check: Check, eps: float) -> list[Run]:
+def _free_tries(run: Callable[..., Tensors], dtype: torch.dtype, eps: float) -> list[Run]:
     """Nudges by a whole eps, of the inputs too, which hold no choice fixed."""
-    return [partial(_nudged, subject, check, seed, 0.0, eps) for seed in range(_TRIES)]
+    return [partial(_nudged, run, dtype, seed, 0.0, eps) for seed in range(_TRIES)]
 
 
-def _along(nudged: Callable[[float], Tensors], eps: float, discrete: set[str]) -> dict[str, float]:
+def _along(
+    nudged: Callable[[float], Tensors], eps: float, dtype: torch.dtype, discrete: set[str]
+) -> dict[str, float]:
     """The floors along one direction. Outputs that are not floating-point go into `discrete`.
 
     Both nudges are far too small to flip a choice, and they break exact ties the same way. The
     movement between them, scaled up, is that of a nudge by eps.
     """
-    once, twice = nudged(_TINY_NUDGE), nudged(2 * _TINY_NUDGE)
-    thrice = cache(partial(nudged, 3 * _TINY_NUDGE))
+    tiny = _TINY[dtype][0]
+    once, twice = nudged(tiny), nudged(2 * tiny)
+    thrice = cache(partial(nudged, 3 * tiny))
     discrete.update(name for name, output in once.items() if not inexact(output))
     found = {}
     for name in once.keys() - discrete:
         step = _movement(once[name], twice.get(name))
-        found[name] = step * eps / _TINY_NUDGE
+        found[name] = step * eps / tiny
         if 0 < step < math.inf and _movement(once[name], once[name] * 0) <= _NOISY * step:
             # It may be a true zero that a kernel reaches by cancelling, such as the gradient of a
-            # norm over one element. Then it moves in no line: it is float64's own rounding, and
-            # the case's type will show as much in its own eps.
+            # norm over one element. Then it moves in no line: it is the reference's own rounding,
+            # and the case's type will show as much in its own eps.
             bend = _movement(2 * twice[name] - once[name], thrice().get(name))
             if step <= _NOISY * bend < math.inf:
-                found[name] = max(step, bend) * eps / FORMATS["float64"].eps
+                found[name] = max(step, bend) * eps / torch.finfo(dtype).eps
     return found
 
 
 def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
     """The movement when every computed value is rounded. The inputs are exact, and stay so."""
-    eps = _eps(subject, check)
+    eps, dtype = _eps(subject, check), _reference_dtype(subject, check)
     kernel_error = _KERNEL_ERROR * min(eps, FORMATS["float32"].eps)
     if lowered_to:  # such a kernel rounds its operands as well
         eps = kernel_error = FORMATS[lowered_to].eps
     # Each pattern goes both ways, so whatever is within reach of flipping flips in one of them.
-    rounders = [Rounder(seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)]
-    tries = (partial(reference, subject, check, widen, rounder) for rounder in rounders)
-    plain = cache(partial(reference, subject, check))
+    rounders = [
+        Rounder(dtype, seed, sign, eps, kernel_error) for seed in range(2) for sign in (1, -1)
+    ]
+    run = partial(reference, subject, check, dtype)
+    tries = (partial(run, nudger=rounder) for rounder in rounders)
+    plain = cache(run)
     moved = _movements(plain, tries)
     results = {name: on_host(plain()[name]) for name in moved if inexact(plain()[name])}
 
     # Whole numbers in a floating-point type, such as a histogram's counts, are integers too.
     if whole := [name for name, t in results.items() if t.is_floating_point() and _is_whole(t)]:
-        freely = _movements(plain, _free_tries(subject, check, eps))
+        freely = _movements(plain, _free_tries(run, dtype, eps))
         moved |= {name: max(moved[name], freely.get(name, 0.0)) for name in whole}
     # A result that is zero throughout has no size to measure by, so its inputs lend theirs.
     zero = [name for name, result in results.items() if not result.any()]
     return moved | {name: max(moved[name], eps * subject.inputs.largest) for name in zero}
+
+
+def _reference_dtype(subject: Subject, check: Check) -> torch.dtype:
+    if may_use_float32(subject):
+        with suppress(*_OUT_OF_DOMAIN):  # and so will the nudged runs be
+            return widest_reference(subject, check)[1]
+    return torch.float64
 
 
 def _is_whole(tensor: Tensor) -> bool:

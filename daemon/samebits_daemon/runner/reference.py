@@ -1,11 +1,22 @@
-"""The float64 reference: the same workload on the same inputs, with every op widened."""
+"""The reference: the same workload on the same inputs, with every op widened to float64.
 
-from contextlib import suppress
+A user's `reference` function takes the workload's place. Without one, 16-bit work that does not
+run in float64 gets its reference in float32.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
 
 from samebits.records import Check
+from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.checks import transforms, variants
 from samebits_daemon.runner.checks.pairs import CANNOT
+from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.inputs import Convert
 from samebits_daemon.runner.ops import OpMode, Stack
 from samebits_daemon.runner.outputs import Tensors
@@ -13,14 +24,40 @@ from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.widening import Widened, float64_default, own_limits, widen
 
 
+def may_use_float32(subject: Subject) -> bool:
+    own = FORMATS.get(subject.case.dtype)
+    return subject.workload.is_users and own is not None and own.eps > FORMATS["float32"].eps
+
+
+def widest_reference(subject: Subject, check: Check) -> tuple[Tensors, torch.dtype]:
+    """With the type that it was computed in. A failure is that of float64."""
+    try:
+        return reference(subject, check), torch.float64
+    except Exception:
+        if may_use_float32(subject):
+            with suppress(Exception):
+                return reference(subject, check, torch.float32), torch.float32
+        raise
+
+
 def reference(
-    subject: Subject, check: Check, convert: Convert = widen, nudger: OpMode | None = None
+    subject: Subject,
+    check: Check,
+    dtype: torch.dtype = torch.float64,
+    nudge_input: Convert = lambda flat: flat,
+    nudger: OpMode | None = None,
 ) -> Tensors:
     """For `transforms` and `variants`, their plain forms."""
-    case, wide = subject.case, subject.converted(convert)
+    case, own = subject.case, subject.workload.reference
+    to_dtype = widen if dtype is torch.float64 else _to_float32
     modes: list[OpMode] = [Canonical(case.dtype)] if case.traits and case.traits.not_unique else []
-    mode = Stack([*modes, *([nudger] if nudger else []), Widened(case.dtype)])
-    with float64_default(), own_limits(case.dtype):
+    modes += [nudger] if nudger else []
+    mode = Stack([*modes, Widened(case.dtype)] if dtype is torch.float64 else modes)
+    with _computing_in(dtype), own_limits(case.dtype, dtype):
+        wide = subject.converted(lambda flat: nudge_input(to_dtype(flat)))
+        wide = replace(wide, function=own) if own else wide
+        if own and check is Check.BACKWARD:
+            _require_the_same_weights(wide)
         if check in (Check.FORWARD, Check.BACKWARD):
             return wide.evaluate(check, mode)
         with mode:
@@ -31,3 +68,21 @@ def reference(
                 with suppress(*CANNOT):
                     found |= pair.plain()
             return found
+
+
+def _to_float32(flat: Tensor) -> Tensor:
+    return flat.float() if flat.is_floating_point() and flat.element_size() < 4 else flat
+
+
+@contextmanager
+def _computing_in(dtype: torch.dtype) -> Iterator[None]:
+    with float64_default():
+        torch.set_default_dtype(dtype)
+        yield
+
+
+def _require_the_same_weights(subject: Subject) -> None:
+    """A reference with weights of its own would give zeros for the workload's gradients."""
+    workload, (sample, leaves) = subject.workload, subject.inputs.fresh(subject.device)
+    if unused := sorted((leaves.keys() & sample.state.keys()) - workload.reference_state):
+        raise UnsupportedError(f"its reference function does not use {unused[0]}")

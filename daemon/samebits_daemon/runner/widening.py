@@ -34,13 +34,13 @@ def float64_default() -> Iterator[None]:
 
 
 @contextmanager
-def own_limits(dtype: str) -> Iterator[None]:
+def own_limits(dtype: str, computing_in: torch.dtype) -> Iterator[None]:
     """Code that asks `torch.finfo(x.dtype)` for an epsilon or a mask value gets the case's own."""
     real = torch.finfo
     own = getattr(torch, coarsest(dtype) or "float32")
 
     def finfo(asked: torch.dtype = torch.float64) -> torch.finfo:
-        return real(own if asked in WIDE else asked)
+        return real(own if asked in (computing_in, computing_in.to_complex()) else asked)
 
     vars(torch)["finfo"] = finfo
     try:

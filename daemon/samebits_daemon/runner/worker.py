@@ -26,9 +26,9 @@ from samebits_daemon.runner.health import settled
 from samebits_daemon.runner.importing import importing
 from samebits_daemon.runner.inputs import FrozenInputs
 from samebits_daemon.runner.keeping import Keeper
-from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.runner.outputs import dtype_name, to_result
 from samebits_daemon.runner.probe import open_device, probe
-from samebits_daemon.runner.reference import reference
+from samebits_daemon.runner.reference import widest_reference
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.survey import survey
@@ -136,7 +136,8 @@ class Worker:
                 raise
         subject = self._subject(task.case, task.check)
         if isinstance(task, m.MakeReference):
-            return m.Referenced(keep(to_result(reference(subject, task.check))))
+            tensors, dtype = widest_reference(subject, task.check)
+            return m.Referenced(keep(to_result(tensors)), dtype_name(dtype))
         if task.flips:
             return m.Moved(nudging.flips(subject, task.check, task.lowered_to))
         return m.Moved(nudging.floors(subject, task.check))

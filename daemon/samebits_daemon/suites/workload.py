@@ -51,6 +51,10 @@ class Workload:
     captured: Captured = field(default_factory=lambda: Captured(None))
     batch_dim: int | tuple[int | None, ...] | None = None
     skip: tuple[Check, ...] = ()
+    skips_accuracy: bool = False
+    reference: Call | None = None
+    reference_state: frozenset[str] = frozenset()  # the names of the state that it uses
+    is_users: bool = False
 
 
 def module_state(function: object) -> dict[str, torch.Tensor]:
@@ -79,12 +83,13 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         dtypes = tuple(
             dict.fromkeys(parse_dtype(str(each), CONVERTIBLE) for each in declaration.dtypes)
         )
-        skip = tuple(map(parse_check, declaration.skip))
+        checks = [each for each in declaration.skip if str(each).strip().lower() != "accuracy"]
+        skip = tuple(map(parse_check, checks))
     except InvalidRequestError as error:
         raise InvalidRequestError(f"workload {name}: {error}") from None
 
-    other = declaration.same_as
-    captured = Captured(function, other) if declaration.file else Captured(None)
+    other, reference = declaration.same_as, declaration.reference
+    captured = Captured(function, other, reference) if declaration.file else Captured(None)
 
     def samples(_dtype: str) -> list[Sample]:
         captured.bind({})
@@ -94,7 +99,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         if not isinstance(made, tuple | list | dict):
             raise TypeError(f"inputs must return a tuple of arguments, not {type(made).__name__}")
         state = module_state(function) | {
-            # The workload has no gradient for what only the other function holds.
+            # The workload has no gradient for what only the other functions hold.
             name: tensor if name in captured.of_function else tensor.detach()
             for name, tensor in captured.tensors.items()
         }
@@ -114,4 +119,8 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         captured=captured,
         batch_dim=declaration.batch_dim,
         skip=skip,
+        skips_accuracy=len(skip) < len(declaration.skip),
+        reference=None if reference is None else _caller(reference, own),
+        reference_state=frozenset(captured.of_reference | (own & module_state(reference).keys())),
+        is_users=bool(declaration.file),
     )

@@ -181,7 +181,7 @@ def _judge(
     judging.run(setting, made, len(planned))
     distances.save()
     comparison = against_baseline(store, progress, references, tally)
-    progress.add(problems=references.problems())
+    progress.add(problems=[*references.lacking(planned, made), *references.problems()])
     if idle := tally.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
 

@@ -17,12 +17,12 @@ class KnownReferences:
 
     def __init__(self, store: Store, suites: Iterable[Suite]) -> None:
         self._store = store
-        self._built_in = {suite.name for suite in suites if not suite.path}
+        self.built_in = {suite.name for suite in suites if not suite.path}
         self._made: dict[tuple[str, Check], Reference] = {}
 
     def get(self, origin: str, cases: Sequence[Case]) -> dict[tuple[str, Check], Reference]:
         """By case and check."""
-        lasting = [case.id for case in cases if case.suite in self._built_in]
+        lasting = [case.id for case in cases if case.suite in self.built_in]
         ids = {case.id for case in cases}
         own = {key: each for key, each in self._made.items() if each.case in ids}
         return self._store.get_references(origin, lasting) | own

@@ -1,7 +1,7 @@
 """Supplies the evidence that the judge asks for: references, floors, further runs and history."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from samebits.records import Check, Device, Status
@@ -19,6 +19,7 @@ from samebits_daemon.judge.docket import (
     takes_reference,
 )
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
+from samebits_daemon.model.cases import lacks_reference
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.flags import turned_off
@@ -79,7 +80,7 @@ class References:
         for task, result in self._courier.prepare(cpu, tasks, "judging"):
             made = Reference(case=task.case.id, check=task.check, device=cpu.id)
             if isinstance(result.answer, Referenced):
-                yield replace(made, digest=result.answer.digest)
+                yield replace(made, digest=result.answer.digest, dtype=result.answer.dtype)
             elif result.status in (Status.ERROR, Status.UNSUPPORTED):
                 yield replace(made, reason=result.reason)
             else:
@@ -159,6 +160,22 @@ class References:
                 self._failures[result.reason][task.case.workload] = None
         nudged = [docket.reference for docket in dockets.values() if docket.reference]
         self._known.put(self._origin, nudged)
+
+    def lacking(
+        self, planned: Planned, made: Mapping[tuple[str, Check], Reference]
+    ) -> Iterator[str]:
+        """A problem for each user's workload that could have no reference."""
+        reasons = {
+            case.workload: reference.reason
+            for case, check in planned
+            if (reference := made.get((case.id, check))) and reference.reason
+            if not (case.skips_accuracy or case.suite in self._known.built_in)
+        }
+        for workload, reason in reasons.items():
+            yield (
+                f"{lacks_reference(workload)}: {reason}. Give it reference=FUNCTION, which "
+                'computes the right result in float64, or skip=["accuracy"].'
+            )
 
     def problems(self) -> Iterator[str]:
         yield from self._reruns.problems()

@@ -6,6 +6,7 @@ from typing import Literal
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Finding, Observation, Report, Severity, State, Status
+from samebits_daemon.model.cases import lacks_reference
 from samebits_daemon.model.findings import fails
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count, listed, unknown
@@ -54,7 +55,7 @@ def outcome(
     shown = [each for each in report.findings if each.workload == workload and policy.shows(each)]
     failing, found = at_or_above(shown, policy.fail_on)
     gaps = [each for each in ours if each.status not in (Status.OK, *policy.allowed)]
-    problems = list(_problems(report, ours))
+    problems = list(_problems(report, ours, {each.workload for each in observations} - {workload}))
 
     ran = (
         f"{sum(each.status is Status.OK for each in ours)} of {count(len(ours), 'observation')} ok"
@@ -74,14 +75,16 @@ def outcome(
     return Outcome("declined" if gaps else "passed", text, warning=text if shown else "")
 
 
-def _problems(report: Report, ours: Sequence[Observation]) -> Iterator[str]:
+def _problems(report: Report, ours: Sequence[Observation], others: set[str]) -> Iterator[str]:
     sweep = report.sweep
     if sweep.error or sweep.state not in (State.COMPLETE, State.PARTIAL):
         yield sweep.error or f"the sweep is {sweep.state}"
     # Whether a workload passes must not depend on which others shared its sweep.
     idle = {o.device for o in ours} - {o.device for o in ours if o.status is Status.OK}
     own = [f"No observation was ok on {listed(sorted(idle))}."] if idle else []
-    yield from dict.fromkeys([*sweep.problems, *own])
+    theirs = tuple(map(lacks_reference, others))
+    shared = [problem for problem in sweep.problems if not problem.startswith(theirs)]
+    yield from dict.fromkeys([*shared, *own])
 
 
 def _where(gap: Observation) -> str:

@@ -152,6 +152,7 @@ class Coverage:
     timeout: int = 0
     lost: int = 0
     left_out: int = 0  # cases that did not fit the budget, and so were never planned
+    unjudged: int = 0  # ok observations of forward or backward with no accuracy verdict
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -572,6 +572,7 @@ class Coverage(google.protobuf.message.Message):
     TIMEOUT_FIELD_NUMBER: builtins.int
     LOST_FIELD_NUMBER: builtins.int
     LEFT_OUT_FIELD_NUMBER: builtins.int
+    UNJUDGED_FIELD_NUMBER: builtins.int
     workloads: builtins.int
     """The workloads selected."""
     cases: builtins.int
@@ -594,6 +595,8 @@ class Coverage(google.protobuf.message.Message):
     """Those with STATUS_LOST."""
     left_out: builtins.int
     """The cases that did not fit the budget, and so were never planned."""
+    unjudged: builtins.int
+    """The ok observations of forward or backward that have no accuracy verdict."""
     def __init__(
         self,
         *,
@@ -608,8 +611,9 @@ class Coverage(google.protobuf.message.Message):
         timeout: builtins.int = ...,
         lost: builtins.int = ...,
         left_out: builtins.int = ...,
+        unjudged: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cases", b"cases", "crashed", b"crashed", "error", b"error", "left_out", b"left_out", "lost", b"lost", "ok", b"ok", "planned", b"planned", "refused", b"refused", "timeout", b"timeout", "unsupported", b"unsupported", "workloads", b"workloads"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cases", b"cases", "crashed", b"crashed", "error", b"error", "left_out", b"left_out", "lost", b"lost", "ok", b"ok", "planned", b"planned", "refused", b"refused", "timeout", b"timeout", "unjudged", b"unjudged", "unsupported", b"unsupported", "workloads", b"workloads"]) -> None: ...
 
 global___Coverage = Coverage
 

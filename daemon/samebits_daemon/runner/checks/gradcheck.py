@@ -181,7 +181,9 @@ def _correctness(wide: Subject, check: Check) -> Disagreement | None:
         with float64_default(), mode:
             try:
                 wide.at(wide.leaves(), _StaysWide())
-            except RuntimeError as error:
+            except UnsupportedError:
+                raise
+            except Exception as error:  # a kernel's wrapper may refuse float64 in any way
                 status, reason = classify(error)
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
