@@ -131,3 +131,12 @@ def test_a_wrong_card_is_traced_against_the_cpu_and_then_against_its_record(tmp_
         without_card = BetweenDevices(inquiry, replace(finding, devices=(cpu, card)))
         assert without_card.look([mismatch.bases[1].runs])
         assert f"{card} is not among the devices here" in without_card.notes[0]
+
+
+def test_no_cure_is_called_complete_while_only_samebits_seeds_a_generator(tmp_path):
+    swept = sweep(tmp_path, OURS, configs=("default",), match=("shuffled_race",), processes=1)
+    with opened(tmp_path, swept) as inquiry:
+        found = explain(inquiry, *swept.findings(kind="nondeterministic"))
+    assert [fix.flags for fix in found.fixes] == [{"threads": 1}]
+    assert "That is no complete cure" in found.message
+    assert "numpy.random at workloads.py:" in found.message

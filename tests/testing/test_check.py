@@ -58,7 +58,8 @@ def test_a_module_passes_and_leaves_no_trace(home):
         return [each.tolist() for each in tensors], flags, model.linear.weight.grad
 
     before = state()
-    report = samebits.check(model, x, x.T, checks=["forward", "backward"], **QUICKLY)
+    with pytest.warns(samebits.FindingWarning, match=r"draws from torch at test_check.py:\d+"):
+        report = samebits.check(model, x, x.T, checks=["forward", "backward"], **QUICKLY)
     assert (report.sweep.coverage.ok, report.gaps, report.exit_status()) == (2, (), 0)
     assert state() == before
     assert list(home.rglob("*")) == [home / "tests"]

@@ -28,7 +28,7 @@ class CheckFailedError(SamebitsError, AssertionError):
 
 
 class FindingWarning(UserWarning):
-    """A test passed with findings of severity warning, such as a race that a flag cures."""
+    """A test passed with a warning, such as a race that a flag cures, or an unseeded draw."""
 
     __module__ = "samebits"
 

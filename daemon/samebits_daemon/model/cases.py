@@ -46,6 +46,24 @@ class WorkloadInfo:
     only: tuple[str, ...] | None = None  # the dtypes that can be asked for; None: any
 
 
+@dataclass(frozen=True)
+class Draw:
+    """A workload's first draw from a global random generator that it has not seeded."""
+
+    generator: str  # its module: torch, numpy.random or random
+    source: str  # the user's FILE:LINE, if it is known
+    in_eval: bool  # in the `forward` of a module in eval mode
+
+    def __str__(self) -> str:
+        where = f" at {self.source}" * bool(self.source) + " (in eval mode)" * self.in_eval
+        return f"{self.generator}{where}"
+
+
+def only_seeded_here(draws: Sequence[Draw]) -> str:
+    drawn = " and ".join(map(str, draws))
+    return f"Your own runs differ unless you seed, as samebits does, the draws from {drawn}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What a trial run on a CPU showed about a case."""
@@ -54,6 +72,7 @@ class Traits:
     forward_only: bool = False  # it has a backward pass that was not watched
     differentiable: bool = False
     random: bool = False
+    unseeded: tuple[Draw, ...] = ()  # sought in users' workloads only
     precision: str = ""  # the coarsest floating-point type that its forward pass computes in
     backward_precision: str = ""  # the same, over both passes
     families: tuple[str, ...] = ()  # of: matmul, conv; the ops that lower precision can reach
@@ -106,6 +125,10 @@ class Case:
     @property
     def random(self) -> bool:
         return self.traits is not None and self.traits.random
+
+    @property
+    def unseeded(self) -> tuple[Draw, ...]:
+        return self.traits.unseeded if self.traits else ()
 
     def precision(self, check: Check) -> str:
         """The type whose rounding this check's results may show, whatever their own type."""

@@ -5,6 +5,7 @@ In `def f(x): return model(x)` they are the model's weights. Each is named by it
 Reproducers carry this code, so it uses nothing but torch.
 """
 
+import random
 import site
 import sys
 import sysconfig
@@ -40,23 +41,29 @@ class Captured:
         self._names: dict[int, str] = {}  # by the tensor's id
         self._places: list[tuple[str, Put]] = []
         self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
-        if isinstance(
-            function, torch.nn.Module
-        ):  # a tied weight takes the name that torch gives it
+        self._rewinds: list[Callable[[], object]] = []  # one for each random generator
+        if isinstance(function, torch.nn.Module):
+            # A tied weight takes the name that torch gives it.
             for name, tensor in (*function.named_parameters(), *function.named_buffers()):
                 self._named(tensor, name)
         self.of_function = self._search("", function)
         self.of_same_as = self._search("same_as", same_as)
         self.of_reference = self._search("reference", reference)
 
+    def __bool__(self) -> bool:
+        return bool(self.tensors or self._rewinds)
+
     def bind(self, state: Mapping[str, Tensor]) -> None:
         """Put these in the place of the tensors of their names, and all the others back.
 
         They stay until the next `bind`, since a backward pass may run the function's code again.
+        Each random generator that was found goes back to its first state.
         """
         bound = {name: state.get(name, own) for name, own in self.tensors.items()}
         for name, put in self._places:
             put(bound[name])
+        for rewind in self._rewinds:
+            rewind()
         # An optimiser finds its state by each parameter's identity, and adds to it in a step.
         for optimizer, own in self._optimizers.items():
             keys = (bound.get(self._names.get(id(key), ""), key) for key in own)
@@ -76,6 +83,7 @@ class Captured:
                 seen[id(value)] = value
                 if isinstance(value, torch.optim.Optimizer):
                     self._optimizers[value] = value.state
+                self._rewinds += _rewinds(value)
                 waiting += (
                     m for m in _members(name, value, put) if type(m[1]) not in _HOLD_NO_TENSOR
                 )
@@ -87,6 +95,19 @@ class Captured:
                 name += "'"
             self._names[id(tensor)], self.tensors[name] = name, tensor
         return self._names[id(tensor)]
+
+
+def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
+    """What gives a generator its present state again. The global ones are seeded instead."""
+    numpy = sys.modules.get("numpy.random")
+    if type(value) is torch.Generator and value is not torch.default_generator:
+        yield partial(value.set_state, value.get_state())
+    elif type(value) is random.Random and value is not vars(random)["_inst"]:
+        yield partial(value.setstate, value.getstate())
+    elif numpy and type(value) is numpy.RandomState and value is not numpy.mtrand._rand:
+        yield partial(value.set_state, value.get_state(legacy=False))
+    elif numpy and type(value) is numpy.Generator:
+        yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
 
 
 def _can_be_frozen(tensor: Tensor) -> bool:
@@ -114,7 +135,7 @@ def _members(name: str, value: Any, put: Put | None) -> Iterator[Member]:
             yield f"{name}[{key!r}]", value[key], partial(setitem, value, key)
     elif isinstance(value, type):
         for owner in value.__mro__:
-            if _is_users(getattr(sys.modules.get(owner.__module__), "__file__", "unknown")):
+            if is_users(getattr(sys.modules.get(owner.__module__), "__file__", "unknown")):
                 for key, member in vars(owner).items():
                     yield f"{owner.__name__}.{key}", member, partial(setattr, owner, key)
     elif not isinstance(value, ModuleType):
@@ -145,7 +166,7 @@ def _used_by(function: FunctionType) -> Iterator[Member]:
     put_defaults = partial(setattr, function, "__defaults__")
     yield from _in_tuple(f"{function.__name__}.defaults", function.__defaults__ or (), put_defaults)
     yield from _attributes("", function.__kwdefaults__ or {})
-    if _is_users(code.co_filename):
+    if is_users(code.co_filename):
         yield from _named_in("", function.__globals__, list(_names_in(code)), set())
 
 
@@ -158,7 +179,7 @@ def _named_in(
         path, value = _dotted(prefix, name), variables[name]
         if not issubclass(type(value), ModuleType):
             yield path, value, partial(setitem, variables, name)
-        elif id(vars(value)) not in seen and _is_users(vars(value).get("__file__")):
+        elif id(vars(value)) not in seen and is_users(vars(value).get("__file__")):
             yield from _named_in(path, vars(value), names, seen)
 
 
@@ -195,6 +216,6 @@ def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _is_users(file: str | None) -> bool:
+def is_users(file: str | None) -> bool:
     """A library's globals are left alone. Its objects are searched wherever a user holds one."""
     return file is not None and not file.startswith(_LIBRARIES)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -31,6 +32,7 @@ from samebits_daemon.runner.ops import (
 from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, on_host
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject, gradients
+from samebits_daemon.runner.unseeded import unseeded_draws
 from samebits_daemon.runner.widening import Widened, float64_default, widen
 
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
@@ -130,6 +132,12 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         stack = Stack([canonical, watch, *modes, _RecurrentLayers(watch.names)])
         return of.call(sample, stack), leaves
 
+    def plainly() -> None:
+        sample = subject.inputs.fresh(subject.device)[0]
+        subject.workload.captured.bind(sample.state)
+        with suppress(Exception), Stack(modes):  # another seed may take a branch that fails
+            subject.function(sample)
+
     watch, untouched = _Watch(dtype), _when_seeded()
     seed_everything()
     outputs, leaves = forward(subject, watch)
@@ -162,6 +170,7 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         forward_only=bool(leaves) and for_gradients is None,
         differentiable=differentiable,
         random=drew,
+        unseeded=unseeded_draws(plainly) if drew and subject.workload.is_users else (),
         precision=precision,
         backward_precision=watch.precision,
         families=tuple(

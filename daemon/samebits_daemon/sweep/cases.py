@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from samebits.errors import InvalidRequestError, LimitError
 from samebits.records import Check, SweepRequest
-from samebits_daemon.model.cases import Case, WorkloadInfo
+from samebits_daemon.model.cases import Case, WorkloadInfo, only_seeded_here
 from samebits_daemon.model.dtypes import CONVERTIBLE
 from samebits_daemon.model.names import listed, unknown
 from samebits_daemon.model.plan import Plan
@@ -69,6 +69,8 @@ def unchecked(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
     for case in cases:
         for remark in case.traits.remarks if case.traits else ():
             workloads[remark][case.workload] = None
+        if case.unseeded:
+            workloads[only_seeded_here(case.unseeded)][case.workload] = None
         if case.workload not in checked:
             workloads["None of these checks applies"][case.workload] = None
     for remark, names in workloads.items():

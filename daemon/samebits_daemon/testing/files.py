@@ -35,7 +35,14 @@ def sweep_file(
             raise
         return dict.fromkeys(workloads, Outcome("declined", str(error)))
     return {
-        name: outcome(name, swept.report, swept.observations, policy, swept.explain)
+        name: outcome(
+            name,
+            swept.report,
+            swept.observations,
+            policy,
+            swept.explain,
+            swept.unseeded.get(name, ()),
+        )
         for name in workloads
     }
 

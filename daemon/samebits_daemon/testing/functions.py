@@ -44,8 +44,8 @@ def check(
         for name in names
         if name not in seen and any(each.status is Status.OK for each in ran)
     ]
-    report = swept.report
+    report, name = swept.report, declared["name"]
     if unmet:  # so that its exit status tells too
         problems = (*report.sweep.problems, *unmet)
         report = replace(report, sweep=replace(report.sweep, problems=problems))
-    return report, outcome(declared["name"], report, ran, policy, swept.explain)
+    return report, outcome(name, report, ran, policy, swept.explain, swept.unseeded.get(name, ()))

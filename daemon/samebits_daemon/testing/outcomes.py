@@ -6,7 +6,7 @@ from typing import Literal
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Finding, Observation, Report, Severity, State, Status
-from samebits_daemon.model.cases import lacks_reference
+from samebits_daemon.model.cases import Draw, lacks_reference, only_seeded_here
 from samebits_daemon.model.findings import fails
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count, listed, unknown
@@ -20,7 +20,7 @@ class Outcome:
     # declined: nothing is wrong with what ran, but torch or a device would not run the rest
     verdict: Literal["passed", "failed", "declined"]
     text: str
-    warning: str = ""  # on warnings that do not fail it
+    warning: str = ""  # on warnings that do not fail it, and on unseeded draws
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def outcome(
     observations: Sequence[Observation],
     policy: Policy,
     explain: str,
+    unseeded: Sequence[Draw] = (),
 ) -> Outcome:
     """`explain` is the command that takes a finding's id."""
     ours = [each for each in observations if each.workload == workload]
@@ -64,6 +65,7 @@ def outcome(
     lines += _some([f"{f.severity} {f.kind} {f.id}: {f.message}" for f in shown])
     lines += _some([f"{g.status}: {_where(g)}: {g.reason}" for g in gaps])
     lines += _some([f"problem: {each}" for each in problems])
+    lines += [f"note: {only_seeded_here(unseeded)}."] if unseeded else []
     text = "\n".join(map(one_line, lines))
     if shown:
         text += f"\nFind the cause: {explain} {shown[0].id}"
@@ -72,7 +74,9 @@ def outcome(
         return Outcome("failed", text)
     if not ours:
         return Outcome("declined", f"{one_line(workload)}: none of these checks applies.")
-    return Outcome("declined" if gaps else "passed", text, warning=text if shown else "")
+    return Outcome(
+        "declined" if gaps else "passed", text, warning=text if shown or unseeded else ""
+    )
 
 
 def _problems(report: Report, ours: Sequence[Observation], others: set[str]) -> Iterator[str]:

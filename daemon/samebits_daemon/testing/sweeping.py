@@ -12,13 +12,13 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Observation, Report, State, SweepRequest
 from samebits_daemon.cli import places
-from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.cases import Draw, Suite
 from samebits_daemon.store import Store, default_home
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
@@ -35,6 +35,7 @@ class Swept:
     report: Report
     observations: list[Observation]
     explain: str  # the command, short of a finding's id
+    unseeded: dict[str, tuple[Draw, ...]] = field(default_factory=dict)  # by workload
 
 
 def sweep_suite(
@@ -47,12 +48,14 @@ def sweep_suite(
     with _home(home) as (folder, keep), Store(folder, "" if home else _IN_ITS_HOME) as store:
         report = _sweep(store, suite, request, ray)
         observations = list(store.list_observations(report.sweep.id))
+        cases = store.get_cases(report.sweep.id)
+        unseeded = {case.workload: case.unseeded for case in cases if case.unseeded}
         if any(map(policy.shows, report.findings)):
             keep.set()
     variables = [f"SAMEBITS_HOME={shlex.quote(str(folder))}"]
     variables += [f"{_URL_VARIABLE}="] if os.environ.get(_URL_VARIABLE) and not home else []
     command = shlex.join(["samebits", "explain", *(["--ray", ray] if ray else [])])
-    return Swept(report, observations, " ".join([*variables, command]))
+    return Swept(report, observations, " ".join([*variables, command]), unseeded)
 
 
 def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -> Report:

@@ -11,6 +11,7 @@ from samebits_daemon.inquiry.explaining.search import Found, search
 from samebits_daemon.inquiry.explaining.steady import Inaccuracy, WrongGradient
 from samebits_daemon.inquiry.explaining.symptom import Symptom
 from samebits_daemon.inquiry.inquiry import Inquiry
+from samebits_daemon.model.cases import Draw, only_seeded_here
 from samebits_daemon.model.flag_cures import Cause
 from samebits_daemon.model.flags import spelt
 
@@ -75,6 +76,7 @@ def explain(inquiry: Inquiry, finding: Finding) -> Explanation:
         f"The cause is {_CAUSES[cause]}." if cause else "No cause was established.",
         on_closer,
         _on_fixes(found, both_sides=len(symptom.bases) > 1),
+        _on_unseeded(symptom.case.unseeded, found),
     )
     notes += [lead.note, *found.notes, *symptom.notes, *_caveats(finding, found.fixes)]
     return Explanation(
@@ -107,6 +109,11 @@ def _on_fixes(found: Found, *, both_sides: bool) -> str:
     where = " on both sides" if both_sides else ""
     removes = "removes it" if (best.confidence or 0.0) >= WANTED else "may remove it"
     return f"Setting {spelt(best.flags)}{where} {removes}."
+
+
+def _on_unseeded(draws: Sequence[Draw], found: Found) -> str:
+    partly = "That is no complete cure. " if found.fixes else ""
+    return f"{partly}{only_seeded_here(draws)}." if draws else ""
 
 
 def _caveats(finding: Finding, fixes: Sequence[Fix]) -> list[str]:

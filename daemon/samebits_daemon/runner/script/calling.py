@@ -57,7 +57,7 @@ class Calling:
         self.copies_keep_layout = self_contained(self.tensors) == set(self.tensors)
         self.names_device = False
         self.support = Support(source)
-        self._captured = sample.state.keys() & subject.workload.captured.tensors.keys()
+        self._captured = subject.workload.captured
 
     def write(self) -> None:
         """Defines `load`, `call` and `run`."""
@@ -175,7 +175,7 @@ class Calling:
         may_draw = traits is None or traits.random or call == "call_same_as"
         lines = [f"def {name}(t):", *(["    seed()"] if may_draw else [])]
         if self._captured:
-            lines += [f"    captured.bind({self._state(self._captured)})"]
+            lines += [f"    captured.bind({self._state(self._captured.tensors)})"]
         tensor = tensor and self._returns_one_tensor()
         ours = self._returning(call, flags, "compiled", tensor)
         if other_flags is not None:
