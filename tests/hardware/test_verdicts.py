@@ -25,7 +25,8 @@ def test_correct_workloads_that_look_like_faults_pass(card):
 
 
 def test_captured_weights_move_to_the_card(card):
-    swept = sweep(suite=KNOWN / "captured.py", checks=DEFAULT_CHECKS, devices=[card])
+    names = ("plain", "recurrent", "tokens", "checkpointed", "custom", "train", "wrong_*")
+    swept = sweep(*names, suite=KNOWN / "captured.py", checks=DEFAULT_CHECKS, devices=[card])
     assert {(each.status, each.reason) for each in swept.observations} == {("ok", "")}
     wrong = {each.workload for each in findings_of(swept, card, severity="error")}
     assert wrong == {"wrong_weight_gradient", "wrong_form"}

@@ -22,11 +22,23 @@ def test_captured_weights_are_frozen_converted_and_gradient_checked(swept, workl
     assert swept.findings(workload, kind="inaccurate") == swept.alarms(workload) == []
 
 
-def test_a_training_step_starts_from_the_same_weights_each_time(swept):
-    assert [(each.check, each.status) for each in swept.observations("train")] == [
-        ("forward", "ok")
-    ]
-    assert swept.findings("train") == []
+@pytest.mark.parametrize(
+    "workload", ["train", "scheduled", "by_hand", "scaled_in_place", "reentrant"]
+)
+def test_a_function_that_cannot_be_differentiated_again_gets_no_gradient_check(swept, workload):
+    seen = {(each.check, each.status) for each in swept.observations(workload)}
+    assert seen - {("variants", "ok")} == {("forward", "ok")}
+    assert swept.alarms(workload) == []
+    notes = swept.report.sweep.notes
+    assert any(workload in note and "weights are not checked" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    "workload", ["moves_its_model", "twin_without_gradients", "copied_twin", "staged", "compiled"]
+)
+def test_other_usual_code_passes(swept, workload):
+    assert {(each.status, each.reason) for each in swept.observations(workload)} == {("ok", "")}
+    assert swept.alarms(workload) == []
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from tests.known_cases import WORKLOADS
 from tests.sweeping import sweep
 
 STOPS = ["straight_through", "detach", "data", "item", "no_grad", "inference_mode"]
+STOPS += ["in_place", "set_data", "requires_grad", "first_order", "copy", "gumbel"]
 
 
 @pytest.fixture(scope="module")

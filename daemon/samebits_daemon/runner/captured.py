@@ -41,7 +41,7 @@ class Captured:
         self._names: dict[int, str] = {}  # by the tensor's id
         self._places: list[tuple[str, Put]] = []
         self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
-        self._rewinds: list[Callable[[], object]] = []  # one for each random generator
+        self._rewinds: list[Callable[[], object]] = []
         if isinstance(function, torch.nn.Module):
             # A tied weight takes the name that torch gives it.
             for name, tensor in (*function.named_parameters(), *function.named_buffers()):
@@ -57,9 +57,12 @@ class Captured:
         """Put these in the place of the tensors of their names, and all the others back.
 
         They stay until the next `bind`, since a backward pass may run the function's code again.
-        Each random generator that was found goes back to its first state.
+        Each random generator and learning rate that was found goes back to its first state.
         """
         bound = {name: state.get(name, own) for name, own in self.tensors.items()}
+        for name in bound.keys() - self.of_function:  # frozen as constants, but they may be trained
+            if self.tensors[name].requires_grad and not bound[name].requires_grad:
+                bound[name] = bound[name].detach().requires_grad_()
         for name, put in self._places:
             put(bound[name])
         for rewind in self._rewinds:
@@ -71,23 +74,27 @@ class Captured:
 
     def _search(self, root: str, start: object) -> set[str]:
         """Breadth first, so that a tensor gets its shortest name."""
-        found, seen = set(), {}
+        found: list[tuple[str, Tensor, Put]] = []
+        seen: dict[int, object] = {}
         waiting: deque[Member] = deque([(root, start, None)])
         while waiting:
             name, value, put = waiting.popleft()
             if isinstance(value, Tensor):
-                if put and _can_be_frozen(value):
-                    found.add(name := self._named(value, name))
-                    self._places.append((name, put))
+                found += [(name, value, put)] if put and _can_be_frozen(value) else []
             elif isinstance(value, tuple) or id(value) not in seen:  # a tuple changes in each place
                 seen[id(value)] = value
                 if isinstance(value, torch.optim.Optimizer):
                     self._optimizers[value] = value.state
                 self._rewinds += _rewinds(value)
-                waiting += (
-                    m for m in _members(name, value, put) if type(m[1]) not in _HOLD_NO_TENSOR
-                )
-        return found
+                members = _members(name, value, put)
+                waiting += (each for each in members if type(each[1]) not in _HOLD_NO_TENSOR)
+        # A copy would not see what the function writes through an array on the same memory.
+        arrays = [address for address in map(_address, seen.values()) if address]
+        places = [
+            (self._named(x, name), put) for name, x, put in found if not _covers_any(x, arrays)
+        ]
+        self._places += places
+        return {name for name, _ in places}
 
     def _named(self, tensor: Tensor, name: str) -> str:
         if id(tensor) not in self._names:
@@ -98,9 +105,13 @@ class Captured:
 
 
 def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
-    """What gives a generator its present state again. The global ones are seeded instead."""
+    """What gives a generator or a schedule its present state again."""
     numpy = sys.modules.get("numpy.random")
-    if type(value) is torch.Generator and value is not torch.default_generator:
+    if isinstance(value, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
+        for table in getattr(value, "param_groups", [vars(value)]):
+            yield partial(table.update, {k: v for k, v in table.items() if not _holds_tensors(v)})
+    # The global generators are seeded instead.
+    elif type(value) is torch.Generator and value is not torch.default_generator:
         yield partial(value.set_state, value.get_state())
     elif type(value) is random.Random and value is not vars(random)["_inst"]:
         yield partial(value.setstate, value.getstate())
@@ -108,6 +119,23 @@ def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
         yield partial(value.set_state, value.get_state(legacy=False))
     elif numpy and type(value) is numpy.Generator:
         yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+
+
+def _holds_tensors(value: object) -> bool:
+    return any(isinstance(x, Tensor) for x in (value if isinstance(value, list) else [value]))
+
+
+def _address(value: Any) -> int | None:
+    """Of a numpy array's memory."""
+    numpy = sys.modules.get("numpy")
+    return int(value.ctypes.data) if numpy and type(value) is numpy.ndarray else None
+
+
+def _covers_any(tensor: Tensor, addresses: list[int]) -> bool:
+    if not addresses or tensor.layout is not torch.strided:
+        return False
+    storage = tensor.untyped_storage()
+    return any(0 <= address - storage.data_ptr() < storage.nbytes() for address in addresses)
 
 
 def _can_be_frozen(tensor: Tensor) -> bool:

@@ -17,6 +17,7 @@ from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.layouts import layouts_for
+from samebits_daemon.runner.failures import classify
 from samebits_daemon.runner.ops import (
     ALLOCATING,
     Args,
@@ -41,6 +42,7 @@ _FAMILIES = {
     "matmul": ("mm", "mv", "attention", "linalg", "linear", "cdist", "euclidean", *_RECURRENT),
     "conv": ("conv", *_RECURRENT),
 }
+_REASON_LENGTH = 120
 _LEFT_OUT = "padding_idx and max_norm are left out of its gradient"
 
 
@@ -60,7 +62,6 @@ class _Watch(OpMode):
         self.grouped = False
         self.irregular: list[tuple[Tensor | None, str]] = []  # whose gradient, if known, and why
         self.inputs: list[Tensor] = []
-        self.saw_backward = False
         self.reads_memory = False  # of an input, so that its layout is part of the meaning
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -71,13 +72,14 @@ class _Watch(OpMode):
         result = op(*args, **kwargs)
         drew = not torch.equal(before, generator.get_state())
         self.random |= drew
-        self.saw_backward |= torch._C._current_autograd_node() is not None
         name = op_name(op)
         self.names.add(name)
         named = arguments(op, args, kwargs)
         self.grouped |= name == "convolution" and named["groups"] > 1
         if name == "embedding_renorm" or named.get("padding_idx", -1) not in (-1, None):
             self.irregular.append((args[0], _LEFT_OUT))
+        elif "fake_quant" in name:
+            self.irregular.append((None, "fake quantisation passes its gradient straight through"))
         elif colliding(name, named, result):
             self.irregular.append((None, "its writes collide, and then torch defines no gradient"))
         elif drew and _draws_from_a_gradient(op, named):
@@ -94,18 +96,20 @@ class _Watch(OpMode):
         return result
 
 
-class _RecurrentLayers(TorchFunctionMode):
-    """A card runs these as one cuDNN kernel. A CPU may split them before `_Watch` sees an op."""
+class _Calls(TorchFunctionMode):
+    """Sees the functions that are gone by the time `_Watch` sees their ops."""
 
-    def __init__(self, names: set[str]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._names = names
+        self.recurrent: set[str] = set()  # a card runs each as one cuDNN kernel
+        self.backward = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         if func in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
-            self._names.add(func.__name__)
+            self.recurrent.add(func.__name__)
+        self.backward |= func in (Tensor.backward, torch.autograd.backward)
         return func(*args, **(kwargs or {}))
 
 
@@ -124,12 +128,12 @@ def survey(subject: Subject, for_gradients: Subject | None) -> Traits:
 
 def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]) -> Traits:
     dtype = subject.case.dtype
-    canonical = Canonical(dtype)
+    canonical, calls = Canonical(dtype), _Calls()
 
     def forward(of: Subject, watch: _Watch) -> tuple[Tensors, Tensors]:
         sample, leaves = of.inputs.fresh(of.device)
         watch.inputs = list(tensors_in((sample.args, sample.kwargs, sample.state)))
-        stack = Stack([canonical, watch, *modes, _RecurrentLayers(watch.names)])
+        stack = Stack([canonical, watch, *modes, calls])
         return of.call(sample, stack), leaves
 
     def plainly() -> None:
@@ -154,16 +158,20 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         outputs, leaves = forward(for_gradients, watch)
     kept = {name: output for name, output in outputs.items() if name not in uninitialised}
     differentiable = bool(leaves) and any(output.requires_grad for output in kept.values())
-    if differentiable and for_gradients:
-        trains = watch.saw_backward
+    # Nobody asked for the gradients of captured weights, so their function need not have any.
+    unasked = leaves.keys() <= subject.workload.captured.tensors.keys() - subject.workload.own_state
+    no_gradients = "it is a training step" if unasked and calls.backward else ""
+    if differentiable and for_gradients and not no_gradients:
         try:
             upstream = subject.upstream_for(kept)
             with watch:
                 gradients(kept, leaves, upstream)
-        except Exception:
-            # A training step has used up its graph. Any other failure is for the backward check
-            # to report, on every device.
-            differentiable = not trains
+        except Exception as error:  # for the backward check to report, on every device
+            no_gradients = classify(error)[1][:_REASON_LENGTH] if unasked else ""
+    remarks = list(_remarks(subject, leaves, kept, uninitialised))
+    if differentiable and no_gradients:
+        differentiable = False
+        remarks += [f"Gradients of captured weights are not checked ({no_gradients})"]
 
     return Traits(
         method=SURVEY_METHOD,
@@ -176,11 +184,11 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         families=tuple(
             family
             for family, parts in _FAMILIES.items()
-            if any(part in name for name in watch.names for part in parts)
+            if any(part in name for name in watch.names | calls.recurrent for part in parts)
         ),
         not_unique=canonical.seen,
         irregular=irregular,
-        remarks=tuple(_remarks(leaves, kept, uninitialised)),
+        remarks=tuple(remarks),
         uninitialised=uninitialised,
         variants=variants if kept else (),
     )
@@ -196,12 +204,18 @@ def _irregular(watch: _Watch, leaves: Tensors) -> Iterator[tuple[str, str]]:
             )
 
 
-def _remarks(leaves: Tensors, outputs: Tensors, uninitialised: tuple[str, ...]) -> Iterator[str]:
+def _remarks(
+    subject: Subject, leaves: Tensors, outputs: Tensors, uninitialised: tuple[str, ...]
+) -> Iterator[str]:
     if uninitialised:
         yield "Outputs that hold uninitialised memory are left out"
     has_graph = any(output.requires_grad for output in outputs.values())
     if leaves and not has_graph and any(map(inexact, outputs.values())):
         yield "No output depends on the inputs that require gradients, so none is checked"
+    workload = subject.workload
+    weights = leaves.keys() & (workload.captured.of_function - workload.captured.of_same_as)
+    if has_graph and weights and workload.same_as and not workload.same_as_shares_state:
+        yield "The same_as function lacks some weights, so their gradients are not compared"
     if has_graph and not leaves:
         yield "Gradients of parameters that samebits could not find or freeze are not checked"
 

@@ -48,6 +48,7 @@ class Workload:
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
     same_as_shares_state: bool = False
+    own_state: frozenset[str] = frozenset()  # a module's parameters and buffers, by name
     captured: Captured = field(default_factory=lambda: Captured(None))
     batch_dim: int | tuple[int | None, ...] | None = None
     skip: tuple[Check, ...] = ()
@@ -116,6 +117,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         makeup=lambda *_: Makeup(function=function, same_as=other),
         same_as=None if other is None else _caller(other, own),
         same_as_shares_state=bool(own) and isinstance(other, torch.nn.Module),
+        own_state=frozenset(own),
         captured=captured,
         batch_dim=declaration.batch_dim,
         skip=skip,

@@ -1,9 +1,11 @@
 """Gradients that are stopped on purpose, each alone and beside a wrong gradient."""
 
+import copy
 import itertools
 
 import torch
 from seeded import normal
+from torch.nn import functional as F
 
 import samebits
 
@@ -37,7 +39,35 @@ def teacher_in_inference_mode(x):
     return (x - target.clone()).square()
 
 
+def rounded_in_place(x):
+    y = x * 3
+    with torch.no_grad():
+        y.round_()
+    return y.sin()
+
+
+def rounded_through_data(x):
+    y = x * 3
+    y.data = y.data.round()
+    return y.sin()
+
+
+def frozen_for_a_while(x):
+    constant = x.requires_grad_(False).cos()
+    return x.requires_grad_(True).sin() * constant
+
+
+def gradient_times_input(x):
+    return torch.autograd.grad(x.sin().sum(), x)[0] * x
+
+
 STOPS = {
+    "in_place": rounded_in_place,
+    "set_data": rounded_through_data,
+    "requires_grad": frozen_for_a_while,
+    "first_order": gradient_times_input,
+    "copy": lambda x: x.sin() * copy.deepcopy(x),
+    "gumbel": lambda x: F.gumbel_softmax(x.view(4, 8), hard=True).flatten() + x,
     "straight_through": lambda x: (x + (x.round() - x).detach()).sin(),
     "detach": lambda x: x * torch.detach(x),
     "data": lambda x: x.exp() * x.data,

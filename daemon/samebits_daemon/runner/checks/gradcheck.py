@@ -3,6 +3,7 @@
 The second is the first, applied to the function from inputs and upstream gradients to gradients.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
-from samebits_daemon.runner.checks.derivatives import compare_derivatives
+from samebits_daemon.runner.checks.derivatives import Function, compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.runner.distinct import Distinct
@@ -98,7 +99,9 @@ def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
 def _keeping_buffers(subject: Subject) -> Mode:
     """A compiled backward pass may overwrite what the forward pass saved, and so run only once."""
     if not subject.flags.get("compile"):
-        return NO_MODE
+        if not (subject.workload.is_users and "torch._dynamo" in sys.modules):
+            return NO_MODE
+        torch.compiler.reset()  # the workload may compile a part of itself
     from torch._functorch import config
 
     # Inductor's cache ignores the setting, and would give the code that `backward` compiled.
@@ -175,7 +178,6 @@ def _correctness(wide: Subject, check: Check) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
-    irregular = wide.case.traits.irregular if wide.case.traits else {}
     # A workload that captures float32 weights runs in float64 only when each op is widened.
     for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
         with float64_default(), mode:
@@ -188,9 +190,27 @@ def _correctness(wide: Subject, check: Check) -> Disagreement | None:
                 if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                     raise
                 continue
-            function, eager = _ORDERS[check](wide), _ORDERS[check](wide.eager())
-            held = with_stops_held(eager, eager.leaves)  # a mode does not see inside compiled code
-            differenced = function if held is eager else held
-            leaves = function.leaves()
-            return compare_derivatives(function, differenced, leaves, wide.upstream_for, irregular)
+            return _compared(wide, check)
     raise UnsupportedError(f"it does not run in float64: {reason}")
+
+
+def _compared(wide: Subject, check: Check) -> Disagreement | None:
+    """With plain differences, and if those do not agree, with the stopped values held fixed."""
+    function, eager = _ORDERS[check](wide), _ORDERS[check](wide.eager())
+    irregular = wide.case.traits.irregular if wide.case.traits else {}
+
+    def compare(differenced: Function) -> Disagreement | None:
+        leaves = function.leaves()
+        return compare_derivatives(function, differenced, leaves, wide.upstream_for, irregular)
+
+    plain: Disagreement | UnsupportedError | None
+    try:
+        plain = compare(function)
+    except UnsupportedError as error:
+        plain = error
+    # A mode does not see inside compiled code.
+    if plain and (held := with_stops_held(eager, eager.leaves)) is not eager:
+        return compare(held)
+    if isinstance(plain, UnsupportedError):
+        raise plain
+    return plain

@@ -4,44 +4,90 @@ In `x + (x.round() - x).detach()` the gradient is 1 on purpose, and plain differ
 Reproducers carry this code, so it uses nothing but torch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 Named = dict[str, Tensor]
 
-_STOPS = {"detach", "data", "item", "tolist", "__float__"}
+_TO_PYTHON = {"item", "tolist", "__float__"}
+_IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 
 
-def _stops_gradients(function: Any) -> bool:
-    # Only a custom autograd.Function's forward runs without forward gradients. Its own backward
-    # claims to be its derivative, and that claim is what is checked.
-    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
-        return False
-    name = getattr(function, "__name__", "")
-    name = function.__self__.__name__ if name == "__get__" else name  # a property
-    return name in _STOPS or not torch.is_grad_enabled()
+class _Stops(TorchFunctionMode):
+    """Passes each value that autograd takes for a constant through `hold`, in order."""
 
-
-class _AtStops(TorchFunctionMode):
-    """Gives each tensor whose gradient is about to be stopped to `change`, in order."""
-
-    def __init__(self, change: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, hold: Callable[[Any], Any], leaves: Iterable[Tensor]) -> None:
         super().__init__()
-        self._change = change
+        self._hold = hold
+        self._leaves = {id(leaf) for leaf in leaves if leaf.requires_grad}
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if _stops_gradients(func):
-            args, kwargs = tree_map_only(
-                Tensor, lambda x: self._change(x) if x.requires_grad else x, (args, kwargs)
-            )
-        return func(*args, **(kwargs or {}))
+        kwargs, name = kwargs or {}, _name(func)
+        # Only a custom autograd.Function's forward runs without forward gradients. Its backward
+        # claims to be its derivative, and that claim is what is checked. So is a second derivative.
+        in_custom = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if in_custom or kwargs.get("create_graph") or "requires_grad" in name:
+            return func(*args, **kwargs)
+        args, kwargs = tree_map_only(Tensor, self._unless_switched_off, (args, kwargs))
+        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tracked = [x for x in given if x.requires_grad]
+        if not tracked:
+            return func(*args, **kwargs)
+        if func is F.gumbel_softmax and kwargs["hard"]:  # its detach is out of a mode's sight
+            soft = func(*args, **kwargs | {"hard": False})
+            chosen = soft.argmax(kwargs["dim"], keepdim=True)
+            hard = torch.zeros_like(soft).scatter_(kwargs["dim"], chosen, 1.0)
+            return soft + self._hold(hard - soft.detach())
+        in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        unseen = name == "set data" or (in_place and not torch.is_grad_enabled())
+        if unseen and args[0] is tracked[0]:  # to autograd, such a write adds a constant
+            before = args[0].detach().clone()
+            result = func(*args, **kwargs)
+            if args[0].shape == before.shape:
+                args[0].data = before + self._hold(args[0].detach() - before)
+            return result
+        result = func(*args, **kwargs)
+        if name in _TO_PYTHON:
+            return self._hold(result)
+        target = args[0] if in_place and isinstance(args[0], Tensor) else None
+        if target is not None and _is_constant(target) and not target.requires_grad:
+            target.data.copy_(self._hold(target.detach()))
+            return result
+
+        def held(x: Any) -> Any:
+            if not (isinstance(x, Tensor) and _is_constant(x)) or any(x is own for own in given):
+                return x
+            return self._hold(x)
+
+        return tree_map(held, result)
+
+    def _unless_switched_off(self, x: Tensor) -> Any:
+        """A workload may turn a weight's `requires_grad` off for a while."""
+        return self._hold(x) if id(x) in self._leaves and not x.requires_grad else x
+
+
+def _name(func: Any) -> str:
+    name = str(getattr(func, "__name__", ""))
+    if name in ("__get__", "__set__"):  # of a property
+        return f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
+    return name
+
+
+def _is_constant(x: Tensor) -> bool:
+    return x.grad_fn is None and (x.is_floating_point() or x.is_complex())
+
+
+def _unoptimised() -> Any:
+    """TorchScript's optimised graphs detach their inputs, and bring their own backward."""
+    return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
 def with_stops_held(
@@ -51,26 +97,29 @@ def with_stops_held(
 
     It is `function` itself if that stops no gradient, or if it writes through a stopped alias.
     """
-    values: list[Tensor] = []
+    values: list[Any] = []
 
-    def record(tensor: Tensor) -> Tensor:
-        values.append(tensor.detach().clone())
-        return tensor
-
-    def replay(recorded: Iterator[Tensor], tensor: Tensor) -> Tensor:
-        value = next(recorded, None)
-        if value is None or (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
-            return tensor  # these inputs took another branch
-        return value.clone().requires_grad_()
+    def record(value: Any) -> Any:
+        values.append(value.detach().clone() if isinstance(value, Tensor) else value)
+        return value
 
     def held(given: Named) -> Named:
         recorded = iter(values)
-        with _AtStops(lambda tensor: replay(recorded, tensor)):
+
+        def replay(value: Any) -> Any:
+            earlier = next(recorded, None)
+            if not isinstance(value, Tensor):
+                return earlier if type(earlier) is type(value) else value
+            if not isinstance(earlier, Tensor) or earlier.shape != value.shape:
+                return value  # these inputs took another branch
+            return earlier.clone().requires_grad_(value.requires_grad)
+
+        with _Stops(replay, given.values()), _unoptimised():
             return function(given)
 
     given = inputs()
     try:
-        with _AtStops(record):
+        with _Stops(record, given.values()), _unoptimised():
             expected = function(given)
         if values:
             torch.testing.assert_close(held(inputs()), expected, equal_nan=True)

@@ -13,7 +13,7 @@ from samebits_daemon.runner.checks.pairs import CANNOT, Pair
 from samebits_daemon.runner.checks.splitting import Split
 from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.runner.inputs import Arrange
-from samebits_daemon.runner.outputs import Tensors
+from samebits_daemon.runner.outputs import Tensors, dense
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, as_gradients, gradients
 
@@ -26,10 +26,23 @@ def plain(
 ) -> Tensors:
     sample, leaves = subject.inputs.fresh(subject.device, arrange=arrange)
     outputs = subject.call(sample, mode)
-    if not leaves or not any(output.requires_grad for output in outputs.values()):
+    if not _has_gradients(subject, leaves, outputs):
         return outputs
     upstream = (upstream_for or subject.upstream_for)(outputs)
     return outputs | as_gradients(gradients(outputs, leaves, upstream))
+
+
+def _has_gradients(subject: Subject, leaves: Tensors, outputs: Tensors) -> bool:
+    traits = subject.case.traits
+    has_graph = bool(leaves) and any(output.requires_grad for output in outputs.values())
+    return has_graph and (traits is None or traits.differentiable)
+
+
+def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
+    ends = [dense(output) for output in outputs.values() if output.requires_grad]
+    weights = [torch.ones_like(end) for end in ends]
+    found = torch.autograd.grad(ends, list(leaves.values()), weights, allow_unused=True)
+    return {name for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
 
 
 def pairs(subject: Subject) -> Iterator[Pair]:
@@ -68,19 +81,21 @@ def _split(subject: Subject) -> Tensors:
 def _same_as(subject: Subject) -> Pair:
     other = subject.workload.same_as
     assert other is not None
-    # The other function has no gradient for the weights that it does not use.
-    workload, state = subject.workload, subject.inputs.fresh(subject.device)[0].state
-    unused = {name: t for name, t in state.items() if name not in workload.captured.of_same_as}
-    unused = {} if workload.same_as_shares_state else unused
-    apart = as_gradients(unused)
+    twin = replace(subject, function=other)
+    # Gradients are compared where the other function has them: it may be numpy, or hold a copy.
+    sample, leaves = subject.inputs.fresh(subject.device)
+    outputs = twin.call(sample)
+    used = _reached(outputs, leaves) if _has_gradients(subject, leaves, outputs) else set()
+    used |= leaves.keys() - sample.state.keys() if used else set()  # an input that it drops counts
+    apart = as_gradients({name: leaf for name, leaf in leaves.items() if name not in used})
 
     def shared(of: Subject) -> Tensors:
         seed_everything(device=of.device)  # the trial run did not watch the other function
-        if apart and not set(of.leaves()) - set(unused):
+        if not used:
             return of.at({})
         return {name: tensor for name, tensor in plain(of).items() if name not in apart}
 
-    form = partial(shared, replace(subject, function=other))
+    form = partial(shared, twin)
     return Pair("same_as", form, partial(shared, subject), promised=True)
 
 
