@@ -29,7 +29,7 @@ def test_captured_weights_move_to_the_card(card):
     swept = sweep(*names, suite=KNOWN / "captured.py", checks=DEFAULT_CHECKS, devices=[card])
     assert {(each.status, each.reason) for each in swept.observations} == {("ok", "")}
     wrong = {each.workload for each in findings_of(swept, card, severity="error")}
-    assert wrong == {"wrong_weight_gradient", "wrong_form"}
+    assert wrong == {"wrong_weight_gradient", "wrong_redraw", "wrong_form"}
 
 
 def test_planted_faults_are_found(card):

@@ -13,7 +13,17 @@ def swept(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "workload", ["plain", "recurrent", "tokens", "checkpointed", "custom", "two_forms"]
+    "workload",
+    [
+        "plain",
+        "recurrent",
+        "tokens",
+        "checkpointed",
+        "custom",
+        "two_forms",
+        "reentrant",
+        "right_redraw",
+    ],
 )
 def test_captured_weights_are_frozen_converted_and_gradient_checked(swept, workload):
     seen = swept.observations(workload)
@@ -22,9 +32,7 @@ def test_captured_weights_are_frozen_converted_and_gradient_checked(swept, workl
     assert swept.findings(workload, kind="inaccurate") == swept.alarms(workload) == []
 
 
-@pytest.mark.parametrize(
-    "workload", ["train", "scheduled", "by_hand", "scaled_in_place", "reentrant"]
-)
+@pytest.mark.parametrize("workload", ["train", "scheduled", "by_hand", "scaled_in_place"])
 def test_a_function_that_cannot_be_differentiated_again_gets_no_gradient_check(swept, workload):
     seen = {(each.check, each.status) for each in swept.observations(workload)}
     assert seen - {("variants", "ok")} == {("forward", "ok")}
@@ -43,7 +51,11 @@ def test_other_usual_code_passes(swept, workload):
 
 @pytest.mark.parametrize(
     ("workload", "kind"),
-    [("wrong_weight_gradient", "gradcheck_failed"), ("wrong_form", "variant_mismatch")],
+    [
+        ("wrong_weight_gradient", "gradcheck_failed"),
+        ("wrong_redraw", "gradcheck_failed"),
+        ("wrong_form", "variant_mismatch"),
+    ],
 )
 def test_a_wrong_gradient_of_a_captured_weight_is_found_and_named(swept, workload, kind):
     found = swept.findings(workload, kind=kind, severity="error")

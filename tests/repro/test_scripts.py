@@ -228,7 +228,7 @@ def test_a_script_keeps_stopped_values_fixed_as_the_sweep_does(bare, tmp_path, c
     assert [bare.run(script, **each).returncode for each in ({}, {"MENDED": "1"})] == [1, 0]
 
 
-@pytest.mark.parametrize("name", ["plain", "checkpointed", "two_forms"])
+@pytest.mark.parametrize("name", ["plain", "checkpointed", "reentrant", "two_forms"])
 def test_a_script_uses_the_stored_weights_and_not_those_that_its_import_makes(bare, tmp_path, name):
     desk = Desk(read_suite(Path(__file__).parent / "workloads" / "captured.py"), tmp_path)
     assert bare.run(desk.against_the_runner(name, Check.BACKWARD) / "repro.py").returncode == 0

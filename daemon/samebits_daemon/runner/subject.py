@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Self
 
 import torch
-from torch import Tensor
 
 from samebits.records import Check
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.flags import Flags
+from samebits_daemon.runner.autograd import gradients_of, has_node
 from samebits_daemon.runner.default_device import default_device
 from samebits_daemon.runner.execution import as_configured
 from samebits_daemon.runner.failures import UnsupportedError
@@ -112,13 +112,12 @@ def gradients(
     differentiable: bool = False,
 ) -> Tensors:
     """One backward pass. An input that the outputs do not depend on gets zeros."""
-    found: tuple[Tensor | None, ...] = torch.autograd.grad(
+    found = gradients_of(
         [dense(outputs[name]) for name in upstream],
         list(leaves.values()),
         list(upstream.values()),
-        retain_graph=retain or differentiable,
+        retain_graph=retain,
         create_graph=differentiable,
-        allow_unused=True,
     )
     return {
         name: torch.zeros_like(leaf) if gradient is None else gradient
@@ -131,12 +130,4 @@ def differentiable_once(found: Tensors) -> bool:
 
     Autograd cuts the graph there, and a second pass would give zeros with no error.
     """
-    waiting = [gradient.grad_fn for gradient in found.values()]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            if node.name() == "torch::autograd::Error":
-                return True
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return False
+    return has_node("torch::autograd::Error", found.values())

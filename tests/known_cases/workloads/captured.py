@@ -59,6 +59,14 @@ declare("plain", lambda x: model(x))
 declare("recurrent", lambda x: recurrent(x))
 declare("tokens", lambda ids: model(embedding(ids)), lambda: integers(0, 10, 6))
 declare("checkpointed", lambda x: checkpoint(model, x, use_reentrant=False))
+declare("reentrant", lambda x: checkpoint(model, x * scale, use_reentrant=True))
+for verdict, keeps in {"right": True, "wrong": False}.items():
+    declare(
+        f"{verdict}_redraw",
+        lambda x, keeps=keeps: checkpoint(
+            nn.functional.dropout, x * scale, use_reentrant=True, preserve_rng_state=keeps
+        ),
+    )
 declare("custom", lambda x: model(Scale.apply(x, scale, 1.0)))
 declare("two_forms", model, same_as=lambda x: model[2](model[:2](x)))
 declare("moves_its_model", lambda x: model.to(x)(x) * model(x).detach())
@@ -84,11 +92,6 @@ def by_hand(x):
 @once
 def scaled_in_place(x):
     return model(x).sigmoid().mul_(255)
-
-
-@once
-def reentrant(x):
-    return checkpoint(model, x * scale, use_reentrant=True)
 
 
 @samebits.workload(inputs=lambda: normal(0, 5, 8), same_as=lambda x: x + 7)

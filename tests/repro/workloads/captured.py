@@ -15,4 +15,5 @@ def declare(name, function, **options):
 
 declare("plain", lambda x: model(x + offset).sin())
 declare("checkpointed", lambda x: checkpoint(lambda y: model(y).sin(), x, use_reentrant=False))
+declare("reentrant", lambda x: checkpoint(model, model(x), use_reentrant=True))
 declare("two_forms", model, same_as=lambda x: model(x) + offset)

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from samebits_daemon.runner.autograd import gradients_of
 from samebits_daemon.runner.checks.layouts import LAYOUTS
 from samebits_daemon.runner.checks.pairs import CANNOT, Pair
 from samebits_daemon.runner.checks.splitting import Split
@@ -41,7 +42,7 @@ def _has_gradients(subject: Subject, leaves: Tensors, outputs: Tensors) -> bool:
 def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
     ends = [dense(output) for output in outputs.values() if output.requires_grad]
     weights = [torch.ones_like(end) for end in ends]
-    found = torch.autograd.grad(ends, list(leaves.values()), weights, allow_unused=True)
+    found = gradients_of(ends, list(leaves.values()), weights)
     return {name for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
 
 

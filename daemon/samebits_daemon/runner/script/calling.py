@@ -14,6 +14,7 @@ from samebits.records import Check, Device, FlagValue
 from samebits_daemon.messages.reproducing import Brief
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.flags import FLAGS, Flags
+from samebits_daemon.runner.autograd import REENTRANT_CHECKPOINT, gradients_of, has_node
 from samebits_daemon.runner.captured import Captured
 from samebits_daemon.runner.inputs import self_contained
 from samebits_daemon.runner.outputs import dtype_name
@@ -62,6 +63,8 @@ class Calling:
     def write(self) -> None:
         """Defines `load`, `call` and `run`."""
         self._write_load()
+        if self._has_reentrant_checkpoint():
+            self.support.imported(gradients_of)
         if self._brief.suite.path:
             self._write_declared()
         else:
@@ -201,6 +204,11 @@ class Calling:
         if contexts := self._contexts(flags) if flags is not None else []:
             return [f"    with {', '.join(contexts)}:", f"        return {outputs}"]
         return [f"    return {outputs}"]
+
+    def _has_reentrant_checkpoint(self) -> bool:
+        subject = self._subject.eager()
+        leaves = subject.leaves() if subject.workload.is_users else {}
+        return bool(leaves) and has_node(REENTRANT_CHECKPOINT, subject.at(leaves).values())
 
     def _returns_one_tensor(self) -> bool:
         subject = self._subject

@@ -27,6 +27,7 @@ Named = dict[str, torch.Tensor]
 Flat = tuple[torch.Tensor, ...]
 
 DEVICE: torch.device = torch.device("cpu")
+gradients_of: Callable[..., Flat] = torch.autograd.grad
 ENVIRONMENT: dict[str, str]
 LIMITS: dict[str, tuple[float, float]]
 load: Callable[[str], Named]
@@ -89,7 +90,7 @@ def leaves_of(t: Named) -> Named:
 
 
 def gradients(outputs: Named, leaves: Named, upstream: Named, **options: Any) -> Named:
-    found = torch.autograd.grad(
+    found = gradients_of(
         [outputs[name] for name in upstream],
         list(leaves.values()),
         [weights.to(outputs[name].device) for name, weights in upstream.items()],
