@@ -129,6 +129,13 @@ def report(devices, outcomes):
     return "\n".join(lines) + "\n"
 
 
+def exit_status(outcomes, has_cards):
+    """Other sweeps than `quick` reach faults of torch's own, so their errors are only reported."""
+    if any(each.step in ("tests", "quick") and each.status == 1 for each in outcomes):
+        return 1
+    return 0 if has_cards and all(each.status in (0, 1) for each in outcomes) else 3
+
+
 def main():
     parser = argparse.ArgumentParser(prog="samebits-hardware-kit.pyz", description=__doc__)
     parser.add_argument("--step", action="append", choices=STEPS, help="only these; repeatable")
@@ -155,13 +162,7 @@ def main():
             outcomes = list(pool.map(run, dict.fromkeys(options.step or STEPS)))
         options.output.write_text(report(printed(work / "devices"), outcomes))
     print(f"The report is in {options.output}.")
-    if any(each.step in ("tests", "quick") and each.status == 1 for each in outcomes):
-        return 1
-    # The other sweeps reach faults of torch's own, so their exit status is only reported.
-    passed = (
-        e.status == 0 if e.step in ("tests", "quick") else e.status is not None for e in outcomes
-    )
-    return 0 if cards and all(passed) else 3
+    return exit_status(outcomes, bool(cards))
 
 
 if __name__ == "__main__":

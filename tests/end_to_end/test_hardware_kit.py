@@ -1,0 +1,44 @@
+"""The kit on a CPU, with no network, in a Python that has only torch."""
+
+import subprocess
+import time
+
+import pytest
+
+from tests.hardware.kit import run
+from tests.hardware.kit.build import build
+from tests.repro.bare import Bare
+
+
+@pytest.mark.slow
+def test_it_is_small_runs_offline_and_says_what_did_not_run(tmp_path):
+    build(kit := tmp_path / "kit.pyz")
+    assert kit.stat().st_size < 60 << 20
+    offline = ["unshare", "--map-root-user", "--net", Bare(tmp_path / "bare").python, kit]
+    steps = ("--step", "tests", "--step", "quick")
+    done = subprocess.run([*offline, *steps], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 3, done
+    report = (tmp_path / "samebits-hardware-report.md").read_text()
+    assert "| tests | - | 0 | not run: torch sees no card |" in report
+    assert "| quick | 0 |" in report
+    assert "Passed: no finding" in report
+
+
+def test_a_step_that_outlasts_the_limit_is_stopped(tmp_path):
+    assert run.execute(["sleep", "600"], tmp_path / "step", time.monotonic()) is None
+
+
+@pytest.mark.parametrize(
+    ("statuses", "has_cards", "expected"),
+    [
+        ({"tests": 0, "quick": 0, "stress": 1}, True, 0),
+        ({"tests": 1, "quick": None}, True, 1),
+        ({"tests": 0, "quick": 3}, True, 3),
+        ({"tests": 0, "stress": None}, True, 3),
+        ({"tests": 0, "stress": 3}, True, 3),
+        ({"quick": 0}, False, 3),
+    ],
+)
+def test_the_exit_status(statuses, has_cards, expected):
+    outcomes = [run.Outcome(step, "", status) for step, status in statuses.items()]
+    assert run.exit_status(outcomes, has_cards) == expected
