@@ -7,7 +7,8 @@ from samebits import Check, Kind, Severity, State, Status
 from samebits.errors import InvalidRequestError
 from samebits.records import Change
 from samebits_daemon.model.cases import Traits
-from samebits_daemon.model.evidence import NO_VERDICT, Variant
+from samebits_daemon.model.evidence import Variant
+from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.sweep.comparing import diff_sweeps
 from tests.baselines.stored import A, B, C, device, found, saw
 from tests.judge.bench import off_by

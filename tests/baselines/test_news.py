@@ -4,7 +4,7 @@ import pytest
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits_daemon.judge.memory import QUIET_SWEEPS
-from samebits_daemon.model.evidence import NO_VERDICT
+from samebits_daemon.model.findings import NO_VERDICT
 from tests.baselines.stored import A, B, device, found, saw
 
 INFO, WARNING, ERROR = Severity

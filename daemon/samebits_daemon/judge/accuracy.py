@@ -7,7 +7,8 @@ from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket, SecondReference
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
-from samebits_daemon.model.evidence import NO_VERDICT, Observed, Reference
+from samebits_daemon.model.evidence import Observed, Reference
+from samebits_daemon.model.findings import NO_VERDICT
 
 
 class Accuracy:

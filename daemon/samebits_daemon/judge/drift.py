@@ -16,7 +16,7 @@ from samebits_daemon.judge.units import (
     score,
     worst,
 )
-from samebits_daemon.model.evidence import NO_VERDICT
+from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.names import listed
 
 TIMED = "Its kernels may have been chosen by timing"

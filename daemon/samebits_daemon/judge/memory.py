@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from samebits.records import Device, Finding, Kind
 from samebits_daemon.judge.novelty import Known, SecondLook, identities, sighted
-from samebits_daemon.model.evidence import NO_VERDICT
-from samebits_daemon.model.findings import Spot, spots, subjects
+from samebits_daemon.model.findings import NO_VERDICT, Spot, spots, subjects
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.sightings import Sighting
 

@@ -12,7 +12,8 @@ from functools import partial
 from samebits.records import Check
 from samebits_daemon.judge.docket import Docket, Flips, Floors
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.model.evidence import NO_VERDICT, Difference, Observed
+from samebits_daemon.model.evidence import Difference, Observed
+from samebits_daemon.model.findings import NO_VERDICT
 
 _DROWNED = "rounding can move this result by as much as its own size"
 _FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"

@@ -6,8 +6,6 @@ from msgspec import Struct
 
 from samebits.records import Check, Status
 
-NO_VERDICT = "no accuracy verdict"  # in the message of every finding that is undecided
-
 
 @dataclass(frozen=True, kw_only=True)
 class Disagreement:

@@ -18,7 +18,7 @@ from samebits.records import (
     Severity,
     Status,
 )
-from samebits_daemon.model.evidence import NO_VERDICT
+from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count
 from samebits_daemon.report.screen import Screen, Section

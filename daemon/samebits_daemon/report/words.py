@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from samebits.records import Device, Finding, Severity, Sweep
-from samebits_daemon.model.evidence import NO_VERDICT
-from samebits_daemon.model.findings import fails
+from samebits_daemon.model.findings import NO_VERDICT, fails
 from samebits_daemon.model.names import count
 
 OUTCOMES = {  # by exit status, each with its style

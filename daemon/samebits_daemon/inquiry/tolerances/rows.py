@@ -10,8 +10,8 @@ from samebits.records import Check, Device, Finding, Kind, Severity, Status, Tol
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.evidence import NO_VERDICT, Distance, Observed
-from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.evidence import Distance, Observed
+from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.model.names import unknown
 from samebits_daemon.store.paging import matches
 

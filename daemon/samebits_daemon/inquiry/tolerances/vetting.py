@@ -10,8 +10,8 @@ from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
 from samebits_daemon.judge.docket import GRADCHECKS, Docket
 from samebits_daemon.judge.units import Score, Standing, score, worst
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.evidence import NO_VERDICT, Distance, Reference
-from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.evidence import Distance, Reference
+from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.distance import distance

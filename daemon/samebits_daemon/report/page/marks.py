@@ -4,8 +4,7 @@ from xml.etree.ElementTree import Element
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import GRADCHECKS
-from samebits_daemon.model.evidence import NO_VERDICT
-from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.grid import Cell
 from samebits_daemon.report.markup import tag
