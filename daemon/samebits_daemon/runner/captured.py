@@ -33,6 +33,12 @@ _LIBRARIES = (
 )
 
 
+def module_state(function: object) -> dict[str, Tensor]:
+    if not isinstance(function, torch.nn.Module):
+        return {}
+    return dict(function.named_parameters()) | dict(function.named_buffers())
+
+
 class Captured:
     """Make it once the workload's file is imported. It runs none of the user's code."""
 
@@ -42,10 +48,9 @@ class Captured:
         self._places: list[tuple[str, Put]] = []
         self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
         self._rewinds: list[Callable[[], object]] = []
-        if isinstance(function, torch.nn.Module):
-            # A tied weight takes the name that torch gives it.
-            for name, tensor in (*function.named_parameters(), *function.named_buffers()):
-                self._named(tensor, name)
+        # A tied weight takes the name that torch gives it.
+        for name, tensor in module_state(function).items():
+            self._named(tensor, name)
         self.of_function = self._search("", function)
         self.of_same_as = self._search("same_as", same_as)
         self.of_reference = self._search("reference", reference)

@@ -11,7 +11,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
-from samebits_daemon.runner.captured import Captured
+from samebits_daemon.runner.captured import Captured, module_state
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,6 @@ class Workload:
     reference: Call | None = None
     reference_state: frozenset[str] = frozenset()  # the names of the state that it uses
     is_users: bool = False
-
-
-def module_state(function: object) -> dict[str, torch.Tensor]:
-    if not isinstance(function, torch.nn.Module):
-        return {}
-    return dict(function.named_parameters()) | dict(function.named_buffers())
 
 
 def _caller(function: Callable[..., Any], names: Collection[str]) -> Call:

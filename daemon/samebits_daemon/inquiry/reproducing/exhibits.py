@@ -152,7 +152,8 @@ class Examiner:
             limit_16bit=request.rounding_limit_16bit,
             distance=inquiry.distances.between,
         )
-        made = self._references.for_all([(case, self._check)] * takes_reference(case, self._check))
+        planned = [(case, self._check)] if takes_reference(case, self._check) else []
+        made = self._references.for_all(planned)
         reference = made.get((case.id, self._check))
         return Docket(
             setting=setting, case=case, check=self._check, observations=(), reference=reference

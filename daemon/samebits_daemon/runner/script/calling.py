@@ -15,7 +15,7 @@ from samebits_daemon.messages.reproducing import Brief
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.flags import FLAGS, Flags
 from samebits_daemon.runner.autograd import REENTRANT_CHECKPOINT, gradients_of, has_node
-from samebits_daemon.runner.captured import Captured
+from samebits_daemon.runner.captured import Captured, module_state
 from samebits_daemon.runner.inputs import self_contained
 from samebits_daemon.runner.outputs import dtype_name
 from samebits_daemon.runner.script import settings
@@ -25,7 +25,6 @@ from samebits_daemon.runner.script.support import Support
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.suites.loading import load_suite
-from samebits_daemon.suites.workload import module_state
 
 _FOLDER = "workload"  # of its own, since a user's file may have any name
 _LISTED_MOST = 8
@@ -58,12 +57,13 @@ class Calling:
         self.copies_keep_layout = self_contained(self.tensors) == set(self.tensors)
         self.names_device = False
         self.support = Support(source)
+        self._check = check
         self._captured = subject.workload.captured
 
     def write(self) -> None:
         """Defines `load`, `call` and `run`."""
         self._write_load()
-        if self._has_reentrant_checkpoint():
+        if self._check is not Check.FORWARD and self._has_reentrant_checkpoint():
             self.support.imported(gradients_of)
         if self._brief.suite.path:
             self._write_declared()

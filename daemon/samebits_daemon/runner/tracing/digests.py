@@ -10,6 +10,7 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
 from samebits_daemon.runner.outputs import inexact, on_host, to_result
+from samebits_daemon.runner.views import View
 from samebits_daemon.tensors.shelf import digest_of
 
 _SCALARS = (bool, int, float, complex, str)
@@ -63,8 +64,7 @@ def _reach(tensor: Tensor) -> int:
     """The elements from its first to its last."""
     if tensor.is_contiguous():
         return tensor.numel()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((size - 1) * stride for size, stride in steps)
+    return View(tensor.shape, tensor.stride(), 0).end
 
 
 def _of_memory(tensor: Tensor, elements: int) -> int:
