@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from samebits._workload import Declaration
 from samebits_daemon.inquiry.explaining import leads
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.runner.tracing.auditing import Auditor
 from samebits_daemon.runner.tracing.digests import Digests
 from samebits_daemon.runner.tracing.tracer import Tracer
@@ -257,7 +258,7 @@ def test_an_audit_names_the_op_that_is_wrong_on_its_own_inputs():
         coarse(x.cos())  # unused
         return coarse(x.sin()).exp()
 
-    found = leads.audited(trace(workload, audit=Auditor(256, 8)))
+    found = leads.audited(trace(workload, audit=Auditor(RoundingLimits(256, 8))))
     assert (found.first_op.name, found.first_op.code) == (
         "planted.coarse",
         "return coarse(x.sin()).exp()",
@@ -272,6 +273,6 @@ def test_an_audit_blames_no_sound_op():
         cancelled = torch.cat([y, -y]).flatten().sum()
         return torch.linalg.inv(y[0, :, :8] + cancelled).tan()
 
-    found = leads.audited(trace(workload, backward=True, audit=Auditor(256, 8)))
+    found = leads.audited(trace(workload, backward=True, audit=Auditor(RoundingLimits(256, 8))))
     assert found.first_op is None
     assert "no single op" in found.note

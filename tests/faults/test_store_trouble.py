@@ -1,14 +1,17 @@
 """A full disk, a database that goes away, and stored tensors that rot."""
 
+import errno
 import json
+import os
 import signal
 from contextlib import closing
 
 import pytest
 
-from samebits import Client, State, Status, SweepRequest, UnavailableError
+from samebits import Client, State, SweepRequest, UnavailableError
 from samebits_daemon import messages as m
 from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.runner.failures import classify
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
@@ -150,7 +153,7 @@ def test_a_reference_that_met_a_full_disk_is_no_finding(tmp_path):
         def start(self, job, *_):
             started = super().start(job)
             if isinstance(job.tasks[0], m.MakeReference):
-                full = m.Result(Status.ERROR, "OSError: [Errno 28] No space left on device")
+                full = m.Result(*classify(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))))
                 self.batches[int(started)] = m.Batch((full,) * len(job.tasks), {}, done=True)
             return started
 

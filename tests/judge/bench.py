@@ -7,6 +7,7 @@ from samebits_daemon.judge.docket import Docket, Setting
 from samebits_daemon.model.cases import Case, Traits
 from samebits_daemon.model.configs import parse_config
 from samebits_daemon.model.evidence import Observed, Reference, Runs
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import pack_result
 from samebits_daemon.tensors.shelf import digest_of
@@ -36,7 +37,7 @@ class Bench:
             reference_torch="2",
             configs={name: parse_config(name).flags for name in configs or ["default"]},
             distance=lambda a, b: distance(self.results[a], self.results[b]),
-            **{"devices": DEVICES, "read_back": {}, "limit": 256, "limit_16bit": 8} | setting,
+            **{"devices": DEVICES, "read_back": {}, "limits": RoundingLimits(256, 8)} | setting,
         )
 
     def stored(self, values, dtype="float32"):

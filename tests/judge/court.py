@@ -10,6 +10,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from samebits import Check, Device, Status
+from samebits_daemon.judge.assessment import assess
 from samebits_daemon.judge.docket import History, Rerun
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.evidence import Observed, Runs
@@ -97,14 +98,14 @@ class Court(Bench):
 
     def verdict(self, *, reruns=Status.OK, **more):
         """`reruns` is how they end. None: they are not made."""
-        docket = self.last = replace(self.docket(**more), check=self.check)
+        docket = replace(self.docket(**more), check=self.check)
         while True:
-            verdict = judge(docket)
+            self.last = assess(docket, judge)
             wants = [
-                w for w in docket.wants if isinstance(w, History | Rerun if reruns else History)
+                w for w in self.last.needs if isinstance(w, History | Rerun if reruns else History)
             ]
             if not wants:
-                return verdict
+                return self.last.conclusion
             for want in sorted(wants, key=repr):
                 if isinstance(want, History):
                     docket.history[want] = [

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from samebits import Device, Status
 from samebits_daemon.judge import verdict
+from samebits_daemon.judge.assessment import assess
 from samebits_daemon.model.cases import Traits
 from samebits_daemon.model.evidence import Runs
 from tests.judge.bench import Bench
@@ -46,7 +47,7 @@ def test_judging_one_peer_for_all_changes_no_verdict():
                 mock.patch.object(verdict, "_WORTH_DELEGATING", least),
                 mock.patch.object(verdict, "_in_full", wraps=verdict._in_full) as in_full,
             ):
-                outcomes.append((verdict.judge(docket), docket.wants))
+                outcomes.append(assess(docket, verdict.judge))
         assert outcomes[0] == outcomes[1]
         shortened.add(in_full.call_args.args[0] is not docket)
 

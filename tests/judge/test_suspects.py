@@ -114,7 +114,7 @@ def test_a_faulty_reference_device_causes_no_mismatch_for_the_others():
 def test_a_reference_that_the_suspect_made_is_made_again_by_a_peer():
     court = Court(p1=always(9000), p2=sound, p3=sound)
     court.verdict(reference=court.referenced(off_by(9000), device="p1"))
-    assert NewReference("p2") in court.last.wants
+    assert NewReference("p2") in court.last.needs
     assert court.findings(reference=court.referenced(off_by(0), device="p2")) == [
         ("inaccurate", "error", "p1"),
         ("suspect_device", "error", "p1"),

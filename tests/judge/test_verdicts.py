@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from samebits import Check, ConfigSummary, State, Status, Sweep
+from samebits_daemon.judge.assessment import assess
 from samebits_daemon.judge.docket import Control, Flips, Floors, SecondReference
 from samebits_daemon.judge.tally import Tally
 from samebits_daemon.judge.verdict import judge
 from samebits_daemon.model.cases import Traits
 from samebits_daemon.model.evidence import Reference, Runs
+from samebits_daemon.model.rounding import RoundingLimits
 from tests.judge.bench import DEVICES, EPS, Bench, off_by
 
 
@@ -79,7 +81,9 @@ def test_a_config_beyond_rounding_is_a_warning_beside_its_inaccuracy():
 
 
 def test_the_limit_can_be_set():
-    assert verdicts(Bench(limit=2).saw("c1", 3)) == [("inaccurate", "error", "c1")]
+    assert verdicts(Bench(limits=RoundingLimits(2, 8)).saw("c1", 3)) == [
+        ("inaccurate", "error", "c1")
+    ]
 
 
 def test_only_ok_is_evidence():
@@ -106,8 +110,8 @@ def test_a_random_case_is_compared_with_peers_only():
 )
 def test_evidence_is_asked_for_only_when_it_matters(units, floor, flip, wants):
     docket = Bench(floor=floor, flip=flip).saw("c1", units).docket()
-    judge(docket)
-    assert docket.wants == wants
+    assert assess(docket, judge).needs == wants
+    assert not docket.wants
 
 
 def test_the_floor_excuses_ill_conditioning():

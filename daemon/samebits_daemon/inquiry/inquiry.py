@@ -1,20 +1,22 @@
 """A finished sweep, opened again on the fleet as it is now."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
 from samebits.errors import InvalidRequestError, UnavailableError
-from samebits.records import Device, Finding, Inventory
+from samebits.records import Check, Device, Finding, Inventory
 from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.judge.assessment import Conclusion
 from samebits_daemon.judge.docket import Docket, Setting, takes_reference
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
-from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import listed
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.sweep.distances import Distances
@@ -117,12 +119,30 @@ class Inquiry:
             configs={config.name: config.flags for config in configs},
             read_back=read_back or {},
             reference_torch=self.cpus[0].torch,
-            limit=request.rounding_limit,
-            limit_16bit=request.rounding_limit_16bit,
+            limits=RoundingLimits.asked_by(request),
             distance=self.distances.between,
             processes=processes,
             timeout_seconds=request.timeout_seconds,
         )
+
+    def docket(self, case: Case, check: Check, reference: Reference | None) -> Docket:
+        """For scoring results of this case that belong to no observation."""
+        return Docket(
+            setting=self.setting(), case=case, check=check, observations=(), reference=reference
+        )
+
+    def settle(
+        self,
+        references: References,
+        dockets: Iterable[Docket],
+        rule: Callable[[Docket], Conclusion],
+    ) -> list[Conclusion]:
+        """The rule's conclusion for each docket, in their order, with all the evidence it needs."""
+        dockets = list(dockets)
+        settled = references.settle(dockets, rule, self.sweep.request.repeats)
+        conclusions = {id(docket): conclusion for docket, conclusion in settled}
+        self.raise_if_stopped()
+        return [conclusions[id(docket)] for docket in dockets]
 
     def rerun(
         self,
@@ -166,9 +186,4 @@ class Inquiry:
             )
             for case, check in planned
         ]
-        while True:
-            verdicts = [judge(docket) for docket in dockets]
-            if not (waiting := [docket for docket in dockets if references.is_open(docket)]):
-                self.raise_if_stopped()
-                return list(zip(dockets, verdicts, strict=True))
-            references.supply(waiting, repeats)
+        return list(zip(dockets, self.settle(references, dockets, judge), strict=True))

@@ -74,7 +74,9 @@ class Accuracy:
             error = self.of(observed)
             if error is None:
                 claim = f"{NO_VERDICT}, since it has no float64 reference: {reference.reason}"
-                yield docket.finding(Kind.INACCURATE, Severity.INFO, observed, claim)
+                yield docket.finding(
+                    Kind.INACCURATE, Severity.INFO, observed, claim, undecided=True
+                )
             elif error.standing is not Standing.ROUNDING:
                 yield self._finding(observed, error, reference)
 

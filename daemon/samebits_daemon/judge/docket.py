@@ -11,6 +11,7 @@ from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Distance, Observed, Reference
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import stable_id
+from samebits_daemon.model.rounding import Rounding, RoundingLimits
 
 GRADCHECKS = (Check.GRADCHECK, Check.GRADGRADCHECK)
 PAIRED = (Check.TRANSFORMS, Check.VARIANTS)
@@ -27,8 +28,7 @@ class Setting:
     configs: Mapping[str, Flags]  # by name, in the sweep's order
     read_back: Mapping[tuple[str, str], Flags]  # by device and config
     reference_torch: str  # the version that makes the references
-    limit: float
-    limit_16bit: float
+    limits: RoundingLimits
     distance: Callable[[str, str], Distance]  # between two results, by digest
     processes: int = 1  # fresh ones behind each observation
     timeout_seconds: float = 120.0
@@ -105,7 +105,7 @@ Wanted = Floors | Flips | SecondReference | Control | NewReference | Rerun | His
 
 @dataclass(kw_only=True)
 class Docket:
-    """Judging notes in `wants` what it lacks. Supply that, and judge again."""
+    """Everything that is known about one check of a case. Judge it through `assess`."""
 
     setting: Setting
     case: Case
@@ -118,6 +118,7 @@ class Docket:
     history: dict[History, Sequence[Precedent]] = field(default_factory=dict)
     accusations: Sequence[Accusation] = ()  # those that stand, for this check of this case
     convicted: frozenset[str] = frozenset()  # devices that reruns of other cases made suspect
+    # Where a rule notes what it lacks, for `assess` to return.
     wants: set[Wanted] = field(default_factory=set)
     # The observations for whose sake it wants reruns, by their device and whether they are steady.
     questioned: set[tuple[str, bool]] = field(default_factory=set)
@@ -128,6 +129,10 @@ class Docket:
         order, status = self.setting.order, Status.OK
         ok = [each for each in self.observations if each.status is status]
         return sorted(ok, key=lambda each: (order[each.device], each.config))
+
+    def rounding(self, dtype: str) -> Rounding:
+        """For an output of this type."""
+        return self.setting.limits.of(dtype, self.case.precision(self.check))
 
     def accusation(self, observed: Observed) -> Accusation | None:
         """The one that stands against its device, under its config."""

@@ -19,7 +19,6 @@ from samebits_daemon.judge.units import (
 from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.names import listed
 
-TIMED = "Its kernels may have been chosen by timing"
 _GRADIENTS_KEPT = f"{NO_VERDICT}, since of the gradients' checks only backward keeps its results"
 
 
@@ -77,7 +76,7 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
         if pair.racy:
             return None
         claim = f"its gradient {differs}: {_GRADIENTS_KEPT}. {since}"
-        return Drift(docket.finding(Kind.DRIFT, Severity.WARNING, pair.now, claim))
+        return Drift(docket.finding(Kind.DRIFT, Severity.WARNING, pair.now, claim, undecided=True))
 
     gaps = [(_gap(docket, pair, now, then), form) for form, now, then in _differing(pair)]
     gap = worst(each for each, _ in gaps)
@@ -88,13 +87,20 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
         return None
     claim = f"{form or 'it'} {differs} {gap.amount()}: {gap.against_limit()}"
     severity = Severity.ERROR if gap.standing is Standing.BEYOND else Severity.WARNING
+    autotuned = gap.standing is Standing.ROUNDING and bool(untuning(docket, pair.now))
     if at_worst.standing is Standing.BEYOND and 0 < gap.difference.max_abs <= 2 * pair.lowered_by:
         severity, unmeasured = Severity.WARNING, False
         claim += ". The lower precision that its flags ask for moves it as far"
-    elif gap.standing is Standing.ROUNDING and untuning(docket, pair.now):
-        claim += f". {TIMED}"
+    elif autotuned:
+        claim += ". Its kernels may have been chosen by timing"
     found = docket.finding(
-        Kind.DRIFT, severity, pair.now, f"{claim}. {since}", variant=form, **gap.figures
+        Kind.DRIFT,
+        severity,
+        pair.now,
+        f"{claim}. {since}",
+        variant=form,
+        autotuned=autotuned,
+        **gap.figures,
     )
     return Drift(found, unmeasured)
 

@@ -9,6 +9,7 @@ from samebits_daemon.model.dtypes import FORMATS, coarsest
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.flag import Lowering
 from samebits_daemon.model.flags import FLAGS, spell, turned_off
+from samebits_daemon.model.rounding import Rounding
 
 _LIMIT = 16  # error units of the lower precision
 
@@ -50,8 +51,9 @@ def _reaches(docket: Docket, lowering: Lowering) -> bool:
 def _allows(docket: Docket, lowering: Lowering, error: Score) -> bool:
     difference, eps = error.difference, FORMATS[lowering.precision].eps
     floating = difference.dtype in FORMATS
-    unit = eps * difference.scale + error.floor * eps / _own_eps(docket)
-    if floating and difference.max_abs <= _LIMIT * unit:
+    lowered = Rounding(eps, tiny=0.0, limit=_LIMIT)
+    unit = lowered.unit(difference.scale, error.floor * eps / _own_eps(docket))
+    if floating and difference.max_abs <= lowered.limit * unit:
         return True
     # At that precision a relu or a max flips, and moves a gradient by far more than its eps.
     flip = movement(docket, Flips(lowering.precision), difference) or 0.0

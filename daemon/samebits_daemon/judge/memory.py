@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from samebits.records import Device, Finding, Kind
 from samebits_daemon.judge.novelty import Known, SecondLook, identities, sighted
-from samebits_daemon.model.findings import NO_VERDICT, Spot, spots, subjects
+from samebits_daemon.model.findings import Spot, spots, subjects
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.sightings import Sighting
 
@@ -79,11 +79,7 @@ class Memory:
     def _seen_again(self, sighting: Sighting, known: Known) -> Sighting:
         finding, earlier = sighting.finding, self._sightings.get(sighting.finding.id)
         # What has really become less severe is news if it gets worse again.
-        if (
-            earlier
-            and not earlier.gone
-            and (NO_VERDICT in finding.message or known.is_chancy(finding))
-        ):
+        if earlier and not earlier.gone and (finding.undecided or known.is_chancy(finding)):
             worst = max(finding.severity, earlier.finding.severity, key=lambda each: each.rank)
             finding = replace(finding, severity=worst)
         return replace(

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from samebits.records import Check, Device, Finding, Kind, Severity, Status
 from samebits_daemon.judge.docket import PAIRED
-from samebits_daemon.judge.drift import TIMED
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.findings import RACES, slot, spots, subjects
 from samebits_daemon.model.sightings import Sighting
@@ -67,7 +66,7 @@ class Known:
         """Whether it can come and go while nothing changes."""
         if finding.kind is Kind.SUSPECT_DEVICE:
             return False
-        if finding.kind in RACES or (finding.kind is Kind.DRIFT and TIMED in finding.message):
+        if finding.kind in RACES or finding.autotuned:
             return True
         return self._races(finding)
 

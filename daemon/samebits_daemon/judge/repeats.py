@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.units import Score, Standing, eps_and_limit, score, worst
+from samebits_daemon.judge.units import Score, Standing, score, worst
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.names import listed
 
@@ -72,9 +72,9 @@ def gradient_checks(docket: Docket) -> Iterator[Finding]:
 
 def _not_reentrant(docket: Docket, observed: Observed, seen: float, allowed: float) -> Finding:
     runs = observed.runs
-    eps, limit = eps_and_limit(docket, docket.case.dtype)
+    rounding = docket.rounding(docket.case.dtype)
     advised, advice = None, "that is more than rounding, so a nondet_tol would hide a fault"
-    if seen <= limit * eps * runs.gradient_scale:
+    if seen <= rounding.limit * rounding.eps * runs.gradient_scale:
         advised = float(f"{_NONDET_MARGIN * seen:.2g}")
         advice = f"nondet_tol={advised:g} leaves a margin"
     return docket.finding(

@@ -11,7 +11,7 @@ from functools import partial
 
 from samebits.records import Check
 from samebits_daemon.judge.docket import Docket, Flips, Floors
-from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Observed
 from samebits_daemon.model.findings import NO_VERDICT
 
@@ -39,8 +39,13 @@ class Score:
     floor: float = 0.0
 
     @property
-    def figures(self) -> dict[str, float]:
-        return {"max_abs": self.difference.max_abs, "error_units": self.units}
+    def figures(self) -> dict[str, float | bool]:
+        undecided = self.standing is Standing.UNDECIDED
+        return {
+            "max_abs": self.difference.max_abs,
+            "error_units": self.units,
+            "undecided": undecided,
+        }
 
     def amount(self) -> str:
         """How much and where."""
@@ -67,7 +72,11 @@ def worst(scores: Iterable[Score]) -> Score:
 
 
 def score(docket: Docket, result: str, other: str) -> Score:
-    return worst(_score(docket, each) for each in docket.setting.distance(result, other))
+    return worst(scores_by_output(docket, result, other))
+
+
+def scores_by_output(docket: Docket, result: str, other: str) -> list[Score]:
+    return [by_largest(docket, each) for each in docket.setting.distance(result, other)]
 
 
 def allowing_for_choices(docket: Docket, scored: Score, *sides: Observed) -> Score:
@@ -78,24 +87,19 @@ def allowing_for_choices(docket: Docket, scored: Score, *sides: Observed) -> Sco
     return scored
 
 
-def eps_and_limit(docket: Docket, dtype: str) -> tuple[float, float]:
-    """For an output of this type. Work done in 16 bits is no better for a float32 output."""
-    eps = FORMATS[coarsest(dtype, docket.case.precision(docket.check)) or "float32"].eps
-    narrow = eps > FORMATS["float32"].eps
-    return eps, docket.setting.limit_16bit if narrow else docket.setting.limit
-
-
-def _score(docket: Docket, difference: Difference) -> Score:
-    eps, limit = eps_and_limit(docket, difference.dtype)
+def by_largest(docket: Docket, difference: Difference) -> Score:
+    """Scores the largest error of an output against its largest element."""
+    rounding = docket.rounding(difference.dtype)
+    eps, limit = rounding.eps, rounding.limit
     scored = partial(Score, difference, limit)
     if not difference.differing:
         return scored(Standing.ROUNDING, 0.0)
     if difference.dtype not in FORMATS:
         return scored(*_discrete(docket, difference))
 
-    error, scale, tiny = difference.max_abs, difference.scale, FORMATS[difference.dtype].tiny
+    error, scale, tiny = difference.max_abs, difference.scale, rounding.tiny
     fails_bare = error > limit * eps * (scale + tiny)  # with no floor, and subnormals honoured
-    unit = eps * scale + tiny
+    unit = rounding.unit(scale, 0.0)
     # A floor for every transform costs seconds, and below the limit it changes no verdict.
     enough = limit if docket.check is Check.TRANSFORMS else 1
     if error <= enough * unit and not fails_bare:
@@ -104,7 +108,7 @@ def _score(docket: Docket, difference: Difference) -> Score:
         return scored(Standing.BEYOND, math.inf)
 
     floor = movement(docket, Floors(), difference)
-    unit += floor or 0.0
+    unit = rounding.unit(scale, floor or 0.0)
     units = error / unit
     if units <= limit:
         if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well

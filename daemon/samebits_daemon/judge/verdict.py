@@ -31,7 +31,6 @@ class Verdict:
 
 
 def judge(docket: Docket) -> Verdict:
-    """Afterwards `docket.wants` holds the evidence that could still change the verdict."""
     many = len(docket.observations) >= _WORTH_DELEGATING and not docket.accusations
     if many and (few := delegated(docket)) and not (verdict := _in_full(few)).findings:
         return Verdict([], _scored(docket, verdict.observations))
@@ -39,8 +38,6 @@ def judge(docket: Docket) -> Verdict:
 
 
 def _in_full(docket: Docket) -> Verdict:
-    docket.wants.clear()
-    docket.questioned.clear()
     inquest = Inquest(docket)
     rest = inquest.rest()  # one cause, one finding: a suspect's bits are not compared again
     observations = list(docket.observations)

@@ -1,6 +1,7 @@
 """What a runner is asked in order to explain a finding."""
 
 from samebits_daemon.messages.message import Message, Question
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.model.traces import Trace
 
 
@@ -35,8 +36,7 @@ class TraceRuns(Question, frozen=True, kw_only=True):
 class TraceErrors(Question, frozen=True):
     """Trace one run, and hold each op against itself in float64. Answered by `Traced`."""
 
-    limit: float
-    limit_16bit: float
+    limits: RoundingLimits
 
 
 class Counted(Message, frozen=True):

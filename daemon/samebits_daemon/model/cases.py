@@ -15,11 +15,6 @@ def is_path(suite: str) -> bool:
     return suite.lower().endswith(".py") or "/" in suite
 
 
-def lacks_reference(workload: str) -> str:
-    """How the problem of a user's workload that has no reference begins."""
-    return f"The accuracy of {workload} was not judged, since it has no reference"
-
-
 def parse_check(name: str) -> Check:
     try:
         return Check(str(name).strip().lower())
@@ -32,7 +27,7 @@ class Suite:
     """A set of workloads. A user's file carries its source: nodes share no file system."""
 
     name: str
-    digest: str  # of its source
+    digest: str  # of a file's source; for a built-in suite, its version
     path: str = ""  # where the user's file was read; "" for a built-in suite
     source: bytes = b""
     neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file

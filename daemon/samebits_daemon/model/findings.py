@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from samebits.records import Check, Finding, Kind, Severity, Waiver
 from samebits_daemon.model.cases import Case
 
-NO_VERDICT = "no accuracy verdict"  # in the message of every finding that is undecided
+NO_VERDICT = "no accuracy verdict"  # the words for a finding that is undecided
 RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 
 Slot = tuple[str, str, int, str]  # names a case from sweep to sweep, whatever its source or inputs

@@ -12,7 +12,6 @@ from samebits.records import (
     ConfigSummary,
     Device,
     Finding,
-    Kind,
     Observation,
     Report,
     Severity,
@@ -181,8 +180,7 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
     """One line for each kind, all in one item."""
 
     def summary(one: Finding) -> str:
-        undecided = one.kind is Kind.INACCURATE or NO_VERDICT in one.message
-        return NO_VERDICT if undecided else f"{one.kind} within rounding"
+        return NO_VERDICT if one.undecided else f"{one.kind} within rounding"
 
     def line(group: list[Finding]) -> RenderableType:
         what = summary(group[0])

@@ -40,7 +40,7 @@ def answer(task: m.Task, subject: Subject, _keep: Keep) -> m.Answer:
             with tracing(subject, task, Tracer(subject.device)) as trace:
                 return m.Traced(_soonest_apart(trace, task))
         case m.TraceErrors():
-            tracer = Tracer(subject.device, Auditor(task.limit, task.limit_16bit))
+            tracer = Tracer(subject.device, Auditor(task.limits))
             once = m.TraceRuns(task.case, task.check, canonical=True)
             with tracing(subject, once, tracer) as trace:
                 return m.Traced((trace(),))

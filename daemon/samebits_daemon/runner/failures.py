@@ -1,5 +1,7 @@
 """Gives an exception its status and its one-line reason."""
 
+import errno
+import os
 import re
 import sysconfig
 import traceback
@@ -11,6 +13,7 @@ import samebits
 from samebits.errors import InvalidRequestError
 from samebits.records import Status
 from samebits_daemon.model.evidence import Runs
+from samebits_daemon.tensors.shelf import DamagedTensorError
 
 _REFUSAL = "does not have a deterministic implementation"
 # Only torch's own ways of saying that a device, dtype or build cannot. A looser match would let a
@@ -29,6 +32,8 @@ _CANNOT = re.compile(
     r"|`driver` other than `gels` is not supported"
 )
 _LONGEST_REASON = 600
+# By the system's own words, since a compiler or a library passes on only those.
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 # Never to be mistaken for something that the workload cannot do.
 DEVICE_ERRORS = (torch.AcceleratorError, torch.OutOfMemoryError)
@@ -55,7 +60,10 @@ def classify(error: BaseException) -> tuple[Status, str]:
     elif isinstance(error, RuntimeError | AssertionError) and _CANNOT.search(text):
         status, text = Status.UNSUPPORTED, text.split(". ")[0]
     else:
-        status, text = Status.ERROR, _describe(error, text[:_LONGEST_REASON])
+        # Trouble with the node's disk says nothing of the workload, so no verdict may rest on it.
+        lost = isinstance(error, DamagedTensorError) or any(each in text for each in _DISK_FULL)
+        status = Status.LOST if lost else Status.ERROR
+        text = _describe(error, text[:_LONGEST_REASON])
     return status, text.encode(errors="backslashreplace").decode()
 
 

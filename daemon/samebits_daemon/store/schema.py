@@ -19,7 +19,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 # SQLite numbers rows by itself only in a column declared INTEGER, which there has 64 bits.
 Key = BigInteger().with_variant(Integer(), "sqlite")

@@ -59,8 +59,7 @@ def against_baseline(
         progress.add(problems=[f"The baseline, sweep {sweep.request.baseline}, has been deleted."])
         return None
     comparison.use(references.for_all(comparison.to_measure))
-    while waiting := comparison.waiting(references):
-        references.supply(waiting, sweep.request.repeats)
+    comparison.measure(references)
     store.put_findings(sweep.id, comparison.diff.changed)
     for case, findings in comparison.drifted:
         tally.add(case, (), findings)

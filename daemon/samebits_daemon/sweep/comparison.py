@@ -1,11 +1,12 @@
 """Two sweeps side by side: what drifted, what is new, what went, and what was left over."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 from samebits.records import Check, Diff, Finding, Kind, Sweep
+from samebits_daemon.judge.assessment import assess
 from samebits_daemon.judge.counterparts import Counterparts, Side
 from samebits_daemon.judge.docket import Docket, Setting, takes_reference
 from samebits_daemon.judge.drift import Drift, drift, moved
@@ -16,6 +17,7 @@ from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.findings import Slot, slot
 from samebits_daemon.model.names import listed
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.distances import Distances
 from samebits_daemon.sweep.references import References
@@ -71,8 +73,7 @@ class Comparison:
             configs=later.configs,
             read_back=later.read_back,
             reference_torch="",
-            limit=after.request.rounding_limit,
-            limit_16bit=after.request.rounding_limit_16bit,
+            limits=RoundingLimits.asked_by(after.request),
             distance=self._distances.between,
         )
         self._pair(before.id, after.id)
@@ -133,17 +134,16 @@ class Comparison:
         for key, (docket, _) in self._moved.items():
             docket.reference = references.get(key)
 
-    def waiting(self, references: References) -> list[Docket]:
-        """The dockets whose verdicts more evidence could change."""
-        for docket, pairs in self._moved.values():
-            self._judge(docket, pairs)
-        return [docket for docket, _ in self._moved.values() if references.is_open(docket)]
+    def measure(self, references: References) -> None:
+        """Gets whatever evidence could change a verdict."""
+        dockets = [docket for docket, _ in self._moved.values()]
+        repeats = self.counterparts.after.sweep.request.repeats
+        deque(references.settle(dockets, self._judge, repeats), maxlen=0)
 
-    def _judge(self, docket: Docket, pairs: Sequence[Pair]) -> list[Drift | Reason | None]:
-        docket.wants.clear()
+    def _judge(self, docket: Docket) -> list[Drift | Reason | None]:
         around = partial(self._environment.around, docket.case.suite)
         verdicts: list[Drift | Reason | None] = []
-        for pair in pairs:
+        for pair in self._moved[docket.case.id, docket.check][1]:
             changes = around(pair.now.config, pair.now.device)
             try:
                 verdicts.append(drift(docket, pair, self.counterparts.before.sweep.id, changes))
@@ -156,7 +156,7 @@ class Comparison:
         """On the evidence so far."""
         for docket, pairs in self._moved.values():
             findings = []
-            for pair, verdict in zip(pairs, self._judge(docket, pairs), strict=True):
+            for pair, verdict in zip(pairs, assess(docket, self._judge).conclusion, strict=True):
                 if isinstance(verdict, Reason):
                     self._compared -= 1
                     self.pairing.set_aside(verdict, docket.case, pair.now)

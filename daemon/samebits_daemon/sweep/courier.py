@@ -1,6 +1,5 @@
 """Takes tasks to a device and brings their results back."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -24,10 +23,6 @@ _PREPARING = {**PRESETS["strict"], "threads": 1}
 _MOST_PREPARING = 8
 _START_SECONDS, _DEAR_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01  # of a runner, and of a task
 _RUNS_IN_A_NUDGE = 6
-# A runner's errors that say nothing of its workload, and so must never lead to a verdict on it.
-_NOT_ITS_FAULT = re.compile(
-    r"DamagedTensorError: stored tensor|No space left on device|Disk quota exceeded"
-)
 
 
 class Pace(Protocol):
@@ -117,7 +112,7 @@ class Courier:
         if device == excluded:
             yield [(task, Result(Status.LOST, why)) for task in tasks]
             return
-        done, read_back, ok = 0, False, Status.OK
+        done, read_back = 0, False
         try:
             for batch in self._run(device, flags, tasks, lingers_as) if tasks else ():
                 if batch.flags and not read_back:
@@ -126,8 +121,7 @@ class Courier:
                 if batch.results:
                     ours = tasks[done : done + len(batch.results)]
                     done += len(ours)
-                    results = [r if r.status is ok else _blameless(r) for r in batch.results]
-                    yield list(zip(ours, results, strict=True))
+                    yield list(zip(ours, batch.results, strict=True))
         except NodeLostError as error:
             self._lost.setdefault(device.node, str(error))
         if tasks[done:]:
@@ -178,12 +172,6 @@ def _effort(task: Task) -> float:
     runs = _RUNS_IN_A_NUDGE if isinstance(task, Nudge) else isinstance(task, MakeReference)
     case = getattr(task, "case", None)
     return max(runs * case.trial_seconds if case else 0.0, _LEAST_SECONDS)
-
-
-def _blameless(result: Result) -> Result:
-    if result.status is Status.ERROR and _NOT_ITS_FAULT.search(result.reason):
-        return Result(Status.LOST, result.reason, result.seconds)
-    return result
 
 
 def _tensors(results: Sequence[Result]) -> list[str]:

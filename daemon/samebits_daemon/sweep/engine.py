@@ -14,6 +14,7 @@ from samebits_daemon.judge.tally import Tally
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
 from samebits_daemon.store.database import StoreError
 from samebits_daemon.sweep.absence import roll_call
@@ -170,8 +171,7 @@ def _judge(
         configs={config.name: config.flags for config in configs},
         read_back=recorded.read_back,
         reference_torch=selection.cpus[0].torch,
-        limit=progress.sweep.request.rounding_limit,
-        limit_16bit=progress.sweep.request.rounding_limit_16bit,
+        limits=RoundingLimits.asked_by(progress.sweep.request),
         distance=distances.between,
         processes=progress.sweep.request.processes,
         timeout_seconds=progress.sweep.request.timeout_seconds,
@@ -181,7 +181,9 @@ def _judge(
     judging.run(setting, made, len(planned))
     distances.save()
     comparison = against_baseline(store, progress, references, tally)
-    progress.add(problems=[*references.lacking(planned, made), *references.problems()])
+    lacking = references.lacking(planned, made)
+    progress.add(problems=[*lacking.values(), *references.problems()])
+    progress.change(workload_problems=lacking)
     if idle := tally.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
 

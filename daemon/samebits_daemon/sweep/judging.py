@@ -1,12 +1,12 @@
 """Puts the recorded observations before the judge, and records the verdicts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 
 from samebits.records import Check, Finding
 from samebits_daemon.judge.docket import Docket, Setting
 from samebits_daemon.judge.tally import Tally
-from samebits_daemon.judge.verdict import judge
+from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.names import listed
 from samebits_daemon.store import Store
@@ -41,7 +41,6 @@ class Judging:
     def run(
         self, setting: Setting, made: Mapping[tuple[str, Check], Reference], count: int
     ) -> None:
-        """Judges in rounds. Most dockets close in the first, and none asks for a thing twice."""
         self._close(self._dockets(setting, made), count, last=False)
         # What got no reruns is judged last, by what the other cases showed of its devices.
         convicted = frozenset(self.accusing.accused)
@@ -73,11 +72,6 @@ class Judging:
                     accusations=self.accusing.standing(case, check),
                 )
 
-    def _close(self, dockets: Iterable[Docket], count: int, *, last: bool) -> None:
-        while waiting := self._round(dockets, count, last):
-            self._references.supply(waiting, self._progress.sweep.request.repeats)
-            dockets, count = waiting, len(waiting)
-
     def _prepared(self, dockets: Iterable[Docket]) -> Iterator[Docket]:
         """With their distances read ahead, and counted as steps, some at a time."""
         rest = iter(dockets)
@@ -88,18 +82,16 @@ class Judging:
             yield from some
             self._progress.advance(len(some))
 
-    def _round(self, dockets: Iterable[Docket], count: int, last: bool) -> list[Docket]:
-        self._progress.begin("judging", count)
-        waiting = []
-        for docket in self._prepared(dockets):
-            try:
-                verdict = judge(docket)
-            except DamagedTensorError:
+    def _close(self, dockets: Iterable[Docket], count: int, *, last: bool) -> None:
+        def each_round(waiting: Iterable[Docket]) -> Iterator[Docket]:
+            self._progress.begin("judging", len(waiting) if isinstance(waiting, Sized) else count)
+            return self._prepared(waiting)
+
+        repeats = self._progress.sweep.request.repeats
+        for docket, verdict in self._references.settle(dockets, _judged, repeats, each_round):
+            if verdict is None:
                 self._damaged[docket.case.workload] = None
                 self._tally.add(docket.case, docket.observations)
-                continue
-            if self._references.is_open(docket):
-                waiting.append(docket)
                 continue
             if verdict.unheard and not last:
                 self.accusing.convict(verdict)
@@ -112,9 +104,16 @@ class Judging:
             self._unsaved += len(verdict.findings) + len(verdict.observations)
             if self._unsaved >= _UNSAVED_MOST:
                 self._save()
-        return waiting
 
     def _save(self) -> None:
         self._store.put_findings(self._progress.sweep.id, self._findings)
         self._store.set_error_units(self._progress.sweep.id, self._scored)
         self._findings, self._scored, self._unsaved = [], [], 0
+
+
+def _judged(docket: Docket) -> Verdict | None:
+    """None if a result is damaged in the store."""
+    try:
+        return judge(docket)
+    except DamagedTensorError:
+        return None

@@ -1,10 +1,12 @@
 """Supplies the evidence that the judge asks for: references, floors, further runs and history."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from samebits.records import Check, Device, Status
+from samebits_daemon.judge.assessment import Assessment, Conclusion, assess
 from samebits_daemon.judge.docket import (
     PAIRED,
     Control,
@@ -19,7 +21,6 @@ from samebits_daemon.judge.docket import (
     takes_reference,
 )
 from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
-from samebits_daemon.model.cases import lacks_reference
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.flags import turned_off
@@ -86,33 +87,49 @@ class References:
             else:
                 self._failures[result.reason][task.case.workload] = None
 
-    def is_open(self, docket: Docket) -> bool:
-        """Whether it wants anything that has not been tried yet."""
-        return any(self._untried(docket))
+    def settle(
+        self,
+        dockets: Iterable[Docket],
+        rule: Callable[[Docket], Conclusion],
+        repeats: int,
+        each_round: Callable[[Iterable[Docket]], Iterable[Docket]] = iter,
+    ) -> Iterator[tuple[Docket, Conclusion]]:
+        """Applies the rule, supplies what it needs, and applies it again until it needs no more.
 
-    def _untried(self, docket: Docket) -> Iterator[Wanted]:
-        for want in docket.wants:
-            possible = not isinstance(want, SecondReference) or self._second_cpu(want)
-            if possible and (docket.case.id, docket.check, want) not in self._asked:
-                yield want
+        Dockets come out as they are settled. Most are in the first round, and none is given the
+        same thing twice.
+        """
+        while True:
+            waiting = []
+            for docket in each_round(dockets):
+                assessment = assess(docket, rule)
+                if needs := {need for need in assessment.needs if self._can_try(docket, need)}:
+                    waiting.append((docket, replace(assessment, needs=needs)))
+                else:
+                    yield docket, assessment.conclusion
+            if not waiting:
+                return
+            self._supply(waiting, repeats)
+            dockets = [docket for docket, _ in waiting]
 
-    def supply(self, dockets: Sequence[Docket], repeats: int) -> None:
+    def _can_try(self, docket: Docket, want: Wanted) -> bool:
+        possible = not isinstance(want, SecondReference) or self._second_cpu(want)
+        return bool(possible) and (docket.case.id, docket.check, want) not in self._asked
+
+    def _supply(self, waiting: Sequence[tuple[Docket, Assessment[Any]]], repeats: int) -> None:
         wanting: dict[Wanted, dict[tuple[str, Check], Docket]] = defaultdict(dict)
-        reruns = []
-        for docket in dockets:
-            untried = list(self._untried(docket))
-            reruns.append((docket, [want for want in untried if isinstance(want, Rerun)]))
-            for want in untried:
+        setting = waiting[0][0].setting
+        for docket, assessment in waiting:
+            for want in assessment.needs:
                 self._asked.add((docket.case.id, docket.check, want))
                 if not isinstance(want, Rerun):
                     wanting[want][docket.case.id, docket.check] = docket
-        self._reruns.supply(reruns)
+        self._reruns.supply(waiting)
         for want, by_key in wanting.items():
             planned = [(docket.case, docket.check) for docket in by_key.values()]
             if isinstance(want, Floors | Flips):
                 self._nudge(by_key, want)
             elif isinstance(want, Control):
-                setting = dockets[0].setting
                 config = Config(want.config, turned_off(setting.configs[want.config], want.flag))
                 device = setting.devices[want.device]
                 for _, ended in observe(self._courier, device, config, Agenda(planned, repeats, 1)):
@@ -123,7 +140,7 @@ class References:
                 for docket in by_key.values():
                     docket.history[want] = earlier.get(docket.case.id, ())
             elif isinstance(want, NewReference):
-                self._replace(by_key, dockets[0].setting.devices[want.device])
+                self._replace(by_key, setting.devices[want.device])
             elif isinstance(want, SecondReference) and (cpu := self._second_cpu(want)):
                 for made in self._make(cpu, planned):
                     by_key[made.case, made.check].second_references[want] = made
@@ -163,19 +180,16 @@ class References:
 
     def lacking(
         self, planned: Planned, made: Mapping[tuple[str, Check], Reference]
-    ) -> Iterator[str]:
-        """A problem for each user's workload that could have no reference."""
-        reasons = {
-            case.workload: reference.reason
+    ) -> dict[str, str]:
+        """A problem for each user's workload that could have no reference, by its name."""
+        return {
+            case.workload: f"The accuracy of {case.workload} was not judged, since it has no "
+            f"reference: {reference.reason}. Give it reference=FUNCTION, which computes the right "
+            'result in float64, or skip=["accuracy"].'
             for case, check in planned
             if (reference := made.get((case.id, check))) and reference.reason
             if not (case.skips_accuracy or case.suite in self._known.built_in)
         }
-        for workload, reason in reasons.items():
-            yield (
-                f"{lacks_reference(workload)}: {reason}. Give it reference=FUNCTION, which "
-                'computes the right result in float64, or skip=["accuracy"].'
-            )
 
     def problems(self) -> Iterator[str]:
         yield from self._reruns.problems()

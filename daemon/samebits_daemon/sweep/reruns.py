@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from samebits.records import Status
 from samebits_daemon.dispatch.at_once import at_once
+from samebits_daemon.judge.assessment import Assessment
 from samebits_daemon.judge.docket import Docket, Rerun
 from samebits_daemon.messages import Observe, Ran
 from samebits_daemon.model.evidence import Observed, Runs
@@ -24,21 +26,26 @@ class Reruns:
         self._admitted: dict[tuple[str, bool, bool], set[tuple[str, str]]] = defaultdict(set)
         self._failures: dict[tuple[str, str], dict[str, None]] = {}  # workloads, by device and why
 
-    def supply(self, wanted: Iterable[tuple[Docket, Sequence[Rerun]]]) -> None:
+    def supply(self, waiting: Iterable[tuple[Docket, Assessment[Any]]]) -> None:
         """Devices work side by side. A docket that is over the ration gets nothing."""
         processes: dict[str, dict[object, _Process]] = defaultdict(lambda: defaultdict(list))
-        for docket, wants in wanted:
+        for docket, assessment in waiting:
+            wants = [want for want in assessment.needs if isinstance(want, Rerun)]
             earlier: Counter[object] = Counter()
-            for want in wants if wants and self._admits(docket, wants) else ():
+            for want in (
+                wants if wants and self._admits(docket, wants, assessment.questioned) else ()
+            ):
                 lane = (want.device, want.flags)
                 processes[want.device][want.flags, earlier[lane]].append((docket, want))
                 earlier[lane] += 1
         if processes:
             at_once(lambda own: list(map(self._run, own.values())), processes.values())
 
-    def _admits(self, docket: Docket, wants: Sequence[Rerun]) -> bool:
+    def _admits(
+        self, docket: Docket, wants: Sequence[Rerun], questioned: set[tuple[str, bool]]
+    ) -> bool:
         later, key = all(want.turn > 0 for want in wants), (docket.case.id, docket.check)
-        for device, steady in sorted(docket.questioned):
+        for device, steady in sorted(questioned):
             admitted = self._admitted[device, steady, later]
             if key in admitted or len(admitted) < (_LATER_TURNS if later else _FIRST_TURN):
                 admitted.add(key)

@@ -13,20 +13,19 @@ from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.names import nearest
 from samebits_daemon.tensors.shelf import digest_of
 
-# Each with the modules that make its inputs.
+# Each suite's version, which is part of its cases' ids. Give a suite a new one when its inputs or
+# its ops change, or stores will go on using the cases and references that they have.
 BUILT_IN = {
-    "quick": ("quick", "builtin"),
-    "stress": ("stress", "blocks", "builtin"),
-    "opinfo": ("opinfo",),
+    "quick": "4a54836d6864d9c6ad4a8aca3d1ff28d",
+    "stress": "adc9c5af1051c64e3caed6c8c7549038",
+    "opinfo": "2",
 }
-_SUITES_FOLDER = Path(__file__).parents[1] / "suites"
 # A neighbour of one of these names would take the place of what the runner itself is built on.
 _NEVER_NEIGHBOURS = {*sys.stdlib_module_names, "samebits", "samebits_daemon", "torch", "numpy"}
 
 
 def built_in_suite(name: str) -> Suite:
-    digest = digest_of((_SUITES_FOLDER / f"{stem}.py").read_bytes() for stem in BUILT_IN[name])
-    return Suite(name=name, digest=digest, from_torch=name == "opinfo")
+    return Suite(name=name, digest=BUILT_IN[name], from_torch=name == "opinfo")
 
 
 def read_suite(path: Path, folders: Sequence[Path] = ()) -> Suite:

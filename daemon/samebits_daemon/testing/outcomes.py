@@ -6,7 +6,7 @@ from typing import Literal
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Finding, Observation, Report, Severity, State, Status
-from samebits_daemon.model.cases import Draw, lacks_reference, only_seeded_here
+from samebits_daemon.model.cases import Draw, only_seeded_here
 from samebits_daemon.model.findings import fails
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count, listed, unknown
@@ -86,8 +86,8 @@ def _problems(report: Report, ours: Sequence[Observation], others: set[str]) -> 
     # Whether a workload passes must not depend on which others shared its sweep.
     idle = {o.device for o in ours} - {o.device for o in ours if o.status is Status.OK}
     own = [f"No observation was ok on {listed(sorted(idle))}."] if idle else []
-    theirs = tuple(map(lacks_reference, others))
-    shared = [problem for problem in sweep.problems if not problem.startswith(theirs)]
+    theirs = {problem for name, problem in sweep.workload_problems.items() if name in others}
+    shared = [problem for problem in sweep.problems if problem not in theirs]
     yield from dict.fromkeys([*shared, *own])
 
 

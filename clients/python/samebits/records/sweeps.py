@@ -221,6 +221,8 @@ class Sweep:
     trigger: str = ""  # what started a schedule's sweep: cron, catch_up, change or request
     absent: tuple[Device, ...] = ()  # those that its schedule expected, as they were last seen
     left_out: tuple[str, ...] = ()  # the workloads with a case that did not fit the budget
+    # Those of `problems` that concern one workload alone, by its name.
+    workload_problems: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -272,3 +274,5 @@ class Finding:
     persistence: str = ""  # there: persistent, transient or unsteady; "" if it could not be rerun
     new: bool = False  # its schedule had not reported it, or not as severely
     waiver: str = ""  # the id of a waiver that covers it now
+    undecided: bool = False  # the difference could be rounding or a fault: no accuracy verdict
+    autotuned: bool = False  # in a drift finding, its kernels may have been chosen by timing

@@ -818,6 +818,22 @@ class Sweep(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class WorkloadProblemsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     SCHEDULE_FIELD_NUMBER: builtins.int
@@ -838,6 +854,7 @@ class Sweep(google.protobuf.message.Message):
     TRIGGER_FIELD_NUMBER: builtins.int
     ABSENT_FIELD_NUMBER: builtins.int
     LEFT_OUT_FIELD_NUMBER: builtins.int
+    WORKLOAD_PROBLEMS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
@@ -900,6 +917,10 @@ class Sweep(google.protobuf.message.Message):
     def left_out(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The workloads with a case that did not fit the budget."""
 
+    @property
+    def workload_problems(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Those of the problems that concern one workload alone, by its name."""
+
     def __init__(
         self,
         *,
@@ -923,9 +944,10 @@ class Sweep(google.protobuf.message.Message):
         trigger: builtins.str = ...,
         absent: collections.abc.Iterable[global___Device] | None = ...,
         left_out: collections.abc.Iterable[builtins.str] | None = ...,
+        workload_problems: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage", "created_at", b"created_at", "finished_at", b"finished_at", "request", b"request", "started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger", "workload_problems", b"workload_problems"]) -> None: ...
 
 global___Sweep = Sweep
 
@@ -1062,6 +1084,8 @@ class Finding(google.protobuf.message.Message):
     PERSISTENCE_FIELD_NUMBER: builtins.int
     NEW_FIELD_NUMBER: builtins.int
     WAIVER_FIELD_NUMBER: builtins.int
+    UNDECIDED_FIELD_NUMBER: builtins.int
+    AUTOTUNED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The same judgement has the same id in every sweep."""
     kind: global___Kind.ValueType
@@ -1102,6 +1126,10 @@ class Finding(google.protobuf.message.Message):
     """Whether its schedule had not reported it, or not as severely."""
     waiver: builtins.str
     """The id of a waiver that covers it now; empty if none does."""
+    undecided: builtins.bool
+    """Whether the difference could be rounding or a fault, so that it has no accuracy verdict."""
+    autotuned: builtins.bool
+    """In a drift finding, whether its kernels may have been chosen by timing."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Device ids. In a device mismatch, the last is the one compared against."""
@@ -1135,9 +1163,11 @@ class Finding(google.protobuf.message.Message):
         persistence: builtins.str = ...,
         new: builtins.bool = ...,
         waiver: builtins.str = ...,
+        undecided: builtins.bool = ...,
+        autotuned: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "error_units", b"error_units", "max_abs", b"max_abs", "nondet_tol", b"nondet_tol"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "new", b"new", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "peers", b"peers", "persistence", b"persistence", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "variant", b"variant", "waiver", b"waiver", "workload", b"workload"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "_max_abs", b"_max_abs", "_nondet_tol", b"_nondet_tol", "autotuned", b"autotuned", "check", b"check", "config", b"config", "devices", b"devices", "distinct", b"distinct", "dtype", b"dtype", "error_units", b"error_units", "id", b"id", "kind", b"kind", "max_abs", b"max_abs", "message", b"message", "new", b"new", "nondet_tol", b"nondet_tol", "other_config", b"other_config", "peers", b"peers", "persistence", b"persistence", "runs", b"runs", "sample", b"sample", "severity", b"severity", "suite", b"suite", "undecided", b"undecided", "variant", b"variant", "waiver", b"waiver", "workload", b"workload"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_error_units", b"_error_units"]) -> typing.Literal["error_units"] | None: ...
     @typing.overload

@@ -27,24 +27,16 @@ class Scale:
 
     @cached_property
     def _docket(self) -> Docket:
-        return Docket(
-            setting=self._inquiry.setting(),
-            case=self._case,
-            check=self._check,
-            observations=(),
-            reference=self.reference,
-        )
+        return self._inquiry.docket(self._case, self._check, self.reference)
 
     def between(self, ours: Sequence[str], theirs: Sequence[str], *sides: Runs) -> Score:
         """The worst of all pairs."""
         docket = self._docket
-        while True:
-            docket.wants.clear()
-            gap = worst(score(docket, a, b) for a in ours for b in theirs)
-            if not self._references.is_open(docket):
-                break
-            self._references.supply([docket], 1)
-            self._inquiry.raise_if_stopped()
+        (gap,) = self._inquiry.settle(
+            self._references,
+            [docket],
+            lambda own: worst(score(own, a, b) for a in ours for b in theirs),
+        )
         if self._check in PAIRED:
             return gap
         observed = (

@@ -16,6 +16,7 @@ from samebits_daemon.messages.explaining import TraceErrors, TraceNames, TraceRu
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flag_cures import Cause, Cure
 from samebits_daemon.model.flags import Flags, spelt
+from samebits_daemon.model.rounding import RoundingLimits
 
 _REPEATS = 3
 _LEAST_PROCESSES, _MOST_PROCESSES = 2, 5
@@ -112,9 +113,8 @@ class Inaccuracy(Steady):
         return self.shows(sides)
 
     def tracing(self) -> Sequence[m.Task]:
-        request = self.inquiry.sweep.request
-        limits = (request.rounding_limit, request.rounding_limit_16bit)
-        return [TraceErrors(self.case, self.check, *limits)]
+        limits = RoundingLimits.asked_by(self.inquiry.sweep.request)
+        return [TraceErrors(self.case, self.check, limits)]
 
     def lead(self, fixes: Sequence[Fix]) -> leads.Lead:
         base = self.bases[0]

@@ -1,19 +1,26 @@
 """Reads out of observations what a script must do to show a finding."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from samebits.records import Check, Finding, Kind
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.judge.docket import Docket, Setting, takes_reference
+from samebits_daemon.judge.assessment import assess
+from samebits_daemon.judge.docket import Docket, takes_reference
 from samebits_daemon.judge.repeats import above_noise
-from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
+from samebits_daemon.judge.units import (
+    Score,
+    Standing,
+    allowing_for_choices,
+    scores_by_output,
+    worst,
+)
 from samebits_daemon.messages.reproducing import Limit
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.model.evidence import Difference, Distance, Observed, Runs
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.model.evidence import Difference, Observed, Runs
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.results import unpack_result
 
@@ -109,24 +116,24 @@ class Examiner:
         other = docket.reference.digest if accuracy and docket.reference else other
         if not other:
             return None
-        while True:
-            scores = _by_output(docket, results, other, sides)
+        needed = min(_MARGIN, like.excess) if like and not like.undecided else 0.0
+
+        def rule(own: Docket) -> tuple[list[Score], list[Score]]:
+            scores = _by_output(own, results, other, sides)
             scores = [each for each in scores if not like or each.difference.output in like.outputs]
-            beyond = [
+            return scores, [
                 each
                 for each in scores
                 if each.standing is Standing.BEYOND
-                and (accuracy or base.steady or above_noise(docket, each, *sides))
+                and (accuracy or base.steady or above_noise(own, each, *sides))
             ]
-            # A floor is slow to measure, and can only lower a score.
-            needed = min(_MARGIN, like.excess) if like and not like.undecided else 0.0
-            if all(each.units < needed * each.limit for each in scores):
-                return None
-            if not self._references.is_open(docket):
-                break
-            self._references.supply([docket], self._inquiry.sweep.request.repeats)
-        self._inquiry.raise_if_stopped()
 
+        # A floor is slow to measure, and can only lower a score.
+        if all(each.units < needed * each.limit for each in assess(docket, rule).conclusion[0]):
+            return None
+        ((scores, beyond),) = self._inquiry.settle(self._references, [docket], rule)
+        if all(each.units < needed * each.limit for each in scores):
+            return None
         undecided = [each for each in scores if accuracy and each.standing is Standing.UNDECIDED]
         if not (chosen := beyond or undecided):
             return None
@@ -142,22 +149,9 @@ class Examiner:
         )
 
     def _docket(self, case: Case) -> Docket:
-        inquiry, request = self._inquiry, self._inquiry.sweep.request
-        setting = Setting(
-            devices=inquiry.swept,
-            configs={},
-            read_back={},
-            reference_torch=inquiry.cpus[0].torch,
-            limit=request.rounding_limit,
-            limit_16bit=request.rounding_limit_16bit,
-            distance=inquiry.distances.between,
-        )
         planned = [(case, self._check)] if takes_reference(case, self._check) else []
         made = self._references.for_all(planned)
-        reference = made.get((case.id, self._check))
-        return Docket(
-            setting=setting, case=case, check=self._check, observations=(), reference=reference
-        )
+        return self._inquiry.docket(case, self._check, made.get((case.id, self._check)))
 
 
 def _results(runs: Runs, variant: str, canonical: bool) -> tuple[str, ...]:
@@ -177,18 +171,12 @@ def _by_output(
     docket: Docket, results: Sequence[str], other: str, sides: Sequence[Observed]
 ) -> list[Score]:
     """The worst score of each output, where the judge gives only the worst of all."""
-    scores: dict[str, list[Score]] = {}
-    for difference in (d for result in results for d in docket.setting.distance(result, other)):
-        setting = replace(docket.setting, distance=_always(difference))
-        scored = score(replace(docket, setting=setting), "", "")  # it shares the docket's wants
-        scores.setdefault(difference.output, []).append(
+    found: dict[str, list[Score]] = {}
+    for scored in (each for result in results for each in scores_by_output(docket, result, other)):
+        found.setdefault(scored.difference.output, []).append(
             allowing_for_choices(docket, scored, *sides)
         )
-    return [worst(each) for each in scores.values()]
-
-
-def _always(difference: Difference) -> Callable[[str, str], Distance]:
-    return lambda *_: (difference,)
+    return [worst(each) for each in found.values()]
 
 
 def _limit(docket: Docket, scored: Score) -> Limit:
@@ -200,8 +188,7 @@ def _limit(docket: Docket, scored: Score) -> Limit:
         flip = reference.flips.get("", {}).get(difference.output, 0.0)
     if difference.dtype not in FORMATS:
         return Limit(1, 2 * max(floor, flip) + 2 if floor or flip else 0)
-    eps = FORMATS[coarsest(difference.dtype, docket.case.precision(docket.check))].eps
-    unit = eps * difference.scale + floor + FORMATS[difference.dtype].tiny
+    unit = docket.rounding(difference.dtype).unit(difference.scale, floor)
     return Limit(unit, max(scored.limit, 2 * flip / unit if math.isfinite(flip) else 0))
 
 

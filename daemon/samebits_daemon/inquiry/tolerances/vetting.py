@@ -1,21 +1,22 @@
 """Holds every run that a row rests on to the sweep's own rule: rounding, or fault?"""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, reduce
+from itertools import chain
 
 from samebits.records import Check
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
 from samebits_daemon.judge.docket import GRADCHECKS, Docket
-from samebits_daemon.judge.units import Score, Standing, score, worst
+from samebits_daemon.judge.units import Score, Standing, by_largest, score, worst
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Distance, Reference
 from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.sweep.references import References
 from samebits_daemon.tensors.bounds import Bounds
-from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.tensors.results import pack_result, unpack_result
 from samebits_daemon.tensors.shelf import DamagedTensorError
 
 _BETWEEN_RUNS, _TO_FLOAT64 = "its runs differ", "a run differs from the float64 reference"
@@ -32,6 +33,7 @@ class Vetting:
         self._inquiry = inquiry
         self._made: dict[tuple[str, Check], Reference] = {}
         self.bounds = lru_cache(4)(self._bounds)
+        self._stored_bounds = cache(self._store_bounds)
 
     @cached_property
     def _references(self) -> References:
@@ -48,32 +50,27 @@ class Vetting:
         """Refuses the rows in which anything is more than rounding."""
         pairs = [(row, series) for row in rows if not row.settled for series in row.series]
         self._refer(pairs)
-        waiting = []
-        for row, series in pairs:
-            try:
-                if self._is_comparable(row, series) and (apart := self._apart(row, series)):
-                    waiting.append((row, series, apart))
-            except DamagedTensorError as error:
-                row.refuse(f"{error}: sweep again")
         dockets: dict[tuple[str, Check], Docket] = {}
-        for row, series, _ in waiting:
-            case, check = series.case, row.tolerance.check
-            docket = self._docket(case, _REFERRED_TO.get(check, check))
-            dockets.setdefault((case.id, docket.check), docket)
-        while True:
-            scores = []
-            for row, series, apart in waiting:
-                check = row.tolerance.check
-                docket = dockets[series.case.id, _REFERRED_TO.get(check, check)]
-                scores.append({what: _score(docket, each) for what, each in apart.items()})
-            if not (wanting := [d for d in dockets.values() if self._references.is_open(d)]):
-                break
-            self._references.supply(wanting, self._inquiry.sweep.request.repeats)
-        self._inquiry.raise_if_stopped()
+        waiting: dict[tuple[str, Check], list[tuple[Row, Series]]] = defaultdict(list)
+        for row, series in pairs:
+            if self._is_comparable(row, series):
+                case, check = series.case, row.tolerance.check
+                key = (case.id, _REFERRED_TO.get(check, check))
+                dockets[key] = self._inquiry.docket(case, key[1], self.reference(case, check))
+                waiting[key].append((row, series))
+
+        def rule(docket: Docket) -> list[tuple[Row, Series, dict[str, Score] | str]]:
+            own = waiting[docket.case.id, docket.check]
+            return [(row, series, self._scores(docket, row, series)) for row, series in own]
+
+        settled = self._inquiry.settle(self._references, dockets.values(), rule) if dockets else []
         self._made |= {key: each.reference for key, each in dockets.items() if each.reference}
-        for (row, series, _), scored in zip(waiting, scores, strict=True):
-            for what, each in scored.items():
-                _conclude(row, series, what, each)
+        for row, series, scores in chain.from_iterable(settled):
+            if isinstance(scores, str):
+                row.refuse(f"{scores}: sweep again")
+            else:
+                for what, each in scores.items():
+                    _conclude(row, series, what, each)
 
     def _refer(self, pairs: Sequence[tuple[Row, Series]]) -> None:
         missing = {
@@ -106,37 +103,35 @@ class Vetting:
             row.refuse(of_sample(case, f"{NO_VERDICT}, since it has no float64 reference now"))
         return not row.settled
 
-    def _apart(self, row: Row, series: Series) -> dict[str, list[Distance]]:
-        """What has yet to be judged. The sweep has done so for the result of a steady case."""
-        case, check = series.case, row.tolerance.check
-        if check in GRADCHECKS:
-            return {_BETWEEN_RUNS: _passes(series)} if series.widest and not series.steady else {}
-        if series.steady and not (case.traits and case.traits.not_unique):
+    def _scores(self, docket: Docket, row: Row, series: Series) -> dict[str, Score] | str:
+        """The sweep has judged a steady case already. Gives the error if a file is damaged."""
+        if row.tolerance.check in GRADCHECKS:
+            varies = series.widest and not series.steady
+            gaps = [by_largest(docket, each) for each in _passes(series)] if varies else []
+            return {_BETWEEN_RUNS: worst(gaps)} if gaps else {}
+        if series.steady and not (series.case.traits and series.case.traits.not_unique):
             return {}
-        ours = self.bounds(series.bounds)
-        apart = {_BETWEEN_RUNS: [distance(ours.high, ours.low)]}
-        if reference := self.reference(case, check):
-            wide = self.bounds((reference.digest,)).low
-            apart[_TO_FLOAT64] = [distance(ours.low, wide), distance(ours.high, wide)]
-        return apart
+        try:
+            low, high = self._stored_bounds(series.bounds)
+            scores = {_BETWEEN_RUNS: score(docket, high, low)}
+            if docket.reference:
+                exact = docket.reference.digest
+                scores[_TO_FLOAT64] = worst(score(docket, each, exact) for each in (low, high))
+        except DamagedTensorError as error:
+            return str(error)
+        return scores
 
-    def _docket(self, case: Case, check: Check) -> Docket:
-        setting, reference = self._inquiry.setting(), self.reference(case, check)
-        return Docket(setting=setting, case=case, check=check, observations=(), reference=reference)
+    def _store_bounds(self, digests: tuple[str, ...]) -> list[str]:
+        bounds, tensors = self.bounds(digests), self._inquiry.store.tensors
+        return [tensors.put(*pack_result(each)) for each in (bounds.low, bounds.high)]
 
 
-def _passes(series: Series) -> list[Distance]:
+def _passes(series: Series) -> Distance:
     """The sweep's widest gap counts too. It does not say where, so take the largest gradient."""
     if series.nondet_tol <= max(each.max_abs for each in series.widest):
-        return [series.widest]
+        return series.widest
     largest = max(series.widest, key=lambda each: each.scale)
-    return [series.widest, (replace(largest, max_abs=series.nondet_tol, differing=1, index=()),)]
-
-
-def _score(docket: Docket, distances: Sequence[Distance]) -> Score:
-    """The judge looks distances up by digest, and bounds have none."""
-    docket.setting = replace(docket.setting, distance=lambda place, _: distances[int(place)])
-    return worst(score(docket, str(place), "") for place in range(len(distances)))
+    return (*series.widest, replace(largest, max_abs=series.nondet_tol, differing=1, index=()))
 
 
 def _conclude(row: Row, series: Series, what: str, scored: Score) -> None:

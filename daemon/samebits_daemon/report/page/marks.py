@@ -35,8 +35,7 @@ def finding_mark(finding: Finding) -> str:
         return "waived"
     if finding.severity is not Severity.INFO:
         return str(finding.severity)
-    undecided = finding.kind is Kind.INACCURATE or NO_VERDICT in finding.message
-    return "undecided" if undecided else "rounding"
+    return "undecided" if finding.undecided else "rounding"
 
 
 def cell_mark(cell: Cell, judged: bool) -> str:

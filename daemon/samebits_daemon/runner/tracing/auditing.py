@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.evidence import Difference
+from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.runner.failures import DEVICE_ERRORS
 from samebits_daemon.runner.ops import Args, Kwargs, Op, tensors_in
 from samebits_daemon.runner.outputs import dtype_name, inexact, on_host, to_result
@@ -22,8 +23,8 @@ _NUDGES = 3
 
 
 class Auditor:
-    def __init__(self, limit: float, limit_16bit: float) -> None:
-        self._limit, self._limit_16bit = limit, limit_16bit
+    def __init__(self, limits: RoundingLimits) -> None:
+        self._limits = limits
         self._random = torch.Generator().manual_seed(0)
 
     def __call__(
@@ -45,10 +46,9 @@ class Auditor:
             precision = coarsest(dtype_name(output.dtype), *dtypes)
             error = 0.0
             if inexact(output) and precision and (gap := _difference(output, reference)).size:
-                eps = FORMATS[precision].eps
-                limit = self._limit_16bit if eps > FORMATS["float32"].eps else self._limit
-                excess = gap.max_abs / limit - eps * gap.scale - FORMATS[precision].tiny
-                if excess > 0 and excess > self._floor(op, given, slot, reference, eps):
+                rounding = self._limits.of(precision)
+                excess = gap.max_abs / rounding.limit - rounding.unit(gap.scale, 0.0)
+                if excess > 0 and excess > self._floor(op, given, slot, reference, rounding.eps):
                     error = gap.max_abs
             errors.append(error)
         return errors
