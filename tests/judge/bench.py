@@ -37,6 +37,7 @@ class Bench:
             reference_torch="2",
             configs={name: parse_config(name).flags for name in configs or ["default"]},
             distance=lambda a, b: distance(self.results[a], self.results[b]),
+            local=lambda *_: {},
             **{"devices": DEVICES, "read_back": {}, "limits": RoundingLimits(256, 8)} | setting,
         )
 

@@ -49,7 +49,7 @@ def test_judging_one_peer_for_all_changes_no_verdict():
             ):
                 outcomes.append(assess(docket, verdict.judge))
         assert outcomes[0] == outcomes[1]
-        shortened.add(in_full.call_args.args[0] is not docket)
+        shortened.add(in_full.call_args.args[0].observations is not docket.observations)
 
     holds()
     assert shortened == {True, False}

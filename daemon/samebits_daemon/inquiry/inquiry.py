@@ -96,7 +96,7 @@ class Inquiry:
 
     @cached_property
     def cases(self) -> list[Case]:
-        return self.store.get_cases(self.sweep.id)
+        return [c.asked_for(self.sweep.request.checks) for c in self.store.get_cases(self.sweep.id)]
 
     def references(self) -> References:
         return References(self.store, self._known, self.courier, self.cpus)
@@ -121,6 +121,7 @@ class Inquiry:
             reference_torch=self.cpus[0].torch,
             limits=RoundingLimits.asked_by(request),
             distance=self.distances.between,
+            local=self.distances.local,
             processes=processes,
             timeout_seconds=request.timeout_seconds,
         )

@@ -6,9 +6,12 @@ from dataclasses import replace
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket, SecondReference
 from samebits_daemon.judge.lowering import explained_by, lowered_by
-from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score, worst
+from samebits_daemon.judge.scores import Score, Standing, worst
+from samebits_daemon.judge.units import allowing_for_choices, score
 from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.findings import NO_VERDICT
+
+_FRESH_REFERENCES = 6  # the most that are made to see whether a reference varies
 
 
 class Accuracy:
@@ -19,6 +22,27 @@ class Accuracy:
         # When all of them disagree with the reference, the reference may be what is wrong.
         for want, accused in self._all_accused():
             self._hear_second_reference(want, accused)
+        by_process = any(not (o.runs.steady or o.runs.differed_in_process) for o in docket.ok)
+        if by_process and any(map(self.fails, docket.ok)) and self._reference_varies():
+            for results, scored in self._by_results.items():
+                if scored.standing is Standing.BEYOND:
+                    self._doubt(results, "the reference too differs from process to process")
+
+    def _reference_varies(self) -> bool:
+        """As it does where the workload follows the order of a set."""
+        docket = self._docket
+        assert docket.reference is not None
+        for process in range(1, _FRESH_REFERENCES + 1):
+            if (again := docket.second_references.get(SecondReference(process=process))) is None:
+                docket.wants.add(SecondReference(process=process))
+                break
+            if again.digest and score(docket, again.digest, docket.reference.digest).standing:
+                return True
+        return False
+
+    def _doubt(self, results: tuple[str, ...], why: str) -> None:
+        scored = self._by_results[results]
+        self._by_results[results] = replace(scored, standing=Standing.UNDECIDED, doubt=why)
 
     def _all_accused(self) -> list[tuple[SecondReference, list[Observed]]]:
         """Every device, or every device under a torch other than the reference's."""
@@ -56,11 +80,8 @@ class Accuracy:
             if self._against(results, second.digest).standing is Standing.BEYOND:
                 self._confirmed_on[results] = second.device
             else:
-                self._by_results[results] = replace(
-                    self._by_results[results],
-                    standing=Standing.UNDECIDED,
-                    doubt=f"a second reference, made on {second.device}, sides with the result",
-                )
+                why = f"a second reference, made on {second.device}, sides with the result"
+                self._doubt(results, why)
 
     def lowered_by(self, observed: Observed) -> str:
         """The flag that explains an error beyond rounding, or ""."""
@@ -86,6 +107,8 @@ class Accuracy:
         claim += error.against_limit()
         if flag := self.lowered_by(observed):
             severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
+        elif error.is_worthless:
+            severity = Severity.WARNING
         elif error.standing is Standing.BEYOND:
             second = self._confirmed_on.get(observed.runs.comparable)
             again = f" and again on {second}" if second else ""

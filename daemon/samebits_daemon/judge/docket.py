@@ -8,7 +8,7 @@ from typing import Any
 from samebits.records import Check, Device, Finding, FlagValue, Kind, Severity, Status
 from samebits_daemon.model.accusations import Accusation, Precedent
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.evidence import Distance, Observed, Reference
+from samebits_daemon.model.evidence import Distance, Gauge, LocalError, Observed, Reference
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.rounding import Rounding, RoundingLimits
@@ -30,6 +30,7 @@ class Setting:
     reference_torch: str  # the version that makes the references
     limits: RoundingLimits
     distance: Callable[[str, str], Distance]  # between two results, by digest
+    local: Callable[[str, str, Gauge], Mapping[str, LocalError]]  # the same, by output
     processes: int = 1  # fresh ones behind each observation
     timeout_seconds: float = 120.0
 
@@ -54,8 +55,16 @@ class Floors:
 
 
 @dataclass(frozen=True)
+class FloorsByElement:
+    """How far each element of a reference moves under rounding."""
+
+    thorough: bool
+
+
+@dataclass(frozen=True)
 class SecondReference:
     torch: str = ""  # made under this version; "": on another node
+    process: int = 0  # or else, if this is not 0, in a fresh process on the same CPU
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,9 @@ class History:
 
 
 # Evidence that is made only when a verdict depends on it.
-Wanted = Floors | Flips | SecondReference | Control | NewReference | Rerun | History
+Wanted = (
+    Floors | Flips | FloorsByElement | SecondReference | Control | NewReference | Rerun | History
+)
 
 
 @dataclass(kw_only=True)
@@ -133,6 +144,13 @@ class Docket:
     def rounding(self, dtype: str) -> Rounding:
         """For an output of this type."""
         return self.setting.limits.of(dtype, self.case.precision(self.check))
+
+    @property
+    def gauge(self) -> Gauge:
+        """With the best element floors so far."""
+        floors = self.reference and self.reference.element_floors
+        precision = self.case.computes_in(self.check)
+        return Gauge(self.setting.limits, precision, floors.digest if floors else "")
 
     def accusation(self, observed: Observed) -> Accusation | None:
         """The one that stands against its device, under its config."""

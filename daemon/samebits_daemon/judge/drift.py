@@ -8,14 +8,8 @@ from samebits_daemon.judge.docket import GRADCHECKS, Docket
 from samebits_daemon.judge.pairing import Pair
 from samebits_daemon.judge.peers import untuning
 from samebits_daemon.judge.repeats import above_noise
-from samebits_daemon.judge.units import (
-    UNMEASURED,
-    Score,
-    Standing,
-    allowing_for_choices,
-    score,
-    worst,
-)
+from samebits_daemon.judge.scores import Doubt, Score, Standing, worst
+from samebits_daemon.judge.units import allowing_for_choices, comparable, score
 from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.names import listed
 
@@ -66,7 +60,7 @@ def _differing(pair: Pair) -> Iterator[tuple[str, str, str]]:
 
 
 def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> Drift | None:
-    """For a pair that has `moved`. None if a race accounts for it."""
+    """For a pair that has `moved`. None if a race accounts for it, or only new outputs do."""
     where = "" if pair.then.device == pair.now.device else f" on {pair.then.device}"
     since = (
         f"Changed since: {listed(changes, 4)}" if changes else "No change is known to explain it"
@@ -78,10 +72,16 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
         claim = f"its gradient {differs}: {_GRADIENTS_KEPT}. {since}"
         return Drift(docket.finding(Kind.DRIFT, Severity.WARNING, pair.now, claim, undecided=True))
 
-    gaps = [(_gap(docket, pair, now, then), form) for form, now, then in _differing(pair)]
+    gaps = [
+        (_gap(docket, pair, now, then), form)
+        for form, now, then in _differing(pair)
+        if not _only_gained_outputs(docket, now, then)
+    ]
+    if not gaps:
+        return None
     gap = worst(each for each, _ in gaps)
     form = next(name for each, name in gaps if each is gap)
-    unmeasured = gap.doubt == UNMEASURED
+    unmeasured = gap.doubt is Doubt.UNMEASURED
     at_worst = replace(gap, standing=Standing.BEYOND) if unmeasured else gap
     if pair.racy and not above_noise(docket, at_worst, pair.now, pair.then, pair.racy):
         return None
@@ -105,11 +105,16 @@ def drift(docket: Docket, pair: Pair, baseline: str, changes: Sequence[str]) -> 
     return Drift(found, unmeasured)
 
 
+def _only_gained_outputs(docket: Docket, now: str, then: str) -> bool:
+    """Whether the outputs that both results have are the same bits."""
+    return all(each.same_bits for each in comparable(docket, now, then))
+
+
 def _gap(docket: Docket, pair: Pair, now: str, then: str) -> Score:
     gap = score(docket, now, then)
     if retyped := _retyped(docket, now, then, gap):
         return retyped
-    if gap.doubt == UNMEASURED and _beyond_own_errors(docket, pair, gap):
+    if gap.doubt is Doubt.UNMEASURED and _beyond_own_errors(docket, pair, gap):
         gap = replace(gap, standing=Standing.BEYOND, doubt="")
     return allowing_for_choices(docket, gap, pair.now, pair.then)
 
@@ -117,7 +122,7 @@ def _gap(docket: Docket, pair: Pair, now: str, then: str) -> Score:
 def _retyped(docket: Docket, now: str, then: str, gap: Score) -> Score | None:
     """A distance takes another floating-point type in its stride, as a reference has one."""
     earlier = {each.output: each.dtype for each in docket.setting.distance(then, now)}
-    for each in docket.setting.distance(now, then):
+    for each in comparable(docket, now, then):
         if earlier[each.output] != each.dtype:
             retyped = replace(each, index=(), remark=f"{each.dtype} for {earlier[each.output]}")
             return Score(retyped, gap.limit, Standing.BEYOND, float("inf"))
@@ -129,4 +134,5 @@ def _beyond_own_errors(docket: Docket, pair: Pair, gap: Score) -> bool:
     now, then = pair.now.error_units, pair.then.error_units
     if now is None or then is None or docket.case.dtype in ("float64", "complex128"):
         return False
-    return gap.units > 2 * (now + then)
+    unit = docket.rounding(gap.difference.dtype).unit(gap.difference.scale, gap.floor)
+    return gap.difference.max_abs > max(2 * (now + then), gap.limit) * unit

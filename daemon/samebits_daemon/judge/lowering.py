@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from samebits.records import Status
 from samebits_daemon.judge.docket import Control, Docket, Flips
-from samebits_daemon.judge.units import Score, Standing, movement
-from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.judge.scores import Score, Standing
+from samebits_daemon.judge.units import movement
+from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.flag import Lowering
 from samebits_daemon.model.flags import FLAGS, spell, turned_off
@@ -37,9 +38,7 @@ def lowered_by(
 
 
 def _own_eps(docket: Docket) -> float:
-    return FORMATS[
-        docket.case.precision(docket.check) or coarsest(docket.case.dtype) or "float32"
-    ].eps
+    return FORMATS[docket.case.computes_in(docket.check)].eps
 
 
 def _reaches(docket: Docket, lowering: Lowering) -> bool:

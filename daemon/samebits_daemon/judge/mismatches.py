@@ -12,8 +12,9 @@ from samebits_daemon.judge.docket import Docket
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.peers import camps, grouped, panels, untuning
 from samebits_daemon.judge.repeats import above_noise
+from samebits_daemon.judge.scores import Score, Standing
 from samebits_daemon.judge.suspects import peer_gap
-from samebits_daemon.judge.units import Score, Standing, allowing_for_choices, score
+from samebits_daemon.judge.units import allowing_for_choices, score
 from samebits_daemon.model.evidence import Observed
 
 _PEERS = "The two are peers, and should agree bit for bit"

@@ -134,5 +134,7 @@ class SecondLook:
                     for peer in self._devices.values()
                     if peer.peer_group == group and peer.id not in finding.devices
                 )
+            case Kind.INVALID_RESULT | Kind.SIDE_EFFECT:  # every trial run looks for them
+                return True
             case Kind.DRIFT:  # whether it was held against the baseline is for the caller to know
                 return runs.steady

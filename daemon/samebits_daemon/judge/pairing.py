@@ -84,9 +84,10 @@ class _Judged:
         return self._racy.get(self._among_peers(observed)) if self._racy else None
 
     def lowered_by(self, observed: Observed) -> float:
-        """An inaccuracy is a warning only where a flag explains it."""
+        """An inaccuracy that is decided is a warning only where a flag explains it."""
         found = self._inaccurate.get(self._spot(observed)) if self._inaccurate else None
-        return (found.max_abs or 0.0) if found and found.severity is Severity.WARNING else 0.0
+        explained = found and found.severity is Severity.WARNING and not found.undecided
+        return (found.max_abs or 0.0) if found and explained else 0.0
 
 
 class Pairing:

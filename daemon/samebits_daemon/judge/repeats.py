@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket
-from samebits_daemon.judge.units import Score, Standing, score, worst
+from samebits_daemon.judge.scores import Score, Standing, worst
+from samebits_daemon.judge.units import score
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.names import listed
 

@@ -10,7 +10,8 @@ from samebits.records import Finding, Kind, Severity, Status
 from samebits_daemon.judge.docket import GRADCHECKS, Docket, History
 from samebits_daemon.judge.hearing import Hearing, Ruling, UnheardError, rerun
 from samebits_daemon.judge.peers import Camp, Panel, panels
-from samebits_daemon.judge.units import Score, score
+from samebits_daemon.judge.scores import Score
+from samebits_daemon.judge.units import score
 from samebits_daemon.model.accusations import UNSTEADY, Accusation, Charge, Grounds
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.names import listed

@@ -1,74 +1,22 @@
 """Rounding or fault: scores a distance in error units.
 
-error_units = max|out - ref| / (eps * max|ref| + floor + tiny)
+An output must pass twice: by its largest error against its largest element, and by each error
+against the size of its own element.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import replace
 from functools import partial
 
 from samebits.records import Check
-from samebits_daemon.judge.docket import Docket, Flips, Floors
+from samebits_daemon.judge.docket import Docket, Flips, Floors, FloorsByElement
+from samebits_daemon.judge.scores import Doubt, Score, Standing, worst
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.model.evidence import Difference, Observed
-from samebits_daemon.model.findings import NO_VERDICT
+from samebits_daemon.model.evidence import Difference, Distance, ElementFloors, LocalError, Observed
+from samebits_daemon.model.outputs import is_returned_tensor, is_update
 
-_DROWNED = "rounding can move this result by as much as its own size"
-_FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
-_ZERO = "its true value is zero throughout, and rounding can give this much"
-UNMEASURED = "how far rounding can move it could not be measured"
-
-
-class Standing(IntEnum):
-    ROUNDING = 0
-    UNDECIDED = 1
-    BEYOND = 2
-
-
-@dataclass(frozen=True)
-class Score:
-    """The score of the output that fares worst."""
-
-    difference: Difference
-    limit: float
-    standing: Standing
-    units: float
-    doubt: str = ""  # why it is undecided
-    floor: float = 0.0
-
-    @property
-    def figures(self) -> dict[str, float | bool]:
-        undecided = self.standing is Standing.UNDECIDED
-        return {
-            "max_abs": self.difference.max_abs,
-            "error_units": self.units,
-            "undecided": undecided,
-        }
-
-    def amount(self) -> str:
-        """How much and where."""
-        each = self.difference
-        where = f"{each.output} at {list(each.index)}" if each.index else each.output
-        if each.remark:
-            return f"in {where}: {each.remark}"
-        if each.dtype not in FORMATS:
-            return f"in {each.differing} of {each.size} elements, most in {where}"
-        if not each.max_abs:
-            return "only in choices that are equally right, such as the sign of a zero"
-        return f"by up to {each.max_abs:.2g} in {where}"
-
-    def against_limit(self) -> str:
-        if self.standing is Standing.UNDECIDED:
-            return f"{NO_VERDICT}, since {self.doubt}"
-        side = "beyond" if self.standing is Standing.BEYOND else "within"
-        units = f"{self.units:,.0f}" if 100 <= self.units < 1e6 else f"{self.units:.3g}"
-        return f"{units} error units, {side} the rounding limit of {self.limit:g}"
-
-
-def worst(scores: Iterable[Score]) -> Score:
-    return max(scores, key=lambda each: (each.standing, each.units / each.limit))
+_NOISE = 2.0**-20
+_NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
 
 
 def score(docket: Docket, result: str, other: str) -> Score:
@@ -76,7 +24,71 @@ def score(docket: Docket, result: str, other: str) -> Score:
 
 
 def scores_by_output(docket: Docket, result: str, other: str) -> list[Score]:
-    return [by_largest(docket, each) for each in docket.setting.distance(result, other)]
+    scores = [by_largest(docket, each) for each in comparable(docket, result, other)]
+    reference = docket.reference
+    if not reference or not reference.elementwise or reference.reason:
+        return scores
+    if not any(map(_is_open, scores)):
+        return scores
+    local = docket.setting.local(result, other, docket.gauge)
+    return [
+        _by_element(docket, each, local[name], reference.element_floors)
+        if _is_open(each) and (name := each.difference.output) in local
+        else each
+        for each in scores
+    ]
+
+
+def comparable(docket: Docket, result: str, other: str) -> Distance:
+    """Without the state and the text that `other` need not have.
+
+    A user's reference function need not work in place, and a sweep in store format 1 recorded
+    only returned tensors. The workload's own float64 run has no such excuse.
+    """
+    distance = docket.setting.distance(result, other)
+    if not any(each.extra for each in distance):
+        return distance
+    references = (docket.reference, *docket.second_references.values())
+    if not docket.case.declares_reference and any(r and r.digest == other for r in references):
+        return distance
+    common = (each for each in distance if not each.extra or is_returned_tensor(each.output))
+    return tuple(common) or distance
+
+
+def _is_open(scored: Score) -> bool:
+    """Whether its largest error leaves room for a fault in its smaller elements."""
+    difference = scored.difference
+    passed = scored.standing is Standing.ROUNDING or scored.doubt is Doubt.DROWNED
+    # A true zero that a kernel reaches by cancelling has only float64's own noise for a size.
+    has_size = difference.scale > _NOISE * scored.floor
+    return passed and has_size and bool(difference.differing) and difference.dtype in FORMATS
+
+
+def _by_element(
+    docket: Docket, scored: Score, error: LocalError, floors: ElementFloors | None
+) -> Score:
+    difference = scored.difference
+    if error.units > scored.limit:
+        scored = replace(scored, units=error.units)
+        if floors and floors.thorough:
+            return replace(scored, standing=Standing.BEYOND, doubt="", local=error)
+        # A few tries settle most cases. Only a fault, or bad luck, needs many.
+        docket.wants.add(FloorsByElement(thorough=floors is not None))
+        return replace(scored, standing=Standing.UNDECIDED, doubt=Doubt.UNMEASURED)
+    if scored.doubt is not Doubt.DROWNED:
+        return scored
+    if floors is None:
+        docket.wants.add(FloorsByElement(thorough=False))
+        return scored
+    if is_update(difference.output):  # it is judged by its mean, in which its rounding cancels
+        if error.lost > _MOST_LOST:
+            return replace(scored, doubt=Doubt.LOST_UPDATE)
+        return scored if error.zeros_pass else replace(scored, standing=Standing.ROUNDING, doubt="")
+    # What is smaller than the rounding of the inputs is as good as zero.
+    matters = difference.scale > docket.rounding(difference.dtype).eps * floors.largest_input
+    if matters and difference.max_abs > _NO_DIGIT * difference.scale:
+        return replace(scored, doubt=Doubt.NO_DIGIT)
+    return scored
 
 
 def allowing_for_choices(docket: Docket, scored: Score, *sides: Observed) -> Score:
@@ -109,16 +121,16 @@ def by_largest(docket: Docket, difference: Difference) -> Score:
 
     floor = movement(docket, Floors(), difference)
     unit = rounding.unit(scale, floor or 0.0)
-    units = error / unit
+    units, scored = error / unit, partial(scored, floor=floor or 0.0)
     if units <= limit:
         if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well
-            return scored(Standing.UNDECIDED, units, _DROWNED)
+            return scored(Standing.UNDECIDED, units, Doubt.DROWNED)
         return scored(Standing.ROUNDING, units)
     if floor is None or (flip := movement(docket, Flips(), difference)) is None:
-        return scored(Standing.UNDECIDED, units, UNMEASURED)
+        return scored(Standing.UNDECIDED, units, Doubt.UNMEASURED)
     if error <= 2 * flip:
-        return scored(Standing.UNDECIDED, units, _FLIPPED if scale else _ZERO)
-    return scored(Standing.BEYOND, units, floor=floor)
+        return scored(Standing.UNDECIDED, units, Doubt.FLIPPED if scale else Doubt.ZERO)
+    return scored(Standing.BEYOND, units)
 
 
 def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, str]:
@@ -126,12 +138,12 @@ def _discrete(docket: Docket, difference: Difference) -> tuple[Standing, float, 
     for want in (Floors(), Flips()):
         moved = movement(docket, want, difference)
         if moved is None:
-            return Standing.UNDECIDED, math.inf, UNMEASURED
+            return Standing.UNDECIDED, math.inf, Doubt.UNMEASURED
         if math.isinf(moved):
-            return Standing.UNDECIDED, math.inf, _FLIPPED
+            return Standing.UNDECIDED, math.inf, Doubt.FLIPPED
         if moved and difference.size and difference.differing <= 2 * moved + 2:
             if 2 * moved >= difference.size:  # garbage would pass as well
-                return Standing.UNDECIDED, difference.differing / moved, _DROWNED
+                return Standing.UNDECIDED, difference.differing / moved, Doubt.DROWNED
             return Standing.ROUNDING, difference.differing / moved, ""
     return Standing.BEYOND, math.inf, ""
 

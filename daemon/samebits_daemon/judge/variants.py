@@ -7,7 +7,8 @@ from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.docket import Docket
 from samebits_daemon.judge.lowering import explained_by, lowered_by
 from samebits_daemon.judge.repeats import above_noise
-from samebits_daemon.judge.units import Score, Standing, score
+from samebits_daemon.judge.scores import Score, Standing
+from samebits_daemon.judge.units import score
 from samebits_daemon.model.evidence import Observed
 
 _SIDES = {
@@ -16,6 +17,8 @@ _SIDES = {
     "jvp": "jvp differs from autograd",
     "split": "one convolution for each group differs from the grouped one",
     "same_as": "its same_as function differs from it",
+    "served": "the result under no_grad differs from the usual one",
+    "upstream": "the result with a non-contiguous upstream gradient differs from the usual one",
     "first_row": "the first row alone differs from itself in the batch",
     "last_row": "the last row alone differs from itself in the batch",
 }

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from samebits.records import Finding, Status, Suspect
 from samebits_daemon.judge.accuracy import Accuracy
+from samebits_daemon.judge.defects import defects
 from samebits_daemon.judge.delegates import delegated
 from samebits_daemon.judge.docket import GRADCHECKS, Docket, NewReference
 from samebits_daemon.judge.docket import PAIRED as PAIRED
 from samebits_daemon.judge.mismatches import config_mismatches, device_mismatches, peer_mismatches
 from samebits_daemon.judge.repeats import gradient_checks, nondeterministic
+from samebits_daemon.judge.scores import Standing
 from samebits_daemon.judge.suspects import Inquest
-from samebits_daemon.judge.units import Standing
 from samebits_daemon.judge.variants import variant_mismatches
 from samebits_daemon.model.accusations import Charge
 from samebits_daemon.model.evidence import Observed
@@ -49,6 +50,7 @@ def _in_full(docket: Docket) -> Verdict:
         accuracy = Accuracy(docket)
         _distrust_reference(docket, inquest, accuracy)
         findings = [*nondeterministic(rest), *accuracy.findings()]
+        findings += list(defects(rest, findings))
         if rest.ok[1:]:
             findings += [*device_mismatches(rest, accuracy), *config_mismatches(rest, accuracy)]
         observations = _scored(docket, _each_result_scored(docket, accuracy))

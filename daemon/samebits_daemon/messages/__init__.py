@@ -17,7 +17,7 @@ from samebits.records import Check, Device, FlagValue, Status
 from samebits_daemon.messages import explaining, reproducing, tolerating
 from samebits_daemon.messages.message import Message
 from samebits_daemon.model.cases import Case, Suite, Traits, WorkloadInfo
-from samebits_daemon.model.evidence import Runs
+from samebits_daemon.model.evidence import ElementFloors, Runs
 
 BEGUN = b"\0samebits task\n"
 
@@ -79,12 +79,24 @@ class Nudge(Message, frozen=True):
 
     case: Case
     check: Check
+    dtype: str  # what the reference was computed in; "" if that is not known
     flips: bool  # whether discrete choices may flip
     lowered_to: str = ""  # a lower precision than the case's own, in which to let them
 
 
+class NudgeElements(Message, frozen=True):
+    """See how far rounding can move each element of a reference. Answered by `ElementsMoved`."""
+
+    case: Case
+    check: Check
+    dtype: str  # as in `Nudge`
+    thorough: bool
+
+
 InquiryTask = explaining.Task | reproducing.Task | tolerating.Task
-Task = Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge | InquiryTask
+Task = (
+    Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge | NudgeElements | InquiryTask
+)
 
 
 class Tasks(tuple[Task, ...]):
@@ -141,8 +153,23 @@ class Moved(Message, frozen=True):
     by_output: dict[str, float]
 
 
+class ElementsMoved(Message, frozen=True):
+    floors: ElementFloors
+
+
 InquiryAnswer = explaining.Answer | reproducing.Answer | tolerating.Answer
-Answer = ReadBack | Probed | Loaded | Frozen | Surveyed | Ran | Referenced | Moved | InquiryAnswer
+Answer = (
+    ReadBack
+    | Probed
+    | Loaded
+    | Frozen
+    | Surveyed
+    | Ran
+    | Referenced
+    | Moved
+    | ElementsMoved
+    | InquiryAnswer
+)
 
 
 class Result(Message, frozen=True, gc=False):

@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from samebits.records import Device, FlagValue, Kind
 from samebits_daemon.messages.message import Message, Question
-from samebits_daemon.model.cases import Case, Suite
-from samebits_daemon.model.evidence import Runs
+from samebits_daemon.model.cases import Case, Defect, Suite
+from samebits_daemon.model.evidence import LocalTest, Runs
 
 
 class Window(Struct, frozen=True):
@@ -43,6 +43,8 @@ class Limit(Struct, frozen=True):
 
     unit: float
     units: float
+    local: LocalTest | None = None  # the test that it fails, if not by its largest error
+    weights: bytes = b""  # in that test, as a float64 for each element
 
 
 class Brief(Struct, frozen=True, kw_only=True):
@@ -61,6 +63,7 @@ class Brief(Struct, frozen=True, kw_only=True):
     tries: int = 1  # for a result that is not always the same
     across_processes: bool = False
     wrong_input: str = ""  # whose gradient failed its check
+    defect: Defect | None = None
 
 
 class WriteScript(Question, frozen=True):

@@ -1,13 +1,17 @@
 """Suites, their workloads, and the frozen cases made from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Self
 
-from samebits.records import Check, Status
-from samebits_daemon.model.names import unknown
+from samebits.records import Check, Kind, Status
+from samebits_daemon.model.dtypes import coarsest
+from samebits_daemon.model.names import listed, unknown
 
-SURVEY_METHOD = 6  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+SURVEY_METHOD = 7  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
+DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 
 
 def is_path(suite: str) -> bool:
@@ -59,6 +63,43 @@ def only_seeded_here(draws: Sequence[Draw]) -> str:
     return f"Your own runs differ unless you seed, as samebits does, the draws from {drawn}"
 
 
+class DefectKind(StrEnum):
+    NAN = "nan"
+    UNINITIALISED_MEMORY = "uninitialised_memory"
+    RANDOM_NUMBERS = "random_numbers"
+    CHANGED_STATE = "changed_state"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defect:
+    """Something wrong with a case that one run shows, with nothing to compare it with."""
+
+    kind: DefectKind
+    outputs: tuple[str, ...] = ()  # those that it spoils
+    tensors: tuple[str, ...] = ()  # the frozen ones that were never written, or that were changed
+    op: str = ""  # that made a NaN; for random numbers, their generator
+    position: int = 0  # of that op, among the call's
+    source: str = ""  # the user's FILE:LINE, if it is known
+
+    @property
+    def finding_kind(self) -> Kind:
+        return Kind.INVALID_RESULT if self.outputs else Kind.SIDE_EFFECT
+
+    def __str__(self) -> str:
+        outputs, tensors = listed(self.outputs), listed(self.tensors)
+        at = f" at {self.source}" * bool(self.source)
+        match self.kind:
+            case DefectKind.NAN:
+                return f"finite inputs give NaN in {outputs}, first from {self.op}{at}"
+            case DefectKind.UNINITIALISED_MEMORY:
+                where = f"nothing has written {tensors}" if tensors else f"see torch.empty{at}"
+                return f"it computes {outputs} from uninitialised memory: {where}"
+            case DefectKind.RANDOM_NUMBERS:
+                return f"a module in eval mode draws random numbers from {self.op}{at}"
+            case DefectKind.CHANGED_STATE:
+                return f"a call changes the module's {tensors}, so later answers can differ"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What a trial run on a CPU showed about a case."""
@@ -76,7 +117,10 @@ class Traits:
     irregular: dict[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # on what goes unchecked, for the report's notes
     uninitialised: tuple[str, ...] = ()  # the outputs that are left out
-    variants: tuple[str, ...] = ()  # of: split, same_as, row, and the layouts
+    variants: tuple[str, ...] = ()  # of: split, the default forms, and the layouts
+    written: tuple[str, ...] = ()  # the tensors that it writes in place, if only with equal values
+    updates: dict[str, str] = field(default_factory=dict)  # outputs near a given tensor, with it
+    defects: tuple[Defect, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +137,7 @@ class Case:
     skip: tuple[Check, ...] = ()  # at its author's wish
     skips_accuracy: bool = False  # likewise
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
+    declares_reference: bool = False
     traits: Traits | None = None  # None if the trial run failed
     trial_seconds: float = 0.0  # what it took: a guide to what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
@@ -103,9 +148,24 @@ class Case:
         """Those that apply. One that does not is never planned, and is no gap."""
         if self.status is not Status.OK:
             return [requested[0]]  # enough to carry the failure
-        if self.declares_forms and set(requested) == set(DEFAULT_CHECKS):
+        served = self.traits is not None and "served" in self.traits.variants
+        if (self.declares_forms or served) and set(requested) == set(DEFAULT_CHECKS):
             requested = (*requested, Check.VARIANTS)
         return [check for check in requested if check not in self.skip and self._takes(check)]
+
+    def asked_for(self, requested: Sequence[Check]) -> Self:
+        """With only the default forms, unless `variants` is requested."""
+        if (
+            Check.VARIANTS in requested
+            or not self.traits
+            or Check.VARIANTS not in self.checks(requested)
+        ):
+            return self
+        forms = tuple(each for each in self.traits.variants if each in DEFAULT_FORMS)
+        return replace(self, traits=replace(self.traits, variants=forms))
+
+    def untried(self) -> Self:
+        return replace(self, traits=None)
 
     def _takes(self, check: Check) -> bool:
         if check is Check.FORWARD:
@@ -122,8 +182,16 @@ class Case:
         return self.traits is not None and self.traits.random
 
     @property
+    def defects(self) -> tuple[Defect, ...]:
+        return self.traits.defects if self.traits else ()
+
+    @property
     def unseeded(self) -> tuple[Draw, ...]:
         return self.traits.unseeded if self.traits else ()
+
+    def computes_in(self, check: Check) -> str:
+        """Its `precision`, or a guess where the trial run did not show one."""
+        return self.precision(check) or coarsest(self.dtype) or "float32"
 
     def precision(self, check: Check) -> str:
         """The type whose rounding this check's results may show, whatever their own type."""

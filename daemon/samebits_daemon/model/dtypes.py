@@ -11,6 +11,11 @@ class Format:
     eps: float
     tiny: float  # the smallest normal number
 
+    @property
+    def underflow(self) -> float:
+        """What a tiny value may lose. Only float16's subnormals are too common to be flushed."""
+        return self.tiny * self.eps if self.tiny > 1e-30 else self.tiny
+
 
 _HALF = Format(2.0**-10, 2.0**-14)
 _SINGLE = Format(2.0**-23, 2.0**-126)

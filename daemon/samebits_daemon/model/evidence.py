@@ -1,10 +1,12 @@
 """What is recorded for the judge."""
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from msgspec import Struct
 
 from samebits.records import Check, Status
+from samebits_daemon.model.rounding import RoundingLimits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,15 @@ class Observed(Struct, frozen=True, kw_only=True, gc=False):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ElementFloors:
+    """How far rounding inside the workload can move each element of a reference."""
+
+    digest: str  # of a result that has each output's floors
+    thorough: bool  # from many tries, and not from the first few
+    largest_input: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reference:
     """The float64 result of one check of one case."""
 
@@ -100,6 +111,13 @@ class Reference:
     floors: dict[str, float] | None = None  # how far nudges move it, discrete choices held
     # How far it moves when rounding may flip those, by precision; "" is the case's own.
     flips: dict[str, dict[str, float]] = field(default_factory=dict)
+    elementwise: bool = False  # whether results are judged element by element too
+    element_floors: ElementFloors | None = None
+
+    @property
+    def measured(self) -> int:
+        """More for one of which more is known."""
+        return bool(self.element_floors) + (self.floors is not None) + ("" in self.flips)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +132,61 @@ class Difference:
     index: tuple[int, ...]  # where
     scale: float  # the second result's largest finite magnitude
     remark: str = ""  # what an infinite difference consists of
+    same_bits: bool = False
+    extra: bool = False  # the second result has no such output
+    nans: int = 0  # in the first result
 
 
 Distance = tuple[Difference, ...]
+
+
+class LocalTest(StrEnum):
+    """See `tensors.local_errors`."""
+
+    ELEMENTS = "elements"
+    SLICE = "slice"
+    SCALE = "scale"
+    OFFSET = "offset"
+
+
+class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The worst that one output's errors come to, beside the size of their own elements."""
+
+    test: LocalTest
+    units: float
+    lost: float = 0.0  # the share of its magnitude that the output lacks, on average
+    zeros_pass: bool = False  # whether an output of zeros would pass the scale test
+    bias: float = 0.0  # under scale and offset, as a share of the mean magnitude
+    index: tuple[int | None, ...] = ()  # of the worst element or slice; None is a whole dimension
+    # Of the elements that are beyond the limit:
+    count: int = 0
+    actual: float = 0.0  # the worst one's value
+    expected: float = 0.0
+    magnitudes: tuple[float, float] = (0.0, 0.0)  # the least and the greatest expected
+    all_zero: bool = False
+    dim: int = 0  # a dimension along which few indices hold them all, if there are `indices`
+    indices: tuple[int, ...] = ()  # the first few
+    indices_count: int = 0
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """All that local errors depend on, other than the two results."""
+
+    limits: RoundingLimits
+    precision: str  # the coarsest type that the case computes in
+    floors: str  # the digest of its element floors; "" for none
+
+
+# Raise it when `Difference` or `LocalError` come to be measured otherwise.
+DISTANCE_METHOD = 1
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What is stored about two results."""
+
+    distance: Distance
+    method: int
+    gauge: Gauge | None = None  # the last that was asked about
+    local: dict[str, LocalError] = field(default_factory=dict)  # under it, by output

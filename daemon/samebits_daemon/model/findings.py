@@ -8,6 +8,7 @@ from samebits_daemon.model.cases import Case
 
 NO_VERDICT = "no accuracy verdict"  # the words for a finding that is undecided
 RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
+DEFECTS = (Kind.INVALID_RESULT, Kind.SIDE_EFFECT)  # from a trial run, with nothing compared
 
 Slot = tuple[str, str, int, str]  # names a case from sweep to sweep, whatever its source or inputs
 Spot = tuple[Slot, Check, str, str]  # names an observation so: with its config and its device

@@ -32,6 +32,8 @@ class Cause(StrEnum):
     TORCH_VERSION = "torch_version"
     ENVIRONMENT = "environment"
     HARDWARE = "hardware"
+    NAN = "nan"
+    CHANGED_STATE = "changed_state"
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,9 @@ class Captured:
 
     def __init__(self, function: object, same_as: object = None, reference: object = None) -> None:
         self.tensors: dict[str, Tensor] = {}  # as the file made them
+        self.modules: dict[str, torch.nn.Module] = {}  # by path
+        self._function = function
+        self._optimizer_paths: list[str] = []
         self._names: dict[int, str] = {}  # by the tensor's id
         self._places: list[tuple[str, Put]] = []
         self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
@@ -62,20 +65,31 @@ class Captured:
         """Put these in the place of the tensors of their names, and all the others back.
 
         They stay until the next `bind`, since a backward pass may run the function's code again.
-        Each random generator and learning rate that was found goes back to its first state.
+        Each random generator, learning rate and module that was found goes back to its first state.
         """
         bound = {name: state.get(name, own) for name, own in self.tensors.items()}
         for name in bound.keys() - self.of_function:  # frozen as constants, but they may be trained
             if self.tensors[name].requires_grad and not bound[name].requires_grad:
                 bound[name] = bound[name].detach().requires_grad_()
-        for name, put in self._places:
-            put(bound[name])
         for rewind in self._rewinds:
             rewind()
+        for name, put in self._places:
+            put(bound[name])
         # An optimiser finds its state by each parameter's identity, and adds to it in a step.
         for optimizer, own in self._optimizers.items():
             keys = (bound.get(self._names.get(id(key), ""), key) for key in own)
             optimizer.state = defaultdict(dict, zip(keys, map(dict, own.values()), strict=True))
+
+    def held(self) -> dict[str, Tensor]:
+        """The function's tensors as they are now, with the new ones that `bind` will remove."""
+
+        def is_removed(name: str) -> bool:
+            path, _, attribute = name.rpartition(".")
+            in_module = path in self.modules and attribute.isidentifier()
+            return in_module or name.startswith(tuple(self._optimizer_paths))
+
+        now = Captured(self._function).tensors if self else {}
+        return {name: x for name, x in now.items() if name in self.of_function or is_removed(name)}
 
     def _search(self, root: str, start: object) -> set[str]:
         """Breadth first, so that a tensor gets its shortest name."""
@@ -90,6 +104,9 @@ class Captured:
                 seen[id(value)] = value
                 if isinstance(value, torch.optim.Optimizer):
                     self._optimizers[value] = value.state
+                    self._optimizer_paths.append(f"{name}.state[")
+                if isinstance(value, torch.nn.Module):
+                    self.modules.setdefault(name, value)
                 self._rewinds += _rewinds(value)
                 members = _members(name, value, put)
                 waiting += (each for each in members if type(each[1]) not in _HOLD_NO_TENSOR)
@@ -110,11 +127,15 @@ class Captured:
 
 
 def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
-    """What gives a generator or a schedule its present state again."""
+    """What gives a generator, a schedule or a module its present state again."""
     numpy = sys.modules.get("numpy.random")
     if isinstance(value, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
         for table in getattr(value, "param_groups", [vars(value)]):
             yield partial(table.update, {k: v for k, v in table.items() if not _holds_tensors(v)})
+    elif isinstance(value, torch.nn.Module):
+        for table in (vars(value), vars(value).get("_buffers"), vars(value).get("_parameters")):
+            if isinstance(table, dict):
+                yield partial(_restore_data, table, dict(table))
     # The global generators are seeded instead.
     elif type(value) is torch.Generator and value is not torch.default_generator:
         yield partial(value.set_state, value.get_state())
@@ -124,6 +145,21 @@ def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
         yield partial(value.set_state, value.get_state(legacy=False))
     elif numpy and type(value) is numpy.Generator:
         yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+
+
+def _restore_data(table: dict[str, Any], own: dict[str, Any]) -> None:
+    """Undoes a counter or a cached tensor. A compiled function, or any other object, may stay."""
+    for key in [key for key, x in table.items() if x is not own.get(key, own) and _is_data(x)]:
+        if key not in own:
+            del table[key]
+        elif _is_data(own[key]):
+            table[key] = own[key]
+
+
+def _is_data(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_data, value))
+    return isinstance(value, Tensor) or type(value) in _PLAIN
 
 
 def _holds_tensors(value: object) -> bool:

@@ -14,6 +14,7 @@ from samebits_daemon.model.names import stable_id
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.inputs import FrozenInputs, pack_inputs, self_contained
+from samebits_daemon.runner.state import attach_gradients
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.survey import survey
 from samebits_daemon.suites.workload import Sample
@@ -33,7 +34,7 @@ def cut_case(subject: Subject, windows: Sequence[Window], keep: Keep) -> Case:
         forward, backward = (
             replace(
                 smaller,
-                case=replace(case, traits=None),
+                case=case.untried(),
                 function=subject.workload.function(case, check),
             )
             for check in (Check.FORWARD, Check.BACKWARD)
@@ -69,6 +70,8 @@ def cut_samples(inputs: FrozenInputs, windows: Sequence[Window]) -> list[Sample]
         # Any other keeps its place in its storage, since its layout may be the cause.
         part = _in_range(part.clone() if name in apart else part, every_size, sizes)
         cut[id(tensor)] = part.requires_grad_(tensor.requires_grad)
+
+    attach_gradients({name: cut[id(tensor)] for name, tensor in tensors.items()})
 
     def resized(value: Any, alone: Sizes, in_sequences: Sizes, tensor: Callable[[int], Any]) -> Any:
         if isinstance(value, tuple | list):

@@ -61,7 +61,6 @@ def _repeatable(
         with gradcheck.reusable_graph(subject, check) as (outputs, leaves):
             yield lambda: gradients(outputs, leaves, subject.upstream_for(outputs), retain=True)
     else:
-        subject.require_eager(check)
         pairs = (variants if check is Check.VARIANTS else transforms).pairs(subject)
         if not variant:
             yield partial(_every_form, list(pairs))

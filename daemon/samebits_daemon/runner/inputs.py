@@ -11,6 +11,7 @@ from torch import Tensor
 
 from samebits_daemon.runner import values
 from samebits_daemon.runner.outputs import dtype_name, inexact, raw_bytes
+from samebits_daemon.runner.state import attach_gradients
 from samebits_daemon.runner.views import View, zeroed_outside
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors import container
@@ -55,6 +56,8 @@ class _Packer:
             entry = {"name": name, "shape": tensor.shape, **describe(tensor.detach(), name)}
             self.entries.append(entry | {"requires_grad": tensor.requires_grad})
             self._seen[id(tensor)] = (len(self.entries) - 1, tensor)
+            if tensor.is_leaf and tensor.grad is not None:  # an optimiser's step reads it
+                self.add(tensor.grad.detach(), f"{name}.grad")
         return self._seen[id(tensor)][0]
 
     def _dense(self, tensor: Tensor, _name: str) -> dict[str, Any]:
@@ -108,6 +111,7 @@ def _elements_only(flats: list[Tensor], entries: list[dict[str, Any]]) -> list[T
 class FrozenInputs:
     def __init__(self, blob: bytes) -> None:
         self._header, buffers = container.unpack(bytearray(blob))
+        self._has_gradients = any(e["name"].endswith(".grad") for e in self._header["tensors"])
         dtypes = [getattr(torch, name) for name in self._header["storages"]]
         self._flats = [
             torch.frombuffer(buffer, dtype=dtype) if len(buffer) else torch.empty(0, dtype=dtype)
@@ -117,7 +121,13 @@ class FrozenInputs:
     @property
     def largest(self) -> float:
         """The largest finite magnitude among its floating-point values."""
-        flats = (flat.to(torch.complex128) for flat in self._flats if inexact(flat) and len(flat))
+        flats = (flat for flat in self._flats if inexact(flat) and len(flat))
+        flats = (
+            f
+            if f.element_size() > 4
+            else f.to(torch.complex64 if f.is_complex() else torch.float32)
+            for f in flats
+        )
         return max((float(flat.abs().nan_to_num(0, 0).max()) for flat in flats), default=0.0)
 
     def converted(self, convert: Convert) -> "FrozenInputs":
@@ -144,10 +154,18 @@ class FrozenInputs:
         # These go into reproducers, and inputs in store format 1 may hold more than their elements.
         other = copy.copy(self)
         other._flats = _elements_only(self._flats, self._header["tensors"])
-        tensors, _ = other._tensors(_HOST, None, None)
+        return other.named(_HOST)
+
+    def named(
+        self, device: torch.device, arrange: Arrange | None = None
+    ) -> tuple[Sample, dict[str, Tensor]]:
+        """Like `fresh`, with all of its tensors."""
+        tensors, _ = self._tensors(device, None, arrange)
+        return self._sample(tensors, device), self._by_name(tensors)
+
+    def _by_name(self, tensors: list[Tensor]) -> dict[str, Tensor]:
         # A sparse tensor comes after its parts, which share its name.
-        names = (entry["name"] for entry in self._header["tensors"])
-        return self._sample(tensors, _HOST), dict(zip(names, tensors, strict=True))
+        return dict(zip((each["name"] for each in self._header["tensors"]), tensors, strict=True))
 
     def _tensors(
         self, device: torch.device, replace: Mapping[str, Tensor] | None, arrange: Arrange | None
@@ -163,6 +181,8 @@ class FrozenInputs:
                 tensor = replace[name] if replace and name in replace else tensor.requires_grad_()
                 leaves[name] = tensor
             tensors.append(tensor)
+        if self._has_gradients and not replace:
+            attach_gradients(self._by_name(tensors))
         return tensors, leaves
 
     def _sample(self, tensors: list[Tensor], device: torch.device) -> Sample:

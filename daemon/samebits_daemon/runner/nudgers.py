@@ -13,7 +13,7 @@ from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
 
 
-def _snap(values: Tensor, eps: float) -> Tensor:
+def snap(values: Tensor, eps: float) -> Tensor:
     """Round values to a type with this eps and no limit on its exponent."""
     dropped = 52 + round(math.log2(eps)) if eps else 0
     if dropped <= 0:
@@ -25,7 +25,7 @@ def _snap(values: Tensor, eps: float) -> Tensor:
     return torch.where(values.isnan(), values, snapped) if values.sum().isnan() else snapped
 
 
-def _real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
+def real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
     """The tensor's own memory as real numbers of this type, or None if it is not to be nudged."""
     if (
         tensor.dtype.to_real() is not dtype
@@ -67,25 +67,25 @@ class Nudger(OpMode):
 
     def input(self, flat: Tensor) -> Tensor:
         flat = flat.clone()
-        if (values := _real_view(flat, self._dtype)) is not None:
+        if (values := real_view(flat, self._dtype)) is not None:
             factor = self._noise(values).mul_(self._amount).add_(1)
-            values.copy_(_snap(values.mul_(factor), self._grid))
+            values.copy_(snap(values.mul_(factor), self._grid))
         return flat
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = self._compute(op, args, kwargs)
         for tensor in () if is_view(op) else tensors_in(result):
-            if (values := _real_view(tensor, self._dtype)) is not None:
+            if (values := real_view(tensor, self._dtype)) is not None:
                 noise = self._noise(values)  # drawn in any case, so that two runs stay in step
                 if (inexact := self._inexact(values)).any():
-                    values.copy_(_snap(self._moved(op, values, noise, inexact), self._grid))
+                    values.copy_(snap(self._moved(op, values, noise, inexact), self._grid))
         return result
 
     def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         return op(*args, **kwargs)
 
     def _inexact(self, values: Tensor) -> Tensor:
-        snapped = 0.0 if self._grid <= FORMATS["float64"].eps else _snap(values, self._grid)
+        snapped = 0.0 if self._grid <= FORMATS["float64"].eps else snap(values, self._grid)
         return (values - snapped).abs_() > 0  # false for a NaN
 
     def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ class Rounder(Nudger):
         turns = (self._stretch * self._alternation**number for number in count())
 
         def stretched(tensor: Tensor) -> Tensor:
-            if _real_view(tensor, self._dtype) is None:
+            if real_view(tensor, self._dtype) is None:
                 return tensor
             size = tensor.abs()
             grown = size + next(turns) * (size + _typical_term(op, tensor))
@@ -133,7 +133,7 @@ class Rounder(Nudger):
         with suppress(RuntimeError, ValueError):
             other = op(*other_args, **other_kwargs)
             for ours, theirs in zip(tensors_in(result), tensors_in(other), strict=True):
-                if _real_view(ours, self._dtype) is not None and ours.shape == theirs.shape:
+                if real_view(ours, self._dtype) is not None and ours.shape == theirs.shape:
                     smooth = 4 * abs(self._stretch) * (ours.abs() + _typical_term(op, ours))
                     jumped = (theirs - ours).abs() > smooth
                     ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from samebits.records import Check
-from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.nudgers import Nudger, Rounder
 from samebits_daemon.runner.outputs import Tensors, inexact, on_host
-from samebits_daemon.runner.reference import may_use_float32, reference, widest_reference
+from samebits_daemon.runner.reference import reference
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.widening import widen
 
@@ -29,18 +29,18 @@ _TINY = {torch.float64: (2.0**-32, 2.0**-44), torch.float32: (2.0**-16, 2.0**-21
 _KERNEL_ERROR = 8
 _NOISY = 16
 # A nudge can take a value out of an op's domain. That try shows nothing.
-_OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
+OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
 
 
-def floors(subject: Subject, check: Check) -> dict[str, float]:
+def floors(subject: Subject, check: Check, dtype: torch.dtype) -> dict[str, float]:
     """For a floating-point output the largest movement; for another, how many elements moved."""
-    eps, dtype = _eps(subject, check), _reference_dtype(subject, check)
+    eps = _eps(subject, check)
     run = partial(reference, subject, check, dtype)
 
     found: dict[str, float] = {}
     discrete: set[str] = set()
     for seed in range(_TRIES):
-        with suppress(*_OUT_OF_DOMAIN):
+        with suppress(*OUT_OF_DOMAIN):
             nudged = partial(_nudged, run, dtype, seed, _TINY[dtype][1])
             for name, floor in _along(nudged, eps, dtype, discrete).items():
                 found[name] = max(found.get(name, 0.0), floor if math.isfinite(floor) else 0.0)
@@ -88,9 +88,9 @@ def _along(
     return found
 
 
-def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
+def flips(subject: Subject, check: Check, dtype: torch.dtype, lowered_to: str) -> dict[str, float]:
     """The movement when every computed value is rounded. The inputs are exact, and stay so."""
-    eps, dtype = _eps(subject, check), _reference_dtype(subject, check)
+    eps = _eps(subject, check)
     kernel_error = _KERNEL_ERROR * min(eps, FORMATS["float32"].eps)
     if lowered_to:  # such a kernel rounds its operands as well
         eps = kernel_error = FORMATS[lowered_to].eps
@@ -113,26 +113,19 @@ def flips(subject: Subject, check: Check, lowered_to: str) -> dict[str, float]:
     return moved | {name: max(moved[name], eps * subject.inputs.largest) for name in zero}
 
 
-def _reference_dtype(subject: Subject, check: Check) -> torch.dtype:
-    if may_use_float32(subject):
-        with suppress(*_OUT_OF_DOMAIN):  # and so will the nudged runs be
-            return widest_reference(subject, check)[1]
-    return torch.float64
-
-
 def _is_whole(tensor: Tensor) -> bool:
     return bool(tensor.any()) and torch.equal(tensor, tensor.round())
 
 
 def _eps(subject: Subject, check: Check) -> float:
-    return FORMATS[subject.case.precision(check) or coarsest(subject.case.dtype) or "float32"].eps
+    return FORMATS[subject.case.computes_in(check)].eps
 
 
 def _movements(plain: Run, tries: Iterable[Run]) -> dict[str, float]:
     largest: dict[str, float] = {}
     unmoved = cache(plain)
     for run in tries:
-        with suppress(*_OUT_OF_DOMAIN):
+        with suppress(*OUT_OF_DOMAIN):
             moved = run()
             for name, tensor in unmoved().items():
                 largest[name] = max(largest.get(name, 0.0), _movement(tensor, moved.get(name)))

@@ -68,6 +68,23 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def written_by(op: Op, args: Args, kwargs: Kwargs) -> Iterator[Tensor]:
+    """The arguments that the op changes in place."""
+    return tensors_in([args[at] if at < len(args) else kwargs.get(n) for at, n in _written(op)])
+
+
+def outputs_of(op: Op, args: Args, kwargs: Kwargs, result: Any) -> list[Tensor]:
+    """What it returned, and what it changed without returning it."""
+    made = (*tensors_in(result), *written_by(op, args, kwargs))
+    return list({id(each): each for each in made}.values())
+
+
+@cache
+def _written(op: Op) -> list[tuple[int, str]]:
+    arguments = enumerate(op._schema.arguments)
+    return [(at, x.name) for at, x in arguments if x.alias_info and x.alias_info.is_write]
+
+
 def arguments(op: Op, args: Args, kwargs: Kwargs) -> Kwargs:
     """Every argument by the name in the op's schema, defaults included."""
     defaults = _defaults(op)

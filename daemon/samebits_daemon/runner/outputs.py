@@ -1,6 +1,8 @@
 """What a workload returned, as named tensors and then as a result."""
 
 import dataclasses
+import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samebits_daemon.model.outputs import text_name
 from samebits_daemon.tensors.results import Output, pack_result
 from samebits_daemon.tensors.shelf import Bytes
 
@@ -41,15 +44,29 @@ def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tenso
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
-    elif isinstance(value, np.ndarray | np.generic):
+    elif isinstance(value, np.ndarray | np.generic) and not isinstance(value, str | bytes):
         yield name, torch.from_numpy(np.array(value))
     elif type(value) in _NUMBERS:
         yield name, torch.tensor(value, dtype=_NUMBERS[type(value)], device="cpu")
-    elif value is not None and not isinstance(value, str | torch.dtype):
+    elif isinstance(value, str | bytes):
+        yield text_name(name), text_digest(value)
+    elif value is not None and not isinstance(value, torch.dtype):
         raise TypeError(
-            f"{name} is a {type(value).__name__}: a workload returns tensors and numbers, "
+            f"{name} is a {type(value).__name__}: a workload returns tensors, numbers and strings, "
             "or tuples, lists, dicts and dataclasses of them"
         )
+
+
+def text_digest(text: str | bytes) -> Tensor:
+    """A dtype or a device that it names is left out: a reference or a peer has another."""
+    data = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
+    data = re.sub(rb"\b(b?float\d+|complex\d+|(cpu|cuda|xpu)(:\d+)?)\b", b"", data)
+    return torch.tensor(int.from_bytes(hashlib.sha256(data).digest()[:6], "big"), device="cpu")
+
+
+def has_nan(tensor: Tensor) -> bool:
+    values = tensor.values() if tensor.is_nested else tensor
+    return inexact(tensor) and bool(plain(values).isnan().any())
 
 
 def dense(tensor: Tensor) -> Tensor:

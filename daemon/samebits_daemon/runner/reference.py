@@ -24,7 +24,7 @@ from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.widening import Widened, float64_default, own_limits, widen
 
 
-def may_use_float32(subject: Subject) -> bool:
+def _may_use_float32(subject: Subject) -> bool:
     own = FORMATS.get(subject.case.dtype)
     return subject.workload.is_users and own is not None and own.eps > FORMATS["float32"].eps
 
@@ -34,10 +34,17 @@ def widest_reference(subject: Subject, check: Check) -> tuple[Tensors, torch.dty
     try:
         return reference(subject, check), torch.float64
     except Exception:
-        if may_use_float32(subject):
+        if _may_use_float32(subject):
             with suppress(Exception):
                 return reference(subject, check, torch.float32), torch.float32
         raise
+
+
+def reference_dtype(subject: Subject, check: Check) -> torch.dtype:
+    if _may_use_float32(subject):
+        with suppress(Exception):  # and so will the nudged runs fail
+            return widest_reference(subject, check)[1]
+    return torch.float64
 
 
 def reference(

@@ -1,15 +1,17 @@
 """A case made ready to run: its workload, its verified inputs, the device and the flags."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import torch
 
 from samebits.records import Check
-from samebits_daemon.model.cases import Case
+from samebits_daemon.model.cases import Case, Traits
 from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.outputs import gradient_name, state_name
 from samebits_daemon.runner.autograd import gradients_of, has_node
 from samebits_daemon.runner.default_device import default_device
 from samebits_daemon.runner.execution import as_configured
@@ -17,6 +19,7 @@ from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.inputs import Convert, FrozenInputs
 from samebits_daemon.runner.outputs import Tensors, dense, named_tensors
 from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.state import state_of, with_changes
 from samebits_daemon.runner.upstream import Upstream
 from samebits_daemon.suites.workload import Call, Sample, Workload
 
@@ -47,6 +50,12 @@ class Subject:
         if self.flags.get("compile"):
             raise UnsupportedError(f"{check} runs in eager mode only")
 
+    @property
+    def written(self) -> tuple[str, ...]:
+        """What its function is known to write in place. A user's other functions need not."""
+        is_other = self.function in (self.workload.same_as, self.workload.reference)
+        return self.case.traits.written if self.case.traits and not is_other else ()
+
     @cached_property
     def _calls(self) -> tuple[Call, Call]:
         return as_configured(self.function, self.flags, self.device)
@@ -61,15 +70,25 @@ class Subject:
         with mode, NO_MODE if self.device.type == "cpu" else default_device(self.device):
             returned = function(sample)
         outputs = dict(named_tensors(returned))
-        if not outputs and not isinstance(returned, tuple | list):
-            raise TypeError("the workload returned no tensor")
-        if not outputs:
+        if not outputs and isinstance(returned, tuple | list):
             return {"length of output": torch.tensor(len(returned), device="cpu")}
-        left_out = traits.uninitialised if traits else ()
-        outputs = {name: tensor for name, tensor in outputs.items() if name not in left_out}
-        if not outputs:
-            raise UnsupportedError("its output is uninitialised memory")
-        return outputs
+        return self._initialised(outputs)
+
+    def _initialised(self, results: Tensors) -> Tensors:
+        left_out = self.case.traits.uninitialised if self.case.traits else ()
+        return {name: tensor for name, tensor in results.items() if name not in left_out}
+
+    def results(
+        self, sample: Sample, given: Tensors, mode: Mode = NO_MODE, written: Collection[str] = ()
+    ) -> Tensors:
+        """What a call returns and what it changes. `given` has the sample's tensors."""
+        traits, call = self.case.traits, partial(self.call, sample, mode)
+        if traits and not self.workload.is_users:  # its trial run has shown what it changes
+            outputs = call()
+            state = state_of(outputs, given) if written else {}
+            return outputs | {state_name(n): state[n].detach() for n in written if n in state}
+        held, updates = self.workload.captured.held, traits.updates if traits else {}
+        return self._initialised(with_changes(call, given, held, written, updates))
 
     def at(self, leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
         """The outputs, with these in place of the inputs that require gradients."""
@@ -89,18 +108,28 @@ class Subject:
         return self.weights_for({name: out for name, out in outputs.items() if out.requires_grad})
 
     def evaluate(self, check: Check, mode: Mode = NO_MODE) -> Tensors:
-        """One run on a fresh copy of the inputs: its outputs for FORWARD, else its gradients."""
+        """One run on a fresh copy of the inputs: its results for FORWARD, else its gradients."""
+        if check is Check.FORWARD:
+            return self._forward(mode)
         sample, leaves = self.inputs.fresh(self.device)
         outputs = self.call(sample, mode)
-        if check is Check.FORWARD:
-            return outputs
         upstream = self.upstream_for(outputs)
         with mode:
             return as_gradients(gradients(outputs, leaves, upstream))
 
+    def _forward(self, mode: Mode) -> Tensors:
+        traits = self.case.traits or Traits()
+        if found := self.results(*self.inputs.named(self.device), mode, self.written):
+            return found
+        if not traits.uninitialised:
+            raise TypeError("the workload returned no tensor, and changed none")
+        if not traits.defects:
+            raise UnsupportedError("its output is uninitialised memory")
+        return {"number of outputs": torch.tensor(len(traits.uninitialised), device="cpu")}
+
 
 def as_gradients(found: Tensors) -> Tensors:
-    return {f"gradient of {name}": gradient for name, gradient in found.items()}
+    return {gradient_name(name): gradient for name, gradient in found.items()}
 
 
 def gradients(

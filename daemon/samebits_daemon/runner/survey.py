@@ -14,10 +14,14 @@ from torch.overrides import TorchFunctionMode
 
 from samebits_daemon.model.cases import SURVEY_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
+from samebits_daemon.model.outputs import is_returned_tensor, state_name
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.canonical.collisions import colliding
 from samebits_daemon.runner.checks.layouts import layouts_for
+from samebits_daemon.runner.eval_mode import changed_buffers, draws_in_eval_mode
 from samebits_daemon.runner.failures import classify
+from samebits_daemon.runner.filling import Filling
+from samebits_daemon.runner.nans import nans_in
 from samebits_daemon.runner.ops import (
     ALLOCATING,
     Args,
@@ -28,12 +32,16 @@ from samebits_daemon.runner.ops import (
     arguments,
     is_view,
     op_name,
+    outputs_of,
     tensors_in,
+    written_by,
 )
-from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, on_host
+from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact
 from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.state import state_of
 from samebits_daemon.runner.subject import Subject, gradients
-from samebits_daemon.runner.unseeded import unseeded_draws
+from samebits_daemon.runner.uninitialised import Uninitialised, never_written, uninitialised
+from samebits_daemon.runner.unseeded import unseeded_draws, users_line
 from samebits_daemon.runner.widening import Widened, float64_default, widen
 
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
@@ -43,6 +51,7 @@ _FAMILIES = {
     "conv": ("conv", *_RECURRENT),
 }
 _REASON_LENGTH = 120
+_SMALL_STEP, _FEWEST = 1 / 8, 8  # of the largest element; and elements
 _LEFT_OUT = "padding_idx and max_norm are left out of its gradient"
 
 
@@ -53,9 +62,11 @@ def _draws_from_a_gradient(op: Op, named: Kwargs) -> bool:
 
 
 class _Watch(OpMode):
-    def __init__(self, dtype: str, fill: float = 0.0) -> None:
+    def __init__(self, dtype: str) -> None:
         super().__init__()
-        self._dtype, self._fill = coarsest(dtype) or "float32", fill
+        self._dtype = coarsest(dtype) or "float32"
+        self.written: set[int] = set()  # storages
+        self.allocated_at = ""  # the user's line that first asked for uninitialised memory
         self.names: set[str] = set()
         self.precision = ""
         self.random = False
@@ -74,6 +85,9 @@ class _Watch(OpMode):
         self.random |= drew
         name = op_name(op)
         self.names.add(name)
+        self.written.update(() if is_view(op) else map(_storage, written_by(op, args, kwargs)))
+        if name in ALLOCATING:
+            self.allocated_at = self.allocated_at or users_line()
         named = arguments(op, args, kwargs)
         self.grouped |= name == "convolution" and named["groups"] > 1
         if name == "embedding_renorm" or named.get("padding_idx", -1) not in (-1, None):
@@ -86,12 +100,12 @@ class _Watch(OpMode):
             self.irregular.append((None, f"{name} draws from a distribution that it depends on"))
         if name.startswith("as_strided"):
             self.reads_memory |= _storage(args[0]) in map(_storage, self.inputs)
-        for tensor in () if is_view(op) else tensors_in(result):
+        for tensor in (
+            () if is_view(op) or name in ALLOCATING else outputs_of(op, args, kwargs, result)
+        ):
             dtype = dtype_name(tensor.dtype)
-            if name in ALLOCATING and tensor.layout is torch.strided:
-                tensor.fill_(self._fill if inexact(tensor) else int(self._fill != 0))
             # The reference keeps a cast to below the case's own type, so it excuses nothing.
-            elif name != "_to_copy" or coarsest(self._dtype, dtype) == self._dtype:
+            if name != "_to_copy" or coarsest(self._dtype, dtype) == self._dtype:
                 self.precision = coarsest(self.precision, dtype)
         return result
 
@@ -130,11 +144,19 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
     dtype = subject.case.dtype
     canonical, calls = Canonical(dtype), _Calls()
 
-    def forward(of: Subject, watch: _Watch) -> tuple[Tensors, Tensors]:
-        sample, leaves = of.inputs.fresh(of.device)
-        watch.inputs = list(tensors_in((sample.args, sample.kwargs, sample.state)))
-        stack = Stack([canonical, watch, *modes, calls])
-        return of.call(sample, stack), leaves
+    unwritten = never_written(subject)
+
+    def forward(of: Subject, watch: _Watch, fill: float = 0.0) -> tuple[Tensors, Tensors, Tensors]:
+        """Its results, the tensors that it was given, and the leaves among those."""
+
+        def filled(name: str, tensor: Tensor) -> Tensor:
+            return tensor.masked_fill(tensor.isnan(), fill) if name in unwritten else tensor
+
+        sample, given = of.inputs.named(of.device, filled if unwritten else None)
+        leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
+        watch.inputs = list(given.values())
+        stack = Stack([Filling(fill), canonical, watch, *modes, calls])
+        return of.results(sample, given, stack), given, leaves
 
     def plainly() -> None:
         sample = subject.inputs.fresh(subject.device)[0]
@@ -144,19 +166,33 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
 
     watch, untouched = _Watch(dtype), _when_seeded()
     seed_everything()
-    outputs, leaves = forward(subject, watch)
+    results, given, leaves = forward(subject, watch)
     drew = watch.random or _other_generators() != untouched
     precision, irregular = watch.precision, dict(_irregular(watch, leaves))
-    variants = tuple(_variants(subject, watch))
+    captured, is_users = subject.workload.captured, subject.workload.is_users
+    defects = [] if calls.backward else changed_buffers(subject, results)
+    in_eval = not calls.backward and not all(m.training for m in captured.modules.values())
+    served = in_eval and not drew and any(each.requires_grad for each in results.values())
+    variants = (*_variants(subject, watch), *["served"] * served)
+    written = [
+        name
+        for name, tensor in state_of(results, given).items()
+        if _storage(tensor) in watch.written - {0}
+    ]
+    written = [*written, *(name for name in given if state_name(name) in results)]
 
-    uninitialised: tuple[str, ...] = ()
-    if watch.names & ALLOCATING:
-        poisoned, _ = forward(subject, _Watch(dtype, fill=float("nan")))
-        uninitialised = tuple(n for n in outputs if _shows_fill(outputs[n], poisoned.get(n)))
+    unset = Uninitialised()
+    if unwritten or watch.names & ALLOCATING:
+        unset = uninitialised(results, lambda fill: forward(subject, _Watch(dtype), fill)[0])
+        defects += unset.defects(unwritten, watch.allocated_at)
+    sound = {name: output for name, output in results.items() if name not in unset.outputs}
+    updates = _updates(subject, sound) if is_users else {}
+    nans, on_nans = nans_in(subject, unset.outputs) if is_users else ([], [])
+    unseeded = unseeded_draws(plainly) if drew and is_users else ()
 
     if leaves and for_gradients and for_gradients.function is not subject.function:
-        outputs, leaves = forward(for_gradients, watch)
-    kept = {name: output for name, output in outputs.items() if name not in uninitialised}
+        results, _, leaves = forward(for_gradients, watch)
+    kept = {name: output for name, output in results.items() if name not in unset.outputs}
     differentiable = bool(leaves) and any(output.requires_grad for output in kept.values())
     # Nobody asked for the gradients of captured weights, so their function need not have any.
     unasked = leaves.keys() <= subject.workload.captured.tensors.keys() - subject.workload.own_state
@@ -168,17 +204,18 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
                 gradients(kept, leaves, upstream)
         except Exception as error:  # for the backward check to report, on every device
             no_gradients = classify(error)[1][:_REASON_LENGTH] if unasked else ""
-    remarks = list(_remarks(subject, leaves, kept, uninitialised))
+    remarks = [*_remarks(subject, leaves, kept, unset.outputs), *on_nans]
     if differentiable and no_gradients:
         differentiable = False
         remarks += [f"Gradients of captured weights are not checked ({no_gradients})"]
 
+    has_layout = any(each.requires_grad and each.numel() > 1 for each in kept.values())
     return Traits(
         method=SURVEY_METHOD,
         forward_only=bool(leaves) and for_gradients is None,
         differentiable=differentiable,
         random=drew,
-        unseeded=unseeded_draws(plainly) if drew and subject.workload.is_users else (),
+        unseeded=unseeded,
         precision=precision,
         backward_precision=watch.precision,
         families=tuple(
@@ -189,9 +226,37 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         not_unique=canonical.seen,
         irregular=irregular,
         remarks=tuple(remarks),
-        uninitialised=uninitialised,
-        variants=variants if kept else (),
+        uninitialised=unset.outputs,
+        variants=(*variants, *["upstream"] * (differentiable and has_layout)) if kept else (),
+        written=tuple(dict.fromkeys(written)),
+        updates=updates,
+        defects=(*defects, *nans, *draws_in_eval_mode(unseeded)),
     )
+
+
+def _updates(subject: Subject, results: Tensors) -> dict[str, str]:
+    """The outputs that are a small step from a given tensor, as `w - lr * g` is."""
+    frozen, found = subject.inputs.named(subject.device)[1], {}
+    for output, after in results.items():
+        if is_returned_tensor(output) and _can_take_a_step(after):
+            alike = {
+                n: t
+                for n, t in frozen.items()
+                if (t.shape, t.dtype, t.layout) == (after.shape, after.dtype, after.layout)
+            }
+            steps = {
+                n: float((after - t).detach().abs().max() / t.detach().abs().max())
+                for n, t in alike.items()
+            }
+            if near := [name for name, step in steps.items() if step <= _SMALL_STEP]:
+                found[output] = min(near, key=steps.__getitem__)
+    return found
+
+
+def _can_take_a_step(tensor: Tensor) -> bool:
+    """A few elements may be near those of an input by chance."""
+    dense = tensor.layout is torch.strided and tensor.numel() >= _FEWEST
+    return dense and tensor.is_floating_point() and tensor.element_size() > 1
 
 
 def _irregular(watch: _Watch, leaves: Tensors) -> Iterator[tuple[str, str]]:
@@ -210,7 +275,8 @@ def _remarks(
     if uninitialised:
         yield "Outputs that hold uninitialised memory are left out"
     has_graph = any(output.requires_grad for output in outputs.values())
-    if leaves and not has_graph and any(map(inexact, outputs.values())):
+    returned = [output for name, output in outputs.items() if is_returned_tensor(name)]
+    if leaves and not has_graph and any(map(inexact, returned)):
         yield "No output depends on the inputs that require gradients, so none is checked"
     workload = subject.workload
     weights = leaves.keys() & (workload.captured.of_function - workload.captured.of_same_as)
@@ -244,12 +310,3 @@ def _other_generators() -> object:
 def _when_seeded() -> object:
     seed_everything()
     return _other_generators()
-
-
-def _shows_fill(zeroed: Tensor, poisoned: Tensor | None) -> bool:
-    if poisoned is None or zeroed.shape != poisoned.shape:
-        return True
-    zeroed, poisoned = on_host(zeroed), on_host(poisoned)
-    if inexact(zeroed):
-        return not torch.equal(zeroed.isnan(), poisoned.isnan())
-    return not torch.equal(zeroed, poisoned)

@@ -75,6 +75,14 @@ class _Changes:
                 self.found[name].setdefault(state, Draw(name, self._source, self._in_eval))
 
 
+def users_line() -> str:
+    """The FILE:LINE in a user's code that is running now, or ""."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_workloads(frame):
+        frame = frame.f_back
+    return _described(frame)[0] if frame else ""
+
+
 def _is_workloads(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     return is_users(file) and not file.startswith((*_OURS, "<frozen", "<string>"))
@@ -82,6 +90,9 @@ def _is_workloads(frame: FrameType) -> bool:
 
 def _described(frame: FrameType) -> tuple[str, bool]:
     code = frame.f_code
-    module = frame.f_locals.get("self") if code.co_name == "forward" else None
-    in_eval = isinstance(module, torch.nn.Module) and not module.training
+    # The innermost module decides, also where it draws in a function that it calls.
+    caller: FrameType | None = frame
+    while caller and caller.f_code is not torch.nn.Module._call_impl.__code__:
+        caller = caller.f_back
+    in_eval = caller is not None and not caller.f_locals["self"].training
     return f"{Path(code.co_filename).name}:{frame.f_lineno}", in_eval

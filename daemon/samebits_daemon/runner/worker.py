@@ -15,10 +15,11 @@ from samebits_daemon import messages as m
 from samebits_daemon.messages.explaining import Task as ExplainingTask
 from samebits_daemon.messages.reproducing import Task as ReproducingTask
 from samebits_daemon.model.cases import Case, Suite
-from samebits_daemon.model.evidence import Runs
+from samebits_daemon.model.evidence import ElementFloors, Runs
 from samebits_daemon.runner import explaining, nudging, reproducing, tolerating
 from samebits_daemon.runner.checks import gradcheck, repeats, transforms, variants
 from samebits_daemon.runner.checks.pairs import observe_pairs
+from samebits_daemon.runner.element_floors import element_floors
 from samebits_daemon.runner.failures import PartialError, UnsupportedError, classify
 from samebits_daemon.runner.flags import ActiveFlags, isolate_caches
 from samebits_daemon.runner.freezing import freeze
@@ -28,13 +29,14 @@ from samebits_daemon.runner.inputs import FrozenInputs
 from samebits_daemon.runner.keeping import Keeper
 from samebits_daemon.runner.outputs import dtype_name, to_result
 from samebits_daemon.runner.probe import open_device, probe
-from samebits_daemon.runner.reference import widest_reference
+from samebits_daemon.runner.reference import reference_dtype, widest_reference
 from samebits_daemon.runner.seeding import seed_everything
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.runner.survey import survey
 from samebits_daemon.runner.upstream import Upstream
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.suites.workload import Workload
+from samebits_daemon.tensors.results import pack_result
 from samebits_daemon.tensors.shelf import Shelf
 
 # What is left of a task once the device has done its part. It touches only the host's memory.
@@ -104,7 +106,7 @@ class Worker:
                 suite, workload = self._workload(task.suite, task.workload)
                 with _never_refusing():
                     return m.Frozen(tuple(freeze(suite, workload, task.dtype, keep)))
-            case m.Survey() | m.MakeReference() | m.Nudge():
+            case m.Survey() | m.MakeReference() | m.Nudge() | m.NudgeElements():
                 with _never_refusing():
                     return self._examine(task, keep)
         return self._inquire(task, keep)
@@ -123,7 +125,9 @@ class Worker:
             raise UnsupportedError(reason)
         return subject
 
-    def _examine(self, task: m.Survey | m.MakeReference | m.Nudge, keep: Keeper) -> m.Answer:
+    def _examine(
+        self, task: m.Survey | m.MakeReference | m.Nudge | m.NudgeElements, keep: Keeper
+    ) -> m.Answer:
         _reuse_memory()
         if isinstance(task, m.Survey):
             forward = self._subject(task.case, Check.FORWARD)
@@ -138,9 +142,16 @@ class Worker:
         if isinstance(task, m.MakeReference):
             tensors, dtype = widest_reference(subject, task.check)
             return m.Referenced(keep(to_result(tensors)), dtype_name(dtype))
+        dtype = getattr(torch, task.dtype) if task.dtype else reference_dtype(subject, task.check)
+        if isinstance(task, m.NudgeElements):
+            digest = keep(pack_result(element_floors(subject, task.check, dtype, task.thorough)))
+            largest = subject.inputs.largest
+            return m.ElementsMoved(
+                ElementFloors(digest=digest, thorough=task.thorough, largest_input=largest)
+            )
         if task.flips:
-            return m.Moved(nudging.flips(subject, task.check, task.lowered_to))
-        return m.Moved(nudging.floors(subject, task.check))
+            return m.Moved(nudging.flips(subject, task.check, dtype, task.lowered_to))
+        return m.Moved(nudging.floors(subject, task.check, dtype))
 
     def _workload(self, suite_name: str, name: str) -> tuple[Suite, Workload]:
         suite, workloads, default_dtype = self._suites[suite_name]

@@ -115,5 +115,5 @@ class Baselines:
                     sa.select(table.c.record).where(table.c.case_id.in_(some))
                 )
             ]
-        found.sort(key=lambda each: (each.floors is not None, "" in each.flips, each.device))
+        found.sort(key=lambda each: (each.measured, each.device))
         return {(each.case, each.check): each for each in found}

@@ -64,5 +64,7 @@ def _results(connection: sa.Connection, sweep: int) -> list[str]:
         found.update(one for form in runs.variants for one in (form.plain, *form.results))
     own_cases = sa.select(cases.c.id).join(sweep_cases).where(sweep_cases.c.sweep_key == sweep)
     theirs = sa.select(reference_results.c.record).where(reference_results.c.case_id.in_(own_cases))
-    found.update(decode(record, Reference).digest for record in connection.scalars(theirs))
+    for reference in (decode(record, Reference) for record in connection.scalars(theirs)):
+        floors = reference.element_floors
+        found.update([reference.digest, floors.digest if floors else ""])
     return list(found - {""})

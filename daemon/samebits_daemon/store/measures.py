@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 
 from samebits.records import Check
-from samebits_daemon.model.evidence import Distance, Reference
+from samebits_daemon.model.evidence import DISTANCE_METHOD, Measured, Reference
 from samebits_daemon.store.codec import decode, encode
 from samebits_daemon.store.database import Database, chunks, upsert, upsert_in_bulk
 from samebits_daemon.store.schema import distances, reference_results
@@ -40,18 +40,19 @@ class Measures:
         with self._database.writing() as connection:
             upsert(connection, reference_results, rows)
 
-    def get_distances(self, results: Sequence[str]) -> dict[tuple[str, str], Distance]:
+    def get_distances(self, results: Sequence[str]) -> dict[tuple[str, str], Measured]:
         """How far these results are from any others. In each key, the one given comes first."""
         with self._database.reading() as connection:
-            return {
-                (result, other): decode(record, Distance)
+            found = {
+                (result, other): decode(record, Measured)
                 for some in chunks(results)
                 for result, other, record in connection.execute(
                     distances.select().where(distances.c.digest.in_(some))
                 ).all()
             }
+        return {pair: each for pair, each in found.items() if each.method == DISTANCE_METHOD}
 
-    def put_distances(self, mapping: Mapping[tuple[str, str], Distance]) -> None:
-        rows = [(*pair, encode(distance)) for pair, distance in mapping.items()]
+    def put_distances(self, mapping: Mapping[tuple[str, str], Measured]) -> None:
+        rows = [(*pair, encode(measured)) for pair, measured in mapping.items()]
         with self._database.writing() as connection:
             upsert_in_bulk(connection, distances, rows)

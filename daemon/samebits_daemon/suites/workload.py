@@ -32,6 +32,7 @@ class Makeup:
 
     function: Callable[..., Any]
     same_as: Callable[..., Any] | None = None
+    bound: bool = False  # whether `Captured` gives a module all its weights
     wrapper: Callable[..., Any] | None = None  # is given the function, and then the arguments
     afterwards: Callable[[Any], Any] | None = None  # is given what was returned
     completed: Callable[[Sample], Sample] = lambda sample: sample  # with arguments that are code
@@ -58,9 +59,9 @@ class Workload:
     is_users: bool = False
 
 
-def _caller(function: Callable[..., Any], names: Collection[str]) -> Call:
+def _caller(function: Callable[..., Any], names: Collection[str] | None) -> Call:
     """A module is given the tensors of these names. Captured ones are bound before the call."""
-    if not isinstance(function, torch.nn.Module):
+    if names is None or not isinstance(function, torch.nn.Module):
         return lambda sample: function(*sample.args, **sample.kwargs)
 
     def call(sample: Sample) -> Any:
@@ -103,12 +104,14 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         return [Sample(tuple(made), {}, state)]
 
     own = set(module_state(function))
-    call = _caller(function, own)
+    # `functional_call` would undo a buffer's replacement before anything could see it.
+    bound = bool(declaration.file) and own <= captured.of_function
+    call = _caller(function, None if bound else own)
     return Workload(
         info=WorkloadInfo(name=name, dtypes=dtypes, only=only),
         samples=samples,
         function=lambda *_: call,
-        makeup=lambda *_: Makeup(function=function, same_as=other),
+        makeup=lambda *_: Makeup(function=function, same_as=other, bound=bound),
         same_as=None if other is None else _caller(other, own),
         same_as_shares_state=bool(own) and isinstance(other, torch.nn.Module),
         own_state=frozenset(own),

@@ -42,7 +42,7 @@ def _stored_references(store: Store, comparison: Comparison) -> dict[tuple[str, 
     for case, check in comparison.to_measure:
         keys = ((case.id, check), (earlier[case.id], check))
         if either := [found[key] for key in keys if key in found]:
-            chosen[case.id, check] = max(either, key=lambda each: each.floors is not None)
+            chosen[case.id, check] = max(either, key=lambda each: each.measured)
     return chosen
 
 

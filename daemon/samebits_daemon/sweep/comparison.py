@@ -75,6 +75,7 @@ class Comparison:
             reference_torch="",
             limits=RoundingLimits.asked_by(after.request),
             distance=self._distances.between,
+            local=self._distances.local,
         )
         self._pair(before.id, after.id)
         self._recall_races()

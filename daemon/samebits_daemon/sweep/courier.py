@@ -8,7 +8,17 @@ from typing import Protocol, TypeVar
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.at_once import merged
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
-from samebits_daemon.messages import Batch, Frozen, Job, MakeReference, Nudge, Result, Task, Tasks
+from samebits_daemon.messages import (
+    Batch,
+    Frozen,
+    Job,
+    MakeReference,
+    Nudge,
+    NudgeElements,
+    Result,
+    Task,
+    Tasks,
+)
 from samebits_daemon.model.configs import PRESETS
 from samebits_daemon.model.flags import Flags
 from samebits_daemon.model.plan import Plan
@@ -59,9 +69,9 @@ class Courier:
         self._excluded[device.id] = (device, why)
 
     def prepare(
-        self, cpu: Device, tasks: Sequence[AnyTask], phase: str
+        self, cpu: Device, tasks: Sequence[AnyTask], phase: str, *, fresh: bool = False
     ) -> Iterator[tuple[AnyTask, Result]]:
-        """Freeze, survey or make references, in runners that serve the whole sweep.
+        """Freeze, survey or make references, in runners that serve the whole sweep unless `fresh`.
 
         The results come in any order.
         """
@@ -73,7 +83,9 @@ class Courier:
         if count > 1:  # dealt out in turn, the few dear ones are shared evenly
             tasks = sorted(tasks, key=lambda task: -int(_effort(task) / _DEAR_SECONDS))
         shares = [
-            self.batches(cpu, _PREPARING, tasks[number::count], lingers_as=number)
+            self.batches(
+                cpu, _PREPARING, tasks[number::count], lingers_as=None if fresh else number
+            )
             for number in range(count)
         ]
         for batch in merged(shares):
@@ -169,7 +181,8 @@ class Courier:
 
 def _effort(task: Task) -> float:
     """A guess at its seconds."""
-    runs = _RUNS_IN_A_NUDGE if isinstance(task, Nudge) else isinstance(task, MakeReference)
+    nudges = isinstance(task, Nudge | NudgeElements)
+    runs = _RUNS_IN_A_NUDGE if nudges else isinstance(task, MakeReference)
     case = getattr(task, "case", None)
     return max(runs * case.trial_seconds if case else 0.0, _LEAST_SECONDS)
 

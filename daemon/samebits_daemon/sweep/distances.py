@@ -1,25 +1,30 @@
 """Distances between stored results. Each pair of digests is measured once, ever."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 
-from samebits_daemon.model.evidence import Distance
+from samebits_daemon.model.evidence import DISTANCE_METHOD, Distance, Gauge, LocalError, Measured
 from samebits_daemon.store import Store
 from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.tensors.local_errors import LocalErrors, local_errors
+from samebits_daemon.tensors.results import Output, unpack_result
 from samebits_daemon.tensors.shelf import DamagedTensorError
 
 _UNSAVED_MOST = 5000
 
 
 class Distances:
+    """What measures raises DamagedTensorError."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._unsaved: dict[tuple[str, str], Distance] = {}
-        self._stored: dict[tuple[str, str], Distance] = {}
+        self._unsaved: dict[tuple[str, str], Measured] = {}
+        self._stored: dict[tuple[str, str], Measured] = {}
         self._expected: set[str] = set()
-        self._result = lru_cache(2)(lambda digest: unpack_result(store.tensors.get(digest)))
-        self.between = lru_cache(1024)(self._between)
+        self._result = lru_cache(3)(lambda digest: unpack_result(store.tensors.get(digest)))
+        self._measured = lru_cache(1024)(self._measure)
+        self.local = lru_cache(1024)(self._local)
         self.met_damage = False
 
     def expect(self, results: Iterable[str]) -> None:
@@ -27,22 +32,43 @@ class Distances:
         self._expected = set(results)
         self._stored = self._store.get_distances(list(self._expected))
 
-    def _between(self, result: str, other: str) -> Distance:
-        """Raises DamagedTensorError."""
+    def between(self, result: str, other: str) -> Distance:
+        return self._measured(result, other).distance
+
+    def _measure(self, result: str, other: str) -> Measured:
         stored = self._stored if result in self._expected else self._store.get_distances([result])
-        known = self._unsaved.get((result, other)) or stored.get((result, other))
-        if known is None:
-            if len(self._unsaved) >= _UNSAVED_MOST:
-                self.save()
-            try:
-                known = distance(self._result(result), self._result(other))
-            except DamagedTensorError:
-                self.met_damage = True
-                # Set aside now, or each would cost a sweep of its own.
-                self._store.tensors.is_whole(other)
-                raise
-            self._unsaved[result, other] = known
-        return known
+        if known := self._unsaved.get((result, other)) or stored.get((result, other)):
+            return known
+        measured = Measured(distance(*self._read(result, other)), DISTANCE_METHOD)
+        self._note(result, other, measured)
+        return measured
+
+    def _local(self, result: str, other: str, gauge: Gauge) -> dict[str, LocalError]:
+        if (known := self._measured(result, other)).gauge == gauge:
+            return known.local
+        differing = {each.output for each in known.distance if each.differing}
+        errors = self.local_errors(result, other, gauge)
+        local = {name: each.worst() for name, each in errors.items() if name in differing}
+        self._note(result, other, replace(known, gauge=gauge, local=local))
+        return local
+
+    def local_errors(self, result: str, other: str, gauge: Gauge) -> dict[str, LocalErrors]:
+        ours, theirs, *floors = self._read(*filter(None, (result, other, gauge.floors)))
+        return local_errors(ours, theirs, floors[0] if floors else None, gauge)
+
+    def _read(self, *digests: str) -> list[dict[str, Output]]:
+        try:
+            return list(map(self._result, digests))
+        except DamagedTensorError:
+            self.met_damage = True
+            for digest in digests:  # set aside now, or each would cost a sweep of its own
+                self._store.tensors.is_whole(digest)
+            raise
+
+    def _note(self, result: str, other: str, measured: Measured) -> None:
+        if len(self._unsaved) >= _UNSAVED_MOST:
+            self.save()
+        self._unsaved[result, other] = measured
 
     def save(self) -> None:
         self._store.put_distances(self._unsaved)

@@ -173,6 +173,7 @@ def _judge(
         reference_torch=selection.cpus[0].torch,
         limits=RoundingLimits.asked_by(progress.sweep.request),
         distance=distances.between,
+        local=distances.local,
         processes=progress.sweep.request.processes,
         timeout_seconds=progress.sweep.request.timeout_seconds,
     )

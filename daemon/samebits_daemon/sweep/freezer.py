@@ -125,7 +125,7 @@ class Freezer:
             known = self._store.cases_by_id(case.id for case in stale).values()
             whole = {c.id: c for c in known if c.traits and not c.traits.forward_only}
         surveyed = {case.id: case for case in whole.values() if not self._is_stale(case)}
-        stale = [replace(case, traits=None) for case in stale if case.id not in surveyed]
+        stale = [case.untried() for case in stale if case.id not in surveyed]
         # Earlier sweeps share a case's record, and still need the traits of its backward pass.
         tasks = [Survey(case, self._forward_only and case.id not in whole) for case in stale]
         for task, result in self._courier.prepare(self._cpu, tasks, "freezing"):

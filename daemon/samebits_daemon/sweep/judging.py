@@ -65,7 +65,7 @@ class Judging:
             for check in case.checks(sweep.request.checks):
                 yield Docket(
                     setting=setting,
-                    case=case,
+                    case=case.asked_for(sweep.request.checks),
                     check=check,
                     observations=[each for each in observations if each.check is check],
                     reference=made.get((case.id, check)),

@@ -13,6 +13,7 @@ from samebits_daemon.judge.docket import (
     Docket,
     Flips,
     Floors,
+    FloorsByElement,
     History,
     NewReference,
     Rerun,
@@ -20,7 +21,14 @@ from samebits_daemon.judge.docket import (
     Wanted,
     takes_reference,
 )
-from samebits_daemon.messages import MakeReference, Moved, Nudge, Referenced
+from samebits_daemon.messages import (
+    ElementsMoved,
+    MakeReference,
+    Moved,
+    Nudge,
+    NudgeElements,
+    Referenced,
+)
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.flags import turned_off
@@ -32,7 +40,7 @@ from samebits_daemon.sweep.observing import Agenda, Planned, observe
 from samebits_daemon.sweep.reruns import Reruns
 
 # Raise this when references, floors or flips come to be computed otherwise.
-_METHOD = 4
+_METHOD = 5
 
 
 class References:
@@ -61,25 +69,33 @@ class References:
     def for_all(self, planned: Planned) -> dict[tuple[str, Check], Reference]:
         stored = self._known.get(self._origin, [case for case, _ in planned])
         known = {
-            key: each
+            key: self._without_pruned_floors(each)
             for key, each in stored.items()
             if key[1] in PAIRED or each.digest in self._store.tensors
         }
         missing = [(case, check) for case, check in planned if (case.id, check) not in known]
         made = list(self._make(self._cpu, [each for each in missing if each[1] not in PAIRED]))
         self._known.put(self._origin, [each for each in made if each.digest])
-        # Forms are held against each other, and need only the floors.
+        # Forms are held against each other, and need only the floors. A transform has formulas
+        # of its own, which cancel in other elements than the plain form's do.
         made += [
-            Reference(case=case.id, check=check, device=self._cpu.id)
+            Reference(
+                case=case.id, check=check, device=self._cpu.id, elementwise=check is Check.VARIANTS
+            )
             for case, check in missing
             if check in PAIRED
         ]
         return known | {(each.case, each.check): each for each in made}
 
-    def _make(self, cpu: Device, planned: Planned) -> Iterator[Reference]:
+    def _without_pruned_floors(self, reference: Reference) -> Reference:
+        floors = reference.element_floors
+        pruned = floors and floors.digest not in self._store.tensors
+        return replace(reference, element_floors=None) if pruned else reference
+
+    def _make(self, cpu: Device, planned: Planned, *, fresh: bool = False) -> Iterator[Reference]:
         tasks = [MakeReference(case, check) for case, check in planned]
-        for task, result in self._courier.prepare(cpu, tasks, "judging"):
-            made = Reference(case=task.case.id, check=task.check, device=cpu.id)
+        for task, result in self._courier.prepare(cpu, tasks, "judging", fresh=fresh):
+            made = Reference(case=task.case.id, check=task.check, device=cpu.id, elementwise=True)
             if isinstance(result.answer, Referenced):
                 yield replace(made, digest=result.answer.digest, dtype=result.answer.dtype)
             elif result.status in (Status.ERROR, Status.UNSUPPORTED):
@@ -127,7 +143,7 @@ class References:
         self._reruns.supply(waiting)
         for want, by_key in wanting.items():
             planned = [(docket.case, docket.check) for docket in by_key.values()]
-            if isinstance(want, Floors | Flips):
+            if isinstance(want, Floors | Flips | FloorsByElement):
                 self._nudge(by_key, want)
             elif isinstance(want, Control):
                 config = Config(want.config, turned_off(setting.configs[want.config], want.flag))
@@ -142,7 +158,7 @@ class References:
             elif isinstance(want, NewReference):
                 self._replace(by_key, setting.devices[want.device])
             elif isinstance(want, SecondReference) and (cpu := self._second_cpu(want)):
-                for made in self._make(cpu, planned):
+                for made in self._make(cpu, planned, fresh=bool(want.process)):
                     by_key[made.case, made.check].second_references[want] = made
 
     def _replace(self, dockets: dict[tuple[str, Check], Docket], cpu: Device) -> None:
@@ -155,24 +171,26 @@ class References:
         self._known.put(self._origin, replaced)
 
     def _second_cpu(self, want: SecondReference) -> Device | None:
+        if want.process:
+            return self._cpu
         for cpu in self._cpus:
             if cpu.torch == want.torch if want.torch else cpu.node != self._cpu.node:
                 return cpu
         return None
 
-    def _nudge(self, dockets: dict[tuple[str, Check], Docket], want: Wanted) -> None:
-        flips, lowered_to = (True, want.lowered_to) if isinstance(want, Flips) else (False, "")
-        tasks = [Nudge(each.case, each.check, flips, lowered_to) for each in dockets.values()]
+    def _nudge(
+        self, dockets: dict[tuple[str, Check], Docket], want: Floors | Flips | FloorsByElement
+    ) -> None:
+        tasks = [_nudging(each, want) for each in dockets.values()]
         for task, result in self._courier.prepare(self._cpu, tasks, "judging"):
-            docket = dockets[task.case.id, task.check]
-            if (reference := docket.reference) and isinstance(result.answer, Moved):
-                moved = result.answer.by_output
-                if flips:
-                    docket.reference = replace(
-                        reference, flips=reference.flips | {lowered_to: moved}
-                    )
-                else:
-                    docket.reference = replace(reference, floors=moved)
+            docket, answer = dockets[task.case.id, task.check], result.answer
+            if docket.reference and isinstance(answer, ElementsMoved):
+                docket.reference = replace(docket.reference, element_floors=answer.floors)
+            elif docket.reference and isinstance(answer, Moved) and isinstance(want, Flips):
+                flips = docket.reference.flips | {want.lowered_to: answer.by_output}
+                docket.reference = replace(docket.reference, flips=flips)
+            elif docket.reference and isinstance(answer, Moved):
+                docket.reference = replace(docket.reference, floors=answer.by_output)
             else:
                 self._failures[result.reason][task.case.workload] = None
         nudged = [docket.reference for docket in dockets.values() if docket.reference]
@@ -195,3 +213,12 @@ class References:
         yield from self._reruns.problems()
         for reason, workloads in self._failures.items():
             yield f"The accuracy of {listed(list(workloads))} was not fully judged: {reason}."
+
+
+def _nudging(docket: Docket, want: Floors | Flips | FloorsByElement) -> Nudge | NudgeElements:
+    dtype = docket.reference.dtype if docket.reference and docket.reference.digest else ""
+    if isinstance(want, FloorsByElement):
+        return NudgeElements(docket.case, docket.check, dtype, want.thorough)
+    if isinstance(want, Flips):
+        return Nudge(docket.case, docket.check, dtype, flips=True, lowered_to=want.lowered_to)
+    return Nudge(docket.case, docket.check, dtype, flips=False)

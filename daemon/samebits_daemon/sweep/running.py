@@ -96,7 +96,9 @@ class Running:
 
     def _observe(self, cases: Sequence[Case], *, resumed: bool) -> tuple[Planned, Recorded]:
         checks, devices = self.plan.request.checks, self.selection.devices
-        planned = [(case, check) for case in cases for check in case.checks(checks)]
+        planned = [
+            (case.asked_for(checks), check) for case in cases for check in case.checks(checks)
+        ]
         return planned, observe_all(
             self.store, self.courier, self.progress, planned, devices, self.configs, resumed=resumed
         )

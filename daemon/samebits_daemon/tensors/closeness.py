@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.model.outputs import is_returned_tensor, is_update
 from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.results import Output
 
@@ -39,8 +40,12 @@ def needs(ours: Bounds, theirs: Bounds) -> tuple[Need, ...]:
     sides = (ours.low, ours.high, theirs.low, theirs.high)
     found: list[Need] = []
     for name in dict.fromkeys(name for side in sides for name in side):
+        if is_update(name):  # a test compares the tensor itself
+            continue
         outputs = [side[name] for side in sides if name in side]
         forms = {(out.shape, out.values().size, out.dtype in FORMATS) for out in outputs}
+        if len(outputs) < len(sides) and not is_returned_tensor(name):
+            continue  # a reference function need not work in place
         if len(outputs) < len(sides) or len(forms) > 1:
             return (Need(((0.0, math.inf),)),)
         with np.errstate(all="ignore"):

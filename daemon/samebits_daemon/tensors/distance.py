@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ def distance(result: Mapping[str, Output], other: Mapping[str, Output]) -> Dista
 
 def _difference(name: str, ours: Output | None, theirs: Output | None) -> Difference:
     if ours is None or theirs is None:
-        return _incomparable(name, ours or theirs, "it is missing on one side")
+        missing = _incomparable(name, ours or theirs, "it is missing on one side")
+        return replace(missing, extra=theirs is None)
     if ours.shape != theirs.shape:
         return _incomparable(name, ours, f"shape {list(ours.shape)} for {list(theirs.shape)}")
     a, b = ours.values(), theirs.values()
@@ -31,11 +33,12 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
     if floating != (theirs.dtype in FORMATS) or a.size != b.size:
         return _incomparable(name, ours, f"{ours.dtype} for {theirs.dtype}")
 
-    largest, at, differing, scale = 0.0, 0, 0, 0.0
+    largest, at, differing, scale, nans = 0.0, 0, 0, 0.0, 0
     for start in range(0, a.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
         gaps, magnitude = (_float_gaps if floating else _integer_gaps)(a[chunk], b[chunk])
         differing += int(np.count_nonzero(gaps))
+        nans += int(np.count_nonzero(a[chunk] != a[chunk]))
         scale = max(scale, magnitude)
         if gaps[worst := int(gaps.argmax())] > largest:
             largest, at = float(gaps[worst]), start + worst
@@ -51,6 +54,8 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
         index=tuple(map(int, index)),
         scale=scale,
         remark=f"{float(a[at]):g} for {float(b[at]):g}" if math.isinf(largest) else "",
+        same_bits=not differing and ours.dtype == theirs.dtype and a.tobytes() == b.tobytes(),
+        nans=nans,
     )
 
 

@@ -42,6 +42,8 @@ class Kind(StrEnum):
     VARIANT_MISMATCH = "variant_mismatch"
     SUSPECT_DEVICE = "suspect_device"
     DRIFT = "drift"
+    INVALID_RESULT = "invalid_result"
+    SIDE_EFFECT = "side_effect"
 
 
 class Severity(StrEnum):

@@ -127,6 +127,10 @@ class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """A device and its peers."""
     KIND_DRIFT: _Kind.ValueType  # 9
     """A sweep and its baseline."""
+    KIND_INVALID_RESULT: _Kind.ValueType  # 10
+    """A result by itself: a NaN from finite inputs, or a value computed from uninitialised memory."""
+    KIND_SIDE_EFFECT: _Kind.ValueType  # 11
+    """A module before and after a call: it draws random numbers or changes, though it should not."""
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
     """What a finding compares."""
@@ -150,6 +154,10 @@ KIND_SUSPECT_DEVICE: Kind.ValueType  # 8
 """A device and its peers."""
 KIND_DRIFT: Kind.ValueType  # 9
 """A sweep and its baseline."""
+KIND_INVALID_RESULT: Kind.ValueType  # 10
+"""A result by itself: a NaN from finite inputs, or a value computed from uninitialised memory."""
+KIND_SIDE_EFFECT: Kind.ValueType  # 11
+"""A module before and after a call: it draws random numbers or changes, though it should not."""
 global___Kind = Kind
 
 class _Severity:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from samebits.records import Explanation, Finding, Fix, Kind
 from samebits_daemon.inquiry.explaining.confidence import WANTED
+from samebits_daemon.inquiry.explaining.defects import Defective
 from samebits_daemon.inquiry.explaining.elsewhere import BetweenDevices, Drift
 from samebits_daemon.inquiry.explaining.mismatches import BetweenConfigs, BetweenForms
 from samebits_daemon.inquiry.explaining.races import Race
@@ -25,6 +26,8 @@ _SYMPTOMS: dict[Kind, type[Symptom]] = {
     Kind.VARIANT_MISMATCH: BetweenForms,
     Kind.SUSPECT_DEVICE: BetweenDevices,
     Kind.DRIFT: Drift,
+    Kind.INVALID_RESULT: Defective,
+    Kind.SIDE_EFFECT: Defective,
 }
 _CAUSES = {
     Cause.UNINITIALISED_MEMORY: "a read of uninitialised memory",
@@ -46,6 +49,8 @@ _CAUSES = {
     Cause.TORCH_VERSION: "the version of torch",
     Cause.ENVIRONMENT: "a difference in the drivers, libraries, settings or source",
     Cause.HARDWARE: "the hardware, or the libraries that come with it",
+    Cause.NAN: "an op that makes a NaN where it is defined",
+    Cause.CHANGED_STATE: "state that one call leaves for the next",
 }
 
 

@@ -10,7 +10,7 @@ from samebits_daemon.inquiry.explaining import leads
 from samebits_daemon.inquiry.explaining.steady import Steady
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.docket import GRADCHECKS
-from samebits_daemon.judge.units import Score, Standing
+from samebits_daemon.judge.scores import Score, Standing
 from samebits_daemon.messages.explaining import TraceRuns
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flag_cures import CURES, Cause, Cure, cause_of_flag
@@ -18,7 +18,7 @@ from samebits_daemon.model.flags import FLAGS, Flags, spelt
 
 _CLEARLY_CLOSER = 0.9  # of the other side's error
 _HIDING = ("nondet_tol", "warn_only")
-_LAYOUTS = ("channels_last", "transposed", "strided", "misaligned")
+_LAYOUTS = ("channels_last", "transposed", "strided", "misaligned", "upstream")
 _ROWS = ("first_row", "last_row")
 
 

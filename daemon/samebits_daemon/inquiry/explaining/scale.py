@@ -6,7 +6,8 @@ from functools import cached_property
 from samebits.records import Check, Status
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.docket import PAIRED, Docket, takes_reference
-from samebits_daemon.judge.units import Score, allowing_for_choices, score, worst
+from samebits_daemon.judge.scores import Score, worst
+from samebits_daemon.judge.units import allowing_for_choices, score
 from samebits_daemon.messages import MakeReference, Referenced
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed, Reference, Runs

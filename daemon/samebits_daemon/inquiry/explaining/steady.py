@@ -11,7 +11,7 @@ from samebits_daemon.inquiry.explaining.confidence import WANTED, all_clean
 from samebits_daemon.inquiry.explaining.scale import Scale
 from samebits_daemon.inquiry.explaining.symptom import Symptom
 from samebits_daemon.inquiry.explaining.trials import Trial
-from samebits_daemon.judge.units import Score, Standing
+from samebits_daemon.judge.scores import Score, Standing
 from samebits_daemon.messages.explaining import TraceErrors, TraceNames, TraceRuns
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flag_cures import Cause, Cure
@@ -109,7 +109,9 @@ class Inaccuracy(Steady):
 
     def look(self, sides: Sequence[Runs]) -> bool:
         error = self._error(sides[0])
-        self.seen = f"It differs from float64 {error.amount()}: {error.against_limit()}."
+        assert self.scale.reference is not None
+        dtype = self.scale.reference.dtype
+        self.seen = f"It differs from {dtype} {error.amount()}: {error.against_limit()}."
         return self.shows(sides)
 
     def tracing(self) -> Sequence[m.Task]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from samebits.errors import InvalidRequestError, UnavailableError
-from samebits.records import Finding, Kind, Reproducer
+from samebits.records import Finding, Kind, Reproducer, Severity
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.reproducing import header, shrinking
 from samebits_daemon.inquiry.reproducing.exhibits import Exhibit
@@ -72,7 +72,7 @@ class _Work:
                 "the store lacks the results behind this finding, and "
                 f"{trials.why_not_again or 'it did not show again'}: sweep the workload again"
             )
-        if found.undecided:
+        if found.undecided and self._finding.severity is Severity.INFO:
             self._notes += [
                 "The sweep could not tell this error from rounding. The script measures it "
                 "with no allowance for what rounding inside the workload can do."
@@ -132,6 +132,7 @@ class _Work:
             tries=_TRIES if varies else 1,
             across_processes=exhibit.across_processes,
             wrong_input=exhibit.wrong_input,
+            defect=next((d for d in exhibit.case.defects if d.finding_kind is kind), None),
         )
         inquiry.say("writing the script, and running it")
         result = trials.ask(WriteScript(exhibit.case, trials.check, brief, trials.script_seconds))

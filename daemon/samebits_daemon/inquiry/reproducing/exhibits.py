@@ -10,13 +10,8 @@ from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.assessment import assess
 from samebits_daemon.judge.docket import Docket, takes_reference
 from samebits_daemon.judge.repeats import above_noise
-from samebits_daemon.judge.units import (
-    Score,
-    Standing,
-    allowing_for_choices,
-    scores_by_output,
-    worst,
-)
+from samebits_daemon.judge.scores import Score, Standing, worst
+from samebits_daemon.judge.units import allowing_for_choices, scores_by_output
 from samebits_daemon.messages.reproducing import Limit
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.dtypes import FORMATS
@@ -135,10 +130,16 @@ class Examiner:
         if all(each.units < needed * each.limit for each in scores):
             return None
         undecided = [each for each in scores if accuracy and each.standing is Standing.UNDECIDED]
-        if not (chosen := beyond or undecided):
+        worthless = [each for each in undecided if each.is_worthless]
+        if not (chosen := beyond or worthless or undecided):
             return None
-        limits = {each.difference.output: _limit(docket, each) for each in chosen}
-        excess = max(_excess(each.difference, limits[each.difference.output]) for each in chosen)
+        if plain := [each for each in chosen if not each.local]:
+            limits = {each.difference.output: _limit(docket, each) for each in plain}
+            excess = max(_excess(each.difference, limits[each.difference.output]) for each in plain)
+        else:
+            most = worst(chosen)
+            limits = {most.difference.output: self._local_limit(docket, most, results[0], other)}
+            excess = most.units / most.limit
         return replace(
             base,
             other=other,
@@ -147,6 +148,12 @@ class Examiner:
             undecided=not beyond,
             excess=excess,
         )
+
+    def _local_limit(self, docket: Docket, scored: Score, result: str, other: str) -> Limit:
+        assert scored.local is not None
+        errors = self._inquiry.distances.local_errors(result, other, docket.gauge)
+        weights = errors[scored.difference.output].weights(scored.local)
+        return Limit(0.0, scored.limit, scored.local.test, weights.tobytes())
 
     def _docket(self, case: Case) -> Docket:
         planned = [(case, self._check)] if takes_reference(case, self._check) else []

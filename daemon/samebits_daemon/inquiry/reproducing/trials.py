@@ -15,7 +15,7 @@ from samebits_daemon.messages.reproducing import CaseCut, CaseRepeated, CutCase,
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed, Runs
-from samebits_daemon.model.findings import RACES
+from samebits_daemon.model.findings import DEFECTS, RACES
 from samebits_daemon.sweep.courier import Courier
 from samebits_daemon.tensors.shelf import DamagedTensorError
 
@@ -93,6 +93,8 @@ class Trials:
     @cached_property
     def why_not_again(self) -> str:
         """Why the other side cannot be run on other inputs, or ""."""
+        if self._finding.kind in DEFECTS:
+            return "a finding of this kind is not shrunk"
         if self._finding.kind is Kind.DRIFT:
             return "the baseline has a result for these inputs only"
         try:
@@ -103,6 +105,9 @@ class Trials:
 
     def recorded(self) -> Exhibit | None:
         """As the sweep saw it. None if the store no longer has what that takes."""
+        if self._finding.kind in DEFECTS:
+            shown = any(each.finding_kind is self._finding.kind for each in self.case.defects)
+            return Exhibit(case=self.case) if shown else None
         found = [self._stored(side) for side in self._sides]
         if self._finding.kind in RACES:
             runs = found[0].runs if found[0] else Runs()

@@ -10,7 +10,8 @@ from samebits.records import Check
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
 from samebits_daemon.judge.docket import GRADCHECKS, Docket
-from samebits_daemon.judge.units import Score, Standing, by_largest, score, worst
+from samebits_daemon.judge.scores import Score, Standing, worst
+from samebits_daemon.judge.units import by_largest, score
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Distance, Reference
 from samebits_daemon.model.findings import NO_VERDICT, RACES

@@ -28,6 +28,12 @@ def _misaligned(tensor: Tensor) -> Tensor:
     return torch.cat([flat[:1], flat])[1:].view(tensor.shape)
 
 
+def not_contiguous(tensor: Tensor) -> Tensor:
+    """For an upstream gradient, whose layout is up to the op that follows."""
+    transposed = _transposed(tensor)
+    return _strided(tensor) if transposed.is_contiguous() and tensor.numel() > 1 else transposed
+
+
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "channels_last": _channels_last,
     "transposed": _transposed,

@@ -28,7 +28,6 @@ class Pair:
 def observe_pairs(
     pairs: Callable[[Subject], Iterable[Pair]], subject: Subject, task: Observe, keep: Keep
 ) -> Runs:
-    subject.require_eager(task.check)
     traits = subject.case.traits
     mode = Canonical(subject.case.dtype) if traits and traits.not_unique else NO_MODE
 

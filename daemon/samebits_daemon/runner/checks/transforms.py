@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.func import grad, jvp, vjp, vmap
 
+from samebits.records import Check
 from samebits_daemon.runner.checks.pairs import Pair
 from samebits_daemon.runner.outputs import Tensors, dense
 from samebits_daemon.runner.subject import Subject, as_gradients, differentiable_once, gradients
@@ -107,6 +108,7 @@ class _Problem:
 
 
 def pairs(subject: Subject) -> list[Pair]:
+    subject.require_eager(Check.TRANSFORMS)
     problem = _Problem(subject)
     f, x, v, t = problem.function, problem.primals, problem.cotangents, problem.tangents
     f_vjp, f_jvp = _vjp_of(f, len(x)), _jvp_of(f, len(x))

@@ -8,9 +8,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from samebits.records import Check
+from samebits_daemon.model.cases import DEFAULT_FORMS
+from samebits_daemon.model.outputs import (
+    gradient_name,
+    is_returned_tensor,
+    is_state,
+    state_name,
+    update_name,
+)
 from samebits_daemon.runner.autograd import gradients_of
-from samebits_daemon.runner.checks.layouts import LAYOUTS
+from samebits_daemon.runner.checks.layouts import LAYOUTS, not_contiguous
 from samebits_daemon.runner.checks.pairs import CANNOT, Pair
+from samebits_daemon.runner.checks.serving import as_served
 from samebits_daemon.runner.checks.splitting import Split
 from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.runner.inputs import Arrange
@@ -25,12 +35,23 @@ def plain(
     mode: Mode = NO_MODE,
     upstream_for: Callable[[Tensors], Tensors] | None = None,
 ) -> Tensors:
-    sample, leaves = subject.inputs.fresh(subject.device, arrange=arrange)
-    outputs = subject.call(sample, mode)
-    if not _has_gradients(subject, leaves, outputs):
-        return outputs
-    upstream = (upstream_for or subject.upstream_for)(outputs)
-    return outputs | as_gradients(gradients(outputs, leaves, upstream))
+    results, found = plain_parts(subject, arrange, mode, upstream_for)
+    return results | as_gradients(found)
+
+
+def plain_parts(
+    subject: Subject,
+    arrange: Arrange | None = None,
+    mode: Mode = NO_MODE,
+    upstream_for: Callable[[Tensors], Tensors] | None = None,
+) -> tuple[Tensors, Tensors]:
+    """The call's results, and the gradients by their inputs' names."""
+    sample, given = subject.inputs.named(subject.device, arrange)
+    leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
+    results = subject.results(sample, given, mode, subject.written)
+    if not _has_gradients(subject, leaves, results):
+        return results, {}
+    return results, gradients(results, leaves, (upstream_for or subject.upstream_for)(results))
 
 
 def _has_gradients(subject: Subject, leaves: Tensors, outputs: Tensors) -> bool:
@@ -47,21 +68,41 @@ def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
 
 
 def pairs(subject: Subject) -> Iterator[Pair]:
-    whole = plain(subject)  # if the plain form fails, that is the observation's own status
-    for name in subject.case.traits.variants if subject.case.traits else ():
+    forms = subject.case.traits.variants if subject.case.traits else ()
+    if subject.flags.get("compile"):  # each layout would be compiled anew
+        forms = tuple(name for name in forms if name in DEFAULT_FORMS)
+        if not forms:
+            subject.require_eager(Check.VARIANTS)
+    # If the plain form fails, that is the observation's own status.
+    results, found = plain_parts(subject)
+    usual = partial(plain, subject)
+    for name in forms:
         if subject.case.random and name != "same_as":
             if name == "row":
                 yield Pair("first_row", _draws_other_numbers, _draws_other_numbers)
         elif name in LAYOUTS:
+            yield Pair(name, partial(plain, subject, partial(_laid_out, name)), usual)
+        elif name == "upstream":
             yield Pair(
-                name, partial(plain, subject, partial(_laid_out, name)), partial(plain, subject)
+                name, partial(plain, subject, upstream_for=partial(_upstream, subject)), usual
             )
         elif name == "split":
-            yield Pair(name, partial(_split, subject), partial(plain, subject))
+            yield Pair(name, partial(_split, subject), usual)
+        elif name == "served":
+            yield Pair(name, partial(_served, subject), partial(subject.at, {}))
         elif name == "same_as":
-            yield _same_as(subject)
+            yield _same_as(subject, results)
         elif name == "row":
-            yield from _rows(subject, whole)
+            yield from _rows(subject, results, found)
+
+
+def _upstream(subject: Subject, outputs: Tensors) -> Tensors:
+    return {name: not_contiguous(each) for name, each in subject.upstream_for(outputs).items()}
+
+
+def _served(subject: Subject) -> Tensors:
+    with as_served():
+        return subject.at({})
 
 
 def _draws_other_numbers() -> Tensors:
@@ -79,48 +120,58 @@ def _split(subject: Subject) -> Tensors:
     return found
 
 
-def _same_as(subject: Subject) -> Pair:
+def _same_as(subject: Subject, ours: Tensors) -> Pair:
     other = subject.workload.same_as
     assert other is not None
-    twin = replace(subject, function=other)
+    twin = replace(subject.eager(), function=other)
     # Gradients are compared where the other function has them: it may be numpy, or hold a copy.
-    sample, leaves = subject.inputs.fresh(subject.device)
-    outputs = twin.call(sample)
-    used = _reached(outputs, leaves) if _has_gradients(subject, leaves, outputs) else set()
+    sample, given = subject.inputs.named(subject.device)
+    leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
+    theirs = twin.results(sample, given, written=twin.written)
+    used = _reached(theirs, leaves) if _has_gradients(subject, leaves, theirs) else set()
     used |= leaves.keys() - sample.state.keys() if used else set()  # an input that it drops counts
-    apart = as_gradients({name: leaf for name, leaf in leaves.items() if name not in used})
+    apart = set(as_gradients({name: leaf for name, leaf in leaves.items() if name not in used}))
+    # One form may work in place and the other not. If neither returns a tensor, both must.
+    one_sided = {name for name in ours.keys() ^ theirs.keys() if is_state(name)}
+    if any(map(is_returned_tensor, ours)):
+        apart |= one_sided
+    else:
+        own = subject.workload.captured.of_function ^ subject.workload.captured.of_same_as
+        apart |= one_sided & {named(each) for each in own for named in (state_name, update_name)}
 
     def shared(of: Subject) -> Tensors:
         seed_everything(device=of.device)  # the trial run did not watch the other function
-        if not used:
-            return of.at({})
-        return {name: tensor for name, tensor in plain(of).items() if name not in apart}
+        found = plain(of) if used else of.results(*of.inputs.named(of.device), written=of.written)
+        return {name: tensor for name, tensor in found.items() if name not in apart}
 
     form = partial(shared, twin)
     return Pair("same_as", form, partial(shared, subject), promised=True)
 
 
-def _rows(subject: Subject, whole: Tensors) -> Iterator[Pair]:
+def _rows(subject: Subject, results: Tensors, found: Tensors) -> Iterator[Pair]:
     """The first row alone, and the last, which a kernel may treat as a remainder."""
-    dims, size = batched_inputs(subject, whole)
-    out_dim = next(iter(dims.values()))
-    outputs = {name: t for name, t in whole.items() if not name.startswith("gradient of ")}
-    cuts = dict.fromkeys(outputs, out_dim) | {f"gradient of {n}": dim for n, dim in dims.items()}
-    cuts = {name: dim for name, dim in cuts.items() if name in whole}
+    dims, size = batched_inputs(subject, results)
+    out_dim, cuts = next(iter(dims.values())), row_dims(dims, results, found)
 
     def alone(row: int) -> Tensors:
         def upstream_for(_: Tensors) -> Tensors:
-            return {n: t.narrow(out_dim, row, 1) for n, t in subject.upstream_for(outputs).items()}
+            return {n: t.narrow(out_dim, row, 1) for n, t in subject.upstream_for(results).items()}
 
-        found = plain(subject, _cutter(dims, row), upstream_for=upstream_for)
-        return {name: found[name] for name in cuts}
+        own = plain(subject, _cutter(dims, row), upstream_for=upstream_for)
+        return {name: own[name] for name in cuts}
 
     def in_batch(row: int) -> Tensors:
-        found = plain(subject)
-        return {name: found[name].narrow(dim, row, 1) for name, dim in cuts.items()}
+        whole = plain(subject)
+        return {name: whole[name].narrow(dim, row, 1) for name, dim in cuts.items()}
 
     for name, row in {"first_row": 0, "last_row": size - 1}.items():
         yield Pair(name, partial(alone, row), partial(in_batch, row), promised=True)
+
+
+def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str, int]:
+    """The outputs and gradients that have rows, with their dimensions. `dims` has the inputs'."""
+    outputs = dict.fromkeys(filter(is_returned_tensor, results), next(iter(dims.values())))
+    return outputs | {gradient_name(name): dim for name, dim in dims.items() if name in found}
 
 
 def _cutter(dims: dict[str, int], row: int) -> Arrange:
@@ -156,6 +207,7 @@ def batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], in
             if all(
                 whole[n].shape[dim] == rows and t.shape == whole[n].narrow(dim, 0, 1).shape
                 for n, t in alone.items()
+                if is_returned_tensor(n)
             ):
                 return dims, rows
         except (*CANNOT, LookupError, StopIteration) as error:

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Container, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -12,10 +13,12 @@ from torch import Tensor
 import samebits
 from samebits.records import Check, Device, FlagValue
 from samebits_daemon.messages.reproducing import Brief
-from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.cases import DefectKind, Suite, Traits
 from samebits_daemon.model.flags import FLAGS, Flags
+from samebits_daemon.model.outputs import is_state
 from samebits_daemon.runner.autograd import REENTRANT_CHECKPOINT, gradients_of, has_node
 from samebits_daemon.runner.captured import Captured, module_state
+from samebits_daemon.runner.filling import Filling
 from samebits_daemon.runner.inputs import self_contained
 from samebits_daemon.runner.outputs import dtype_name
 from samebits_daemon.runner.script import settings
@@ -23,6 +26,7 @@ from samebits_daemon.runner.script.source import Source
 from samebits_daemon.runner.script.spelling import Speller, literal
 from samebits_daemon.runner.script.support import Support
 from samebits_daemon.runner.seeding import seed_everything
+from samebits_daemon.runner.state import attach_gradients, with_changes
 from samebits_daemon.runner.subject import Subject
 from samebits_daemon.suites.loading import load_suite
 
@@ -59,6 +63,10 @@ class Calling:
         self.support = Support(source)
         self._check = check
         self._captured = subject.workload.captured
+        self._defect = brief.defect.kind if brief.defect else None
+        self._left_out = subject.case.traits.uninitialised if subject.case.traits else ()
+        if self._defect is DefectKind.UNINITIALISED_MEMORY:
+            self._left_out = ()
 
     def write(self) -> None:
         """Defines `load`, `call` and `run`."""
@@ -69,7 +77,7 @@ class Calling:
             self._write_declared()
         else:
             self._source.define("workload", f"workload = {self._spelt(self._makeup.function)}")
-        self._write_call("call", "workload", self._makeup.function)
+        self._write_call("call", "workload", None if self._makeup.bound else self._makeup.function)
         self._write_run("run", "call", self._brief.flags, self._brief.other_flags)
 
     def eager(self) -> str:
@@ -81,8 +89,29 @@ class Calling:
 
     def same_as(self) -> str:
         self._write_call("call_same_as", "same_as", self._makeup.same_as)
-        self._write_run("run_same_as", "call_same_as", self._brief.flags, tensor=False)
+        eager = {**self._brief.flags, "compile": False}
+        self._write_run("run_same_as", "call_same_as", eager, tensor=False)
         return "run_same_as"
+
+    def with_state(self, run: str) -> str:
+        """The name of a function like `run` whose result also has what the call changes."""
+        if not self._changes_state:
+            return run
+        traits, spelt = self._subject.case.traits or Traits(), self._spelt
+        written = () if run == "run_same_as" else traits.written
+        given = f"lambda: {run}(t), t, {'captured.held' if self._captured else 'dict'}"
+        given += f", {spelt(written)}, {spelt(traits.updates)}"
+        found = f"{self.support.imported(with_changes)}({given})"
+        if self._left_out:
+            found = f"{{n: x for n, x in {found}.items() if n not in {spelt(self._left_out)}}}"
+        self._source.define(f"{run}_with_state", f"def {run}_with_state(t):\n    return {found}")
+        return f"{run}_with_state"
+
+    @cached_property
+    def _changes_state(self) -> bool:
+        defect = self._brief.defect
+        shown = defect.outputs if defect else self._brief.outputs
+        return any(map(is_state, shown or self._subject.evaluate(Check.FORWARD)))
 
     def _write_load(self) -> None:
         lines = ["def load(file):", '    """New copies each time, since ops may change them."""']
@@ -108,6 +137,8 @@ class Calling:
         path = f"HERE / {literal(_FOLDER)} / {literal(_own_name(suite))}"
         given = ", ".join([path, self._spelt(sorted(modules)), self._spelt(exported)])
         lines = [f"declared = declared_in({given})"]
+        if self._defect is DefectKind.UNINITIALISED_MEMORY:
+            lines = [f"with {self.support.imported(Filling)}(math.nan):", f"    {lines[0]}"]
         lines += [f"workload, same_as = declared[{literal(self._subject.case.workload)}]"]
         if undoing := _undoing_import(suite, self._brief.device, self._subject.flags):
             lines += [
@@ -176,7 +207,10 @@ class Calling:
         """From inputs to outputs, both by name. `other_flags` are those of the second process."""
         traits = self._subject.case.traits
         may_draw = traits is None or traits.random or call == "call_same_as"
-        lines = [f"def {name}(t):", *(["    seed()"] if may_draw else [])]
+        seeds = may_draw and self._defect is not DefectKind.RANDOM_NUMBERS
+        lines = [f"def {name}(t):", *(["    seed()"] if seeds else [])]
+        if any(each.endswith(".grad") for each in self.tensors):
+            lines += [f"    {self.support.imported(attach_gradients)}(t)"]
         if self._captured:
             lines += [f"    captured.bind({self._state(self._captured.tensors)})"]
         tensor = tensor and self._returns_one_tensor()
@@ -196,10 +230,9 @@ class Calling:
                 name = "compiled"
             self._source.define(name, f"{name} = {compiled}")
             call = name
-        traits = self._subject.case.traits
         outputs = f'{{"output": {call}(t)}}' if tensor else f"dict(named({call}(t)))"
-        if traits and traits.uninitialised:
-            left_out = self._spelt(traits.uninitialised)
+        if self._left_out:
+            left_out = self._spelt(self._left_out)
             outputs = f"{{n: x for n, x in named({call}(t)) if n not in {left_out}}}"
         if contexts := self._contexts(flags) if flags is not None else []:
             return [f"    with {', '.join(contexts)}:", f"        return {outputs}"]

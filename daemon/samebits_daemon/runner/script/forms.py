@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits.records import Check
-from samebits_daemon.runner.checks import layouts, splitting, transforms, variants
+from samebits_daemon.model.outputs import gradient_name
+from samebits_daemon.runner.checks import layouts, serving, splitting, transforms, variants
 from samebits_daemon.runner.checks.pairs import Pair
 from samebits_daemon.runner.failures import UnsupportedError
 from samebits_daemon.runner.script.calling import Calling
@@ -19,7 +20,6 @@ from samebits_daemon.runner.subject import Subject
 Body = list[str]
 
 INPUTS, UPSTREAM, TANGENTS = (f'load("{name}.pt")' for name in ("inputs", "upstream", "tangents"))
-_GRADIENT = "gradient of "
 
 # In terms of the function f, its primals x, cotangents v and tangents u.
 _AUTOGRAD = "by_autograd(f, x)(*v)"
@@ -98,9 +98,11 @@ def _double_backward_gives(subject: Subject, expected: list[Tensor]) -> bool:
 def _varied(
     source: Source, calling: Calling, subject: Subject, variant: str, outputs: Sequence[str]
 ) -> tuple[Body, Body]:
-    differentiates = any(name.startswith(_GRADIENT) for name in outputs)
+    results, found = variants.plain_parts(subject)
+    differentiates = any(gradient_name(name) in outputs for name in found)
 
     def evaluated(run: str = "run", inputs: str = INPUTS, upstream: str = UPSTREAM) -> str:
+        run = calling.with_state(run)
         return (
             f"with_gradients({run}, {inputs}, {upstream})" if differentiates else f"{run}({inputs})"
         )
@@ -110,22 +112,28 @@ def _varied(
         layout = Speller(source)(layouts.LAYOUTS[variant])
         change = f"t = each_changed({INPUTS}, lambda x: {layout}(x) if x.numel() > 1 else x)"
         return [change, f"return {evaluated(inputs='t')}"], plain
+    if variant == "upstream":
+        layout = Speller(source)(layouts.not_contiguous)
+        return [f"return {evaluated(upstream=f'each_changed({UPSTREAM}, {layout})')}"], plain
+    if variant == "served":
+        source.take(serving.__name__, "as_served")
+        return ["with as_served():", f"    return {evaluated()}"], plain
     if variant == "split":
         source.take(splitting.__name__, "Split")
         return ["with Split():", f"    return {evaluated()}"], plain
     if variant == "same_as":
         return [f"return {evaluated(calling.same_as())}"], plain
 
-    spelt, whole = Speller(source), variants.plain(subject)
-    dims, size = variants.batched_inputs(subject, whole)
+    spelt = Speller(source)
+    dims, size = variants.batched_inputs(subject, results)
     row, out_dim = 0 if variant == "first_row" else size - 1, next(iter(dims.values()))
     alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]
     if differentiates:
-        weighted = [n for n, t in whole.items() if t.requires_grad and not n.startswith(_GRADIENT)]
+        weighted = [name for name, output in results.items() if output.requires_grad]
         alone += [
             f"upstream = row_of({UPSTREAM}, {spelt(dict.fromkeys(weighted, out_dim))}, {row})"
         ]
-    cuts = {name: dims.get(name.removeprefix(_GRADIENT), out_dim) for name in outputs}
+    cuts = {n: dim for n, dim in variants.row_dims(dims, results, found).items() if n in outputs}
     return (
         [*alone, f"return {evaluated(inputs='t', upstream='upstream')}"],
         [f"return row_of({evaluated()}, {spelt(cuts)}, {row})"],

@@ -22,6 +22,7 @@ from unittest import mock
 import torch
 
 from samebits_daemon.runner.default_device import default_device  # noqa: F401
+from samebits_daemon.runner.outputs import text_digest
 
 Named = dict[str, torch.Tensor]
 Flat = tuple[torch.Tensor, ...]
@@ -80,7 +81,9 @@ def named(value: Any, name: str = "output") -> Iterator[tuple[str, torch.Tensor]
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from named(getattr(value, field.name), f"{name}.{field.name}")
-    elif value is not None and not isinstance(value, (str, torch.dtype)):
+    elif isinstance(value, (str, bytes)):
+        yield f"the text of {name}", text_digest(value)
+    elif value is not None and not isinstance(value, torch.dtype):
         wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
         yield name, torch.tensor(value, dtype=wide)
 
@@ -209,6 +212,25 @@ def beyond_rounding(result: Named, other: Named) -> bool:
         print(f"{name} differs by {gap:.3g}: {gap / unit:.4g} error units, of {limit:.4g} allowed")
         beyond |= gap / unit > limit
     return beyond
+
+
+def weighted_errors(result: Named, other: Named, name: str) -> torch.Tensor:
+    """weights.pt has 1 / unit for each element, where a unit is what rounding can do to it."""
+    weights: torch.Tensor = torch.load(HERE / "weights.pt", weights_only=True)[name]
+    errors = (result[name].double() - other[name].double()).flatten()
+    return errors.masked_fill(weights == 0, 0).nan_to_num(math.inf) * weights
+
+
+def exceeds(what: str, units: torch.Tensor, limit: float) -> bool:
+    print(f"{what} is {units:.4g} error units, of {limit:.4g} allowed")
+    return bool(units > limit)
+
+
+def holds_nan(result: Named, names: Iterable[str]) -> bool:
+    counts = {name: int(result[name].isnan().sum()) for name in names if name in result}
+    for name, count in counts.items():
+        print(f"{name} has {count} NaNs in {result[name].numel()} elements")
+    return any(counts.values())
 
 
 def attempts(most: int) -> Iterator[int]:

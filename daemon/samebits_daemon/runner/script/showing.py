@@ -8,10 +8,11 @@ import torch
 from samebits.records import Check, Kind
 from samebits_daemon.judge.docket import GRADCHECKS, PAIRED
 from samebits_daemon.messages.reproducing import Brief
+from samebits_daemon.model.evidence import LocalTest
 from samebits_daemon.runner.canonical import Canonical
 from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.runner.outputs import Tensors, to_result
-from samebits_daemon.runner.script import forms
+from samebits_daemon.runner.script import defects, forms
 from samebits_daemon.runner.script.calling import Calling
 from samebits_daemon.runner.script.forms import INPUTS, TANGENTS, UPSTREAM, Body
 from samebits_daemon.runner.script.source import Source
@@ -22,6 +23,12 @@ from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
 
 _RUNS, _PROCESSES = 100, 8
+_LOCAL_TESTS = {
+    LocalTest.ELEMENTS: ("the worst element's error", "errors.abs().max()"),
+    LocalTest.SLICE: ("the mean error of the worst slice", "errors.abs().sum()"),
+    LocalTest.SCALE: ("the bias", "errors.sum().abs()"),
+    LocalTest.OFFSET: ("the bias", "errors.sum().abs()"),
+}
 _HAND_OVER = ["if SECOND_PROCESS:", "    return hand_over(snapshot(result()))"]
 
 
@@ -38,7 +45,9 @@ class Showing:
         self._canonical = bool(chooses) and not compiles
 
     def write(self) -> None:
-        if self._check in GRADCHECKS:
+        if self._brief.defect:
+            main = defects.shown(self._source, self._calling, self._brief.defect)
+        elif self._check in GRADCHECKS:
             main = self._gradient_check()
         elif self._brief.kind is Kind.NONDETERMINISTIC:
             main = self._repeated()
@@ -59,6 +68,9 @@ class Showing:
                 name: _tensor(stored[name].data, stored[name].dtype).reshape(stored[name].shape)
                 for name in self._brief.outputs
             }
+        if '"weights.pt"' in text:
+            limits = self._brief.limits.items()
+            files["weights.pt"] = {name: _tensor(each.weights, "float64") for name, each in limits}
         return {
             file: {name: t if t.is_cpu else t.cpu() for name, t in tensors.items()}
             for file, tensors in files.items()
@@ -79,7 +91,7 @@ class Showing:
 
     def _evaluated(self, run: str, inputs: str) -> Body:
         if self._check is Check.FORWARD:
-            return [f"return {run}({inputs})"]
+            return [f"return {self._calling.with_state(run)}({inputs})"]
         return [f"return backward({run}, {inputs}, {UPSTREAM})"]
 
     def _write_result(self) -> Body:
@@ -100,17 +112,30 @@ class Showing:
 
     def _compared(self) -> Body:
         brief, plain = self._brief, self._write_result()
+        local = [
+            (name, each.local, each.units) for name, each in brief.limits.items() if each.local
+        ]
         first, other = [], 'snapshot(torch.load(HERE / "expected.pt", weights_only=True))'
         if brief.kind is Kind.VARIANT_MISMATCH:
             self._side("plain", plain)
             other = "snapshot(plain())"
         elif brief.kind is Kind.CONFIG_MISMATCH:
             first, other = _HAND_OVER, "in_another_process()"
-        elif brief.kind is Kind.INACCURATE and self._float64_is_plain():
+        elif brief.kind is Kind.INACCURATE and not local and self._float64_is_plain():
             self._write_reference()
             other = "snapshot(reference())"
 
-        if brief.limits:
+        if local:
+            name, kind, limit = local[0]
+            what, units = _LOCAL_TESTS[kind]
+            self._source.define(
+                "is_wrong",
+                "def is_wrong(result, other):\n"
+                f"    errors = weighted_errors(result, other, {literal(name)})\n"
+                f"    return exceeds({literal(f'{what} in {name}')}, {units}, {limit:g})",
+            )
+            test = "is_wrong(snapshot(result()), other)"
+        elif brief.limits:
             self._write_limits()
             test = "beyond_rounding(snapshot(result()), other)"
         else:

@@ -9,15 +9,17 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from samebits_daemon.model.dtypes import coarsest
-from samebits_daemon.model.evidence import Difference
+from samebits_daemon.model.evidence import Difference, Gauge
 from samebits_daemon.model.rounding import RoundingLimits
+from samebits_daemon.runner.element_floors import floors_of
 from samebits_daemon.runner.failures import DEVICE_ERRORS
-from samebits_daemon.runner.ops import Args, Kwargs, Op, tensors_in
-from samebits_daemon.runner.outputs import dtype_name, inexact, on_host, to_result
-from samebits_daemon.runner.tracing.tracer import outputs_of
+from samebits_daemon.runner.inputs import Convert
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, outputs_of, tensors_in
+from samebits_daemon.runner.outputs import Tensors, dtype_name, inexact, to_result
 from samebits_daemon.runner.widening import Widened, widen
 from samebits_daemon.tensors.distance import distance
-from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.tensors.local_errors import local_errors
+from samebits_daemon.tensors.results import Output, unpack_result
 
 _NUDGES = 3
 
@@ -48,10 +50,37 @@ class Auditor:
             if inexact(output) and precision and (gap := _difference(output, reference)).size:
                 rounding = self._limits.of(precision)
                 excess = gap.max_abs / rounding.limit - rounding.unit(gap.scale, 0.0)
-                if excess > 0 and excess > self._floor(op, given, slot, reference, rounding.eps):
+                if (
+                    excess > 0 and excess > self._floor(op, given, slot, reference, rounding.eps)
+                ) or (
+                    gap.differing
+                    and self._fails_locally(op, given, slot, output, reference, precision)
+                ):
                     error = gap.max_abs
             errors.append(error)
         return errors
+
+    def _fails_locally(
+        self,
+        op: Op,
+        given: tuple[Args, Kwargs],
+        slot: int,
+        output: Tensor,
+        reference: Tensor,
+        precision: str,
+    ) -> bool:
+        def run(nudge: Convert, mode: OpMode | None) -> Tensors:
+            args, kwargs = tree_map_only(Tensor, lambda t: nudge(widen(t)).clone(), given)
+            with Stack([mode] if mode else []), Widened("float32"):
+                return {"": outputs_of(op, args, kwargs, op(*args, **kwargs))[slot]}
+
+        def fails(floors: dict[str, Output] | None) -> bool:
+            found = local_errors(ours, theirs, floors, Gauge(self._limits, precision, ""))
+            return any(each.worst().units > limit for each in found.values())
+
+        ours, theirs, limit = _result(output), _result(reference), self._limits.of(precision).limit
+        floors = (floors_of(run, precision, torch.float64, thorough) for thorough in (False, True))
+        return fails(None) and all(map(fails, floors))
 
     def _floor(
         self, op: Op, given: tuple[Args, Kwargs], slot: int, reference: Tensor, eps: float
@@ -80,7 +109,8 @@ class Auditor:
 
 
 def _difference(output: Tensor, reference: Tensor) -> Difference:
-    ours, theirs = (
-        unpack_result(b"".join(to_result({"": on_host(each)}))) for each in (output, reference)
-    )
-    return distance(ours, theirs)[0]
+    return distance(_result(output), _result(reference))[0]
+
+
+def _result(tensor: Tensor) -> dict[str, Output]:
+    return unpack_result(b"".join(to_result({"": tensor})))

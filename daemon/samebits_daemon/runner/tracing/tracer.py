@@ -17,6 +17,7 @@ from samebits_daemon.runner.ops import (
     OpMode,
     is_view,
     op_name,
+    outputs_of,
     tensors_in,
 )
 from samebits_daemon.runner.tracing.digests import Digests, of_scalars
@@ -41,7 +42,7 @@ class _Schema:
     view: bool
     allocates: bool
     may_draw: bool
-    written: tuple[tuple[int, str], ...]  # the arguments that it changes, by place and by name
+    written: bool  # whether it changes some arguments
     outs: frozenset[str]  # those of them that it never reads
     opaque: tuple[int, ...]  # places among its returns
 
@@ -54,22 +55,12 @@ def _schema(op: Op) -> _Schema:
         view=is_view(op),
         allocates=op_name(op) in ALLOCATING,
         may_draw=torch.Tag.nondeterministic_seeded in op.tags,
-        written=tuple(
-            (place, each.name)
-            for place, each in enumerate(arguments)
-            if each.alias_info and each.alias_info.is_write
-        ),
+        written=op._schema.is_mutable,
         outs=frozenset(each.name for each in arguments if each.is_out),
         opaque=(_WORKSPACE_PLACE,)
         if op_name(op) in _WITH_WORKSPACE
         else tuple(at for at, each in enumerate(returns) if each.name in _OPAQUE_BY_NAME),
     )
-
-
-def outputs_of(op: Op, args: Args, kwargs: Kwargs, result: Any) -> list[Tensor]:
-    """What it returned, and what it changed without returning it."""
-    changed = [args[at] if at < len(args) else kwargs.get(name) for at, name in _schema(op).written]
-    return list({id(each): each for each in tensors_in((result, changed))}.values())
 
 
 class Tracer(OpMode):

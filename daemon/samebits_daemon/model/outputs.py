@@ -1,0 +1,34 @@
+"""The names in a result. Besides the tensors that a call returns, it holds text and state."""
+
+_AFTER, _UPDATE, _TEXT = " after the call", "the update of ", "the text of "
+
+
+def state_name(tensor: str) -> str:
+    """For an input, a weight or any other tensor that the call changed."""
+    return tensor + _AFTER
+
+
+def update_name(tensor: str) -> str:
+    """For the new value of a tensor less its old one."""
+    return _UPDATE + tensor
+
+
+def text_name(output: str) -> str:
+    """For the digest of a string that the call returned."""
+    return _TEXT + output
+
+
+def gradient_name(tensor: str) -> str:
+    return f"gradient of {tensor}"
+
+
+def is_state(name: str) -> bool:
+    return name.endswith(_AFTER) or is_update(name)
+
+
+def is_update(name: str) -> bool:
+    return name.startswith(_UPDATE)
+
+
+def is_returned_tensor(name: str) -> bool:
+    return not (is_state(name) or name.startswith(_TEXT))

@@ -1,0 +1,98 @@
+"""Makes whatever a call changes part of its result: inputs, weights, `.grad`, optimiser state.
+
+Reproducers carry this code, so it uses nothing but torch.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.model.outputs import state_name, update_name
+
+Named = dict[str, Tensor]
+
+
+def attach_gradients(tensors: Named) -> None:
+    """Makes the tensor named `w.grad` the `.grad` of the one named `w`."""
+    for name, gradient in tensors.items():
+        owner = tensors.get(name.removesuffix(".grad")) if name.endswith(".grad") else None
+        if owner is not None and owner.is_leaf and _form(owner) == _form(gradient):
+            owner.grad = gradient
+
+
+def with_changes(
+    call: Callable[[], Named],
+    given: Named,
+    held: Callable[[], Named],
+    written: Collection[str],
+    updates: Mapping[str, str],
+) -> Named:
+    """What the call returns, and each tensor that it changes or that `written` names.
+
+    `held` gives the tensors that the function holds, which it may have replaced or added to.
+    A small step is lost beside the weight that it changes, so each step is a result by itself too.
+    `updates` has the outputs that are such a step from a given tensor, with that tensor's name.
+    """
+    before = {name: _copy(tensor) for name, tensor in given.items()}
+    outputs = call()
+    found = {}
+    for name, tensor in state_of(outputs, given | held()).items():
+        if name in written or not same_bits(before.get(name), tensor):
+            found[state_name(name)] = tensor.detach()
+            found |= _update(name, before.get(name), tensor)
+    for output, name in updates.items():
+        found |= _update(output, before.get(name), outputs.get(output))
+    return outputs | found
+
+
+def state_of(outputs: Named, tensors: Named) -> Named:
+    """The tensors and their gradients, but for those that are among the outputs already."""
+    leaves = {name: tensor for name, tensor in tensors.items() if tensor.is_leaf}
+    state = tensors | {f"{name}.grad": x.grad for name, x in leaves.items() if x.grad is not None}
+    returned = set(map(_place, outputs.values()))
+    return {name: tensor for name, tensor in state.items() if _place(tensor) not in returned}
+
+
+def same_bits(one: Tensor | None, other: Tensor) -> bool:
+    if one is None or _form(one) != _form(other):
+        return False
+    if one.layout is not torch.strided:
+        return same_bits(one.to_dense(), other.to_dense()) if one is not other else True
+    return one is other or not one.numel() or torch.equal(_bytes(one), _bytes(other))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """An expanded or a sparse tensor may be huge when written out, and is seldom changed."""
+    dense = tensor.layout is torch.strided
+    if dense and tensor.numel() * tensor.element_size() <= tensor.untyped_storage().nbytes():
+        return tensor.detach().clone()
+    return tensor
+
+
+def _update(name: str, before: Tensor | None, after: Tensor | None) -> Named:
+    if before is None or after is None or _form(before) != _form(after):
+        return {}
+    if (
+        not before.is_floating_point()
+        or before.element_size() < 2
+        or before.layout != torch.strided
+    ):
+        return {}
+    return {update_name(name): after.detach() - before}
+
+
+def _form(tensor: Tensor) -> object:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.layout
+
+
+def _place(tensor: Tensor) -> object:
+    """Equal for two tensors that show the same memory in the same way."""
+    if tensor.layout is not torch.strided or not torch._C._has_storage(tensor):
+        return id(tensor)
+    return tensor.data_ptr(), tensor.stride(), _form(tensor)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
