@@ -1,12 +1,13 @@
 """Runs real sweeps inside the test's process, and looks things up in them."""
 
 import os
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
 from samebits import Observation, Report, Severity, SweepRequest
 from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
@@ -45,6 +46,17 @@ class Swept:
         """The messages of its warnings and errors, provided that it really ran."""
         assert self.observations(workload, status="ok"), self.observations(workload)
         return [f.message for f in self.findings(workload, **fields) if f.severity != Severity.INFO]
+
+
+@contextmanager
+def reopened(home, swept):
+    """The sweep as an inquiry, for `explain`, `repro` and `tolerances`."""
+    with (
+        Store(home) as store,
+        closing(ThisMachine(store.tensors)) as fleet,
+        Inquiry(store, fleet, swept.report.sweep.id) as inquiry,
+    ):
+        yield inquiry
 
 
 def sweep(home, *suites, fleet=None, stop=None, on_change=None, **request):

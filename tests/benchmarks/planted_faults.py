@@ -1,8 +1,7 @@
-"""Plants faults in the real outputs of `quick` and `stress`, and counts how many each rule finds."""
+"""Plants faults in the outputs of `quick` and `stress`, and counts how many each rule finds."""
 
 import tempfile
 from collections import Counter, defaultdict
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,10 @@ import numpy as np
 import torch
 
 from samebits import Check
-from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.scores import Standing
 from samebits_daemon.judge.units import by_largest, score
-from samebits_daemon.store import Store
 from samebits_daemon.tensors.results import pack_result, unpack_result
-from tests.sweeping import ThisMachine, sweep
+from tests.sweeping import reopened, sweep
 
 DTYPES = ("float32", "bfloat16", "float16")
 RULES = ("samebits", "largest element", "assert_close")
@@ -137,11 +134,7 @@ def main():
     with tempfile.TemporaryDirectory() as home, np.errstate(all="ignore"):
         options = {"configs": ("deterministic",), "processes": 1, "repeats": 1}
         swept = sweep(Path(home), "quick", "stress", checks=("forward", "backward"), **options)
-        with (
-            Store(Path(home)) as store,
-            closing(ThisMachine(store.tensors)) as fleet,
-            Inquiry(store, fleet, swept.report.sweep.id) as inquiry,
-        ):
+        with reopened(Path(home), swept) as inquiry:
             counts, missed = measure(inquiry)
     print(f"| Fault | dtype | Planted | {' | '.join(RULES)} |")
     for name in (*(fault.__name__ for fault in FAULTS), "honest"):

@@ -63,6 +63,7 @@ def test_a_form_changes_the_bits_only_by_rounding(swept, workload, variant, agre
     ("workload", "variants", "where"),
     [
         ("not_same", {"same_as"}, ""),
+        ("ignores_strides", {"upstream"}, "gradient of input 0"),
         ("other_gradient", {"same_as"}, "gradient of input 0"),
         ("leaks_between_rows", {"first_row", "last_row"}, ""),
         ("minds_its_layout", {"transposed", "strided"}, ""),

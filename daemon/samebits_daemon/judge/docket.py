@@ -143,7 +143,7 @@ class Docket:
 
     def rounding(self, dtype: str) -> Rounding:
         """For an output of this type."""
-        return self.setting.limits.of(dtype, self.case.precision(self.check))
+        return self.setting.limits.of(dtype, self.case.computes_in(self.check))
 
     @property
     def gauge(self) -> Gauge:

@@ -7,6 +7,7 @@ from enum import IntEnum, StrEnum
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, LocalError, LocalTest
 from samebits_daemon.model.findings import NO_VERDICT
+from samebits_daemon.model.outputs import is_update
 
 
 class Doubt(StrEnum):
@@ -60,6 +61,8 @@ class Score:
             return _local_amount(each.output, each.size, self.local)
         if each.remark:
             return f"in {where}: {each.remark}"
+        if each.dtype not in FORMATS and each.size == 1:
+            return f"in {where}"
         if each.dtype not in FORMATS:
             return f"in {each.differing} of {each.size} elements, most in {where}"
         if not each.max_abs:
@@ -77,7 +80,11 @@ class Score:
 
 
 def worst(scores: Iterable[Score]) -> Score:
-    return max(scores, key=lambda each: (each.standing, each.is_worthless, each.units / each.limit))
+    def badness(each: Score) -> tuple[object, ...]:
+        plainer = not is_update(each.difference.output)  # than the update of the same tensor
+        return each.standing, each.is_worthless, plainer, each.units / each.limit
+
+    return max(scores, key=badness)
 
 
 def _local_amount(output: str, size: int, error: LocalError) -> str:

@@ -80,10 +80,10 @@ def _by_element(
     if floors is None:
         docket.wants.add(FloorsByElement(thorough=False))
         return scored
-    if is_update(difference.output):  # it is judged by its mean, in which its rounding cancels
+    if is_update(difference.output):  # the tensor that it updates has a verdict of its own
         if error.lost > _MOST_LOST:
             return replace(scored, doubt=Doubt.LOST_UPDATE)
-        return scored if error.zeros_pass else replace(scored, standing=Standing.ROUNDING, doubt="")
+        return replace(scored, standing=Standing.ROUNDING, doubt="")
     # What is smaller than the rounding of the inputs is as good as zero.
     matters = difference.scale > docket.rounding(difference.dtype).eps * floors.largest_input
     if matters and difference.max_abs > _NO_DIGIT * difference.scale:

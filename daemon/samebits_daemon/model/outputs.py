@@ -1,6 +1,8 @@
 """The names in a result. Besides the tensors that a call returns, it holds text and state."""
 
-_AFTER, _UPDATE, _TEXT = " after the call", "the update of ", "the text of "
+_AFTER = " after the call"
+_UPDATE = "the update of "
+_TEXT = "the text of "
 
 
 def state_name(tensor: str) -> str:

@@ -57,7 +57,7 @@ def nans_in(subject: Subject, left_out: tuple[str, ...]) -> tuple[list[Defect], 
             return [replace(origins.wrong[0], outputs=remaining)], []
     cause = ""
     for first in origins.undefined[:1]:
-        cause = f", where {first.op}{f' at {first.source}' * bool(first.source)} is not defined"
+        cause = f", rightly, from {first.op}" + f" at {first.source}" * bool(first.source)
     return [], [f"Finite inputs give NaN{cause}"] if outputs else []
 
 

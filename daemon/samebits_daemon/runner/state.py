@@ -79,7 +79,8 @@ def _update(name: str, before: Tensor | None, after: Tensor | None) -> Named:
         or before.layout != torch.strided
     ):
         return {}
-    return {update_name(name): after.detach() - before}
+    wide = torch.promote_types(before.dtype, torch.float32)  # or a small step would underflow
+    return {update_name(name): after.detach().to(wide) - before.to(wide)}
 
 
 def _form(tensor: Tensor) -> object:

@@ -42,6 +42,7 @@ from samebits_daemon.runner.state import state_of
 from samebits_daemon.runner.subject import Subject, gradients
 from samebits_daemon.runner.uninitialised import Uninitialised, never_written, uninitialised
 from samebits_daemon.runner.unseeded import unseeded_draws, users_line
+from samebits_daemon.runner.updates import updated_outputs
 from samebits_daemon.runner.widening import Widened, float64_default, widen
 
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
@@ -51,7 +52,6 @@ _FAMILIES = {
     "conv": ("conv", *_RECURRENT),
 }
 _REASON_LENGTH = 120
-_SMALL_STEP, _FEWEST = 1 / 8, 8  # of the largest element; and elements
 _LEFT_OUT = "padding_idx and max_norm are left out of its gradient"
 
 
@@ -186,7 +186,7 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         unset = uninitialised(results, lambda fill: forward(subject, _Watch(dtype), fill)[0])
         defects += unset.defects(unwritten, watch.allocated_at)
     sound = {name: output for name, output in results.items() if name not in unset.outputs}
-    updates = _updates(subject, sound) if is_users else {}
+    updates = updated_outputs(subject, sound, watch.names) if is_users else {}
     nans, on_nans = nans_in(subject, unset.outputs) if is_users else ([], [])
     unseeded = unseeded_draws(plainly) if drew and is_users else ()
 
@@ -232,31 +232,6 @@ def _survey(subject: Subject, for_gradients: Subject | None, modes: list[OpMode]
         updates=updates,
         defects=(*defects, *nans, *draws_in_eval_mode(unseeded)),
     )
-
-
-def _updates(subject: Subject, results: Tensors) -> dict[str, str]:
-    """The outputs that are a small step from a given tensor, as `w - lr * g` is."""
-    frozen, found = subject.inputs.named(subject.device)[1], {}
-    for output, after in results.items():
-        if is_returned_tensor(output) and _can_take_a_step(after):
-            alike = {
-                n: t
-                for n, t in frozen.items()
-                if (t.shape, t.dtype, t.layout) == (after.shape, after.dtype, after.layout)
-            }
-            steps = {
-                n: float((after - t).detach().abs().max() / t.detach().abs().max())
-                for n, t in alike.items()
-            }
-            if near := [name for name, step in steps.items() if step <= _SMALL_STEP]:
-                found[output] = min(near, key=steps.__getitem__)
-    return found
-
-
-def _can_take_a_step(tensor: Tensor) -> bool:
-    """A few elements may be near those of an input by chance."""
-    dense = tensor.layout is torch.strided and tensor.numel() >= _FEWEST
-    return dense and tensor.is_floating_point() and tensor.element_size() > 1
 
 
 def _irregular(watch: _Watch, leaves: Tensors) -> Iterator[tuple[str, str]]:

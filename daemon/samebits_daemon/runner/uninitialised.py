@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import torch
 from torch import Tensor
 
 from samebits_daemon.model.cases import Defect, DefectKind
+from samebits_daemon.model.outputs import is_update
 from samebits_daemon.runner.filling import Filling
 from samebits_daemon.runner.ops import tensors_in
 from samebits_daemon.runner.outputs import Tensors, has_nan, inexact, on_host
@@ -63,7 +65,8 @@ def uninitialised(zeroed: Tensors, filled_with: Callable[[float], Tensors]) -> U
             outputs.append(name)
             copied = (zero == 0) & (mark == Filling.value_for(mark, _MARK))
             computed += [name] * bool((depends & ~copied).any())
-    return Uninitialised(tuple(outputs), tuple(computed))
+    # A call may fill such memory, and then only the difference from before depends on it.
+    return Uninitialised(tuple(outputs), tuple(filterfalse(is_update, computed)))
 
 
 def _depends(zero: Tensor, nan: Tensor, mark: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Distance
+from samebits_daemon.model.outputs import is_state
 from samebits_daemon.tensors.results import Output
 
 _CHUNK = 1 << 13  # elements widened to float64 at a time: few enough to stay in the cache
@@ -24,8 +25,8 @@ def distance(result: Mapping[str, Output], other: Mapping[str, Output]) -> Dista
 
 def _difference(name: str, ours: Output | None, theirs: Output | None) -> Difference:
     if ours is None or theirs is None:
-        missing = _incomparable(name, ours or theirs, "it is missing on one side")
-        return replace(missing, extra=theirs is None)
+        remark = "only one side changes it" if is_state(name) else "it is missing on one side"
+        return replace(_incomparable(name, ours or theirs, remark), extra=theirs is None)
     if ours.shape != theirs.shape:
         return _incomparable(name, ours, f"shape {list(ours.shape)} for {list(theirs.shape)}")
     a, b = ours.values(), theirs.values()

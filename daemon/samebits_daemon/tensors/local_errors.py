@@ -71,14 +71,15 @@ class LocalErrors:
                 for test, total, unit in zip(_BIAS_TESTS, sums.tolist(), bias_units, strict=True)
                 if size and math.isfinite(total)
             ]
-        # Wrong elements are named where they are the exception. Otherwise a bias says more.
+        # Wrong elements are named where they are few or alike. Otherwise a bias says more.
+        wrong = found[0]
+        few = wrong.count * _FEWEST < units.size or units.size < _FEWEST
+        named = wrong.count and (few or wrong.all_zero or wrong.indices)
         beyond = [each for each in found if each.units > self._rounding.limit]
-        named = found[0].count and (found[0].count <= units.size / 2 or units.size < _FEWEST)
         biased = [each for each in beyond if each.test in _BIAS_TESTS]
         return structs.replace(
-            found[0] if named else max(biased or found, key=lambda each: each.units),
+            wrong if named else max(biased or found, key=lambda each: each.units),
             lost=-float(sums[0]) / size if size else 0.0,
-            zeros_pass=bool(size <= self._rounding.limit * bias_units[0]),
         )
 
     def weights(self, error: LocalError) -> Floats:

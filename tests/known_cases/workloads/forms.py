@@ -34,6 +34,22 @@ declare("all_batched", torch.bmm, lambda: (normal(0, 3, 8, 8), normal(1, 3, 8, 8
 declare("columns", torch.matmul, matrices, batch_dim=(None, 1))
 declare("same", F.silu, vector, same_as=lambda x: x * x.sigmoid())
 declare("complex", lambda x: x.sin() * x.conj(), vector, dtypes=["complex64"])
+
+
+class Triple(torch.autograd.Function):
+    """Its backward pass reads the upstream gradient as if that were contiguous."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.contiguous() * 3
+
+    @staticmethod
+    def backward(ctx, upstream):
+        order = sorted(range(upstream.dim()), key=upstream.stride, reverse=True)
+        return upstream.permute(order).reshape(upstream.shape) * 3
+
+
+declare("ignores_strides", Triple.apply, vector, skip=["transforms"])
 declare("one_layout", lambda x: x.view(-1).sin(), vector)
 declare("by_strides", lambda x: x.as_strided((3, 3), (7, 1)), vector)
 declare("branches", lambda x: x.sin() if x.sum() > 0 else x.cos(), vector)
