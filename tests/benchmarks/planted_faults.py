@@ -1,5 +1,9 @@
-"""Plants faults in the outputs of `quick` and `stress`, and counts how many each rule finds."""
+"""Plants faults in the outputs of `quick` and `stress`, and counts how many each rule finds.
 
+python -m tests.benchmarks.planted_faults [STORE]    # a store that is kept saves the floors
+"""
+
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -13,6 +17,7 @@ from samebits import Check
 from samebits_daemon.judge.scores import Standing
 from samebits_daemon.judge.units import by_largest, score
 from samebits_daemon.tensors.results import pack_result, unpack_result
+from samebits_daemon.tensors.shelf import digest_of
 from tests.sweeping import reopened, sweep
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -99,7 +104,7 @@ def measure(inquiry):
             if observed.error_units is None or case.dtype not in DTYPES:
                 continue
             random = np.random.default_rng([number, observed.check is Check.FORWARD])
-            (reference,) = references.for_all([(case, observed.check)]).values()
+            reference = references.for_all([(case, observed.check)])[case.id, observed.check]
             judged = partial(
                 verdicts, inquiry, references, inquiry.docket(case, observed.check, reference)
             )
@@ -116,11 +121,11 @@ def measure(inquiry):
                 fault(values, random)
                 if not stands_out(values, output.values(), exact[name].values()):
                     continue
-                planted = tensors.put(
-                    *pack_result(result | {name: replace(output, data=values.tobytes())})
-                )
+                parts = pack_result(result | {name: replace(output, data=values.tobytes())})
+                is_new = digest_of(parts) not in tensors
+                planted = tensors.put(*parts)
                 found = [*judged(planted), fails_assert_close(values.ravel(), exact[name].values())]
-                tensors.remove([planted])
+                tensors.remove([planted] * is_new)
                 counts[fault.__name__, case.dtype].update(
                     {"all": 1} | dict(zip(RULES, found, strict=True))
                 )
@@ -130,11 +135,12 @@ def measure(inquiry):
     return counts, +missed
 
 
-def main():
-    with tempfile.TemporaryDirectory() as home, np.errstate(all="ignore"):
+def main(kept_store=None):
+    with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
+        home = Path(kept_store or scratch)
         options = {"configs": ("deterministic",), "processes": 1, "repeats": 1}
-        swept = sweep(Path(home), "quick", "stress", checks=("forward", "backward"), **options)
-        with reopened(Path(home), swept) as inquiry:
+        swept = sweep(home, "quick", "stress", checks=("forward", "backward"), **options)
+        with reopened(home, swept) as inquiry:
             counts, missed = measure(inquiry)
     print(f"| Fault | dtype | Planted | {' | '.join(RULES)} |")
     for name in (*(fault.__name__ for fault in FAULTS), "honest"):
@@ -149,4 +155,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

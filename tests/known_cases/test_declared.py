@@ -12,13 +12,15 @@ def swept(tmp_path_factory):
     return sweep(home, WORKLOADS / "declared.py", configs=("default",), repeats=2, processes=1)
 
 
-@pytest.mark.parametrize("form", ["same_as", "rows", "resumption"])
+@pytest.mark.parametrize("form", ["same_as", "rows", "resumption", "random_rows", "own_weights"])
 def test_a_right_form_passes(swept, form):
     assert len(swept.observations(f"right_{form}", check="variants", status="ok")) == 3
     assert swept.alarms(f"right_{form}") == []
 
 
-@pytest.mark.parametrize("form", ["same_as", "rows", "resumption", "draws_alone"])
+@pytest.mark.parametrize(
+    "form", ["same_as", "rows", "resumption", "draws_alone", "random_rows", "own_weights"]
+)
 def test_a_wrong_form_is_an_error_in_each_dtype(swept, form):
     found = swept.findings(f"wrong_{form}", severity="error")
     assert {(each.kind, each.dtype) for each in found} == {
@@ -36,8 +38,8 @@ def test_other_workloads_get_no_variants(swept, workload):
     }
 
 
-def test_rows_of_a_random_workload_are_a_gap(swept):
-    seen = swept.observations("random_rows", check="variants")
+def test_rows_that_decide_how_much_is_drawn_are_a_gap(swept):
+    seen = swept.observations("draws_by_row", check="variants")
     assert [(each.status, "random numbers" in each.reason) for each in seen] == [
         ("unsupported", True)
     ] * 3

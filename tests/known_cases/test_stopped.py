@@ -5,6 +5,7 @@ from tests.sweeping import sweep
 
 STOPS = ["straight_through", "detach", "data", "item", "no_grad", "inference_mode"]
 STOPS += ["in_place", "set_data", "requires_grad", "first_order", "copy", "gumbel"]
+STOPS += ["vmap", "write_through_data"]
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,11 @@ def test_it_hides_no_wrong_gradient_beside_it_and_skipping_is_not_advised(swept,
     found = swept.findings(f"wrong_{stop}", check="gradcheck")
     assert [(each.kind, each.severity) for each in found] == [("gradcheck_failed", "error")] * 3
     assert not any("skip" in each.message for each in found)
+
+
+def test_a_stop_in_torchscript_is_never_an_error(swept):
+    assert {each.status for each in swept.observations("right_script")} <= {"ok", "unsupported"}
+    assert swept.findings("right_script", kind="gradcheck_failed") == []
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ import sys
 import sysconfig
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from operator import setitem
+from itertools import takewhile
+from operator import eq, setitem
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -48,6 +49,7 @@ class Captured:
         self._function = function
         self._optimizer_paths: list[str] = []
         self._names: dict[int, str] = {}  # by the tensor's id
+        self._copies: list[Tensor] = []  # kept, so that their ids are not used again
         self._places: list[tuple[str, Put]] = []
         self._optimizers: dict[torch.optim.Optimizer, Any] = {}  # each with its own state
         self._rewinds: list[Callable[[], object]] = []
@@ -112,11 +114,24 @@ class Captured:
                 waiting += (each for each in members if type(each[1]) not in _HOLD_NO_TENSOR)
         # A copy would not see what the function writes through an array on the same memory.
         arrays = [address for address in map(_address, seen.values()) if address]
+        if root:
+            self._name_copies({id(x): (name, x) for name, x, _ in reversed(found)}.values())
         places = [
             (self._named(x, name), put) for name, x, put in found if not _covers_any(x, arrays)
         ]
         self._places += places
         return {name for name, _ in places}
+
+    def _name_copies(self, found: Collection[tuple[str, Tensor]]) -> None:
+        """Another function's copy of a weight stands for that weight, and gets its gradient."""
+        reached = {self._names.get(id(x)) for _, x in found}
+        ours = {name: self.tensors[name] for name in self.of_function - reached}
+        theirs = {name: x for name, x in found if id(x) not in self._names}
+        for name, copy in theirs.items():
+            original = _likest(name, copy, ours)
+            if original and _likest(original, ours[original], theirs) == name:
+                self._names[id(copy)] = original
+                self._copies.append(copy)
 
     def _named(self, tensor: Tensor, name: str) -> str:
         if id(tensor) not in self._names:
@@ -124,6 +139,22 @@ class Captured:
                 name += "'"
             self._names[id(tensor)], self.tensors[name] = name, tensor
         return self._names[id(tensor)]
+
+
+def _likest(name: str, tensor: Tensor, others: Mapping[str, Tensor]) -> str:
+    """The name of the one that equals it. Among several, the one whose path ends most alike."""
+
+    def form(x: Tensor) -> object:
+        return x.shape, x.dtype, x.device, x.layout, x.requires_grad
+
+    dense = tensor.layout is torch.strided and tensor.element_size() > 1
+    ends = {
+        other: sum(takewhile(bool, map(eq, name.split(".")[::-1], other.split(".")[::-1])))
+        for other, x in others.items()
+        if dense and form(x) == form(tensor) and torch.equal(x, tensor)
+    }
+    best = [other for other, length in ends.items() if length == max(ends.values())]
+    return best[0] if len(best) == 1 else ""
 
 
 def _rewinds(value: Any) -> Iterator[Callable[[], object]]:

@@ -18,7 +18,7 @@ from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.rounding import is_narrow
 from samebits_daemon.runner.inputs import Convert
-from samebits_daemon.runner.kernel_errors import cancels_against
+from samebits_daemon.runner.kernel_errors import cancels_against, grid_place
 from samebits_daemon.runner.nudgers import Nudger, real_view, snap
 from samebits_daemon.runner.nudging import OUT_OF_DOMAIN
 from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, outputs_of, tensors_in
@@ -166,6 +166,9 @@ class _KernelNudger(Nudger):
         if torch.Tag.pointwise in op.tags:
             args = tuple(map(self._number, args))
             kwargs = {name: self._number(value) for name, value in kwargs.items()}
+        if (at := grid_place(op)) is not None:
+            grid = args[at] + self._noise(args[at]).to(args[at]) * self._amount
+            args = (*args[:at], grid, *args[at + 1 :])
         given = list(tensors_in(args))
         if torch.Tag.pointwise in op.tags and op._schema.is_mutable:
             given = [each.clone() for each in given]

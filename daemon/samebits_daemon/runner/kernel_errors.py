@@ -50,11 +50,16 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
         return Terms(_size(result).amax(tuple(range(2, rank)), keepdim=True))
     if "attention" in name and rank > 2:
         return Terms(_size(result).amax(-1, keepdim=True))
-    if "upsample" in name or "grid_sampler" in name:  # a position is rounded beside the largest
+    if "upsample" in name:  # a position is rounded beside the largest
         positions = max(max(each.shape[2:], default=1) for each in (*given, result))
-        return Terms(_size(result).amax() * max(1, positions / _POSITIONS), "upsample" in name)
+        return Terms(_size(result).amax() * max(1, positions / _POSITIONS))
     in_float32 = name.startswith("convolution") or name.endswith("norm_backward")
     return Terms(_size(result).amax(), in_float32)
+
+
+def grid_place(op: Op) -> int | None:
+    """Of an argument with positions from -1 to 1, which the kernel rounds after adding 1."""
+    return 1 + _name(op).endswith("backward") if _name(op).startswith("grid_sampler") else None
 
 
 @cache

@@ -61,14 +61,27 @@ def gradient_times_input(x):
     return torch.autograd.grad(x.sin().sum(), x)[0] * x
 
 
+def straight_through(x):
+    return (x + (x.round() - x).detach()).sin()
+
+
+def clamped_through_data(x):
+    y = x * 2
+    y.data.clamp_(-1, 1)
+    return y.sin()
+
+
 STOPS = {
+    "vmap": torch.vmap(straight_through),
+    "script": torch.jit.script(straight_through),
+    "write_through_data": clamped_through_data,
     "in_place": rounded_in_place,
     "set_data": rounded_through_data,
     "requires_grad": frozen_for_a_while,
     "first_order": gradient_times_input,
     "copy": lambda x: x.sin() * copy.deepcopy(x),
     "gumbel": lambda x: F.gumbel_softmax(x.view(4, 8), hard=True).flatten() + x,
-    "straight_through": lambda x: (x + (x.round() - x).detach()).sin(),
+    "straight_through": straight_through,
     "detach": lambda x: x * torch.detach(x),
     "data": lambda x: x.exp() * x.data,
     "item": lambda x: x.sin() * x.sum().item(),

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
+from samebits_daemon.runner.autograd import has_node
 from samebits_daemon.runner.checks.derivatives import Function, compare_derivatives
 from samebits_daemon.runner.checks.repeats import Keep
 from samebits_daemon.runner.checks.stopped import with_stops_held
@@ -33,6 +34,8 @@ from samebits_daemon.runner.widening import WIDE, Widened, float64_default, wide
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import pack_result
 from samebits_daemon.tensors.shelf import digest_of
+
+_OPTIMISED_SCRIPT = "torch::jit::(anonymous namespace)::DifferentiableGraphBackward"
 
 
 class _FirstOrder:
@@ -203,14 +206,34 @@ def _compared(wide: Subject, check: Check) -> Disagreement | None:
         leaves = function.leaves()
         return compare_derivatives(function, differenced, leaves, wide.upstream_for, irregular)
 
-    plain: Disagreement | UnsupportedError | None
-    try:
-        plain = compare(function)
-    except UnsupportedError as error:
-        plain = error
-    # A mode does not see inside compiled code.
-    if plain and (held := with_stops_held(eager, eager.leaves)) is not eager:
-        return compare(held)
-    if isinstance(plain, UnsupportedError):
-        raise plain
-    return plain
+    def differenced() -> Iterator[Function]:
+        yield function
+        yield from with_stops_held(eager, eager.leaves)  # a mode does not see inside compiled code
+
+    last: Disagreement | UnsupportedError | None = None
+    for each in differenced():
+        try:
+            if (last := compare(each)) is None:
+                return None
+        except UnsupportedError as error:
+            last = error
+    if isinstance(last, UnsupportedError):
+        raise last
+    if _detaches_in_optimised_script(wide.eager()):
+        raise UnsupportedError("it stops a gradient in TorchScript, where no value can be held")
+    return last
+
+
+class _Detaches(OpMode):
+    """An optimised script runs on detached inputs, so its own `detach` meets no gradient."""
+
+    seen = False
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        self.seen |= op_name(op) == "detach" and not args[0].requires_grad
+        return op(*args, **kwargs)
+
+
+def _detaches_in_optimised_script(wide: Subject) -> bool:
+    outputs = wide.at(wide.leaves(), detaches := _Detaches())
+    return detaches.seen and has_node(_OPTIMISED_SCRIPT, outputs.values())

@@ -4,7 +4,7 @@ In `x + (x.round() - x).detach()` the gradient is 1 on purpose, and plain differ
 Reproducers carry this code, so it uses nothing but torch.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +13,10 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in, written_by
+
 Named = dict[str, Tensor]
+Function = Callable[[Named], Named]
 
 _TO_PYTHON = {"item", "tolist", "__float__"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
@@ -31,10 +34,8 @@ class _Stops(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, _name(func)
-        # Only a custom autograd.Function's forward runs without forward gradients. Its backward
-        # claims to be its derivative, and that claim is what is checked. So is a second derivative.
-        in_custom = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        if in_custom or kwargs.get("create_graph") or "requires_grad" in name:
+        # A second derivative is checked as it is, too.
+        if _in_custom_function() or kwargs.get("create_graph") or "requires_grad" in name:
             return func(*args, **kwargs)
         args, kwargs = tree_map_only(Tensor, self._unless_switched_off, (args, kwargs))
         given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
@@ -74,6 +75,55 @@ class _Stops(TorchFunctionMode):
         return self._hold(x) if id(x) in self._leaves and not x.requires_grad else x
 
 
+class _StopsInOps(OpMode):
+    """The same, op by op. This sees into `vmap` and TorchScript, but not into Python or numpy."""
+
+    def __init__(self, hold: Callable[[Any], Any], leaves: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._hold = hold
+        self._moving: dict[int, Tensor] = {}  # by storage, which it keeps from being reused
+        self._follow(leaves)
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        self._follow(x for x in tensors_in((args, kwargs)) if x.requires_grad)
+        if is_view(op) or _in_custom_function() or torch._C._current_autograd_node() is not None:
+            return op(*args, **kwargs)
+        targets = list(written_by(op, args, kwargs))
+        unseen = [(x, x.clone()) for x in targets if self._is_stopped(x)]
+
+        def held(x: Tensor) -> Any:
+            return self._hold(x) if self._is_stopped(x) and all(x is not t for t in targets) else x
+
+        args, kwargs = tree_map_only(Tensor, held, (args, kwargs))
+        result = op(*args, **kwargs)
+        for target, before in unseen:  # to autograd, such a write adds a constant
+            target.copy_(before + self._hold(target - before))
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in((args, kwargs))):
+            self._follow(tensors_in(result))
+        return self._hold(result) if type(result) is float else result
+
+    def _follow(self, tensors: Iterable[Tensor]) -> None:
+        self._moving |= {_storage(x): x for x in tensors if _storage(x)}
+
+    def _is_stopped(self, x: Tensor) -> bool:
+        tracked = x.requires_grad and torch.is_grad_enabled()
+        return not tracked and _storage(x) in self._moving
+
+
+def _storage(x: Tensor) -> int:
+    """0 for a tensor that can have no gradient here."""
+    inexact = x.is_floating_point() or x.is_complex()
+    return x.untyped_storage().data_ptr() if inexact and x.layout is torch.strided else 0
+
+
+def _in_custom_function() -> bool:
+    """Only a custom autograd.Function's forward runs without forward gradients.
+
+    Its backward claims to be its derivative, and that claim is what is checked.
+    """
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def _name(func: Any) -> str:
     name = str(getattr(func, "__name__", ""))
     if name in ("__get__", "__set__"):  # of a property
@@ -90,13 +140,19 @@ def _unoptimised() -> Any:
     return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
-def with_stops_held(
-    function: Callable[[Named], Named], inputs: Callable[[], Named]
-) -> Callable[[Named], Named]:
-    """The function, but each stopped value stays what it is at `inputs`.
+def with_stops_held(function: Function, inputs: Callable[[], Named]) -> Iterator[Function]:
+    """Forms of the function in which each stopped value stays what it is at `inputs`.
 
-    It is `function` itself if that stops no gradient, or if it writes through a stopped alias.
+    There is none if it stops no gradient. A gradient is right if it agrees with any of them.
     """
+    for stops in (_Stops, _StopsInOps):
+        if held := _held(stops, function, inputs):
+            yield held
+
+
+def _held(
+    stops: Callable[..., Any], function: Function, inputs: Callable[[], Named]
+) -> Function | None:
     values: list[Any] = []
 
     def record(value: Any) -> Any:
@@ -114,15 +170,15 @@ def with_stops_held(
                 return value  # these inputs took another branch
             return earlier.clone().requires_grad_(value.requires_grad)
 
-        with _Stops(replay, given.values()), _unoptimised():
+        with stops(replay, given.values()), _unoptimised():
             return function(given)
 
     given = inputs()
     try:
-        with _Stops(record, given.values()), _unoptimised():
+        with stops(record, given.values()), _unoptimised():
             expected = function(given)
         if values:
             torch.testing.assert_close(held(inputs()), expected, equal_nan=True)
     except (AssertionError, RuntimeError):
-        return function
-    return held if values else function
+        return None
+    return held if values else None

@@ -1,10 +1,12 @@
 """The `variants` check: equivalent forms of a case, on their outputs and every gradient."""
 
+import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -77,10 +79,9 @@ def pairs(subject: Subject) -> Iterator[Pair]:
     results, found = plain_parts(subject)
     usual = partial(plain, subject)
     for name in forms:
-        if subject.case.random and name != "same_as":
-            if name == "row":
-                yield Pair("first_row", _draws_other_numbers, _draws_other_numbers)
-        elif name in LAYOUTS:
+        if subject.case.random and name not in DEFAULT_FORMS:
+            continue  # another layout or split would draw other numbers
+        if name in LAYOUTS:
             yield Pair(name, partial(plain, subject, partial(_laid_out, name)), usual)
         elif name == "upstream":
             yield Pair(
@@ -103,10 +104,6 @@ def _upstream(subject: Subject, outputs: Tensors) -> Tensors:
 def _served(subject: Subject) -> Tensors:
     with as_served():
         return subject.at({})
-
-
-def _draws_other_numbers() -> Tensors:
-    raise UnsupportedError("it draws random numbers, and a row alone would draw others")
 
 
 def _laid_out(layout: str, _name: str, tensor: Tensor) -> Tensor:
@@ -160,12 +157,22 @@ def _rows(subject: Subject, results: Tensors, found: Tensors) -> Iterator[Pair]:
         own = plain(subject, _cutter(dims, row), upstream_for=upstream_for)
         return {name: own[name] for name in cuts}
 
+    def beside_itself(row: int) -> Tensors:
+        """A row alone would draw other random numbers, so copies of it take the others' place."""
+        plain(subject)
+        expected = _next_draws(subject.device)
+        own = plain(subject, _cutter(dims, row, repeated=True))
+        if _next_draws(subject.device) != expected:
+            raise UnsupportedError("how many random numbers it draws depends on the rows")
+        return {name: own[name].narrow(dim, row, 1) for name, dim in cuts.items()}
+
     def in_batch(row: int) -> Tensors:
         whole = plain(subject)
         return {name: whole[name].narrow(dim, row, 1) for name, dim in cuts.items()}
 
+    form = beside_itself if subject.case.random else alone
     for name, row in {"first_row": 0, "last_row": size - 1}.items():
-        yield Pair(name, partial(alone, row), partial(in_batch, row), promised=True)
+        yield Pair(name, partial(form, row), partial(in_batch, row), promised=True)
 
 
 def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str, int]:
@@ -174,8 +181,19 @@ def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str
     return outputs | {gradient_name(name): dim for name, dim in dims.items() if name in found}
 
 
-def _cutter(dims: dict[str, int], row: int) -> Arrange:
-    return lambda name, t: t.narrow(dims[name], row, 1).clone() if name in dims else t
+def _cutter(dims: dict[str, int], row: int, *, repeated: bool = False) -> Arrange:
+    def cut(name: str, tensor: Tensor) -> Tensor:
+        if name not in dims:
+            return tensor
+        alone = tensor.narrow(dims[name], row, 1)
+        return tensor.clone().copy_(alone) if repeated else alone.clone()
+
+    return cut
+
+
+def _next_draws(device: torch.device) -> object:
+    on_each = [torch.rand(2, device=each).tolist() for each in (device, "cpu")]
+    return on_each, random.random(), np.random.random()
 
 
 def batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], int]:

@@ -127,14 +127,18 @@ def _varied(
     spelt = Speller(source)
     dims, size = variants.batched_inputs(subject, results)
     row, out_dim = 0 if variant == "first_row" else size - 1, next(iter(dims.values()))
+    cuts = {n: dim for n, dim in variants.row_dims(dims, results, found).items() if n in outputs}
+    in_batch = [f"return row_of({evaluated()}, {spelt(cuts)}, {row})"]
+    if subject.case.random:
+        return [
+            "# The row alone would draw other random numbers, so copies of it fill the batch.",
+            f"t = filled_with_row({INPUTS}, {spelt(dims)}, {row})",
+            f"return row_of({evaluated(inputs='t')}, {spelt(cuts)}, {row})",
+        ], in_batch
     alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]
     if differentiates:
         weighted = [name for name, output in results.items() if output.requires_grad]
         alone += [
             f"upstream = row_of({UPSTREAM}, {spelt(dict.fromkeys(weighted, out_dim))}, {row})"
         ]
-    cuts = {n: dim for n, dim in variants.row_dims(dims, results, found).items() if n in outputs}
-    return (
-        [*alone, f"return {evaluated(inputs='t', upstream='upstream')}"],
-        [f"return row_of({evaluated()}, {spelt(cuts)}, {row})"],
-    )
+    return [*alone, f"return {evaluated(inputs='t', upstream='upstream')}"], in_batch

@@ -141,6 +141,12 @@ def row_of(t: Named, dims: dict[str, int], row: int) -> Named:
     return t | {name: x.requires_grad_(t[name].requires_grad) for name, x in cut.items()}
 
 
+def filled_with_row(t: Named, dims: dict[str, int], row: int) -> Named:
+    rows = row_of(t, dims, row)
+    full = {name: t[name].detach().clone().copy_(rows[name].detach()) for name in dims}
+    return t | {name: x.requires_grad_(t[name].requires_grad) for name, x in full.items()}
+
+
 def flattened() -> tuple[Callable[..., Flat], Flat, Flat]:
     """The workload as a function of the inputs that require gradients, those, and cotangents."""
     t, upstream = load("inputs.pt"), load("upstream.pt")

@@ -205,7 +205,9 @@ class Showing:
                 "# It stops a gradient, so differences must keep the stopped values fixed.",
                 "torch.set_default_dtype(torch.float64)",
                 f"held = {self._calling.support.imported(with_stops_held)}({function}, {start})",
-                f"return wrong_gradient(held, lambda: {inputs}, {upstream}, {name})",
+                f"held = list(held) or [{function}]",
+                f"arguments = lambda: {inputs}, {upstream}, {name}",
+                "return all(wrong_gradient(each, *arguments) for each in held)",
             ]
         try:
             with float64_default():
@@ -217,9 +219,8 @@ class Showing:
 
 
 def _stops_a_gradient(wide: Subject) -> bool:
-    function = wide.at
     with float64_default(), Widened("float64"):
-        return with_stops_held(function, wide.leaves) is not function
+        return any(with_stops_held(wide.at, wide.leaves))
 
 
 def _tensor(data: bytes | memoryview, dtype: str) -> torch.Tensor:
