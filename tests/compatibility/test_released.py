@@ -67,6 +67,38 @@ def test_its_frozen_cases_still_run(home):
     assert swept.alarms() == []
 
 
+def test_a_finding_with_no_verdict_is_undecided_wherever_it_is_stored(home):
+    with Store(home) as store:
+        later = next(store.list_sweeps()).id
+        sighted = [each.finding for each in store.list_sightings("nightly")]
+        for found in (store.get_report(later).findings, store.get_diff(later).changed, sighted):
+            said = ["no accuracy verdict" in each.message for each in found]
+            assert [each.undecided for each in found] == said
+            assert set(said) == {True, False}
+
+
+def test_a_baseline_that_holds_no_state_is_compared_on_what_both_have(tmp_path, monkeypatch):
+    """Format 1 made it, by `samebits run mine.py --config default --processes 1` on node lab."""
+    with zipfile.ZipFile(FOLDER / "baseline-0001.zip") as archive:
+        archive.extractall(tmp_path)
+    with Store(tmp_path) as store:
+        (baseline,) = store.list_sweeps()
+    monkeypatch.setenv("NODE_NAME", "lab")
+
+    def again():
+        options = {"baseline": baseline.id, "configs": ("default",), "processes": 1}
+        swept = sweep(tmp_path, tmp_path / "mine.py", **options)
+        with Store(tmp_path) as store:
+            assert store.get_diff(swept.report.sweep.id).compared == baseline.coverage.ok
+        return swept
+
+    assert again().findings() == []
+    monkeypatch.setenv("FAULTY", "1")
+    drifted = again().findings(kind="drift", check="forward", severity="error")
+    assert len(drifted) == baseline.coverage.workloads
+    assert all(" in output" in each.message for each in drifted)
+
+
 def test_the_same_rows_open_whole_in_postgresql(home):
     source = sa.create_engine(f"sqlite:///{home}/store.sqlite")
     (tables := sa.MetaData()).reflect(source)

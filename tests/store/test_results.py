@@ -18,7 +18,14 @@ from samebits import (
     UnavailableError,
 )
 from samebits_daemon.model.cases import Traits, WorkloadInfo
-from samebits_daemon.model.evidence import Difference, Disagreement, Reference, Runs
+from samebits_daemon.model.evidence import (
+    DISTANCE_METHOD,
+    Difference,
+    Disagreement,
+    Measured,
+    Reference,
+    Runs,
+)
 from samebits_daemon.store import Store
 from samebits_daemon.store.codec import pack_runs, unpack_runs
 from tests.store.examples import PLAN, case, digest, finding, observed, sweep
@@ -69,8 +76,12 @@ def test_references_and_distances(store):
     far = Difference(
         output="0", dtype="float32", size=4, differing=1, max_abs=math.inf, index=(1,), scale=2.0
     )
-    store.put_distances({("a", "b"): (far,), ("a", "c"): ()})
-    assert store.get_distances(["a", "b"]) == {("a", "b"): (far,), ("a", "c"): ()}
+    current = {
+        ("a", "b"): Measured((far,), DISTANCE_METHOD),
+        ("a", "c"): Measured((), DISTANCE_METHOD),
+    }
+    store.put_distances(current | {("a", "d"): Measured((far,), DISTANCE_METHOD - 1)})
+    assert store.get_distances(["a", "b"]) == current
 
 
 def test_the_judge_gets_every_case_and_may_write_meanwhile(store):

@@ -4,11 +4,13 @@ import pytest
 
 from samebits import Check, Coverage, State, SweepRequest
 from samebits_daemon.model.cases import WorkloadInfo
-from samebits_daemon.model.evidence import Reference, Runs, Variant
+from samebits_daemon.model.evidence import DISTANCE_METHOD, Measured, Reference, Runs, Variant
 from samebits_daemon.store.retention import Retention
 from tests.store.examples import NOON, PLAN, case, device, finding, observed, sweep
 
 KIB = 1 / 2**20  # in GiB
+
+MEASURED = Measured((), DISTANCE_METHOD)
 
 
 def add(store, id, days_ago, state=State.COMPLETE, **fields):
@@ -30,7 +32,7 @@ def add(store, id, days_ago, state=State.COMPLETE, **fields):
     store.put_findings(id, [finding()])
     truth = Reference(case=own.id, check=Check.FORWARD, device="a/cpu", digest=made["reference"])
     store.put_references("cpu", [truth])
-    store.put_distances({(made["first"], made["reference"]): ()})
+    store.put_distances({(made["first"], made["reference"]): MEASURED})
     return made
 
 
@@ -57,7 +59,9 @@ def test_an_old_sweep_goes_with_all_that_only_it_used(store):
     references = store.get_references("cpu", [case("old").id, case("recent").id])
     assert list(references) == [(case("recent").id, Check.FORWARD)]
     assert store.get_distances([old["first"]]) == {}
-    assert store.get_distances([recent["first"]]) == {(recent["first"], recent["reference"]): ()}
+    assert store.get_distances([recent["first"]]) == {
+        (recent["first"], recent["reference"]): MEASURED
+    }
     assert prune(store) == ""
 
 

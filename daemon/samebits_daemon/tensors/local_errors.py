@@ -73,7 +73,7 @@ class LocalErrors:
             ]
         # Wrong elements are named where they are few or alike. Otherwise a bias says more.
         wrong = found[0]
-        few = wrong.count * _FEWEST < units.size or units.size < _FEWEST
+        few = wrong.count * _FEWEST <= units.size or units.size < _FEWEST
         named = wrong.count and (few or wrong.all_zero or wrong.indices)
         beyond = [each for each in found if each.units > self._rounding.limit]
         biased = [each for each in beyond if each.test in _BIAS_TESTS]

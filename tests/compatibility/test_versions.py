@@ -1,0 +1,43 @@
+"""A store keeps a built-in suite's cases and references for as long as its version is the same."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+from samebits_daemon import suites
+from samebits_daemon.sweep.sources import BUILT_IN
+from samebits_daemon.tensors.shelf import digest_of
+
+MODULES = {
+    "quick": ("quick", "builtin"),
+    "stress": ("stress", "blocks", "builtin"),
+    "opinfo": ("opinfo",),
+}
+# Each suite's version, and the words of its code when that version was last found to fit.
+REVIEWED = {
+    "quick": ("4a54836d", "3b9393603256"),
+    "stress": ("adc9c5af", "48eeb394647f"),
+    "opinfo": ("2", "2a7000332ba2"),
+}
+
+
+def words(module):
+    """Its names and values, without imports, comments or layout."""
+    tree = ast.parse(Path(suites.__file__).with_name(f"{module}.py").read_text())
+    code = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
+    for node in (each for statement in code for each in ast.walk(statement)):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Constant | ast.operator):
+            fields = (getattr(node, name, "") for name in ("id", "attr", "value"))
+            yield repr([type(node).__name__, *(x for x in fields if not isinstance(x, ast.AST))])
+
+
+def fingerprint(suite):
+    return digest_of(word.encode() for module in MODULES[suite] for word in words(module))[:12]
+
+
+@pytest.mark.parametrize("suite", BUILT_IN)
+def test_an_edited_suite_has_had_its_version_reviewed(suite):
+    assert (BUILT_IN[suite][:8], fingerprint(suite)) == REVIEWED[suite], (
+        "If its inputs or its ops changed, give it a new version. Then update REVIEWED."
+    )

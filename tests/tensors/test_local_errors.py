@@ -1,0 +1,75 @@
+"""The measures of small errors, on plain arrays."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samebits_daemon.model.evidence import Gauge, LocalTest
+from samebits_daemon.model.rounding import RoundingLimits
+from samebits_daemon.tensors.local_errors import local_errors
+from tests.tensors.arrays import result
+
+LIMITS = RoundingLimits(256, 8)
+DTYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16, "float16": np.float16}
+seeds, dtypes = st.integers(0, 2**32), st.sampled_from(list(DTYPES))
+shapes = st.lists(st.integers(1, 24), min_size=1, max_size=3)
+
+
+def measured(values, exact, dtype, floors=None):
+    floors = None if floors is None else result([*np.ravel(floors), 0, 0])
+    sides = result(values, DTYPES[dtype]), result(exact, "float64")
+    return local_errors(*sides, floors, Gauge(LIMITS, dtype, ""))["output"]
+
+
+def of_all_sizes(seed, shape):
+    random = np.random.default_rng(seed)
+    return random.choice([-1, 1], shape) * 10 ** random.uniform(-3, 3, shape)
+
+
+@given(seeds, shapes, dtypes)
+def test_a_correctly_rounded_result_passes(seed, shape, dtype):
+    exact = of_all_sizes(seed, shape)
+    assert measured(exact, exact, dtype).worst().units < 3
+
+
+@given(seeds, shapes, dtypes)
+def test_one_wrong_element_is_found_however_small_it_is(seed, shape, dtype):
+    exact = of_all_sizes(seed, shape)
+    at, wrong = np.unravel_index(np.abs(exact).argmin(), shape), exact.copy()
+    wrong[at] /= 2
+    found = measured(wrong, exact, dtype).worst()
+    assert found.units > LIMITS.of(dtype).limit
+    assert (found.count, found.index) == (1, at)
+    assert measured(wrong, exact, dtype, np.abs(wrong - exact)).worst().count == 0
+
+
+def spoilt(test):
+    exact = np.random.default_rng(0).normal(size=(40, 64))
+    exact += np.sign(exact)
+    wrong = exact.copy()
+    if test is LocalTest.ELEMENTS:
+        wrong[3, :5] = 0
+    elif test is LocalTest.SLICE:
+        wrong[7] *= 1 + 0.04 * (-1) ** np.arange(64)
+    else:
+        wrong += 0.014 * (exact if test is LocalTest.SCALE else np.abs(exact).mean())
+    return wrong.astype(ml_dtypes.bfloat16), exact
+
+
+@pytest.mark.parametrize("test", LocalTest)
+def test_each_test_finds_its_fault_and_its_weights_give_the_same_units(test):
+    wrong, exact = spoilt(test)
+    errors = measured(wrong, exact, "bfloat16")
+    found = errors.worst()
+    assert (found.test, found.units > 8) == (test, True)
+    weighted = (wrong.astype(np.float64) - exact) * errors.weights(found)
+    total = {LocalTest.ELEMENTS: np.abs(weighted).max(), LocalTest.SLICE: np.abs(weighted).sum()}
+    assert total.get(test, abs(weighted.sum())) == pytest.approx(found.units, rel=1e-5)
+
+
+def test_a_flushed_subnormal_and_a_shared_infinity_are_no_errors():
+    exact = np.array([3e-5, np.inf, np.nan, 1.0])
+    assert measured([0, np.inf, np.nan, 1], exact, "float16").worst().units == 0
+    assert measured([6e-5, np.inf, np.nan, 1], exact, "float16").worst().units > 8
