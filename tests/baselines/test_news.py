@@ -4,7 +4,6 @@ import pytest
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits_daemon.judge.memory import QUIET_SWEEPS
-from samebits_daemon.model.findings import NO_VERDICT
 from tests.baselines.stored import A, B, device, found, saw
 
 INFO, WARNING, ERROR = Severity
@@ -35,7 +34,7 @@ def test_worse_is_new_and_better_is_not(archive):
 
 def test_a_verdict_that_could_not_be_reached_is_no_improvement(archive):
     archive.sweep(saw(0), findings=[WRONG])
-    archive.sweep(saw(0), findings=[found(severity=INFO, message=NO_VERDICT)])
+    archive.sweep(saw(0), findings=[found(severity=INFO, undecided=True)])
     assert not archive.news(saw(0), findings=[WRONG])
 
 

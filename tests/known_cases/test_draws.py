@@ -41,7 +41,8 @@ def test_each_unseeded_generator_is_named_with_its_line(swept, home, workload, e
     assert list(map(str, case.unseeded)) == expected
     notes = [note for note in swept.report.sweep.notes if note.endswith(f" {workload}.")]
     assert [" and ".join(expected) in note for note in notes] == [True] * bool(expected)
-    assert swept.alarms(workload) == []
+    kinds = [each.kind for each in swept.findings(workload)]
+    assert kinds == ["side_effect"] * (workload == "Forgetful")
 
 
 def test_a_generator_of_its_own_that_is_not_seeded_differs_between_processes(swept):

@@ -66,7 +66,6 @@ def test_a_result_that_is_all_cancellation_scores_low_or_gets_no_verdict(
         ("relu_at_zeros", "sits on a kink"),
         ("overlapping_unpool", "collide"),
         ("padded", "padding_idx"),
-        ("renormed", "max_norm"),
         ("draw", "draws from a distribution"),
     ],
 )
@@ -80,6 +79,7 @@ def test_gradcheck_is_unsupported_where_differences_say_nothing(swept, workload,
     "workload",
     [
         "long_relu",
+        "renormed",
         "masked",
         "cholesky",
         "dropout",

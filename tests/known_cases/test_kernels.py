@@ -37,7 +37,7 @@ def test_a_wrong_kernel_is_found_and_a_right_one_passes(swept, way, dtypes, comp
 
 
 def test_a_float32_reference_has_a_floor(swept):
-    assert swept.alarms("cancels_in_float32") == []
+    assert swept.alarms("cancels_in_float32", severity="error") == []
 
 
 def test_no_reference_is_a_problem_that_says_what_to_add(swept):

@@ -17,10 +17,10 @@ seeds, dtypes = st.integers(0, 2**32), st.sampled_from(list(DTYPES))
 shapes = st.lists(st.integers(1, 24), min_size=1, max_size=3)
 
 
-def measured(values, exact, dtype, floors=None):
+def measured(values, exact, dtype, floors=None, flushes=False):
     floors = None if floors is None else result([*np.ravel(floors), 0, 0])
     sides = result(values, DTYPES[dtype]), result(exact, "float64")
-    return local_errors(*sides, floors, Gauge(LIMITS, dtype, ""))["output"]
+    return local_errors(*sides, floors, Gauge(LIMITS, dtype, "", flushes))["output"]
 
 
 def of_all_sizes(seed, shape):
@@ -69,7 +69,8 @@ def test_each_test_finds_its_fault_and_its_weights_give_the_same_units(test):
     assert total.get(test, abs(weighted.sum())) == pytest.approx(found.units, rel=1e-5)
 
 
-def test_a_flushed_subnormal_and_a_shared_infinity_are_no_errors():
+def test_a_float16_subnormal_may_be_flushed_only_where_a_card_does_so():
     exact = np.array([3e-5, np.inf, np.nan, 1.0])
-    assert measured([0, np.inf, np.nan, 1], exact, "float16").worst().units == 0
-    assert measured([6e-5, np.inf, np.nan, 1], exact, "float16").worst().units > 8
+    assert measured([0, np.inf, np.nan, 1], exact, "float16", flushes=True).worst().units == 0
+    assert measured([0, np.inf, np.nan, 1], exact, "float16").worst().units > 8
+    assert measured([6e-5, np.inf, np.nan, 1], exact, "float16", flushes=True).worst().units > 8

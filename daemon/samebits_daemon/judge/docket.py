@@ -150,7 +150,8 @@ class Docket:
         """With the best element floors so far."""
         floors = self.reference and self.reference.element_floors
         precision = self.case.computes_in(self.check)
-        return Gauge(self.setting.limits, precision, floors.digest if floors else "")
+        flushes = bool(self.case.traits and self.case.traits.families)
+        return Gauge(self.setting.limits, precision, floors.digest if floors else "", flushes)
 
     def accusation(self, observed: Observed) -> Accusation | None:
         """The one that stands against its device, under its config."""

@@ -28,12 +28,13 @@ def scores_by_output(docket: Docket, result: str, other: str) -> list[Score]:
     reference = docket.reference
     if not reference or not reference.elementwise or reference.reason:
         return scores
-    if not any(map(_is_open, scores)):
+    is_open = partial(_is_open, against_reference=_is_reference(docket, other))
+    if not any(map(is_open, scores)):
         return scores
     local = docket.setting.local(result, other, docket.gauge)
     return [
         _by_element(docket, each, local[name], reference.element_floors)
-        if _is_open(each) and (name := each.difference.output) in local
+        if is_open(each) and (name := each.difference.output) in local
         else each
         for each in scores
     ]
@@ -48,17 +49,23 @@ def comparable(docket: Docket, result: str, other: str) -> Distance:
     distance = docket.setting.distance(result, other)
     if not any(each.extra for each in distance):
         return distance
-    references = (docket.reference, *docket.second_references.values())
-    if not docket.case.declares_reference and any(r and r.digest == other for r in references):
+    if not docket.case.declares_reference and _is_reference(docket, other):
         return distance
     common = (each for each in distance if not each.extra or is_returned_tensor(each.output))
     return tuple(common) or distance
 
 
-def _is_open(scored: Score) -> bool:
+def _is_reference(docket: Docket, result: str) -> bool:
+    references = (docket.reference, *docket.second_references.values())
+    return any(each and each.digest == result for each in references)
+
+
+def _is_open(scored: Score, *, against_reference: bool) -> bool:
     """Whether its largest error leaves room for a fault in its smaller elements."""
     difference = scored.difference
-    passed = scored.standing is Standing.ROUNDING or scored.doubt is Doubt.DROWNED
+    # Another result that is all rounding gives its elements no sizes to measure by.
+    exact = against_reference or is_update(difference.output)
+    passed = scored.standing is Standing.ROUNDING or (exact and scored.doubt is Doubt.DROWNED)
     # A true zero that a kernel reaches by cancelling has only float64's own noise for a size.
     has_size = difference.scale > _NOISE * scored.floor
     return passed and has_size and bool(difference.differing) and difference.dtype in FORMATS

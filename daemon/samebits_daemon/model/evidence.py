@@ -175,6 +175,7 @@ class Gauge:
     limits: RoundingLimits
     precision: str  # the coarsest type that the case computes in
     floors: str  # the digest of its element floors; "" for none
+    flushes: bool = False  # whether it runs an op in which some cards flush float16's subnormals
 
 
 # Raise it when `Difference` or `LocalError` come to be measured otherwise.

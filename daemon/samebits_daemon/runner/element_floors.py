@@ -68,7 +68,7 @@ def floors_of(run: Run, precision: str, dtype: torch.dtype, thorough: bool) -> d
             for name, moved in run(nudge_input, mode).items():
                 if name in movements:
                     movements[name].add(moved, amplitude)
-    return {name: each.floors(eps) for name, each in movements.items() if each.tries > 1}
+    return {name: each.floors(eps) for name, each in movements.items() if each.is_measured}
 
 
 def _as_it_is(flat: Tensor) -> Tensor:
@@ -94,30 +94,32 @@ class _Movement:
     def __init__(self, plain: Tensor) -> None:
         self._shape, self._is_complex = plain.shape, plain.is_complex()
         self._plain = _flat(plain)
-        self._elements, self._sums = np.zeros_like(self._plain), np.zeros(BIASES)
+        self._elements = np.zeros_like(self._plain)
+        self._sums: list[Floats] = []
         self._rounded_sums = np.zeros(BIASES)
-        self.tries = 0
+
+    @property
+    def is_measured(self) -> bool:
+        return len(self._sums) > 1
 
     def add(self, moved: Tensor, amplitude: float) -> None:
         """An amplitude of 0 stands for real rounding."""
         if moved.shape != self._shape or moved.is_complex() != self._is_complex:
             return
-        self.tries += 1
         with np.errstate(all="ignore"):
             steps = _flat(moved) - self._plain
             sizes = np.abs(steps)
             if (unknown := ~np.isfinite(steps)).any():  # it may leave a domain, or overflow
                 sizes[unknown], steps[unknown] = np.inf, 0.0
-            sums = np.abs(signed_sums(steps, np.nan_to_num(self._plain)))
+            sums = signed_sums(steps, np.nan_to_num(self._plain))
         np.maximum(self._elements, sizes / (amplitude or _NARROW_NUDGE), out=self._elements)
         if amplitude:
-            self._sums = np.maximum(self._sums, sums / amplitude)
+            self._sums.append(sums / amplitude)
         else:
-            self._rounded_sums = sums
+            self._rounded_sums = np.abs(sums)
 
     def floors(self, eps: float) -> Output:
         elements, magnitudes = self._elements, np.nan_to_num(np.abs(self._plain))
-        amplitude = _NARROW_NUDGE if is_narrow(eps) else _WIDE_NUDGE
         with np.errstate(all="ignore"):
             if self._is_complex:
                 elements, magnitudes = (
@@ -125,7 +127,10 @@ class _Movement:
                 )
             # The last op's own rounding is in the unit already.
             elements = np.maximum(elements - eps * magnitudes, 0.0)
-            flat = np.concatenate([elements, self._sums + self._rounded_sums / amplitude])
+            # What all the nudges share comes from their size. Real rounding shows its own share.
+            sums = np.abs(self._sums - np.mean(self._sums, 0)).max(0)
+            sums += self._rounded_sums / (1 if is_narrow(eps) else _WIDE_NUDGE)
+            flat = np.concatenate([elements, sums])
             flat = flat.astype(np.float32 if eps >= FORMATS["float32"].eps else np.float64)
         return Output(flat.dtype.name, flat.shape, flat.data.cast("B"))
 

@@ -29,7 +29,8 @@ _CHUNK = 1 << 16  # values widened to float64 at a time; even, so that it splits
 _FEWEST = 16  # elements, for their mean to say more than the largest of them does
 # Shares of the limit. A 16-bit kernel accumulates in float32, so its mean error is far below its
 # largest. A float32 kernel does not, and one long sum can move every element alike.
-_SLICE_SHARE, _BIAS_SHARE = 1 / 4, 3 / 16
+_SLICE_SHARE = 1 / 4
+_BIAS_SHARES = (3 / 16, 1 / 4)  # for eps, and for the floor
 _LISTED = 6
 
 
@@ -45,7 +46,7 @@ class LocalErrors:
     """
 
     def __init__(
-        self, ours: Output, theirs: Output, floors: Output | None, rounding: Rounding
+        self, ours: Output, theirs: Output, floors: Output | None, rounding: Rounding, flushes: bool
     ) -> None:
         self._ours, self._theirs = ours.values(), theirs.values()
         self._floors = floors.values() if floors else None
@@ -53,7 +54,7 @@ class LocalErrors:
         self._shape = (*ours.shape, 2) if self._is_complex else ours.shape
         self._rank = len(ours.shape)
         self._narrow = is_narrow(rounding.eps)
-        self._flushed_below = rounding.tiny
+        self._flushed_below = rounding.tiny if flushes else 0.0
         self._rounding = replace(rounding, tiny=FORMATS[ours.dtype].underflow)
 
     def worst(self) -> LocalError:
@@ -112,7 +113,7 @@ class LocalErrors:
             unit: Floats = self._rounding.unit(magnitudes, floors)
             # `distance` judges NaNs and infinities. Hardware may flush a subnormal number to zero.
             skipped = ~np.isfinite(errors + unit)
-            if magnitudes.min() < self._flushed_below or not actual.all():
+            if self._flushed_below:
                 flushed = np.maximum(np.abs(actual), magnitudes) < self._flushed_below
                 skipped |= flushed & (actual * expected == 0)
             if skipped.any():
@@ -123,8 +124,9 @@ class LocalErrors:
     def _bias_units(self, size: float) -> list[float]:
         floors = [0.0] * BIASES if self._floors is None else self._floors[-BIASES:].tolist()
         count = self._ours.size
-        share = _BIAS_SHARE if self._narrow and count >= _FEWEST else 1
-        return [count * self._rounding.unit(share * size / count, each / count) for each in floors]
+        own, nudged = _BIAS_SHARES if self._narrow and count >= _FEWEST else (1, 1)
+        means = (self._rounding.unit(own * size / count, nudged * each / count) for each in floors)
+        return [count * each for each in means]
 
     def _elements(self, units: NDArray[np.float32]) -> LocalError:
         at = int(units.argmax())
@@ -195,5 +197,5 @@ def local_errors(
             # Under autocast an output is coarser than the type that the floors were measured for.
             if own and (ratio := rounding.eps / FORMATS[gauge.precision].eps) > 1:
                 own = replace(own, data=(own.values() * np.float32(ratio)).tobytes())
-            found[name] = LocalErrors(ours, theirs, own, rounding)
+            found[name] = LocalErrors(ours, theirs, own, rounding, gauge.flushes)
     return found

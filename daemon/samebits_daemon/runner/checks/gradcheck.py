@@ -210,18 +210,20 @@ def _compared(wide: Subject, check: Check) -> Disagreement | None:
         yield function
         yield from with_stops_held(eager, eager.leaves)  # a mode does not see inside compiled code
 
-    last: Disagreement | UnsupportedError | None = None
+    failures: list[Disagreement | UnsupportedError] = []
     for each in differenced():
         try:
-            if (last := compare(each)) is None:
+            if (disagreement := compare(each)) is None:
                 return None
+            failures.append(disagreement)
         except UnsupportedError as error:
-            last = error
-    if isinstance(last, UnsupportedError):
-        raise last
+            failures.append(error)
+    failure = failures[:2][-1]  # that of the first form that holds its stops, if there is one
+    if isinstance(failure, UnsupportedError):
+        raise failure
     if _detaches_in_optimised_script(wide.eager()):
         raise UnsupportedError("it stops a gradient in TorchScript, where no value can be held")
-    return last
+    return failure
 
 
 class _Detaches(OpMode):

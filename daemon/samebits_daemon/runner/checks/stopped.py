@@ -111,9 +111,9 @@ class _StopsInOps(OpMode):
 
 
 def _storage(x: Tensor) -> int:
-    """0 for a tensor that can have no gradient here."""
-    inexact = x.is_floating_point() or x.is_complex()
-    return x.untyped_storage().data_ptr() if inexact and x.layout is torch.strided else 0
+    """0 for one that is not followed. torch copies a conjugate view, which looks like a stop."""
+    followed = x.is_floating_point() and x.layout is torch.strided
+    return x.untyped_storage().data_ptr() if followed else 0
 
 
 def _in_custom_function() -> bool:

@@ -205,9 +205,8 @@ class Showing:
                 "# It stops a gradient, so differences must keep the stopped values fixed.",
                 "torch.set_default_dtype(torch.float64)",
                 f"held = {self._calling.support.imported(with_stops_held)}({function}, {start})",
-                f"held = list(held) or [{function}]",
                 f"arguments = lambda: {inputs}, {upstream}, {name}",
-                "return all(wrong_gradient(each, *arguments) for each in held)",
+                f"return all(wrong_gradient(each, *arguments) for each in [*held, {function}])",
             ]
         try:
             with float64_default():
