@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from samebits import Observation, Report, Severity, SweepRequest
-from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 
 
 class ThisMachine(LocalFleet):
@@ -67,4 +67,4 @@ def sweep(home, *suites, fleet=None, stop=None, on_change=None, **request):
             done = run_sweep(
                 store, machines, submit(store, plan).id, stop=stop, on_change=on_change
             )
-        return Swept(store.get_report(done.id), list(store.list_observations(done.id)))
+        return Swept(store.get_report(done.id), list(store.observations.list_observations(done.id)))

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.comparing import diff_sweeps
-from tests.baselines.stored import Archive, saw
+from samebits_daemon.sweep.baseline.service import diff_sweeps
+from tests.sweep.baseline.stored import Archive, saw
 
 DEVICES, CASES = 64, 2000
 

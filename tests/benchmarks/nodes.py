@@ -15,13 +15,13 @@ from unittest import mock
 import psutil
 
 from samebits import SweepRequest
-from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
-from samebits_daemon.dispatch.ray_link import DriverLink
-from samebits_daemon.dispatch.ray_messages import Call
+from samebits_daemon.dispatch.ray.driver_link import DriverLink
+from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
+from samebits_daemon.dispatch.ray.messages import Call
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 
 NODES = 8
 # Outputs from 4 bytes to 4 MB.

@@ -54,7 +54,7 @@ def seed(store, workloads, size, devices):
         coverage=Coverage(workloads=workloads, cases=size, planned=planned, ok=planned),
         reference_device=fleet[0].id,
     )
-    store.set_cases("large", cases)
+    store.cases.set_cases("large", cases)
     findings = []
     for place, device in enumerate(fleet):
         observed = []
@@ -79,8 +79,8 @@ def seed(store, workloads, size, devices):
                         **where,
                     )
                 )
-        store.add_observations("large", observed)
-    store.put_findings("large", findings)
+        store.evidence.add_observations("large", observed)
+    store.findings.put_findings("large", findings)
     print(f"{planned:,} observations, {len(findings):,} findings, {devices:,} devices")
 
 

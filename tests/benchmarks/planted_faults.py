@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from samebits import Check
-from samebits_daemon.judge.scores import Standing
-from samebits_daemon.judge.units import by_largest, score
+from samebits_daemon.judge.rounding.rule import by_largest, score
+from samebits_daemon.judge.rounding.scores import Rating
+from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.results import pack_result, unpack_result
-from samebits_daemon.tensors.shelf import digest_of
 from tests.sweeping import reopened, sweep
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -83,22 +83,22 @@ def fails_assert_close(values, exact):
     return False
 
 
-def verdicts(inquiry, references, docket, digest):
+def verdicts(inquiry, references, evidence, digest):
     """Whether the first two rules call this result a fault."""
 
     def rule(own):
-        differences = own.setting.distance(digest, own.reference.digest)
+        differences = own.context.distance(digest, own.reference.digest)
         largest = max(by_largest(own, each).standing for each in differences)
         return score(own, digest, own.reference.digest).standing, largest
 
-    return [each is Standing.BEYOND for each in inquiry.settle(references, [docket], rule)[0]]
+    return [each is Rating.BEYOND for each in inquiry.settle(references, [evidence], rule)[0]]
 
 
 def measure(inquiry):
     tensors, references = inquiry.store.tensors, inquiry.references()
     counts, missed = defaultdict(Counter), Counter()
     for number, (case, observations) in enumerate(
-        inquiry.store.observations_by_case(inquiry.sweep.id)
+        inquiry.store.evidence.observations_by_case(inquiry.sweep.id)
     ):
         for observed in observations:
             if observed.error_units is None or case.dtype not in DTYPES:
@@ -106,7 +106,7 @@ def measure(inquiry):
             random = np.random.default_rng([number, observed.check is Check.FORWARD])
             reference = references.for_all([(case, observed.check)])[case.id, observed.check]
             judged = partial(
-                verdicts, inquiry, references, inquiry.docket(case, observed.check, reference)
+                verdicts, inquiry, references, inquiry.evidence(case, observed.check, reference)
             )
             digest = observed.runs.comparable[0]
             result, exact = (unpack_result(tensors.get(d)) for d in (digest, reference.digest))

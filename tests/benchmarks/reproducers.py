@@ -13,30 +13,32 @@ import warnings
 from pathlib import Path
 
 from samebits import Check
-from samebits_daemon.runner.failures import classify
-from samebits_daemon.sweep.sources import built_in_suite
-from tests.repro.bare import Bare
-from tests.repro.desk import Desk
+from samebits_daemon.sweep.planning.sources import built_in_suite
+from samebits_daemon.torch_core.failures import classify
+from tests.inquiry.repro.script_writer import ScriptWriter
+from tests.inquiry.repro.torch_only_python import TorchOnlyPython
 
 
 def main(suite, every=1):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
         (scripts := Path(scratch, "scripts")).mkdir()
-        desk, folders, unfit = Desk(built_in_suite(suite), scripts), {}, 0
-        for name in list(desk.workloads)[:: int(every)]:
+        writer, folders, unfit = ScriptWriter(built_in_suite(suite), scripts), {}, 0
+        for name in list(writer.workloads)[:: int(every)]:
             try:
-                subject = desk.subject(desk.cases(name)[-1], Check.FORWARD)
-                check = Check.BACKWARD if subject.case.traits.differentiable else Check.FORWARD
-                desk.subject(subject.case, check).evaluate(check)
+                prepared = writer.prepared(writer.cases(name)[-1], Check.FORWARD)
+                check = Check.BACKWARD if prepared.case.traits.differentiable else Check.FORWARD
+                writer.prepared(prepared.case, check).evaluate(check)
             except Exception:
                 unfit += 1
                 continue
             try:
-                folders[name] = desk.against_the_runner(name, check, sample=-1)
+                folders[name] = writer.against_the_runner(name, check, sample=-1)
             except Exception as error:
                 print(f"{name}: not written: {classify(error)[1]}")
-        statuses = Bare(Path(scratch, "bare")).statuses({n: (f, {}) for n, f in folders.items()})
+        statuses = TorchOnlyPython(Path(scratch, "bare")).statuses(
+            {n: (f, {}) for n, f in folders.items()}
+        )
         for name, (status, said) in statuses.items():
             if status:
                 print(f"{name}: status {status}: {said.strip().splitlines()[-2:]}")

@@ -61,10 +61,12 @@ def seed(store):
     sweep = examples.sweep(state=State.COMPLETE, configs=configs, created_at=now, finished_at=now)
     for number in range(HISTORY):
         old = replace(sweep, id=f"old{number}", schedule=SCHEDULES[number % 3])
-        store.create_sweep(replace(old, finished_at=now - timedelta(hours=1)), examples.PLAN)
+        store.sweeps.create_sweep(replace(old, finished_at=now - timedelta(hours=1)), examples.PLAN)
     for name in SCHEDULES:
         add_results(store, replace(sweep, id=name, schedule=name), devices, observed, findings)
-    store.add_waiver("a waiver makes findings dearer to count", now + timedelta(1), match=["op9"])
+    store.waivers.add_waiver(
+        "a waiver makes findings dearer to count", now + timedelta(1), match=["op9"]
+    )
 
 
 def scrape(address):

@@ -14,11 +14,11 @@ from msgspec import msgpack
 
 from samebits import Device, Inventory, Status
 from samebits_daemon import messages as m
-from samebits_daemon.dispatch.packing import pack_batch, pack_job, unpack_batch
-from samebits_daemon.model.cases import SURVEY_METHOD, Case, Traits, WorkloadInfo
+from samebits_daemon.dispatch.ray.compression import pack_batch, pack_job, unpack_batch
+from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Case, Traits, WorkloadInfo
 from samebits_daemon.model.evidence import Runs
+from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.results import Output, pack_result
-from samebits_daemon.tensors.shelf import digest_of
 
 CASES, CARDS, RESULTS_A_POLL = 500, 8, 100
 CONFIGS = ("default", "deterministic", "tf32", "no_tf32")
@@ -92,7 +92,7 @@ class SimulatedFleet:
             case m.Load():
                 return m.Loaded(tuple(WorkloadInfo(name=f"op{n}") for n in range(CASES))), ()
             case m.Freeze(suite, name):
-                traits = Traits(method=SURVEY_METHOD, precision="float32")
+                traits = Traits(method=TRIAL_RUN_METHOD, precision="float32")
                 inputs = self._keep(CASES + int(name[2:]))
                 names = {"suite": suite, "workload": name, "dtype": "float32", "inputs": inputs}
                 return m.Frozen((Case(id=inputs[:16], traits=traits, **names),)), ()

@@ -110,7 +110,7 @@ def test_a_bad_path_is_refused_before_the_sweep(here, seeded, arguments, message
     assert message in err
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"kept": "mine"}
     with Store(seeded.home) as store:
-        assert [sweep.id for sweep in store.list_sweeps()] == ["large"]
+        assert [sweep.id for sweep in store.sweeps.list_sweeps()] == ["large"]
 
 
 @pytest.mark.parametrize("suggested", next_commands("0123abcd", "large", "[::1]:7447"))

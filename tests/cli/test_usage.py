@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from samebits_daemon.cli import extras, main
+from samebits_daemon.cli import main
+from samebits_daemon.local import extras
 
 HEAVY = {"torch", "ray", "numpy", "grpc", "sqlalchemy", "alembic", "rich", "msgspec", "pydantic"}
 
@@ -94,7 +95,10 @@ def test_a_store_that_cannot_be_opened_is_exit_3(capsys, tmp_path):
 
 
 def test_a_bug_is_never_taken_for_a_finding(capsys, monkeypatch):
-    monkeypatch.setattr("samebits_daemon.store.Store.list_sweeps", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(
+        "samebits_daemon.store.repositories.sweeps.SweepRepository.list_sweeps",
+        lambda *_, **__: 1 / 0,
+    )
     assert main(["sweeps"]) == 3
     assert "ZeroDivisionError" in capsys.readouterr().err
 

@@ -103,7 +103,9 @@ def test_a_report_of_several_pages_equals_the_stores(client, store):
     report = client.get_report("lar")
     assert (len(report.findings), len(report.gaps), len(report.devices)) == (1200, 1200, 2)
     assert report == store.get_report("large")
-    assert list(client.list_observations("large")) == list(store.list_observations("large"))
+    assert list(client.list_observations("large")) == list(
+        store.observations.list_observations("large")
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_enums_may_be_text(client):
 @pytest.mark.parametrize("limit", [None, 0, 1, 2, 3, 1000])
 def test_sweeps_come_newest_first_up_to_the_limit(client, store, limit, monkeypatch):
     monkeypatch.setattr("samebits._calls.PAGE_SIZE", 2)
-    assert list(client.list_sweeps(limit=limit)) == list(store.list_sweeps())[:limit]
+    assert list(client.list_sweeps(limit=limit)) == list(store.sweeps.list_sweeps())[:limit]
 
 
 def test_latest_stays_one_sweep_from_page_to_page(connect, tmp_path):

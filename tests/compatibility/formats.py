@@ -17,11 +17,11 @@ from msgspec.structs import asdict
 
 from samebits import SweepRequest
 from samebits_daemon.store import Store, schema
-from samebits_daemon.store.manifests import manifest_of
-from samebits_daemon.store.retention import Retention
+from samebits_daemon.store.repositories.manifests import manifest_of
+from samebits_daemon.store.repositories.retention import Retention
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 from tests.judge.peers import Peers
 
 FOLDER = Path(__file__).parent
@@ -49,27 +49,27 @@ def put(x, index, values):
 
 def contents(store):
     """Everything that can be read, as plain values."""
-    ids = [sweep.id for sweep in store.list_sweeps()]
-    cases = {case.id for each in ids for case in store.get_cases(each)}
+    ids = [sweep.id for sweep in store.sweeps.list_sweeps()]
+    cases = {case.id for each in ids for case in store.cases.get_cases(each)}
     read = {
         "sweeps": {
             each: {
                 "report": store.get_report(each),
-                "plan": store.get_plan(each),
-                "observations": list(store.list_observations(each)),
+                "plan": store.sweeps.get_plan(each),
+                "observations": list(store.observations.list_observations(each)),
                 "evidence": [
                     (case, [asdict(one) | {"runs": asdict(one.runs)} for one in observed])
-                    for case, observed in store.observations_by_case(each)
+                    for case, observed in store.evidence.observations_by_case(each)
                 ],
             }
             for each in ids
         },
-        "references": sorted(store.stored_references(cases).values(), key=repr),
-        "baselines": store.list_baselines(),
-        "waivers": store.list_waivers(),
-        "accusations": store.list_accusations(),
-        "sightings": sorted(store.list_sightings("nightly"), key=repr),
-        "memory": store.schedule_memory("nightly"),
+        "references": sorted(store.baselines.stored_references(cases).values(), key=repr),
+        "baselines": store.baselines.list_baselines(),
+        "waivers": store.waivers.list_waivers(),
+        "accusations": store.suspects.list_suspect_records(),
+        "sightings": sorted(store.reported_findings.list_reported("nightly"), key=repr),
+        "memory": store.schedules.schedule_memory("nightly"),
         "manifest": manifest_of(store._database, 1),
         "tensors": {name: len(store.tensors.get(name)) for name in store.tensors.sizes()},
     }
@@ -86,11 +86,13 @@ def _fill(store, suite):
         with closing(Peers(store.tensors)) as fleet:
             return run_sweep(store, fleet, sweep_id).id
 
-    first = store.pin_baseline(run(sweep())).sweep
+    first = store.baselines.pin_baseline(run(sweep())).sweep
     os.environ["FAULTY"] = "1"
     run(sweep(baseline=first))
-    store.add_waiver("déjà vu", datetime(2999, 1, 1, tzinfo=UTC), kinds=["drift"], match=["wa*"])
-    store.prune(Retention())
+    store.waivers.add_waiver(
+        "déjà vu", datetime(2999, 1, 1, tzinfo=UTC), kinds=["drift"], match=["wa*"]
+    )
+    store.retention.prune(Retention())
 
 
 def make():

@@ -14,8 +14,8 @@ from alembic.config import Config
 
 from samebits import Kind
 from samebits_daemon.store import Store, schema
-from samebits_daemon.store.backends import backend_for
-from samebits_daemon.sweep.comparing import diff_sweeps
+from samebits_daemon.store.db.backends import backend_for
+from samebits_daemon.sweep.baseline.service import diff_sweeps
 from tests.compatibility.formats import FOLDER, contents
 from tests.store.postgres import running_postgres
 from tests.sweeping import sweep
@@ -53,10 +53,10 @@ def test_every_format_has_its_store():
 def test_a_released_store_opens_whole(home):
     with Store(home) as store:
         assert_whole(store)
-        later, earlier = store.list_sweeps()
+        later, earlier = store.sweeps.list_sweeps()
         changed = diff_sweeps(store, earlier.id, later.id).changed
         assert {each.id for each in changed} == {
-            each.id for each in store.get_diff(later.id).changed
+            each.id for each in store.baselines.get_diff(later.id).changed
         }
         assert {each.kind for each in changed} == {Kind.DRIFT}
 
@@ -69,9 +69,13 @@ def test_its_frozen_cases_still_run(home):
 
 def test_a_finding_with_no_verdict_is_undecided_wherever_it_is_stored(home):
     with Store(home) as store:
-        later = next(store.list_sweeps()).id
-        sighted = [each.finding for each in store.list_sightings("nightly")]
-        for found in (store.get_report(later).findings, store.get_diff(later).changed, sighted):
+        later = next(store.sweeps.list_sweeps()).id
+        as_reported = [each.finding for each in store.reported_findings.list_reported("nightly")]
+        for found in (
+            store.get_report(later).findings,
+            store.baselines.get_diff(later).changed,
+            as_reported,
+        ):
             said = ["no accuracy verdict" in each.message for each in found]
             assert [each.undecided for each in found] == said
             assert set(said) == {True, False}
@@ -82,14 +86,14 @@ def test_a_baseline_that_holds_no_state_is_compared_on_what_both_have(tmp_path, 
     with zipfile.ZipFile(FOLDER / "baseline-0001.zip") as archive:
         archive.extractall(tmp_path)
     with Store(tmp_path) as store:
-        (baseline,) = store.list_sweeps()
+        (baseline,) = store.sweeps.list_sweeps()
     monkeypatch.setenv("NODE_NAME", "lab")
 
     def again():
         options = {"baseline": baseline.id, "configs": ("default",), "processes": 1}
         swept = sweep(tmp_path, tmp_path / "mine.py", **options)
         with Store(tmp_path) as store:
-            assert store.get_diff(swept.report.sweep.id).compared == baseline.coverage.ok
+            assert store.baselines.get_diff(swept.report.sweep.id).compared == baseline.coverage.ok
         return swept
 
     assert again().findings() == []

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from samebits_daemon import suites
-from samebits_daemon.sweep.sources import BUILT_IN
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.sweep.planning.sources import BUILT_IN
+from samebits_daemon.tensors.blob_store import digest_of
 
 MODULES = {
     "quick": ("quick", "builtin"),

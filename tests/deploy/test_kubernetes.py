@@ -4,7 +4,7 @@ from itertools import product
 import kubernetes_validate
 import pytest
 
-from samebits_daemon.dispatch.ray_settings import parse_address
+from samebits_daemon.dispatch.ray.settings import parse_address
 from tests.deploy.shipped import ROOT, manifest, manifests, pods
 
 WORKERS = {"nvidia": "cuda", "amd": "rocm", "intel": "xpu"}

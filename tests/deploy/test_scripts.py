@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from samebits_daemon.dispatch.ray_settings import quiet_environment
+from samebits_daemon.dispatch.ray.settings import quiet_environment
 from tests.deploy.shipped import DEPLOY, assignments, make_secrets, output
 
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
-from samebits_daemon.dispatch.ray_link import ray_scratch
-from samebits_daemon.dispatch.ray_settings import NODE_OPTIONS, quiet_environment
-from samebits_daemon.dispatch.scratch import kill_followers
+from samebits_daemon.dispatch.process.scratch import kill_followers
+from samebits_daemon.dispatch.ray.driver_link import ray_scratch
+from samebits_daemon.dispatch.ray.settings import NODE_OPTIONS, quiet_environment
 
 
 class UserCluster:

@@ -8,7 +8,7 @@ import psutil
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import Freeze, Job, Observe, Tasks
-from samebits_daemon.sweep.sources import read_suite
+from samebits_daemon.sweep.planning.sources import read_suite
 
 # Each workload does its deed while its inputs are made, so one Freeze task sets it off.
 TROUBLE = """

@@ -9,18 +9,18 @@ import pytest
 
 from samebits.errors import UnavailableError
 from samebits.records import Status
-from samebits_daemon.dispatch import agent, job
 from samebits_daemon.dispatch.fleet import NodeLostError
-from samebits_daemon.dispatch.local import LocalFleet
-from samebits_daemon.dispatch.output import ending, telling_lines
+from samebits_daemon.dispatch.local_fleet import LocalFleet
+from samebits_daemon.dispatch.node import agent, job
+from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
 from samebits_daemon.messages import Freeze, Job, Load
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.tensors.blob_store import BlobStore
 from tests.dispatch import jobs
 
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with closing(LocalFleet(Shelf(tmp_path_factory.mktemp("tensors")))) as fleet:
+    with closing(LocalFleet(BlobStore(tmp_path_factory.mktemp("tensors")))) as fleet:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("NODE_NAME", "here")
             patch.setenv("OF_THE_NODE", "kept")
@@ -149,7 +149,7 @@ def test_finish_ends_a_running_job(node, cpu, tmp_path):
 def test_get_returns_what_fits_a_message(node, cpu, monkeypatch, tmp_path):
     blobs = [bytes([number]) * 10 for number in range(3)]
     node.put(blobs)
-    digests = [Shelf(tmp_path).put(blob) for blob in blobs]
+    digests = [BlobStore(tmp_path).put(blob) for blob in blobs]
     job_id = node.start(Job(cpu, {}, (), (), 1))
     for limit, count in ((5, 1), (25, 2), (30, 3)):
         monkeypatch.setattr(agent, "MESSAGE_BYTES", limit)
@@ -162,7 +162,7 @@ def test_get_returns_what_fits_a_message(node, cpu, monkeypatch, tmp_path):
 def test_a_node_without_torch_is_unreached(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(\"No module named 'torch'\")")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with closing(LocalFleet(Shelf(tmp_path))) as fleet:
+    with closing(LocalFleet(BlobStore(tmp_path))) as fleet:
         inventory = fleet.discover()
     assert inventory.devices == ()
     assert "No module named 'torch'" in inventory.unreached[0].reason
@@ -173,8 +173,8 @@ def test_a_node_without_torch_is_unreached(tmp_path, monkeypatch):
 OWNER = """
 import pathlib, sys
 from samebits.records import Device
-from samebits_daemon.dispatch.local import LocalFleet
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.dispatch.local_fleet import LocalFleet
+from samebits_daemon.tensors.blob_store import Shelf
 from tests.dispatch import jobs
 
 folder = pathlib.Path(sys.argv[1])

@@ -3,8 +3,8 @@
 import pytest
 
 from samebits.records import Device
-from samebits_daemon.dispatch.cards import unseen_cards
-from samebits_daemon.dispatch.masks import mask_for
+from samebits_daemon.dispatch.device_masks import mask_for
+from samebits_daemon.dispatch.node.unseen_cards import unseen_cards
 
 NVIDIA, AMD, INTEL = "0x10de", "0x1002", "0x8086"
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"

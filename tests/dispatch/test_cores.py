@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from samebits_daemon.dispatch.node_cores import usable_cores
+from samebits_daemon.dispatch.node.cores import usable_cores
 from tests.faults.test_runner_memory import write
 
 V2 = {"proc/self/cgroup": "0::/pods/ours\n", "sys/fs/cgroup/pods/ours/cpu.max": "max 100000\n"}

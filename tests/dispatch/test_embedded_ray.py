@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from samebits_daemon.dispatch import ray_node
 from samebits_daemon.dispatch.fleet import NodeLostError
-from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
-from samebits_daemon.dispatch.scratch import followers
+from samebits_daemon.dispatch.process.scratch import followers
+from samebits_daemon.dispatch.ray import node
+from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from samebits_daemon.messages import Job
-from samebits_daemon.model import flags
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.model.flags import values
+from samebits_daemon.tensors.blob_store import digest_of
 from tests.dispatch import jobs
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +39,7 @@ class TestTwoNodes:
     @pytest.fixture(scope="class")
     @classmethod
     def fleet(cls):
-        older = ExtraNode("older", flags.environment({"cpu_isa": "default"}))
+        older = ExtraNode("older", values.environment({"cpu_isa": "default"}))
         with pytest.MonkeyPatch.context() as patch, closing(RayFleet(None, [older])) as fleet:
             patch.setenv("NODE_NAME", "first")
             patch.setenv("RAY_ADDRESS", "127.0.0.1:1")
@@ -83,8 +83,8 @@ class TestTwoNodes:
         agent = jobs.noted(tmp_path, "seen")["agent"]
         os.kill(agent, signal.SIGSTOP)
         with monkeypatch.context() as patch:
-            patch.setattr(ray_node, "CALL_SECONDS", 1)
-            patch.setattr(ray_node, "PULSE_SECONDS", 0.1)
+            patch.setattr(node, "CALL_SECONDS", 1)
+            patch.setattr(node, "PULSE_SECONDS", 0.1)
             with pytest.raises(NodeLostError, match="node older was lost: no answer in 1 s"):
                 shaky.put([b"a transfer alone would be given minutes"])
         jobs.eventually(lambda: jobs.gone(agent))
@@ -129,7 +129,7 @@ class TestTwoNodes:
 
 OWNER = """
 import os, pathlib, sys
-from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
+from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from tests.dispatch import jobs
 
 folder, ending = pathlib.Path(sys.argv[1]), sys.argv[2]

@@ -4,12 +4,12 @@ from contextlib import closing
 import pytest
 
 from samebits.records import Device, Inventory
-from samebits_daemon.dispatch import node_inputs
-from samebits_daemon.dispatch.agent import Agent
-from samebits_daemon.dispatch.probing import Prober
-from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.dispatch.node import input_cache
+from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.dispatch.node.probing import Prober
+from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.messages import Job
-from samebits_daemon.tensors.shelf import Shelf, digest_of
+from samebits_daemon.tensors.blob_store import BlobStore, digest_of
 
 CPU = Device(id="cpu:here", node="here", vendor="cpu", model="", torch="")
 BLOBS = [bytes([number]) * 100 for number in range(4)]
@@ -38,16 +38,16 @@ def test_a_damaged_input_is_asked_for_again(node, scratch):
     node.put([BLOBS[1]])
     assert node.missing(DIGESTS) == []
     node.probe("here")
-    assert Shelf(scratch.folder / "inputs").sizes() == dict.fromkeys(DIGESTS, 100)
+    assert BlobStore(scratch.folder / "inputs").sizes() == dict.fromkeys(DIGESTS, 100)
 
 
 def test_the_inputs_wanted_longest_ago_go_unless_they_may_be_in_use(node, scratch, monkeypatch):
-    kept = Shelf(scratch.folder / "inputs").sizes
-    monkeypatch.setattr(node_inputs, "MOST_BYTES", 250)
+    kept = BlobStore(scratch.folder / "inputs").sizes
+    monkeypatch.setattr(input_cache, "MOST_BYTES", 250)
     node.missing([DIGESTS[2], DIGESTS[0]])
     node.probe("here")
     assert len(kept()) == 4
-    monkeypatch.setattr(node_inputs, "RECENT_SECONDS", 0)
+    monkeypatch.setattr(input_cache, "RECENT_SECONDS", 0)
     job = node.start(Job(CPU, {}, (), (), 1))
     node.probe("here")
     assert len(kept()) == 4

@@ -10,13 +10,13 @@ from msgspec import msgpack
 
 from samebits import Check, Device, Status
 from samebits_daemon import messages as m
-from samebits_daemon.dispatch.frames import Frames
-from samebits_daemon.dispatch.packing import pack_batch, pack_job, unpack_batch
-from samebits_daemon.dispatch.ray_fleet import poll_seconds
-from samebits_daemon.dispatch.ray_node import CALL_SECONDS
-from samebits_daemon.dispatch.transcript import Transcript
+from samebits_daemon.dispatch.process.message_frames import MessageFrames
+from samebits_daemon.dispatch.process.runner_output import RunnerOutput
+from samebits_daemon.dispatch.ray.compression import pack_batch, pack_job, unpack_batch
+from samebits_daemon.dispatch.ray.fleet import poll_seconds
+from samebits_daemon.dispatch.ray.node import CALL_SECONDS
 from samebits_daemon.model.evidence import Runs
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.tensors.blob_store import digest_of
 from tests.store.examples import case
 
 WARNING = b"The operator 'aten::atan' on the XPU backend is falling back to run on the CPU"
@@ -29,7 +29,7 @@ def pieces(data, cuts):
 
 @given(st.lists(st.sampled_from([b"", b"\0", b"\0sameb", b"noise\n", WARNING]), min_size=1), CUTS)
 def test_output_is_laid_to_its_task_however_it_is_cut(outputs, cuts):
-    transcript = Transcript()
+    transcript = RunnerOutput()
     for piece in pieces(b"".join(m.BEGUN + each for each in outputs) + b".", cuts):
         transcript.add(piece)
     assert (transcript.running, transcript.tail) == (len(outputs) - 1, outputs[-1] + b".")
@@ -41,7 +41,7 @@ def test_output_is_laid_to_its_task_however_it_is_cut(outputs, cuts):
 def test_messages_arrive_whole_however_they_are_cut(messages, cuts):
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        frames, arrived = Frames(ours), []
+        frames, arrived = MessageFrames(ours), []
         for piece in pieces(b"".join(struct.pack("!I", len(x)) + x for x in messages), cuts):
             theirs.sendall(piece)
             arrived += frames.exchange()

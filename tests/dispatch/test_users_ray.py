@@ -9,10 +9,10 @@ import pytest
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device
-from samebits_daemon.dispatch import ray_link
 from samebits_daemon.dispatch.fleet import Inventory, NodeLostError
-from samebits_daemon.dispatch.ray_fleet import RayFleet
-from samebits_daemon.dispatch.ray_settings import parse_address, quiet_environment
+from samebits_daemon.dispatch.ray import driver_link
+from samebits_daemon.dispatch.ray.fleet import RayFleet
+from samebits_daemon.dispatch.ray.settings import parse_address, quiet_environment
 from tests.dispatch import jobs
 from tests.dispatch.cluster import user_cluster
 
@@ -95,7 +95,7 @@ def test_nodes_that_join_clash_lack_samebits_and_die(cluster, tmp_path):
 
 
 def test_a_port_that_is_not_rays(monkeypatch):
-    monkeypatch.setattr(ray_link, "_REACH_SECONDS", 0.5)
+    monkeypatch.setattr(driver_link, "_REACH_SECONDS", 0.5)
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{listener.getsockname()[1]}"

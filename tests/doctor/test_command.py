@@ -9,8 +9,9 @@ from importlib.util import find_spec
 import pytest
 
 from samebits import Inventory, UnavailableError
-from samebits_daemon.cli import extras, main
+from samebits_daemon.cli import main
 from samebits_daemon.doctor.cluster import refusal
+from samebits_daemon.local import extras
 from samebits_daemon.store import Store
 from tests.dispatch.cluster import user_cluster
 from tests.dispatch.test_cards import device
@@ -36,8 +37,8 @@ def doctor(tmp_path, monkeypatch, capsys):
     return run
 
 
-def outcomes(found, *subjects):
-    return [found[subject]["outcome"] for subject in subjects]
+def outcomes(found, *affected_devices):
+    return [found[prepared]["outcome"] for prepared in affected_devices]
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_a_daemon_its_token_its_store_and_its_fleet(doctor, tmp_path, monkeypatc
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "ok", "problem"]
         fleet.discover = lambda: Inventory(devices=(device("cpu"),))
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "ok", "ok"]
-        monkeypatch.setattr(store, "page_sweeps", away)
+        monkeypatch.setattr(store.sweeps, "page_sweeps", away)
         assert outcomes(doctor("--server", daemon.address), *parts) == ["ok", "problem", "ok"]
         daemon.settings.reload(away)
         main(["doctor", "--json", "--server", daemon.address])

@@ -7,14 +7,20 @@ import pytest
 
 from tests.hardware.kit import run
 from tests.hardware.kit.build import build
-from tests.repro.bare import Bare
+from tests.inquiry.repro.torch_only_python import TorchOnlyPython
 
 
 @pytest.mark.slow
 def test_it_is_small_runs_offline_and_says_what_did_not_run(tmp_path):
     build(kit := tmp_path / "kit.pyz")
     assert kit.stat().st_size < 60 << 20
-    offline = ["unshare", "--map-root-user", "--net", Bare(tmp_path / "bare").python, kit]
+    offline = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        TorchOnlyPython(tmp_path / "bare").python,
+        kit,
+    ]
     steps = ("--step", "tests", "--step", "quick")
     done = subprocess.run([*offline, *steps], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 3, done

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from samebits import Inventory
 from samebits_daemon import messages as m
-from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.server.daemon import running
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store, default_home

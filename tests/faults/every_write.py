@@ -19,9 +19,9 @@ from samebits import SweepRequest
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import RESUMED, run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 from tests.faults.accounting import accounted, recorded
-from tests.judge.court import BIT
+from tests.judge.scripted_peers import BIT
 from tests.store.test_suspects import Scripted
 
 # Since the baseline, one suspect has recovered and another has appeared.
@@ -47,7 +47,7 @@ def die_at(number, home, sweep_id):
 
 
 def outcome(store, sweep_id):
-    phase, earlier = store.get_sweep(sweep_id).phase, recorded(store, sweep_id)
+    phase, earlier = store.sweeps.get_sweep(sweep_id).phase, recorded(store, sweep_id)
     sweep = run_sweep(store, Scripted(store, NOW), sweep_id)
     accounted(store, sweep_id, earlier)
     report = store.get_report(sweep_id)
@@ -57,8 +57,10 @@ def outcome(store, sweep_id):
         "findings": [(f.kind, f.workload, f.devices, f.new, f.message) for f in report.findings],
         "notes": [note for note in sweep.notes if note != RESUMED],
         "summary": repr((sweep.problems, sweep.coverage, sweep.configs, report.diff)),
-        "suspects": [(each.device, each.finding.workload) for each in store.list_suspects()],
-        "remembered": sorted(map(repr, store.list_sightings("adhoc"))),
+        "suspects": [
+            (each.device, each.finding.workload) for each in store.suspects.list_suspects()
+        ],
+        "remembered": sorted(map(repr, store.reported_findings.list_reported("adhoc"))),
     }
 
 

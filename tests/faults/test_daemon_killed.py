@@ -15,10 +15,11 @@ import pytest
 
 from samebits import AsyncClient, Client, State, SweepRequest, UnavailableError
 from samebits_daemon.store import Store
-from samebits_daemon.sweep import discovery, resuming
 from samebits_daemon.sweep.engine import RESUMED, run_sweep
+from samebits_daemon.sweep.execution import resume
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning import discovery
+from samebits_daemon.sweep.planning.requests import make_plan
 from tests.dispatch.jobs import gone
 from tests.faults.accounting import accounted, recorded
 from tests.faults.daemons import ROOT, TWO_CONFIGS, Steered, child, ended
@@ -124,7 +125,7 @@ def test_a_device_that_went_or_changed_loses_the_rest_and_a_new_one_waits(daemon
     eventually(lambda: len(daemon.ran()) == 6)
     assert daemon.end(signal.SIGTERM) == 0
     with Store(daemon.home) as store:
-        assert store.get_sweep(sweep.id).state is State.QUEUED
+        assert store.sweeps.get_sweep(sweep.id).state is State.QUEUED
         assert recorded(store, sweep.id) == earlier
 
     daemon.release()
@@ -150,7 +151,7 @@ def test_a_sweep_can_be_cancelled_while_its_daemon_is_down(daemon, client):
     assert states == ["queued", "cancelled"]
     with Store(daemon.home) as store:
         assert len(accounted(store, sweep.id, earlier)) == 12
-        assert store.get_sweep(queued.id).state is State.QUEUED
+        assert store.sweeps.get_sweep(queued.id).state is State.QUEUED
 
 
 def test_a_sweep_that_kills_its_daemon_is_given_up(daemon, client, tmp_path):
@@ -191,7 +192,7 @@ def suspended(tmp_path):
             on_change=lambda sweep: sweep.phase == "running" and suspend.set(),
         )
         assert (sweep.state, sweep.coverage.planned) == (State.QUEUED, 12)
-        store.abandon([sweep.id])
+        store.sweeps.abandon([sweep.id])
         yield store, sweep
 
 
@@ -209,8 +210,8 @@ def test_a_cluster_gets_a_moment_to_come_back(suspended, tmp_path, monkeypatch):
     # The address only marks the cluster as the user's: this fleet contacts nothing.
     ray = {"address": "127.0.0.1:1", "settle_seconds": 600}
     with in_process(store, Waking(store, tmp_path), ray=ray):
-        eventually(lambda: store.get_sweep(sweep.id).state.finished)
-    assert store.get_sweep(sweep.id).coverage.ok == 12
+        eventually(lambda: store.sweeps.get_sweep(sweep.id).state.finished)
+    assert store.sweeps.get_sweep(sweep.id).coverage.ok == 12
 
 
 def test_the_wait_for_a_cluster_ends(suspended, tmp_path):
@@ -222,6 +223,6 @@ def test_the_wait_for_a_cluster_ends(suspended, tmp_path):
 
 def test_another_release_does_not_finish_a_sweep(suspended, tmp_path, monkeypatch):
     store, sweep = suspended
-    monkeypatch.setattr(resuming, "version", lambda: "99")
+    monkeypatch.setattr(resume, "version", lambda: "99")
     assert "so 99 cannot finish it" in run_sweep(store, Steered(store, tmp_path), sweep.id).error
     assert len(accounted(store, sweep.id)) == 12

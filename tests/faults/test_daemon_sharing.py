@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from samebits import AsyncClient, Client, InvalidRequestError, State, UnavailableError
-from samebits_daemon.server.calls import sweeps as calls
-from samebits_daemon.server.submissions import submit_once
-from samebits_daemon.server.sweep_queue import SweepQueue
+from samebits_daemon.server.api import sweeps as calls
+from samebits_daemon.server.api.submissions import submit_once
+from samebits_daemon.server.scheduling.sweep_queue import SweepQueue
 from samebits_daemon.store import Store
 from tests.faults.accounting import accounted
 from tests.faults.daemons import TWO_CONFIGS, Child, Steered, child, ended, free_address
@@ -56,15 +56,15 @@ def test_a_daemon_gives_way_to_one_that_took_its_store_in_an_outage(postgres, tm
         Store(tmp_path / "first", url) as store,
         Store(tmp_path / "second", url) as other,
     ):
-        store.begin_serving()
+        store.sweeps.begin_serving()
         postgres.stop()
         postgres.start()
-        other.begin_serving()
-        assert not store.keep_serving()
+        other.sweeps.begin_serving()
+        assert not store.sweeps.keep_serving()
         with pytest.raises(UnavailableError, match="another daemon has taken this store over"):
             SweepQueue(None, store, None).submit(None)
-        other.end_serving()
-        assert store.keep_serving()
+        other.sweeps.end_serving()
+        assert store.sweeps.keep_serving()
 
 
 def test_local_runs_work_side_by_side_in_a_new_home(tmp_path):
@@ -121,7 +121,7 @@ def test_a_client_repeats_a_submission_whose_answer_was_lost(start, tmp_path, mo
     monkeypatch.setattr(calls, "submit_once", losing_the_first_answer)
     with Store(tmp_path) as store, in_process(store) as daemon:
         assert [start(daemon.address).id] * 2 == [sweep.id for sweep in answers]
-        assert len(list(store.list_sweeps())) == 1
+        assert len(list(store.sweeps.list_sweeps())) == 1
 
 
 @pytest.mark.parametrize("start", [start_blocking, start_awaiting])
@@ -155,6 +155,6 @@ def test_too_large_a_sweep_is_rejected_as_soon_as_that_shows(tmp_path, most, che
         Client(daemon.address) as client,
     ):
         sweep = client.start_sweep(checks=checks, **TWO_CONFIGS)
-        sweep = eventually(lambda: (now := store.get_sweep(sweep.id)).state.finished and now)
+        sweep = eventually(lambda: (now := store.sweeps.get_sweep(sweep.id)).state.finished and now)
     assert (sweep.state, bool(cases)) == (State.REJECTED, frozen)
     assert f"{words}observations, and {most} is the most" in sweep.error

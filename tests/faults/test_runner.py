@@ -13,10 +13,10 @@ import pytest
 from msgspec.structs import replace
 
 from samebits.records import Device
-from samebits_daemon.dispatch import runner_process
-from samebits_daemon.dispatch.agent import Agent
-from samebits_daemon.dispatch.node_memory import NodeMemory
-from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.dispatch.memory.node_memory import NodeMemory
+from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.dispatch.process import runner_process
+from samebits_daemon.dispatch.process.scratch import Scratch
 from tests.dispatch import jobs
 from tests.faults.test_runner_memory import GIB, MIB, meminfo, write
 
@@ -32,7 +32,7 @@ def node():
 def test_each_fault_costs_its_own_case_and_no_other(node, tmp_path, monkeypatch):
     monkeypatch.setattr(runner_process, "STOPPED_SECONDS", 0.5)
     # What torch itself takes depends on its build, so a first runner sets the scale.
-    job = replace(jobs.deeds(CPU, tmp_path, "fine"), lingers=True)
+    job = replace(jobs.deeds(CPU, tmp_path, "fine"), keep_alive=True)
     job_id = node.start(job)
     jobs.collect(node, job_id)
     first = int((tmp_path / "pids").read_text())

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from samebits_daemon.dispatch.memory_watch import GIB, MemoryWatch
-from samebits_daemon.dispatch.node_memory import NodeMemory, ray_threshold
+from samebits_daemon.dispatch.memory.node_memory import NodeMemory, ray_threshold
+from samebits_daemon.dispatch.memory.watchdog import GIB, MemoryWatch
 from tests.dispatch.jobs import eventually, gone
 
 MIB = 1 << 20

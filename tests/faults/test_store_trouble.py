@@ -10,13 +10,13 @@ import pytest
 
 from samebits import Client, State, SweepRequest, UnavailableError
 from samebits_daemon import messages as m
-from samebits_daemon.dispatch.local import LocalFleet
-from samebits_daemon.runner.failures import classify
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.tensors.blob_store import BlobStore
+from samebits_daemon.torch_core.failures import classify
 from tests.faults.accounting import accounted, recorded
 from tests.faults.daemons import TWO_CONFIGS, child, ended
 from tests.faults.small_disk import small_disk
@@ -89,7 +89,7 @@ def test_a_run_whose_inputs_do_not_fit_says_so_and_leaves_no_half_file(disk, tmp
         result = json.loads(run.communicate()[0])
     assert (run.returncode, result["sweep"]["state"], result["findings"]) == (3, "failed", [])
     assert result["sweep"]["error"].endswith("No space left on device")
-    assert Shelf(disk.outside / "tensors").sizes() == {}
+    assert BlobStore(disk.outside / "tensors").sizes() == {}
 
 
 def test_a_sweep_outlasts_its_database(postgres, tmp_path):
@@ -131,9 +131,9 @@ def test_a_damaged_result_or_reference_is_not_judged_and_is_made_again(tmp_path,
         fleet = RightInFloat64(store, {"a": [1e6]}, nodes="a", workloads=1)
         first = fleet.sweep()
         assert [(each.kind, each.new) for each in first.findings] == [("inaccurate", True)]
-        (case,) = store.get_cases(first.sweep.id)
+        (case,) = store.cases.get_cases(first.sweep.id)
         digests = {"result": fleet.results("a", case)[0]}
-        digests["reference"] = store.stored_references([case.id]).popitem()[1].digest
+        digests["reference"] = store.baselines.stored_references([case.id]).popitem()[1].digest
         for name, digest in digests.items():
             if which in (name, "both"):
                 damage(store, digest)
@@ -183,13 +183,13 @@ def test_an_input_that_rots_in_mid_sweep_is_no_finding_and_is_frozen_again(tmp_p
 
     def rot_before_the_reference(sweep):
         if sweep.phase == "judging" and not rotten:
-            rotten.append(store.get_cases(sweep.id)[0].inputs)
+            rotten.append(store.cases.get_cases(sweep.id)[0].inputs)
             whole.append(store.tensors.get(rotten[0]))
             damage(store, rotten[0])
             node.remove(rotten)
 
     (tmp_path / "small.py").write_text(WORKLOAD.format(size=64))
-    rotten, whole, node = [], [], Shelf(tmp_path / "node")
+    rotten, whole, node = [], [], BlobStore(tmp_path / "node")
     with Store(tmp_path / "home") as store, closing(Remembering(node)) as fleet:
         damaged = sweep(rot_before_the_reference)
         assert (damaged.findings, damaged.exit_status()) == ((), 3)

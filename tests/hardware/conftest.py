@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.vendors.command import samebits
+from tests.runner.devices.command import samebits
 
 
 @pytest.fixture(scope="session")

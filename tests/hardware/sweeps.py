@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tests.runner.devices.command import samebits
 from tests.sweeping import having
-from tests.vendors.command import samebits
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 LAYERS = Path(__file__).with_name("layers.py")

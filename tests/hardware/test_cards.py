@@ -3,8 +3,8 @@
 import re
 
 from tests.hardware.sweeps import errors, findings_of, only, sweep
+from tests.runner.devices.command import samebits
 from tests.sweeping import having
-from tests.vendors.command import samebits
 
 
 def test_every_card_is_seen_and_described(inventory, cards):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.hardware.sweeps import findings_of, sweep
-from tests.vendors.command import samebits
+from tests.runner.devices.command import samebits
 
 # Counts how often torch's own gradcheck finds the backward pass of `atomic_gradient` reentrant.
 GRADCHECK = """

@@ -1,8 +1,8 @@
 """Faulty devices for a court, and what earlier sweeps knew of them."""
 
 from samebits import Check, Suspect
-from samebits_daemon.model.accusations import Accusation, Precedent
-from tests.judge.court import BIT, always, sound
+from samebits_daemon.model.suspects import EarlierResult, SuspectRecord
+from tests.judge.scripted_peers import BIT, always, sound
 from tests.store.examples import NOON
 
 faulty = always(BIT)
@@ -14,14 +14,14 @@ def flaky(process, flags, runs):
 
 
 def earlier(device, digest="", check=Check.FORWARD, group="p", **flags):
-    return Precedent(check=check, device=device, peer_group=group, flags=flags, digest=digest)
+    return EarlierResult(check=check, device=device, peer_group=group, flags=flags, digest=digest)
 
 
-def standing(court):
+def rating(scripted):
     return [
-        Accusation(
+        SuspectRecord(
             suspect=Suspect(device=found.devices[0], since=NOON, sweep="s", finding=found),
             grounds=grounds,
         )
-        for found, grounds in court.verdict().charges
+        for found, grounds in scripted.verdict().suspect_findings
     ]

@@ -4,9 +4,9 @@ import os
 from collections import Counter
 
 from samebits import Inventory
-from samebits_daemon.dispatch.agent import Agent
-from samebits_daemon.dispatch.at_once import at_once
-from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.dispatch.concurrency import at_once
+from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.dispatch.process.scratch import Scratch
 
 
 class Peers:

@@ -37,7 +37,9 @@ def at(comment):
 )
 def test_each_unseeded_generator_is_named_with_its_line(swept, home, workload, expected):
     with Store(home) as store:
-        (case,) = (c for c in store.get_cases(swept.report.sweep.id) if c.workload == workload)
+        (case,) = (
+            c for c in store.cases.get_cases(swept.report.sweep.id) if c.workload == workload
+        )
     assert list(map(str, case.unseeded)) == expected
     notes = [note for note in swept.report.sweep.notes if note.endswith(f" {workload}.")]
     assert [" and ".join(expected) in note for note in notes] == [True] * bool(expected)

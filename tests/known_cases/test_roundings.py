@@ -1,6 +1,6 @@
 import pytest
 
-from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
+from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from tests.known_cases import WORKLOADS, in_plain_torch
 from tests.sweeping import sweep
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from samebits import Client, InvalidRequestError, SweepRequest
-from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.sweep.sources import read_suite
+from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.sweep.planning.sources import read_suite
 from tests.server.daemon import in_process
 from tests.sweeping import sweep
 

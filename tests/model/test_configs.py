@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import Device, InvalidRequestError
-from samebits_daemon.model import flags
 from samebits_daemon.model.configs import parse_config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
+from samebits_daemon.model.flags import values
 from samebits_daemon.model.names import TRUTH, stable_id
 
 CPU = Device(id="cpu:a", node="a", vendor="cpu", model="m", torch="2", features=("avx2",))
@@ -65,7 +65,7 @@ def spellings(flag):
     return st.builds(lambda pair, case: (pair[0], case(pair[1])), pairs, cases)
 
 
-@given(st.fixed_dictionaries({name: spellings(flag) for name, flag in flags.FLAGS.items()}))
+@given(st.fixed_dictionaries({name: spellings(flag) for name, flag in values.FLAGS.items()}))
 def test_every_flag_takes_its_values_in_any_spelling(chosen):
     config = parse_config(",".join(f"{name}={text}" for name, (_, text) in chosen.items()))
     assert config.flags == {name: value for name, (value, _) in chosen.items()}
@@ -84,12 +84,12 @@ def test_any_text_is_a_config_or_a_clear_error(text):
 
 
 def test_a_runner_sets_only_what_applies_and_two_threads_unless_told():
-    assert flags.effective({"tf32": True, "mkldnn": False}, CPU) == {"threads": 2, "mkldnn": False}
+    assert values.effective({"tf32": True, "mkldnn": False}, CPU) == {"threads": 2, "mkldnn": False}
 
 
 def test_an_instruction_set_that_the_processor_lacks_is_impossible():
-    assert flags.impossible({"cpu_isa": "avx2"}, CPU) == ""
-    assert "cpu_isa=avx512" in flags.impossible({"cpu_isa": "avx512"}, CPU)
+    assert values.impossible({"cpu_isa": "avx2"}, CPU) == ""
+    assert "cpu_isa=avx512" in values.impossible({"cpu_isa": "avx512"}, CPU)
 
 
 @pytest.mark.parametrize("text", ["fp16", "half", "torch.float16", " Float16 "])
@@ -118,8 +118,8 @@ def test_a_runaway_matrix_is_refused():
 
 
 def test_a_flag_that_needs_another_is_not_set_without_it():
-    assert "max_autotune" not in flags.effective({"max_autotune": True}, CPU)
-    assert flags.effective({"max_autotune": True, "compile": True}, CPU)["max_autotune"] is True
+    assert "max_autotune" not in values.effective({"max_autotune": True}, CPU)
+    assert values.effective({"max_autotune": True, "compile": True}, CPU)["max_autotune"] is True
 
 
 @pytest.mark.parametrize(
@@ -131,4 +131,4 @@ def test_autocast_takes_a_dtypes_other_names(text, value):
 
 def test_turning_tf32_off_leaves_nothing_that_wins_over_it():
     config = {"matmul_precision": "high", "threads": 1}
-    assert flags.turned_off(config, "tf32") == {"threads": 1, "tf32": False}
+    assert values.turned_off(config, "tf32") == {"threads": 1, "tf32": False}

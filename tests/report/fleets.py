@@ -129,7 +129,7 @@ def cards(number, models=("H100", "MI300X")):
 
 def with_a_suspect(number=1024, workloads=("matmul", "conv")):
     devices = cards(number)
-    accusation = finding(
+    suspect_record = finding(
         "s1",
         kind=Kind.SUSPECT_DEVICE,
         severity=Severity.ERROR,
@@ -139,4 +139,4 @@ def with_a_suspect(number=1024, workloads=("matmul", "conv")):
     observations = [seen(name, device=one.id) for name in workloads for one in devices]
     observations[500] = seen(workloads[0], Status.CRASHED, device=devices[500].id, reason="SIGBUS")
     agreement = (Agreement(devices=tuple(one.id for one in devices[78:]), compared=2),)
-    return grid_of(observations, [accusation], devices=devices, agreement=agreement)
+    return grid_of(observations, [suspect_record], devices=devices, agreement=agreement)

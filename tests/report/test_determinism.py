@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from samebits import Check, Status
 from samebits_daemon.report.columns import one_each
-from samebits_daemon.report.determinism import csv_table, markdown_table
+from samebits_daemon.report.exports.determinism import csv_table, markdown_table
 from samebits_daemon.report.words import one_line
 from tests.report.fleets import MARKUP, cards, grid_of, seen, troubled
 

@@ -4,7 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from samebits import Check, Severity, State, Status
-from samebits_daemon.report.junit import junit_xml
+from samebits_daemon.report.exports.junit import junit_xml
 from tests.report.fleets import MARKUP, grid_of, seen, troubled
 from tests.store.examples import finding
 

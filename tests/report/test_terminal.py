@@ -8,9 +8,9 @@ from rich.cells import cell_len
 
 from samebits import Kind, Report, Severity, State, Status
 from samebits.records import Change, ConfigSummary, Coverage, Diff, Uncompared, Waiver
-from samebits_daemon.report.diff import diff_text
-from samebits_daemon.report.listings import devices_text, sweeps_text, waivers_text
-from samebits_daemon.report.terminal import report_text
+from samebits_daemon.report.terminal.diff import diff_text
+from samebits_daemon.report.terminal.listings import devices_text, sweeps_text, waivers_text
+from samebits_daemon.report.terminal.sweep import report_text
 from tests.report.reports import console, crowd, gap, report
 from tests.store.examples import NOON, device, finding
 

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.overrides import BaseTorchFunctionMode
 
-from samebits_daemon.runner.default_device import default_device
-from samebits_daemon.runner.ops import OpMode, op_name
+from samebits_daemon.torch_core.default_device import default_device
+from samebits_daemon.torch_core.ops import OpMode, op_name
 
 CPU = torch.device("cpu")
 

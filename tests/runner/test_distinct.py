@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebits_daemon.runner.distinct import Distinct
-from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.runner.case.distinct_results import DistinctResults
+from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.torch_core.outputs import to_result
 
 SQUARE = torch.arange(4.0).view(2, 2)
 NAN = torch.tensor([math.nan])
@@ -26,7 +26,7 @@ RUNS = st.dictionaries(st.sampled_from("ab"), st.sampled_from(OUTPUTS), min_size
 @given(st.lists(RUNS, min_size=1, max_size=3).flatmap(lambda few: st.lists(st.sampled_from(few))))
 def test_comparing_bits_finds_what_hashing_every_run_would(runs):
     runs = [{"a": SQUARE}, *runs] if len(runs) < 2 else runs
-    distinct = Distinct(runs[0])
+    distinct = DistinctResults(runs[0])
     new = [result for run in runs[1:] if (result := distinct.add(run))]
     hashed = list(dict.fromkeys(digest_of(to_result(run)) for run in runs))
     assert [digest_of(pack_result(each)) for each in (distinct.first, *new)] == hashed
@@ -35,7 +35,7 @@ def test_comparing_bits_finds_what_hashing_every_run_would(runs):
 
 def test_a_buffer_that_is_overwritten_still_differs():
     buffer = torch.zeros(3)
-    distinct = Distinct({"a": buffer})
+    distinct = DistinctResults({"a": buffer})
     assert distinct.add({"a": buffer.add_(1)})
     assert not distinct.first["a"].values().any()
 
@@ -43,7 +43,7 @@ def test_a_buffer_that_is_overwritten_still_differs():
 ON_A_CARD = """
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from samebits_daemon.runner.distinct import Distinct
+from samebits_daemon.runner.case.distinct_results import Distinct
 
 class Crossings(TorchDispatchMode):
     count = 0
@@ -62,6 +62,6 @@ print(crossings.count, len(distinct.close()))
 
 
 def test_only_distinct_outputs_leave_a_card():
-    plugin = str(Path(__file__).parents[1] / "vendors/plugin")
+    plugin = str(Path(__file__).parent / "devices/plugin")
     command, environment = [sys.executable, "-c", ON_A_CARD], os.environ | {"PYTHONPATH": plugin}
     assert subprocess.check_output(command, env=environment, text=True).split() == ["2", "1"]

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from samebits_daemon.model.flags import FLAGS, environment
-from samebits_daemon.report.flags import flags_markdown
+from samebits_daemon.model.flags.values import FLAGS, environment
+from samebits_daemon.report.terminal.flags import flags_markdown
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
 import json, os, sys, torch
 from samebits import Device
-from samebits_daemon.runner.failures import UnsupportedError
-from samebits_daemon.runner.flags import ActiveFlags
+from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.runner.devices.flags import ActiveFlags
 
 vendor, flags, expressions = json.loads(sys.argv[1])
 device = Device(id="d", node="n", vendor=vendor, model="m", torch="", features=("tf32",))

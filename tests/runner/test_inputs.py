@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samebits_daemon.model.dtypes import EVERY
-from samebits_daemon.runner.inputs import FrozenInputs, pack_inputs
-from samebits_daemon.runner.outputs import to_result
+from samebits_daemon.runner.case.inputs import FrozenInputs, pack_inputs
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.torch_core.outputs import to_result
 from tests.runner.storages import in_storages
 
 CPU = torch.device("cpu")
@@ -94,7 +94,7 @@ def test_nothing_is_frozen_but_the_elements_of_the_views(dtype, chains):
 
 def test_inputs_that_were_stored_with_their_whole_span_leave_without_it(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("samebits_daemon.runner.inputs.zeroed_outside", lambda flat, _: flat)
+        patch.setattr("samebits_daemon.runner.case.inputs.zeroed_outside", lambda flat, _: flat)
         stored = frozen(torch.arange(1.0, 13).view(3, 4)[:, 1])
     assert len(in_storages(stored.fresh(CPU)[0].args)) == 10
     assert in_storages(stored.by_name()[1].values()) == {0, 2, 6, 10}

@@ -1,7 +1,7 @@
 from samebits import Status
 from samebits_daemon import messages as m
-from samebits_daemon.runner import keeping, worker
-from samebits_daemon.sweep.sources import suite_of_source
+from samebits_daemon.runner import result_writer, worker
+from samebits_daemon.sweep.planning.sources import suite_of_source
 
 FILE = b"""
 import samebits, torch
@@ -11,7 +11,7 @@ for name, size in {"large": 1 << 19, "small": 1 << 17}.items():
 
 
 def test_too_large_a_tensor_costs_its_own_case_and_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(result_writer, "MOST_BYTES", 1 << 20)
     runner = worker.Worker(m.Setup(None, {}, str(tmp_path / "in"), str(tmp_path / "out")))
 
     def perform(task):

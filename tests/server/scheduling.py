@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from samebits import Device, Inventory, UnavailableError
-from samebits_daemon.server.fleet_watch import FleetWatch
-from samebits_daemon.server.scheduler import Scheduler
+from samebits_daemon.server.scheduling.fleet_watch import FleetWatch
+from samebits_daemon.server.scheduling.scheduler import Scheduler
+from samebits_daemon.server.scheduling.sweep_queue import SweepQueue
 from samebits_daemon.server.settings import Settings
-from samebits_daemon.server.sweep_queue import SweepQueue
 
 
 def cpu(node, **fields):
@@ -92,7 +92,7 @@ class Rig:
     def sweep(self):
         started = self.scheduler.trigger("nightly")
         self.drain()
-        return self.store.get_sweep(started.id)
+        return self.store.sweeps.get_sweep(started.id)
 
     def sweeps(self):
-        return list(self.store.list_sweeps())[::-1]
+        return list(self.store.sweeps.list_sweeps())[::-1]

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits.records import ConfigSummary
-from samebits_daemon.judge.tally import Tally
-from samebits_daemon.model.accusations import Grounds
+from samebits_daemon.judge.summary.totals import SweepTotals
+from samebits_daemon.model.suspects import SuspectDigests
 from tests.store import examples
 
 CONFIGS = ("default", "deterministic")
@@ -15,24 +15,26 @@ DEVICES = ("a/cpu", "b/cpu")
 
 
 def add_sweep(store, sweep_id, devices=(), state=State.COMPLETE, **fields):
-    store.create_sweep(examples.sweep(sweep_id, state, **fields), examples.PLAN)
-    store.set_devices(sweep_id, devices)
+    store.sweeps.create_sweep(examples.sweep(sweep_id, state, **fields), examples.PLAN)
+    store.sweeps.set_devices(sweep_id, devices)
 
 
 def add_results(store, sweep, devices, observed, findings=()):
     """A sweep whose summary is tallied from its results: `observed` has a list for each case."""
-    tally = Tally(devices, devices[0].id)
+    totals = SweepTotals(devices, devices[0].id)
     for case, of_case in observed.items():
-        tally.add(case, of_case, [each for each in findings if each.workload == case.workload])
+        totals.add(case, of_case, [each for each in findings if each.workload == case.workload])
     # Finished last, as a real one is: a scrape keeps what it reads of a finished sweep.
-    store.create_sweep(replace(sweep, state=State.RUNNING), examples.PLAN)
-    store.set_devices(sweep.id, devices)
-    store.set_cases(sweep.id, list(observed))
-    store.add_observations(sweep.id, list(itertools.chain(*observed.values())))
-    store.put_findings(sweep.id, findings)
-    charges = [(each, Grounds()) for each in findings if each.kind is Kind.SUSPECT_DEVICE]
-    store.accuse(sweep.id, charges)
-    store.save_sweep(tally.onto(sweep))
+    store.sweeps.create_sweep(replace(sweep, state=State.RUNNING), examples.PLAN)
+    store.sweeps.set_devices(sweep.id, devices)
+    store.cases.set_cases(sweep.id, list(observed))
+    store.evidence.add_observations(sweep.id, list(itertools.chain(*observed.values())))
+    store.findings.put_findings(sweep.id, findings)
+    suspect_findings = [
+        (each, SuspectDigests()) for each in findings if each.kind is Kind.SUSPECT_DEVICE
+    ]
+    store.suspects.record_suspects(sweep.id, suspect_findings)
+    store.sweeps.save_sweep(totals.onto(sweep))
 
 
 def add_large_sweep(store, sweep_id="large"):
@@ -41,7 +43,7 @@ def add_large_sweep(store, sweep_id="large"):
     devices = [examples.device(id) for id in DEVICES]
     add_sweep(store, sweep_id, devices, configs=configs, finished_at=examples.NOON, revision=9)
     cases = [examples.case(f"op{n}", dtype) for n in range(150) for dtype in ("float32", "float16")]
-    store.set_cases(sweep_id, cases)
+    store.cases.set_cases(sweep_id, cases)
     statuses = {Check.FORWARD: Status.OK, Check.BACKWARD: Status.REFUSED}
     places = list(itertools.product(cases, CONFIGS, DEVICES))
     observed = [
@@ -49,9 +51,9 @@ def add_large_sweep(store, sweep_id="large"):
         for case, config, device in places
         for check, status in statuses.items()
     ]
-    store.add_observations(sweep_id, observed)
+    store.evidence.add_observations(sweep_id, observed)
     read_back = {(DEVICES[0], "default"): {"threads": 2, "deterministic": False}}
-    store.add_observations(sweep_id, [], read_back)
+    store.evidence.add_observations(sweep_id, [], read_back)
     findings = [
         examples.finding(
             f"f{number}",
@@ -66,4 +68,4 @@ def add_large_sweep(store, sweep_id="large"):
         )
         for number, (case, config, device) in enumerate(places)
     ]
-    store.put_findings(sweep_id, findings)
+    store.findings.put_findings(sweep_id, findings)

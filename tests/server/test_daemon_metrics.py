@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from samebits import Client, NotFoundError, PermissionDeniedError, UnavailableError
 from samebits.v1 import service_pb2, service_pb2_grpc
-from samebits_daemon.server.daemon_metrics import DaemonCollector
+from samebits_daemon.server.metrics.daemon import DaemonCollector
 from tests.server.daemon import GatedFleet, eventually, fetch, in_process, series, value
 from tests.server.prometheus import promtool
 
@@ -82,7 +82,7 @@ def test_the_daemon_describes_itself_as_the_docs_say_even_without_its_store(stor
         eventually(lambda: series(own(daemon), "store_size_bytes"))
         text = fetch(f"http://{daemon.http}/metrics")
 
-        monkeypatch.setattr(store, "newest_sweeps", away)
+        monkeypatch.setattr(store.sweeps, "newest_sweeps", away)
         with pytest.raises(HTTPError, match="503"):
             daemon.scrape()
         without_store = own(daemon)

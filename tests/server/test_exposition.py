@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 
-from samebits_daemon.server.exposition import Exposition
+from samebits_daemon.server.metrics.exposition import Exposition
 
 ACCEPTS = ("", "application/openmetrics-text;version=1.0.0", "text/plain;version=1.0.0")
 

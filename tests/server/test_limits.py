@@ -28,7 +28,7 @@ def test_watchers_cannot_starve_other_calls(store):
 
         watches.pop().close()
         eventually(admitted)
-        store.save_sweep(dataclasses.replace(sweep, revision=1, state=State.COMPLETE))
+        store.sweeps.save_sweep(dataclasses.replace(sweep, revision=1, state=State.COMPLETE))
         assert {next(watch).state for watch in watches} == {State.COMPLETE}
 
 
@@ -62,7 +62,7 @@ def test_a_full_queue_answers_with_resource_exhausted(store):
 
 def test_nothing_piles_up_for_a_watcher_that_does_not_read(store):
     add_sweep(store, "long", state=State.RUNNING)
-    sweep = dataclasses.replace(store.get_sweep("long"), notes=("x" * 2**20,))
+    sweep = dataclasses.replace(store.sweeps.get_sweep("long"), notes=("x" * 2**20,))
     # A small window, as on a slow link, so that what is unread stays on the daemon's side.
     narrow = [("grpc.enable_http_proxy", 0), ("grpc.http2.bdp_probe", 0)]
     with in_process(store) as daemon, grpc.insecure_channel(daemon.address, narrow) as channel:
@@ -70,9 +70,9 @@ def test_nothing_piles_up_for_a_watcher_that_does_not_read(store):
         slow, quick = (watch(service_pb2.WatchSweepRequest(sweep_id="long")) for _ in range(2))
         assert next(slow).sweep.revision == next(quick).sweep.revision == 0
         for revision in range(1, 21):
-            store.save_sweep(dataclasses.replace(sweep, revision=revision))
+            store.sweeps.save_sweep(dataclasses.replace(sweep, revision=revision))
             assert next(quick).sweep.revision == revision
-        store.save_sweep(dataclasses.replace(sweep, revision=21, state=State.COMPLETE))
+        store.sweeps.save_sweep(dataclasses.replace(sweep, revision=21, state=State.COMPLETE))
         late = [response.sweep.revision for response in slow]
     assert late[-1] == 21
     assert len(late) <= 6

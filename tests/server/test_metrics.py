@@ -20,9 +20,9 @@ from samebits import (
     UnavailableError,
 )
 from samebits.records import Agreement, Schedule
-from samebits_daemon.server import metrics
-from samebits_daemon.server.gauges import Gauges
-from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.server.metrics import collector
+from samebits_daemon.server.metrics.collector import StoreCollector
+from samebits_daemon.server.metrics.gauges import Gauges
 from tests.server.daemon import eventually, in_process, series, value
 from tests.server.prometheus import promtool
 from tests.server.seed import add_results, add_sweep
@@ -202,7 +202,7 @@ def test_a_store_in_trouble_fails_the_scrape(store, daemon, monkeypatch):
     def away(states):
         raise UnavailableError("disk I/O error")
 
-    monkeypatch.setattr(store, "newest_sweeps", away)
+    monkeypatch.setattr(store.sweeps, "newest_sweeps", away)
     with pytest.raises(HTTPError, match="503"):
         daemon.scrape()
 
@@ -227,11 +227,11 @@ def test_new_findings_follow_waivers_without_a_sweep(store, scrape):
     swept(store, "s", 1, PEERS, found, schedule="hourly")
     which = {"schedule": "hourly", "kind": "nondeterministic", "severity": "warning"}
     assert value(scrape(), "new_findings", **which) == 2
-    waiver = store.add_waiver("known", datetime.now(UTC) + DAY, devices=["b/*"])
+    waiver = store.waivers.add_waiver("known", datetime.now(UTC) + DAY, devices=["b/*"])
     text = scrape()
     assert (value(text, "new_findings", **which), value(text, "findings", **which)) == (1, 3)
     assert len(series(text, "new_findings")) == len(Kind) * len(Severity)
-    store.remove_waiver(waiver.id)
+    store.waivers.remove_waiver(waiver.id)
     assert value(scrape(), "new_findings", **which) == 2
 
 
@@ -244,16 +244,16 @@ def test_peers_that_disagree_are_told_from_other_mismatches(store, scrape):
     ]
     swept(store, "s", 1, [*PEERS, CARD], found)
     assert value(scrape(), "new_peer_mismatches", severity="warning") == 1
-    store.add_waiver("known", datetime.now(UTC) + DAY, kinds=["device_mismatch"])
+    store.waivers.add_waiver("known", datetime.now(UTC) + DAY, kinds=["device_mismatch"])
     assert value(scrape(), "new_peer_mismatches", severity="warning") == 0
 
 
 def test_a_suspect_stands_while_it_is_away_and_until_it_is_waived_or_cleared(store, scrape):
     swept(store, "s", 1, PEERS, [ACCUSED])
     assert by_device(scrape(), "device_suspect") == {"a/cpu": 0, "b/cpu": 0, "c/cpu": 1}
-    waiver = store.add_waiver("on order", datetime.now(UTC) + DAY, devices=["c/cpu"])
+    waiver = store.waivers.add_waiver("on order", datetime.now(UTC) + DAY, devices=["c/cpu"])
     assert value(scrape(), "device_suspect", device="c/cpu") == 0
-    store.remove_waiver(waiver.id)
+    store.waivers.remove_waiver(waiver.id)
 
     swept(store, "without it", 2, PEERS[:2])
     text = scrape()
@@ -261,7 +261,7 @@ def test_a_suspect_stands_while_it_is_away_and_until_it_is_waived_or_cleared(sto
     assert value(text, "device_info", device="c/cpu", model="Xeon") == 1
 
     swept(store, "mended", 3, PEERS)
-    store.accuse("mended", [], store.list_suspects())
+    store.suspects.record_suspects("mended", [], store.suspects.list_suspects())
     assert value(scrape(), "device_suspect", device="c/cpu") == 0
 
 
@@ -274,7 +274,7 @@ def test_a_device_is_absent_until_any_sweep_finds_it(store, scrape):
     assert value(text, "sweep_problems", schedule="nightly") == 1
     swept(store, "back", 2, PEERS[2:])
     assert series(scrape(), "device_absent") == []
-    ended = store.get_sweep("back").finished_at + timedelta(hours=1)
+    ended = store.sweeps.get_sweep("back").finished_at + timedelta(hours=1)
     add_sweep(store, "none", (), State.FAILED, schedule="nightly", absent=PEERS, finished_at=ended)
     assert by_device(scrape(), "device_absent") == dict.fromkeys((one.id for one in PEERS), 1)
 
@@ -296,15 +296,15 @@ def test_a_devices_figures_are_added_up_over_the_schedules(store, scrape):
 
 def test_a_slow_count_holds_up_no_scrape_and_is_made_once(store, scrape, monkeypatch):
     swept(store, "s", 1, PEERS, [ACCUSED])
-    count, gate, calls = store.count_by_device, threading.Event(), []
+    count, gate, calls = store.totals.count_by_device, threading.Event(), []
 
     def slowly(sweep_id):
         calls.append(sweep_id)
         gate.wait()
         return count(sweep_id)
 
-    monkeypatch.setattr(store, "count_by_device", slowly)
-    monkeypatch.setattr(metrics, "_COUNTING_SECONDS", 0.0)
+    monkeypatch.setattr(store.totals, "count_by_device", slowly)
+    monkeypatch.setattr(collector, "_COUNTING_SECONDS", 0.0)
     text = scrape()
     gate.set()
     assert value(text, "device_suspect", device="c/cpu") == 1
@@ -319,7 +319,7 @@ def test_a_count_that_failed_is_tried_again(store, scrape, monkeypatch):
 
     swept(store, "s", 1, PEERS)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "count_by_device", away)
+        patch.setattr(store.totals, "count_by_device", away)
         with pytest.raises(UnavailableError):
             eventually(lambda: not scrape())
     eventually(lambda: series(scrape(), "device_observations"))
@@ -375,7 +375,9 @@ def test_the_deadline_goes_by_the_schedules_own_pace(
     store, schedules, scrape, cron, history, fired_until, deadline
 ):
     schedules[:] = [Schedule(name="mine", cron=cron)]
-    store.change_schedule_memory("mine", lambda old: replace(old, fired_until=fired_until))
+    store.schedules.change_schedule_memory(
+        "mine", lambda old: replace(old, fired_until=fired_until)
+    )
     for number, (state, start, end) in enumerate(history):
         times = {"created_at": start, "finished_at": end}
         add_sweep(store, f"s{number}", state=state, schedule="mine", **times)

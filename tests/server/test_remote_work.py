@@ -9,7 +9,7 @@ import pytest
 
 from samebits import Client, InvalidRequestError, Kind, NotFoundError, State
 from samebits_daemon.cli import main
-from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.store import Store
 from tests.client.test_clients import Awaited
 from tests.server.daemon import in_process

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from samebits_daemon.server.gauges import Gauges
+from samebits_daemon.server.metrics.gauges import Gauges
 from samebits_daemon.server.ray_watch import RayWatch
 from tests.server.prometheus import SCRAPE_CONFIG, SHIPPED, promtool
 

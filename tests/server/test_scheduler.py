@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from samebits import Client, Coverage, LimitError, NotFoundError, State, UnavailableError
+from tests.runner.devices.command import samebits
 from tests.server.daemon import GatedFleet, eventually, in_process, value
 from tests.server.scheduling import Rig
 from tests.server.seed import add_sweep
-from tests.vendors.command import samebits
 
 NIGHTLY = {"name": "nightly", "cron": "30 2 * * *", "suites": ["quick"]}
 
@@ -131,7 +131,7 @@ def test_a_firing_outlasts_trouble_with_the_store(rig, monkeypatch, caplog):
 
     with rig.daemon():
         with monkeypatch.context() as patch:
-            patch.setattr(rig.store, "create_sweep", away)
+            patch.setattr(rig.store.sweeps, "create_sweep", away)
             assert rig.after(hours=14.5) == rig.after(seconds=1) == []
         assert rig.after(seconds=1) == ["cron"]
     assert caplog.text.count("the store is away") == 1
@@ -139,7 +139,7 @@ def test_a_firing_outlasts_trouble_with_the_store(rig, monkeypatch, caplog):
 
 def test_a_sweep_gets_the_pinned_baseline_and_nothing_else_from_it(rig, store):
     add_sweep(store, "golden", coverage=Coverage(ok=1))
-    store.pin_baseline("golden", schedule="nightly")
+    store.baselines.pin_baseline("golden", schedule="nightly")
     with rig.daemon():
         request = rig.sweep().request
         (listed,) = rig.scheduler.schedules()

@@ -108,7 +108,7 @@ def test_every_call_wants_a_token_and_only_an_operator_changes_anything(store, f
 
 
 def test_both_clients_and_the_command_line_over_tls(store, files, monkeypatch, capsys):
-    store.create_sweep(sweep(state=State.COMPLETE), PLAN)
+    store.sweeps.create_sweep(sweep(state=State.COMPLETE), PLAN)
     tomorrow = datetime.now(UTC) + timedelta(days=1)
 
     async def watched(address):

@@ -89,7 +89,7 @@ def test_a_queued_sweep_can_be_cancelled_through_the_store(client, store):
     client.start_sweep()
     queued = client.start_sweep()
     with Store(store.home) as other:
-        other.cancel_sweep(queued.id)
+        other.sweeps.cancel_sweep(queued.id)
     assert ended(client, queued).state is State.CANCELLED
 
 
@@ -98,7 +98,7 @@ def test_a_watch_follows_another_process_and_ends_if_that_dies(client, store):
         add_sweep(other, "theirs", state=State.RUNNING)
         changes = client.watch_sweep("latest")
         first = next(changes)
-        other.save_sweep(dataclasses.replace(first, revision=1, phase="freezing"))
+        other.sweeps.save_sweep(dataclasses.replace(first, revision=1, phase="freezing"))
         assert next(changes).phase == "freezing"
     assert [change.state.finished for change in changes] == [True]
 
@@ -108,11 +108,11 @@ def test_stopping_leaves_every_sweep_queued_and_closes_the_fleet(store, fleet):
         sweeps = [client.start_sweep() for _ in range(2)]
         assert fleet.waiting.acquire(timeout=60)
     assert fleet.closed
-    assert [store.get_sweep(sweep.id).state for sweep in sweeps] == [State.QUEUED] * 2
+    assert [store.sweeps.get_sweep(sweep.id).state for sweep in sweeps] == [State.QUEUED] * 2
 
 
 def test_the_settings_name_suites_configs_and_the_reference(client, store):
-    plan = store.get_plan(client.start_sweep("mine", configs="serial").id)
+    plan = store.sweeps.get_plan(client.start_sweep("mine", configs="serial").id)
     assert [suite.name for suite in plan.suites] == ["mine"]
     assert [(config.name, config.flags) for config in plan.configs] == [("serial", {"threads": 1})]
     assert plan.request.reference_device == "head"
@@ -122,7 +122,7 @@ def test_the_settings_name_suites_configs_and_the_reference(client, store):
 def test_a_suite_is_read_anew_for_each_sweep(client, store, tmp_path):
     (tmp_path / "mine.py").write_text("import samebits  # edited\n")
     (tmp_path / "other.py").unlink()
-    assert b"edited" in store.get_plan(client.start_sweep("mine").id).suites[0].source
+    assert b"edited" in store.sweeps.get_plan(client.start_sweep("mine").id).suites[0].source
     with pytest.raises(InvalidRequestError, match=r"other\.py"):
         client.start_sweep("other")
 

@@ -16,9 +16,9 @@ import trustme
 from samebits import Severity, State, UnavailableError
 from samebits._address import Address
 from samebits.records import Coverage
-from samebits_daemon.server import pages, web
 from samebits_daemon.server.security import Guard, Security
-from samebits_daemon.server.web import WebServer
+from samebits_daemon.server.web import http, pages
+from samebits_daemon.server.web.http import WebServer
 from tests.server.seed import add_sweep
 from tests.store import examples
 
@@ -54,9 +54,9 @@ def add_failed(store, sweep_id="failed1", **fields):
     usual = {"coverage": Coverage(planned=1, ok=1), "finished_at": examples.NOON}
     add_sweep(store, sweep_id, [examples.device()], **usual | fields)
     case = examples.case()
-    store.set_cases(sweep_id, [case])
-    store.add_observations(sweep_id, [examples.observed(case)])
-    store.put_findings(sweep_id, [examples.finding(FINDING, severity=Severity.ERROR)])
+    store.cases.set_cases(sweep_id, [case])
+    store.evidence.add_observations(sweep_id, [examples.observed(case)])
+    store.findings.put_findings(sweep_id, [examples.finding(FINDING, severity=Severity.ERROR)])
 
 
 def headline(response):
@@ -74,11 +74,13 @@ def test_a_page_by_id_prefix_or_latest_that_follows_the_waivers(store):
         assert server.get("/sweeps/fai").body == server.get("/sweeps/latest").body == page.body
         packed = server.get("/sweeps/latest", **{"Accept-Encoding": "br, gzip"})
         assert gzip.decompress(packed.body) == page.body
-        waiver = store.add_waiver("known", datetime.now(UTC) + timedelta(1), findings=[FINDING])
+        waiver = store.waivers.add_waiver(
+            "known", datetime.now(UTC) + timedelta(1), findings=[FINDING]
+        )
         assert headline(server.get("/sweeps/latest")) == "Passed"
-        store.remove_waiver(waiver.id)
+        store.waivers.remove_waiver(waiver.id)
         assert headline(server.get("/sweeps/latest")) == "Failed"
-        store.discard_sweep("failed1")
+        store.sweeps.discard_sweep("failed1")
         assert server.get("/sweeps/failed1").status == 404
 
 
@@ -108,7 +110,7 @@ def test_what_cannot_be_served_says_why(store, monkeypatch):
         large = server.get("/sweeps/latest")
         assert large.status == 422
         assert b"samebits show failed1 --html" in large.body
-        monkeypatch.setattr(store, "get_sweep", away)
+        monkeypatch.setattr(store.sweeps, "get_sweep", away)
         broken = server.get("/sweeps/latest")
         assert broken.status == 503
         assert b"password" not in broken.body
@@ -131,7 +133,7 @@ def test_pages_need_a_token_over_tls_and_silent_clients_hold_up_nobody(
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.configure_trust(trust := ssl.create_default_context())
-    monkeypatch.setattr(web, "SILENT_CONNECTIONS", 4)
+    monkeypatch.setattr(http, "SILENT_CONNECTIONS", 4)
     add_failed(store)
     with serving(store, trust, guard=guard, tls=tls) as server, ExitStack() as stack:
         silent = [
@@ -150,15 +152,15 @@ def test_pages_need_a_token_over_tls_and_silent_clients_hold_up_nobody(
 
 def test_a_crowd_shares_one_page_and_leaves_the_metrics_alone(store, monkeypatch):
     add_failed(store)
-    gate, readings, read = threading.Event(), [], store.list_observations
+    gate, readings, read = threading.Event(), [], store.observations.list_observations
 
     def slowly(sweep_id):
         readings.append(sweep_id)
         gate.wait(120)
         return read(sweep_id)
 
-    monkeypatch.setattr(store, "list_observations", slowly)
-    crowd = web.PAGE_REQUESTS + 3
+    monkeypatch.setattr(store.observations, "list_observations", slowly)
+    crowd = http.PAGE_REQUESTS + 3
     with serving(store) as server, ThreadPoolExecutor(crowd) as pool:
         answers = as_completed(pool.submit(server.get, "/sweeps/latest") for _ in range(crowd))
         try:
@@ -166,14 +168,16 @@ def test_a_crowd_shares_one_page_and_leaves_the_metrics_alone(store, monkeypatch
             assert server.get("/metrics").status == 200
         finally:
             gate.set()
-        assert [each.result().status for each in answers] == [200] * web.PAGE_REQUESTS
+        assert [each.result().status for each in answers] == [200] * http.PAGE_REQUESTS
     assert readings == ["failed1"]
 
 
 @pytest.mark.parametrize(("room", "made"), [(1 << 20, ["a", "b"]), (1, ["a", "b", "a"])])
 def test_pages_are_kept_only_while_there_is_room(store, monkeypatch, room, made):
-    readings, read = [], store.list_observations
-    monkeypatch.setattr(store, "list_observations", lambda id: readings.append(id) or read(id))
+    readings, read = [], store.observations.list_observations
+    monkeypatch.setattr(
+        store.observations, "list_observations", lambda id: readings.append(id) or read(id)
+    )
     monkeypatch.setattr(pages, "_KEPT_BYTES", room)
     add_failed(store, "a"), add_failed(store, "b")
     kept = pages.Pages(store)

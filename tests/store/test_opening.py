@@ -74,14 +74,14 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
 def test_first_opens_that_race_all_succeed(tmp_path, database):
     def use(number):
         with Store(tmp_path / "é 100%?#") as store:
-            store.create_sweep(examples.sweep(f"s{number}"), examples.PLAN)
+            store.sweeps.create_sweep(examples.sweep(f"s{number}"), examples.PLAN)
             for revision in range(20):
-                store.save_sweep(examples.sweep(f"s{number}", revision=revision))
+                store.sweeps.save_sweep(examples.sweep(f"s{number}", revision=revision))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(use, range(8)))
     with Store(tmp_path / "é 100%?#") as store:
-        assert [sweep.revision for sweep in store.list_sweeps()] == [19] * 8
+        assert [sweep.revision for sweep in store.sweeps.list_sweeps()] == [19] * 8
 
 
 @pytest.mark.parametrize(

@@ -17,25 +17,25 @@ def url(postgres):
 def test_another_machine_leaves_a_running_sweep_alone(url, tmp_path):
     with Store(tmp_path / "there", url) as other:
         with Store(tmp_path / "here", url) as owner:
-            owner.create_sweep(sweep(), PLAN)
-            assert other.claim_abandoned() == []
-        assert other.claim_abandoned() == [sweep()]
+            owner.sweeps.create_sweep(sweep(), PLAN)
+            assert other.sweeps.claim_abandoned() == []
+        assert other.sweeps.claim_abandoned() == [sweep()]
     assert not list(tmp_path.rglob("*.sqlite"))
 
 
 def test_the_store_outlives_a_restart_of_its_server(postgres, url, tmp_path):
     with Store(tmp_path / "here", url) as owner, Store(tmp_path / "there", url) as other:
-        owner.create_sweep(sweep(), PLAN)
+        owner.sweeps.create_sweep(sweep(), PLAN)
         postgres.stop()
         try:
             with pytest.raises(UnavailableError, match="cannot use the store postgresql") as away:
-                owner.get_sweep("s1")
+                owner.sweeps.get_sweep("s1")
         finally:
             postgres.start()
         assert PASSWORD not in str(away.value)
-        assert owner.claim_abandoned() == other.claim_abandoned() == []
-        owner.save_sweep(sweep(state=State.COMPLETE))
-        assert other.get_sweep("s1").state is State.COMPLETE
+        assert owner.sweeps.claim_abandoned() == other.sweeps.claim_abandoned() == []
+        owner.sweeps.save_sweep(sweep(state=State.COMPLETE))
+        assert other.sweeps.get_sweep("s1").state is State.COMPLETE
 
 
 def test_a_refusal_is_named_and_the_password_is_not(postgres, url, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from samebits import Check, Coverage, State, SweepRequest
 from samebits_daemon.model.cases import WorkloadInfo
 from samebits_daemon.model.evidence import DISTANCE_METHOD, Measured, Reference, Runs, Variant
-from samebits_daemon.store.retention import Retention
+from samebits_daemon.store.repositories.retention import Retention
 from tests.store.examples import NOON, PLAN, case, device, finding, observed, sweep
 
 KIB = 1 / 2**20  # in GiB
@@ -20,28 +20,28 @@ def add(store, id, days_ago, state=State.COMPLETE, **fields):
     own = case(id, inputs=made["inputs"])
     ended = NOON - timedelta(days=days_ago) if state.finished else None
     fields["coverage"] = Coverage(ok=1)
-    store.create_sweep(sweep(id, state, finished_at=ended, **fields), PLAN)
-    store.put_workloads(id, [WorkloadInfo(name=id)])
-    store.put_frozen(id, {(id, ""): [own]})
-    store.set_cases(id, [own])
-    store.set_devices(id, [device()])
+    store.sweeps.create_sweep(sweep(id, state, finished_at=ended, **fields), PLAN)
+    store.cases.put_workloads(id, [WorkloadInfo(name=id)])
+    store.cases.put_frozen(id, {(id, ""): [own]})
+    store.cases.set_cases(id, [own])
+    store.sweeps.set_devices(id, [device()])
     both = (made["first"], made["farthest"])
     form = Variant(name="row", results=(made["form"],), plain=made["plain"])
     runs = Runs(count=6, digests=both, kept=both, canonical=made["canonical"], variants=(form,))
-    store.add_observations(id, [observed(own, runs=runs, error_units=1.0)])
-    store.put_findings(id, [finding()])
+    store.evidence.add_observations(id, [observed(own, runs=runs, error_units=1.0)])
+    store.findings.put_findings(id, [finding()])
     truth = Reference(case=own.id, check=Check.FORWARD, device="a/cpu", digest=made["reference"])
-    store.put_references("cpu", [truth])
-    store.put_distances({(made["first"], made["reference"]): MEASURED})
+    store.measures.put_references("cpu", [truth])
+    store.measures.put_distances({(made["first"], made["reference"]): MEASURED})
     return made
 
 
 def prune(store, **bounds):
-    return store.prune(Retention(**bounds), now=NOON.timestamp())
+    return store.retention.prune(Retention(**bounds), now=NOON.timestamp())
 
 
 def left(store):
-    return {one.id for one in store.list_sweeps()}
+    return {one.id for one in store.sweeps.list_sweeps()}
 
 
 def on_shelf(store, made):
@@ -54,12 +54,12 @@ def test_an_old_sweep_goes_with_all_that_only_it_used(store):
     assert prune(store) == "deleted 1 sweep and 7 tensors (0.0 MiB)"
     assert left(store) == {"recent", "newest"}
     assert (on_shelf(store, old), on_shelf(store, recent)) == (set(), set(recent))
-    assert (store.get_frozen("old"), store.get_workloads("old")) == ({}, None)
-    assert store.get_frozen("recent")
-    references = store.get_references("cpu", [case("old").id, case("recent").id])
+    assert (store.cases.get_frozen("old"), store.cases.get_workloads("old")) == ({}, None)
+    assert store.cases.get_frozen("recent")
+    references = store.measures.get_references("cpu", [case("old").id, case("recent").id])
     assert list(references) == [(case("recent").id, Check.FORWARD)]
-    assert store.get_distances([old["first"]]) == {}
-    assert store.get_distances([recent["first"]]) == {
+    assert store.measures.get_distances([old["first"]]) == {}
+    assert store.measures.get_distances([recent["first"]]) == {
         (recent["first"], recent["reference"]): MEASURED
     }
     assert prune(store) == ""
@@ -83,13 +83,13 @@ def test_what_is_needed_stays_whatever_the_bounds(store):
         add(store, "queued", 0, State.QUEUED, request=SweepRequest(cases_from="awaited")),
     ]
     add(store, "spare", 700)
-    store.pin_baseline("pinned")
+    store.baselines.pin_baseline("pinned")
     said = prune(store, keep_days=1, keep_sweeps=1, max_tensor_gib=KIB)
     assert left(store) == {"pinned", "awaited", "complete", "partial", "failed", "queued"}
     assert all(on_shelf(store, made) == set(made) for made in needed)
     assert "over max_tensor_gib, and are kept" in said
 
-    store.unpin_baseline("adhoc")
+    store.baselines.unpin_baseline("adhoc")
     prune(store)
     assert "pinned" not in left(store)
 
@@ -115,9 +115,9 @@ def test_nothing_is_deleted_under_another_process(store):
 
 
 def test_a_waiver_is_forgotten_long_after_it_expires(store):
-    waiver = store.add_waiver("known", NOON + timedelta(days=36_500), match=["a"])
+    waiver = store.waivers.add_waiver("known", NOON + timedelta(days=36_500), match=["a"])
     expiry = waiver.expires_at.timestamp()
-    store.prune(Retention(keep_days=1), now=expiry + 3600)
-    assert store.list_waivers() == [waiver]
-    store.prune(Retention(keep_days=1), now=expiry + 2 * 86_400)
-    assert store.list_waivers() == []
+    store.retention.prune(Retention(keep_days=1), now=expiry + 3600)
+    assert store.waivers.list_waivers() == [waiver]
+    store.retention.prune(Retention(keep_days=1), now=expiry + 2 * 86_400)
+    assert store.waivers.list_waivers() == []

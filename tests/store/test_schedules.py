@@ -2,23 +2,25 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from samebits import State
-from samebits_daemon.store.schedules import Expected, Memory
+from samebits_daemon.store.repositories.schedules import Expected, ScheduleState
 from tests.store.examples import NOON, PLAN, device, sweep
 
 
 def test_a_schedules_memory_is_its_own_and_loses_no_change(store):
     def meet(name):
         met = {name: Expected(device(name), NOON)}
-        store.change_schedule_memory("n", lambda old: replace(old, expected=old.expected | met))
+        store.schedules.change_schedule_memory(
+            "n", lambda old: replace(old, expected=old.expected | met)
+        )
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(meet, "abcdefgh"))
     expected = {name: Expected(device(name), NOON) for name in "abcdefgh"}
-    assert store.schedule_memory("n") == Memory(expected=expected)
-    assert store.schedule_memory("other") == Memory()
+    assert store.schedules.schedule_memory("n") == ScheduleState(expected=expected)
+    assert store.schedules.schedule_memory("other") == ScheduleState()
 
 
 def test_the_last_sweep_of_each_schedule(store):
     for sweep_id, schedule in (("z", "n"), ("y", "m"), ("x", "n")):
-        store.create_sweep(sweep(sweep_id, State.QUEUED, schedule=schedule), PLAN)
-    assert store.last_sweep_ids() == {"n": "x", "m": "y"}
+        store.sweeps.create_sweep(sweep(sweep_id, State.QUEUED, schedule=schedule), PLAN)
+    assert store.schedules.last_sweep_ids() == {"n": "x", "m": "y"}

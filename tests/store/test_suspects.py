@@ -10,14 +10,14 @@ import pytest
 from samebits import Device, Inventory, Status, SweepRequest
 from samebits_daemon import messages as m
 from samebits_daemon.cli.group import invoke
-from samebits_daemon.model.cases import SURVEY_METHOD, Case, Traits, WorkloadInfo
+from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Case, Traits, WorkloadInfo
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import now, submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 from samebits_daemon.tensors.results import pack_result
-from tests.judge.bench import off_by
-from tests.judge.court import BIT
+from tests.judge.evidence_builder import off_by
+from tests.judge.scripted_peers import BIT
 from tests.tensors.arrays import result
 
 
@@ -74,7 +74,7 @@ class Scripted:
             case m.Load():
                 return m.Loaded(self.workloads)
             case m.Freeze(suite, workload):
-                traits = Traits(method=SURVEY_METHOD)
+                traits = Traits(method=TRIAL_RUN_METHOD)
                 names = {"suite": suite, "workload": workload, "dtype": "float32"}
                 return m.Frozen((Case(id=workload, traits=traits, **names),))
             case m.MakeReference(case):
@@ -89,17 +89,17 @@ class Scripted:
 
 
 def standing(store):
-    return sorted((each.device, each.finding.workload) for each in store.list_suspects())
+    return sorted((each.device, each.finding.workload) for each in store.suspects.list_suspects())
 
 
 def test_an_accusation_stands_until_its_own_case_agrees(store):
     first = Scripted(store, {"c": [BIT]}).sweep()
     assert standing(store) == [("cpu:c", "w0"), ("cpu:c", "w1")]
-    before = store.list_suspects()
+    before = store.suspects.list_suspects()
     assert {each.finding.id for each in before} == {each.id for each in first.findings}
 
     again = Scripted(store, {"c": [BIT]}).sweep()
-    assert [(each.since, each.sweep) for each in store.list_suspects()] == [
+    assert [(each.since, each.sweep) for each in store.suspects.list_suspects()] == [
         (each.since, again.sweep.id) for each in before
     ]
 
@@ -190,7 +190,9 @@ def test_the_command_lists_them_and_fails_until_they_are_waived(store, monkeypat
     assert "2 more, in " in text
     assert run("--all")[1].count("The fault is persistent") == 5
 
-    waiver = store.add_waiver("to be replaced", now() + timedelta(days=1), kinds=["suspect_device"])
+    waiver = store.waivers.add_waiver(
+        "to be replaced", now() + timedelta(days=1), kinds=["suspect_device"]
+    )
     status, text = run("--json")
     assert status == 0
     assert [each["finding"]["waiver"] for each in json.loads(text)["suspects"]] == [waiver.id] * 5

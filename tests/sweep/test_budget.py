@@ -10,8 +10,8 @@ from samebits import Status
 from samebits_daemon import messages as m
 from samebits_daemon.cli import main, options
 from samebits_daemon.store import Store
-from samebits_daemon.sweep import budget
-from tests.judge.court import BIT
+from samebits_daemon.sweep.execution import budget
+from tests.judge.scripted_peers import BIT
 from tests.store.test_suspects import Scripted
 
 START_SECONDS, SAMPLES = 3.0, 5
@@ -57,7 +57,7 @@ class Timed(Scripted):
             patch.setattr(budget, "clock", lambda: self.now)
             self.now = 0.0
             report = self.sweep(budget_seconds=seconds, **request)
-        return report, {(c.workload, c.sample) for c in self.store.get_cases(report.sweep.id)}
+        return report, {(c.workload, c.sample) for c in self.store.cases.get_cases(report.sweep.id)}
 
 
 @pytest.fixture
@@ -114,9 +114,9 @@ def test_cases_with_findings_run_every_time_and_do_not_stop_the_rotation(store):
 
 def test_an_accusing_case_comes_first_so_that_its_suspect_can_clear(store):
     Timed(store, {("c", "w9"): [BIT]}, nodes="abc", workloads=10).sweep()
-    assert len(store.list_suspects()) == SAMPLES
+    assert len(store.suspects.list_suspects()) == SAMPLES
     Timed(store, nodes="abc", workloads=10).within(80)
-    assert store.list_suspects() == []
+    assert store.suspects.list_suspects() == []
 
 
 def test_a_baselines_cases_get_half_of_the_time_although_they_have_just_run(store):

@@ -7,12 +7,12 @@ import pytest
 
 from samebits import SweepRequest
 from samebits_daemon.dispatch.fleet import Inventory, NodeLostError, Unreached
-from samebits_daemon.dispatch.local import LocalFleet
+from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.lifecycle import close_abandoned, submit
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.sweep.selection import select
-from tests.judge.bench import DEVICES
+from samebits_daemon.sweep.planning.device_selection import select
+from samebits_daemon.sweep.planning.requests import make_plan
+from tests.judge.evidence_builder import DEVICES
 from tests.sweeping import sweep
 
 FILE = """

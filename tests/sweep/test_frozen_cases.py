@@ -4,8 +4,8 @@ import pytest
 
 from samebits import InvalidRequestError, SweepRequest
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.sweep.sources import read_suite
+from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.sweep.planning.sources import read_suite
 from tests.sweeping import sweep
 
 FILE = """
@@ -56,7 +56,7 @@ def test_a_backward_pass_is_watched_when_a_sweep_first_needs_it_and_not_forgotte
     def traits(**asked):
         swept = sweep(tmp_path, tmp_path / "own.py", **BRIEF, **asked)
         with Store(tmp_path) as store:
-            (case,) = store.get_cases(swept.report.sweep.id)
+            (case,) = store.cases.get_cases(swept.report.sweep.id)
         return case.traits.forward_only, case.traits.families
 
     (tmp_path / "own.py").write_text(PRODUCT_IN_BACKWARD)

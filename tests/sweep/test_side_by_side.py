@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from samebits_daemon import messages as m
-from samebits_daemon.dispatch.agent import Agent
-from samebits_daemon.dispatch.node_memory import NodeMemory
-from samebits_daemon.dispatch.scratch import Scratch
+from samebits_daemon.dispatch.memory.node_memory import NodeMemory
+from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.store import Store
 from tests.faults.test_runner_memory import GIB, meminfo, write
 from tests.store.test_suspects import Scripted
@@ -54,7 +54,10 @@ def test_spare_room_divides_the_cases_and_is_never_exceeded(tmp_path, runners, j
     with Store(tmp_path) as store:
         fleet = Roomy(store, nodes="a", workloads=400)
         report = fleet.sweep(configs=("default", "deterministic"), processes=1)
-        assert len({(o.workload, o.config) for o in store.list_observations("latest")}) == 800
+        assert (
+            len({(o.workload, o.config) for o in store.observations.list_observations("latest")})
+            == 800
+        )
     assert (report.sweep.coverage.ok, sum(fleet.sizes), len(fleet.sizes)) == (800, 800, jobs)
 
 
@@ -65,7 +68,7 @@ def test_spare_room_divides_the_cases_and_is_never_exceeded(tmp_path, runners, j
 def test_cores_and_memory_bound_the_runners(
     tmp_path, monkeypatch, cores, free_gib, threads, runners
 ):
-    monkeypatch.setattr("samebits_daemon.dispatch.agent.usable_cores", lambda _: cores)
+    monkeypatch.setattr("samebits_daemon.dispatch.node.agent.usable_cores", lambda _: cores)
     write(tmp_path, meminfo(128 * GIB, free_gib * GIB))
     agent = Agent(os.environ, Scratch(), memory=NodeMemory(root=tmp_path))
     try:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebits_daemon.model.evidence import Gauge, LocalTest
+from samebits_daemon.model.evidence import LocalErrorSettings, LocalTest
 from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.tensors.local_errors import local_errors
 from tests.tensors.arrays import result
@@ -20,7 +20,7 @@ shapes = st.lists(st.integers(1, 24), min_size=1, max_size=3)
 def measured(values, exact, dtype, floors=None, flushes=False):
     floors = None if floors is None else result([*np.ravel(floors), 0, 0])
     sides = result(values, DTYPES[dtype]), result(exact, "float64")
-    return local_errors(*sides, floors, Gauge(LIMITS, dtype, "", flushes))["output"]
+    return local_errors(*sides, floors, LocalErrorSettings(LIMITS, dtype, "", flushes))["output"]
 
 
 def of_all_sizes(seed, shape):

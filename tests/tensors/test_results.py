@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from samebits_daemon.model.dtypes import EVERY
+from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError, digest_of
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import Output, pack_result, unpack_result
-from samebits_daemon.tensors.shelf import DamagedTensorError, Shelf, digest_of
 from tests.tensors.arrays import result
 
 
@@ -90,10 +90,10 @@ def test_other_shapes_and_other_outputs_are_infinitely_far():
 
 
 def test_a_damaged_file_is_refused_and_can_be_stored_again(tmp_path):
-    shelf = Shelf(tmp_path)
-    name = shelf.put(b"ab", b"c")
+    blob_store = BlobStore(tmp_path)
+    name = blob_store.put(b"ab", b"c")
     next(tmp_path.rglob(name)).write_bytes(b"abd")
     with pytest.raises(DamagedTensorError, match="does not match its digest"):
-        shelf.get(name)
-    assert name not in shelf
-    assert shelf.get(shelf.put(b"abc")) == b"abc"
+        blob_store.get(name)
+    assert name not in blob_store
+    assert blob_store.get(blob_store.put(b"abc")) == b"abc"

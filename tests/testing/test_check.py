@@ -83,7 +83,7 @@ def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(h
     (folder,) = (home / "tests").iterdir()
     assert kept == f"SAMEBITS_HOME={folder}"
     with Store(folder, "sqlite:///store.sqlite") as store:
-        assert store.get_finding(finding.id)[1] == finding
+        assert store.findings.get_finding(finding.id)[1] == finding
     assert list(home.iterdir()) == [home / "tests"]
 
 

@@ -160,8 +160,8 @@ def test_each_outcome_says_why(session, project):
 @pytest.mark.usefixtures("session")
 def test_the_workers_share_one_sweep_of_only_what_is_to_run(project):
     with Store(project / "store") as store:
-        (sweep,) = store.list_sweeps()
-        swept = {each.workload for each in store.list_observations(sweep.id)}
+        (sweep,) = store.sweeps.list_sweeps()
+        swept = {each.workload for each in store.observations.list_observations(sweep.id)}
     assert (sweep.request.configs, sweep.request.processes) == (("threads=1",), 1)
     assert len(swept) == 8
     assert not swept & {"skipped", "deselected", "misspelt", "not_imported"}

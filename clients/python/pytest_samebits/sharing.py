@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from samebits import SamebitsError, SweepRequest
-from samebits_daemon.cli import extras
+from samebits_daemon.local import extras
 
 Outcomes = dict[str, Sequence[str]]  # by workload: its verdict, text and warning
 

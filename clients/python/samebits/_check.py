@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +86,12 @@ def check(
     )
     # The one place where the client reaches for the rest of samebits. That comes in the same
     # distribution, but its libraries only with an extra.
-    import_module("samebits_daemon.cli.extras").require("daemon" if ray else "runner")
-    found: tuple[Report, Any] = import_module("samebits_daemon.testing.functions").check(
+    from samebits_daemon.local import extras
+
+    extras.require("daemon" if ray else "runner")
+    from samebits_daemon.testing import functions
+
+    report, outcome = functions.check(
         function,
         inputs,
         {
@@ -104,7 +107,6 @@ def check(
         ray=ray,
         home=None if home is None else Path(home),
     )
-    report, outcome = found
     if raise_exception and outcome.verdict == "declined":
         gaps = sorted({str(gap.status) for gap in report.gaps})
         hint = f"To pass with these gaps, narrow the checks or configs, or give allow={gaps}."

@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Sequence
 
 from samebits.errors import InvalidRequestError, NotFoundError, PermissionDeniedError, SamebitsError
-from samebits_daemon.cli import extras
 from samebits_daemon.cli.streams import complain
+from samebits_daemon.local import extras
 
 BAD_INPUT = 2
 INCOMPLETE = 3

@@ -14,7 +14,7 @@ import click
 
 from samebits.errors import InvalidRequestError, SamebitsError, UnavailableError
 from samebits.records import Report, Severity
-from samebits_daemon.cli import places
+from samebits_daemon.cli import opening
 from samebits_daemon.cli.streams import complain, emit, remark
 
 STANDARD_OUTPUT = "-"
@@ -80,9 +80,10 @@ class Exports:
         return not unwritten
 
     def _texts(self, report: Report, fail_on: Severity, server: str | None) -> dict[str, str]:
-        from samebits_daemon.report import columns, determinism
+        from samebits_daemon.report import columns
+        from samebits_daemon.report.exports import determinism
+        from samebits_daemon.report.exports.junit import junit_xml
         from samebits_daemon.report.grid import Grid, fill
-        from samebits_daemon.report.junit import junit_xml
         from samebits_daemon.report.page.sweep import sweep_page
 
         layouts = {
@@ -90,7 +91,7 @@ class Exports:
             for form in self.files
         }
         grids = {layout: Grid(report, layout) for layout in set(layouts.values())}
-        with places.records(server) as source:
+        with opening.records(server) as source:
             fill(list(grids.values()), source.list_observations(report.sweep.id))
         writers: dict[str, Callable[[Grid], str]] = {
             "html": lambda grid: sweep_page(grid, fail_on=fail_on, server=server),

@@ -8,21 +8,21 @@ from typing import Any
 import click
 
 from samebits.errors import InvalidRequestError
-from samebits_daemon.cli import extras
-from samebits_daemon.cli.baselines import baseline, diff
-from samebits_daemon.cli.devices import devices
-from samebits_daemon.cli.doctor import doctor
-from samebits_daemon.cli.explain import explain
-from samebits_daemon.cli.flags import flags
-from samebits_daemon.cli.prune import prune
-from samebits_daemon.cli.repro import repro
-from samebits_daemon.cli.run import run
-from samebits_daemon.cli.schedules import schedules, trigger
-from samebits_daemon.cli.serve import serve
-from samebits_daemon.cli.suspects import suspects
-from samebits_daemon.cli.sweeps import cancel, show, sweeps
-from samebits_daemon.cli.tolerances import tolerances
-from samebits_daemon.cli.waive import waive
+from samebits_daemon.cli.commands.baselines import baseline, diff
+from samebits_daemon.cli.commands.devices import devices
+from samebits_daemon.cli.commands.doctor import doctor
+from samebits_daemon.cli.commands.explain import explain
+from samebits_daemon.cli.commands.flags import flags
+from samebits_daemon.cli.commands.prune import prune
+from samebits_daemon.cli.commands.repro import repro
+from samebits_daemon.cli.commands.run import run
+from samebits_daemon.cli.commands.schedules import schedules, trigger
+from samebits_daemon.cli.commands.serve import serve
+from samebits_daemon.cli.commands.suspects import suspects
+from samebits_daemon.cli.commands.sweeps import cancel, show, sweeps
+from samebits_daemon.cli.commands.tolerances import tolerances
+from samebits_daemon.cli.commands.waive import waive
+from samebits_daemon.local import extras
 
 
 def _needing(extra: str, command: click.Command) -> click.Command:

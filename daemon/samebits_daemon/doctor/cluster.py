@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 
 from samebits.errors import UnavailableError
-from samebits_daemon.dispatch.ray_fleet import RayFleet
+from samebits_daemon.dispatch.ray.fleet import RayFleet
 from samebits_daemon.doctor import hardware
-from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome, sentence
+from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel, sentence
 from samebits_daemon.model.names import count
 
 # The end of Ray's refusal, which gives the cluster's versions and then ours.
@@ -23,10 +23,10 @@ def cluster(address: str, interpreters: Mapping[str, str]) -> Iterator[Diagnosis
             nodes, inventory = len(fleet.members()), fleet.discover()
         except UnavailableError as error:
             yield refusal(address, str(error))
-            yield Diagnosis("devices", Outcome.UNCHECKED, "The cluster could not be joined.")
+            yield Diagnosis("devices", DiagnosisLevel.UNCHECKED, "The cluster could not be joined.")
             return
     message = f"The cluster at {address} has {count(nodes, 'node')}, and took this Ray and Python."
-    yield Diagnosis("ray", Outcome.OK, message)
+    yield Diagnosis("ray", DiagnosisLevel.OK, message)
     yield from hardware.devices(inventory)
 
 
@@ -36,7 +36,7 @@ def refusal(address: str, error: str) -> Diagnosis:
             "Check the address, and that the head runs. A cluster with a token needs"
             " RAY_AUTH_MODE=token and its RAY_AUTH_TOKEN."
         )
-        return Diagnosis("ray", Outcome.PROBLEM, sentence(error), advice)
+        return Diagnosis("ray", DiagnosisLevel.PROBLEM, sentence(error), advice)
     ray, python = found["ray"], found["python"]
     steps = [f"use Python {python}"] * (python != found["our_python"])
     if ray != found["our_ray"]:
@@ -44,7 +44,7 @@ def refusal(address: str, error: str) -> Diagnosis:
     theirs = f"Ray {ray} on Python {python}" if ray else f"Python {python}"
     return Diagnosis(
         "ray",
-        Outcome.PROBLEM,
+        DiagnosisLevel.PROBLEM,
         f"The versions must match, but the cluster at {address} runs {theirs}, and this is Ray"
         f" {found['our_ray']} on Python {found['our_python']}.",
         f"Here, {' and '.join(steps)}. Or start the cluster with this machine's versions.",

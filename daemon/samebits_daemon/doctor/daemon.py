@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-import samebits
+from samebits._client import Client
 from samebits.errors import InvalidRequestError, PermissionDeniedError, SamebitsError
 from samebits_daemon.doctor import hardware
-from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome, sentence
+from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel, sentence
 
 _ANSWER_SECONDS = 20
 _THERE = "On the daemon's machine, read its log and run `samebits doctor --settings FILE`."
@@ -15,24 +15,26 @@ _TOKEN = "Set SAMEBITS_TOKEN, or SAMEBITS_TOKEN_FILE, to a token from the daemon
 def daemon(address: str) -> Iterator[Diagnosis]:
     trouble = ""
     try:
-        with samebits.Client(address, timeout=_ANSWER_SECONDS) as client:
+        with Client(address, timeout=_ANSWER_SECONDS) as client:
             list(client.list_sweeps(limit=1))
     except SamebitsError as error:
         if "cannot use the store" not in (trouble := str(error)):
-            yield Diagnosis("daemon", Outcome.PROBLEM, sentence(error), _advice(error))
-            for subject in ("store", "devices"):
-                yield Diagnosis(subject, Outcome.UNCHECKED, "The daemon could not be asked.")
+            yield Diagnosis("daemon", DiagnosisLevel.PROBLEM, sentence(error), _advice(error))
+            for prepared in ("store", "devices"):
+                yield Diagnosis(
+                    prepared, DiagnosisLevel.UNCHECKED, "The daemon could not be asked."
+                )
             return
-    yield Diagnosis("daemon", Outcome.OK, f"{address} answers, and lets this client read.")
+    yield Diagnosis("daemon", DiagnosisLevel.OK, f"{address} answers, and lets this client read.")
     if trouble:
-        yield Diagnosis("store", Outcome.PROBLEM, sentence(trouble), _THERE)
+        yield Diagnosis("store", DiagnosisLevel.PROBLEM, sentence(trouble), _THERE)
     else:
-        yield Diagnosis("store", Outcome.OK, "The daemon can read its store.")
+        yield Diagnosis("store", DiagnosisLevel.OK, "The daemon can read its store.")
     try:
-        with samebits.Client(address) as client:  # a probe takes longer
+        with Client(address) as client:  # a probe takes longer
             inventory = client.get_inventory()
     except SamebitsError as error:
-        yield Diagnosis("devices", Outcome.PROBLEM, sentence(error), _THERE)
+        yield Diagnosis("devices", DiagnosisLevel.PROBLEM, sentence(error), _THERE)
     else:
         yield from hardware.devices(inventory)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Outcome(StrEnum):
+class DiagnosisLevel(StrEnum):
     OK = "ok"
     WARNING = "warning"  # sweeps work, but perhaps not as their user expects
     PROBLEM = "problem"
@@ -13,8 +13,8 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    subject: str
-    outcome: Outcome
+    prepared: str
+    outcome: DiagnosisLevel
     message: str
     advice: str = ""  # what to do; every warning and problem has some
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from samebits.errors import InvalidRequestError, UnavailableError
-from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome, sentence
-from samebits_daemon.store.backends import backend_for
+from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel, sentence
+from samebits_daemon.store.db.backends import backend_for
 from samebits_daemon.store.inspection import revision_of
 from samebits_daemon.store.schema import REVISION
 
@@ -24,11 +24,11 @@ def temporary() -> Diagnosis:
     given = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
     if not os.path.isdir(given):  # noqa: PTH112  (never raises)
         advice = "Make it, or set TMPDIR to another folder."
-        return Diagnosis("temporary", Outcome.PROBLEM, f"{given} is not a folder.", advice)
+        return Diagnosis("temporary", DiagnosisLevel.PROBLEM, f"{given} is not a folder.", advice)
     return _folder("temporary", Path(given), "set TMPDIR to another folder", "Free some space")
 
 
-def _folder(subject: str, folder: Path, elsewhere: str, make_room: str) -> Diagnosis:
+def _folder(prepared: str, folder: Path, elsewhere: str, make_room: str) -> Diagnosis:
     """One that is not there yet is judged by the folder in which it would be made."""
     folder = folder.absolute()
     present = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
@@ -40,19 +40,19 @@ def _folder(subject: str, folder: Path, elsewhere: str, make_room: str) -> Diagn
     except OSError as error:
         message = f"{folder} cannot be written: {error.strerror}."
         advice = f"Make {present} a folder that this user may write to, or {elsewhere}."
-        return Diagnosis(subject, Outcome.PROBLEM, message, advice)
+        return Diagnosis(prepared, DiagnosisLevel.PROBLEM, message, advice)
     if free >= _LITTLE:
         return Diagnosis(
-            subject, Outcome.OK, f"{folder} is writable, with {free >> 30:,} GiB free."
+            prepared, DiagnosisLevel.OK, f"{folder} is writable, with {free >> 30:,} GiB free."
         )
-    outcome = Outcome.PROBLEM if free < _TOO_LITTLE else Outcome.WARNING
+    outcome = DiagnosisLevel.PROBLEM if free < _TOO_LITTLE else DiagnosisLevel.WARNING
     message = f"{folder} has only {free >> 20:,} MiB free."
-    return Diagnosis(subject, outcome, message, f"{make_room}, or {elsewhere}.")
+    return Diagnosis(prepared, outcome, message, f"{make_room}, or {elsewhere}.")
 
 
 def store(folder: Path, url: str) -> Diagnosis:
     def problem(message: str, advice: str) -> Diagnosis:
-        return Diagnosis("store", Outcome.PROBLEM, message, advice)
+        return Diagnosis("store", DiagnosisLevel.PROBLEM, message, advice)
 
     try:
         backend = backend_for(folder, url)
@@ -79,6 +79,8 @@ def store(folder: Path, url: str) -> Diagnosis:
                 advice = f"See that {path} exists, and that this user may write to it."
                 return problem(f"{name} cannot be written.", advice)
     if revision is None:
-        return Diagnosis("store", Outcome.OK, f"{name} holds nothing yet.")
+        return Diagnosis("store", DiagnosisLevel.OK, f"{name} holds nothing yet.")
     later = "" if revision == REVISION else f" Its next use migrates it to {REVISION}."
-    return Diagnosis("store", Outcome.OK, f"{name} can be read, at revision {revision}.{later}")
+    return Diagnosis(
+        "store", DiagnosisLevel.OK, f"{name} can be read, at revision {revision}.{later}"
+    )

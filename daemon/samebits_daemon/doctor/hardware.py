@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from samebits.records import Inventory
-from samebits_daemon.dispatch.cards import listed_cards
-from samebits_daemon.dispatch.masks import MASK_VARIABLES
-from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome
+from samebits_daemon.dispatch.device_masks import MASK_VARIABLES
+from samebits_daemon.dispatch.node.unseen_cards import listed_cards
+from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel
 from samebits_daemon.model.names import count
 from samebits_daemon.report.words import some_of
 
@@ -24,10 +24,10 @@ def devices(inventory: Inventory) -> Iterator[Diagnosis]:
             f" {some_of((each.torch for each in found), 4)}:"
             f" {some_of((each.id for each in found), 4)}."
         )
-        yield Diagnosis("devices", Outcome.OK, message)
+        yield Diagnosis("devices", DiagnosisLevel.OK, message)
     elif not inventory.unreached:
         advice = "Start a node that has samebits[runner]."
-        yield Diagnosis("devices", Outcome.PROBLEM, "No device answered.", advice)
+        yield Diagnosis("devices", DiagnosisLevel.PROBLEM, "No device answered.", advice)
     for each in inventory.unreached:
         advice = f"On {each.node}, install samebits[runner] in this version, and run its doctor."
         if each.vendor:
@@ -38,10 +38,14 @@ def devices(inventory: Inventory) -> Iterator[Diagnosis]:
             )
         elif each.interpreter:
             advice = f"Give {each.node} a Python with torch at that path, or leave it out."
-        yield Diagnosis("cards" if each.vendor else "devices", Outcome.PROBLEM, each.reason, advice)
+        yield Diagnosis(
+            "cards" if each.vendor else "devices", DiagnosisLevel.PROBLEM, each.reason, advice
+        )
     for note in inventory.notes:
         message, _, advice = note.partition(". ")
-        yield Diagnosis("devices", Outcome.WARNING, f"{message.rstrip('.')}.", advice or note)
+        yield Diagnosis(
+            "devices", DiagnosisLevel.WARNING, f"{message.rstrip('.')}.", advice or note
+        )
 
 
 def cards(
@@ -49,21 +53,21 @@ def cards(
 ) -> Iterator[Diagnosis]:
     """Of this machine. The cards that torch cannot see are in the inventory, and told with it."""
     if inventory is None or not inventory.devices:
-        yield Diagnosis("cards", Outcome.UNCHECKED, "Torch could not be asked what it sees.")
+        yield Diagnosis("cards", DiagnosisLevel.UNCHECKED, "Torch could not be asked what it sees.")
         return
     if not any((root / "sys/bus/pci/devices").glob("*")):
         message = "/sys lists no PCI devices, so a card that torch cannot see would go unnoticed."
-        yield Diagnosis("cards", Outcome.UNCHECKED, message)
+        yield Diagnosis("cards", DiagnosisLevel.UNCHECKED, message)
         return
     present, allowed = listed_cards({}, root), listed_cards(environment, root)
     if hidden := len(present) - len(allowed):
         masks = ", ".join(f"{n}={environment[n]!r}" for n in MASK_VARIABLES if n in environment)
         message = f"{hidden} of this machine's {count(len(present), 'card')} hidden by {masks}."
-        yield Diagnosis("cards", Outcome.WARNING, message, "To sweep them all, unset that.")
+        yield Diagnosis("cards", DiagnosisLevel.WARNING, message, "To sweep them all, unset that.")
     elif not inventory.unreached:
         message = f"The system lists {count(len(present), 'card')}, and torch sees as many."
         none = "The system lists no NVIDIA, AMD or Intel card."
-        yield Diagnosis("cards", Outcome.OK, message if present else none)
+        yield Diagnosis("cards", DiagnosisLevel.OK, message if present else none)
 
 
 def ray_libraries(root: Path = Path("/")) -> Iterator[Diagnosis]:
@@ -73,11 +77,11 @@ def ray_libraries(root: Path = Path("/")) -> Iterator[Diagnosis]:
             theirs = count(number, f"{vendor} card")
             if find_spec(library):
                 message = f"{library} is installed, which Ray needs to count the {theirs}."
-                yield Diagnosis("libraries", Outcome.OK, message)
+                yield Diagnosis("libraries", DiagnosisLevel.OK, message)
             else:
                 yield Diagnosis(
                     "libraries",
-                    Outcome.WARNING,
+                    DiagnosisLevel.WARNING,
                     f"Without {library}, Ray does not count the {theirs}, so a sweep on a shared"
                     " cluster can reserve none.",
                     f"Run `pip install {library}`, or give `ray start` --num-gpus={number}.",

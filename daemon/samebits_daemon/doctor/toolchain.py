@@ -7,8 +7,8 @@ import tempfile
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from samebits_daemon.dispatch.output import ending, telling_lines
-from samebits_daemon.doctor.diagnosis import Diagnosis, Outcome
+from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
+from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel
 
 _SECONDS = 60
 # A kernel of Inductor's is a shared library that uses OpenMP and the C++ library.
@@ -60,12 +60,12 @@ def compiler() -> Diagnosis:
             )
     except OSError as error:
         message = f"There is no temporary folder to build in: {error.strerror}."
-        return Diagnosis("compiler", Outcome.UNCHECKED, message)
+        return Diagnosis("compiler", DiagnosisLevel.UNCHECKED, message)
     except _CommandError as error:
         message = f"{command!r} cannot build a C++ library with OpenMP: {str(error).rstrip('.')}."
         advice = f"Install g++, or set CXX to the path of a compiler. {_ONLY_COMPILED}"
-        return Diagnosis("compiler", Outcome.PROBLEM, message, advice)
-    return Diagnosis("compiler", Outcome.OK, f"{command} builds a C++ library with OpenMP.")
+        return Diagnosis("compiler", DiagnosisLevel.PROBLEM, message, advice)
+    return Diagnosis("compiler", DiagnosisLevel.OK, f"{command} builds a C++ library with OpenMP.")
 
 
 def headers(python: str) -> Diagnosis:
@@ -74,12 +74,12 @@ def headers(python: str) -> Diagnosis:
     try:
         folders = list(dict.fromkeys(_run(python, "-I", "-c", _INCLUDES).splitlines()))
     except _CommandError as error:
-        return Diagnosis("headers", Outcome.UNCHECKED, f"{python} does not run: {error}.")
+        return Diagnosis("headers", DiagnosisLevel.UNCHECKED, f"{python} does not run: {error}.")
     if any(os.access(Path(folder, "Python.h"), os.R_OK) for folder in folders):
-        return Diagnosis("headers", Outcome.OK, f"{python} has its Python.h.")
+        return Diagnosis("headers", DiagnosisLevel.OK, f"{python} has its Python.h.")
     return Diagnosis(
         "headers",
-        Outcome.PROBLEM,
+        DiagnosisLevel.PROBLEM,
         f"{python} has no Python.h in {' or '.join(folders) or 'any folder'}.",
         f"Install that Python's headers: python3-dev, or python3-devel. {_ONLY_COMPILED}",
     )

@@ -8,21 +8,22 @@ from typing import Self
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Check, Device, Finding, Inventory
 from samebits_daemon.dispatch.fleet import Fleet
+from samebits_daemon.dispatch.task_dispatcher import TaskDispatcher
 from samebits_daemon.judge.assessment import Conclusion
-from samebits_daemon.judge.docket import Docket, Setting, takes_reference
+from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.checks import takes_reference
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed, Reference
-from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.courier import Courier
-from samebits_daemon.sweep.distances import Distances
-from samebits_daemon.sweep.known_references import KnownReferences
-from samebits_daemon.sweep.observing import Agenda, Planned, observe
-from samebits_daemon.sweep.references import References
+from samebits_daemon.sweep.evidence.distances import Distances
+from samebits_daemon.sweep.evidence.known_references import KnownReferences
+from samebits_daemon.sweep.evidence.references import References
+from samebits_daemon.sweep.observation.observe import ObservationPlan, Planned, observe
 
 
 class Inquiry:
@@ -39,13 +40,13 @@ class Inquiry:
     ) -> None:
         self.store, self.say = store, say
         self._fleet, self._stop = fleet, stop or threading.Event()
-        self.sweep = store.get_sweep(sweep_id)
+        self.sweep = store.sweeps.get_sweep(sweep_id)
         if not self.sweep.state.finished:
             raise InvalidRequestError(f"sweep {self.sweep.id} is still {self.sweep.state}")
-        self.plan = store.get_plan(self.sweep.id)
+        self.plan = store.sweeps.get_plan(self.sweep.id)
         self.configs = {each.name: Config(each.name, each.flags) for each in self.sweep.configs}
-        self.swept = {device.id: device for device in store.list_devices(self.sweep.id)}
-        self.courier = Courier(fleet, store.tensors, self.plan, self)
+        self.swept = {device.id: device for device in store.sweeps.list_devices(self.sweep.id)}
+        self.dispatcher = TaskDispatcher(fleet, store.tensors, self.plan, self)
         self.distances = Distances(store)
         self._known = KnownReferences(store, self.plan.suites)
 
@@ -53,10 +54,10 @@ class Inquiry:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.courier.close()
+        self.dispatcher.close()
 
     def begin(self, phase: str, steps: int = 0) -> None:
-        """The courier's count of steps means nothing here."""
+        """The dispatcher's count of steps means nothing here."""
 
     def advance(self, steps: int) -> None:
         """As `begin`."""
@@ -96,25 +97,28 @@ class Inquiry:
 
     @cached_property
     def cases(self) -> list[Case]:
-        return [c.asked_for(self.sweep.request.checks) for c in self.store.get_cases(self.sweep.id)]
+        return [
+            c.asked_for(self.sweep.request.checks)
+            for c in self.store.cases.get_cases(self.sweep.id)
+        ]
 
     def references(self) -> References:
-        return References(self.store, self._known, self.courier, self.cpus)
+        return References(self.store, self._known, self.dispatcher, self.cpus)
 
     def case_of(self, finding: Finding) -> Case:
         wanted = (finding.suite, finding.workload, finding.sample, finding.dtype)
         return next(c for c in self.cases if (c.suite, c.workload, c.sample, c.dtype) == wanted)
 
-    def setting(
+    def context(
         self,
         devices: Sequence[Device] = (),
         configs: Sequence[Config] = (),
         read_back: Mapping[tuple[str, str], Flags] | None = None,
         processes: int = 1,
-    ) -> Setting:
+    ) -> JudgeContext:
         """For judging by the sweep's own limits."""
         request = self.sweep.request
-        return Setting(
+        return JudgeContext(
             devices={device.id: device for device in devices},
             configs={config.name: config.flags for config in configs},
             read_back=read_back or {},
@@ -126,24 +130,24 @@ class Inquiry:
             timeout_seconds=request.timeout_seconds,
         )
 
-    def docket(self, case: Case, check: Check, reference: Reference | None) -> Docket:
+    def evidence(self, case: Case, check: Check, reference: Reference | None) -> CheckEvidence:
         """For scoring results of this case that belong to no observation."""
-        return Docket(
-            setting=self.setting(), case=case, check=check, observations=(), reference=reference
+        return CheckEvidence(
+            context=self.context(), case=case, check=check, observations=(), reference=reference
         )
 
     def settle(
         self,
         references: References,
-        dockets: Iterable[Docket],
-        rule: Callable[[Docket], Conclusion],
+        evidences: Iterable[CheckEvidence],
+        rule: Callable[[CheckEvidence], Conclusion],
     ) -> list[Conclusion]:
-        """The rule's conclusion for each docket, in their order, with all the evidence it needs."""
-        dockets = list(dockets)
-        settled = references.settle(dockets, rule, self.sweep.request.repeats)
-        conclusions = {id(docket): conclusion for docket, conclusion in settled}
+        """The rule's conclusion on each, in their order, once its needs are supplied."""
+        evidences = list(evidences)
+        settled = references.settle(evidences, rule, self.sweep.request.repeats)
+        conclusions = {id(evidence): conclusion for evidence, conclusion in settled}
         self.raise_if_stopped()
-        return [conclusions[id(docket)] for docket in dockets]
+        return [conclusions[id(evidence)] for evidence in evidences]
 
     def rerun(
         self,
@@ -153,7 +157,7 @@ class Inquiry:
         *,
         repeats: int,
         processes: int = 1,
-    ) -> list[tuple[Docket, Verdict]]:
+    ) -> list[tuple[CheckEvidence, Verdict]]:
         """Observe and judge as a sweep would, whose first device and config are the anchors.
 
         Each device, config and process costs a fresh runner, however many cases are planned.
@@ -162,11 +166,11 @@ class Inquiry:
             (c.id, check): [] for c, check in planned
         }
         read_back: dict[tuple[str, str], Flags] = {}
-        agenda = Agenda(planned, repeats, processes)
+        observation_plan = ObservationPlan(planned, repeats, processes)
         for device in devices:
             for config in configs:
                 flags: list[Flags] = []
-                runs = observe(self.courier, device, config, agenda, flags.append)
+                runs = observe(self.dispatcher, device, config, observation_plan, flags.append)
                 for each in (one for _, ended in runs for one in ended):
                     observed[each.case, each.check].append(each)
                 read_back[device.id, config.name] = flags[0] if flags else {}
@@ -176,10 +180,10 @@ class Inquiry:
         made = references.for_all(
             [(case, check) for case, check in planned if takes_reference(case, check)]
         )
-        setting = self.setting(devices, configs, read_back, processes)
-        dockets = [
-            Docket(
-                setting=setting,
+        context = self.context(devices, configs, read_back, processes)
+        evidences = [
+            CheckEvidence(
+                context=context,
                 case=case,
                 check=check,
                 observations=observed[case.id, check],
@@ -187,4 +191,4 @@ class Inquiry:
             )
             for case, check in planned
         ]
-        return list(zip(dockets, self.settle(references, dockets, judge), strict=True))
+        return list(zip(evidences, self.settle(references, evidences, judge), strict=True))

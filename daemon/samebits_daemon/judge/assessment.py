@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from samebits_daemon.judge.docket import Docket, Wanted
+from samebits_daemon.judge.evidence import CheckEvidence, Need
 
 Conclusion = TypeVar("Conclusion")
 
@@ -12,11 +12,13 @@ Conclusion = TypeVar("Conclusion")
 @dataclass(frozen=True)
 class Assessment(Generic[Conclusion]):
     conclusion: Conclusion  # it stands if none of the needs can be met
-    needs: set[Wanted]
-    questioned: set[tuple[str, bool]]  # see `Docket.questioned`
+    needs: set[Need]
+    rerun_for: set[tuple[str, bool]]  # see `CheckEvidence.rerun_for`
 
 
-def assess(docket: Docket, rule: Callable[[Docket], Conclusion]) -> Assessment[Conclusion]:
-    """The docket is not changed."""
-    own = replace(docket, wants=set(), questioned=set())
-    return Assessment(rule(own), own.wants, own.questioned)
+def assess(
+    evidence: CheckEvidence, rule: Callable[[CheckEvidence], Conclusion]
+) -> Assessment[Conclusion]:
+    """The evidence is not changed."""
+    own = replace(evidence, needs=set(), rerun_for=set())
+    return Assessment(rule(own), own.needs, own.rerun_for)

@@ -1,4 +1,4 @@
-"""Sorts the observations of peers into camps, and finds the camp that speaks for them."""
+"""Sorts the observations of peers into groups, and finds the group that speaks for them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -7,36 +7,38 @@ from functools import cached_property
 from typing import TypeVar
 
 from samebits.records import Check, FlagValue
-from samebits_daemon.judge.docket import Docket, History
+from samebits_daemon.judge.evidence import CheckEvidence, History
 from samebits_daemon.model.evidence import Observed
-from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.flags.values import Flags
 
 Key = TypeVar("Key", bound=Hashable)
-Camp = list[Observed]
+AgreeingGroup = list[Observed]
 
 
-def grouped(observations: Iterable[Observed], key: Callable[[Observed], Key]) -> dict[Key, Camp]:
+def grouped(
+    observations: Iterable[Observed], key: Callable[[Observed], Key]
+) -> dict[Key, AgreeingGroup]:
     groups = defaultdict(list)
     for observed in observations:
         groups[key(observed)].append(observed)
     return groups
 
 
-def camps(peers: Iterable[Observed]) -> list[Camp]:
+def agreeing_groups(peers: Iterable[Observed]) -> list[AgreeingGroup]:
     """Those whose first results agree, the largest first."""
     return sorted(grouped(peers, lambda each: each.runs.digests[0]).values(), key=len, reverse=True)
 
 
-def untuning(docket: Docket, observed: Observed) -> dict[str, FlagValue]:
+def autotuning_off(evidence: CheckEvidence, observed: Observed) -> dict[str, FlagValue]:
     """The flags that stop its kernels from being chosen by timing. Empty if none can have been."""
-    flags = docket.setting.read_back.get((observed.device, observed.config), {})
-    families = docket.case.traits.families if docket.case.traits else ()
+    flags = evidence.context.read_back.get((observed.device, observed.config), {})
+    families = evidence.case.traits.families if evidence.case.traits else ()
     off: dict[str, FlagValue] = {}
     if flags.get("compile"):
         off["max_autotune"] = False  # `deterministic` stops the rest of Inductor's timing
     if "conv" in families and flags.get("cudnn_benchmark"):
         off["cudnn_benchmark"] = False
-    amd = docket.setting.devices[observed.device].vendor == "amd"
+    amd = evidence.context.devices[observed.device].vendor == "amd"
     if "conv" in families and amd and flags.get("cudnn", True):
         # Even in immediate mode MIOpen reads what earlier searches left in its node's database.
         off["cudnn"] = False
@@ -46,10 +48,10 @@ def untuning(docket: Docket, observed: Observed) -> dict[str, FlagValue]:
 
 
 @dataclass(frozen=True)
-class Panel:
+class PeerComparison:
     """The ok observations of two or more peers under one config."""
 
-    docket: Docket
+    evidence: CheckEvidence
     peers: Sequence[Observed]
 
     @property
@@ -58,16 +60,16 @@ class Panel:
 
     @property
     def flags(self) -> Flags:
-        return self.docket.setting.configs[self.config]
+        return self.evidence.context.configs[self.config]
 
     @property
     def group(self) -> str:
-        return self.docket.setting.devices[self.peers[0].device].peer_group
+        return self.evidence.context.devices[self.peers[0].device].peer_group
 
     @cached_property
-    def camps(self) -> list[Camp]:
+    def agreeing_groups(self) -> list[AgreeingGroup]:
         """Of the steady ones."""
-        return camps(each for each in self.peers if each.runs.steady)
+        return agreeing_groups(each for each in self.peers if each.runs.steady)
 
     @cached_property
     def unsteady(self) -> list[Observed]:
@@ -75,11 +77,11 @@ class Panel:
 
     @property
     def unanimous(self) -> bool:
-        return len(self.camps) == 1 and not self.unsteady
+        return len(self.agreeing_groups) == 1 and not self.unsteady
 
     @cached_property
-    def untuning(self) -> dict[str, FlagValue]:
-        return {k: v for each in self.peers for k, v in untuning(self.docket, each).items()}
+    def autotuning_off(self) -> dict[str, FlagValue]:
+        return {k: v for each in self.peers for k, v in autotuning_off(self.evidence, each).items()}
 
     @cached_property
     def racy(self) -> bool:
@@ -87,42 +89,54 @@ class Panel:
         if len(self.unsteady) != 1:
             return bool(self.unsteady)
         return (
-            sum(camp[0].runs.digests[0] in self.unsteady[0].runs.digests for camp in self.camps) > 1
+            sum(
+                agreeing_group[0].runs.digests[0] in self.unsteady[0].runs.digests
+                for agreeing_group in self.agreeing_groups
+            )
+            > 1
         )
 
-    def majority(self) -> Camp | None:
+    def majority(self) -> AgreeingGroup | None:
         """More than half of the steady ones, or the only ones of them that agree."""
-        votes = [len(self.docket.setting.hardware(o.device for o in camp)) for camp in self.camps]
+        votes = [
+            len(self.evidence.context.hardware(o.device for o in agreeing_group))
+            for agreeing_group in self.agreeing_groups
+        ]
         most = max(votes, default=0)
         if 2 * most > sum(votes) or sum(count > 1 for count in votes) == 1:
-            return self.camps[votes.index(most)]
+            return self.agreeing_groups[votes.index(most)]
         return None
 
-    def settled_by_history(self) -> Camp | None:
-        """The camp whose bits more devices have given than any other's, now and earlier."""
-        voters = {camp[0].runs.digests[0]: {each.device for each in camp} for camp in self.camps}
-        for earlier in self.docket.precedents(History(races=False)) or ():
+    def settled_by_history(self) -> AgreeingGroup | None:
+        """The group whose bits more devices have given than any other's, now and earlier."""
+        voters = {
+            agreeing_group[0].runs.digests[0]: {each.device for each in agreeing_group}
+            for agreeing_group in self.agreeing_groups
+        }
+        for earlier in self.evidence.earlier_results(History(races=False)) or ():
             alike = (earlier.peer_group, earlier.flags) == (self.group, self.flags)
-            if alike and earlier.check is self.docket.check and earlier.digest in voters:
+            if alike and earlier.check is self.evidence.check and earlier.digest in voters:
                 voters[earlier.digest].add(earlier.device)
-        for accusation in self.docket.accusations:
-            grounds, finding = accusation.grounds, accusation.suspect.finding
+        for suspect_record in self.evidence.suspect_records:
+            grounds, finding = suspect_record.grounds, suspect_record.suspect.finding
             if (grounds.peer_group, finding.config) == (self.group, self.config):
                 voters.get(grounds.expected, set()).update(finding.peers)
-        votes = [len(self.docket.setting.hardware(each)) for each in voters.values()]
-        return self.camps[votes.index(max(votes))] if votes.count(max(votes)) == 1 else None
+        votes = [len(self.evidence.context.hardware(each)) for each in voters.values()]
+        return (
+            self.agreeing_groups[votes.index(max(votes))] if votes.count(max(votes)) == 1 else None
+        )
 
     def raced_on_a_peer_of(self, device: str) -> str:
         """Where the case has been seen to race, under flags that would let it race here, or ""."""
-        docket, setting = self.docket, self.docket.setting
-        for each in docket.ok:
-            peer = each.device != device and setting.devices[each.device].peer_group == self.group
-            if peer and not each.runs.steady and self._as_free_as(setting.configs[each.config]):
+        evidence, context = self.evidence, self.evidence.context
+        for each in evidence.ok:
+            peer = each.device != device and context.devices[each.device].peer_group == self.group
+            if peer and not each.runs.steady and self._as_free_as(context.configs[each.config]):
                 return f"on {each.device} under {each.config}"
-        for earlier in docket.precedents(History(races=True)) or ():
+        for earlier in evidence.earlier_results(History(races=True)) or ():
             peer = earlier.device != device and earlier.peer_group == self.group
             # Every check begins with a forward pass.
-            runs_it = earlier.check in (docket.check, Check.FORWARD)
+            runs_it = earlier.check in (evidence.check, Check.FORWARD)
             if peer and runs_it and self._as_free_as(earlier.flags):
                 return f"on {earlier.device} in an earlier sweep"
         return ""
@@ -141,8 +155,8 @@ def _restraints(flags: Flags) -> set[str]:
     return {name for name, holds in held.items() if holds}
 
 
-def panels(docket: Docket) -> Iterator[Panel]:
-    if len(devices := docket.setting.devices) < 2:
+def peer_comparisons(evidence: CheckEvidence) -> Iterator[PeerComparison]:
+    if len(devices := evidence.context.devices) < 2:
         return
 
     def comparable(each: Observed) -> Hashable:
@@ -150,7 +164,7 @@ def panels(docket: Docket) -> Iterator[Panel]:
         forms = tuple(variant.name for variant in each.runs.variants)
         return each.config, devices[each.device].peer_group, forms
 
-    with_peers = (o for o in docket.ok if o.runs.digests and devices[o.device].peer_group)
+    with_peers = (o for o in evidence.ok if o.runs.digests and devices[o.device].peer_group)
     for peers in grouped(with_peers, comparable).values():
-        if len(docket.setting.hardware(each.device for each in peers)) > 1:
-            yield Panel(docket, peers)
+        if len(evidence.context.hardware(each.device for each in peers)) > 1:
+            yield PeerComparison(evidence, peers)

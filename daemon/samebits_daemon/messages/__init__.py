@@ -14,7 +14,7 @@ from functools import cached_property
 from msgspec import Raw, Struct, msgpack
 
 from samebits.records import Check, Device, FlagValue, Status
-from samebits_daemon.messages import explaining, reproducing, tolerating
+from samebits_daemon.messages import explain, repro, tolerances
 from samebits_daemon.messages.message import Message
 from samebits_daemon.model.cases import Case, Suite, Traits, WorkloadInfo
 from samebits_daemon.model.evidence import ElementFloors, Runs
@@ -27,8 +27,8 @@ class Setup(Message, frozen=True):
 
     device: Device | None  # None: only probe
     flags: dict[str, FlagValue]
-    inputs_folder: str  # a shelf to read from
-    outputs_folder: str  # a shelf to write to, unless the other has the digest already
+    inputs_folder: str  # a blob store to read from
+    outputs_folder: str  # a blob store to write to, unless the other has the digest already
 
 
 class Probe(Message, frozen=True):
@@ -51,8 +51,8 @@ class Freeze(Message, frozen=True):
     dtype: str  # "": as they come
 
 
-class Survey(Message, frozen=True):
-    """Give a case its trial run. Answered by `Surveyed`."""
+class TrialRun(Message, frozen=True):
+    """Give a case its trial run. Answered by `TrialRunDone`."""
 
     case: Case
     forward_only: bool = False
@@ -74,7 +74,7 @@ class MakeReference(Message, frozen=True):
     check: Check
 
 
-class Nudge(Message, frozen=True):
+class Perturb(Message, frozen=True):
     """See how far rounding can move a reference. Answered by `Moved`."""
 
     case: Case
@@ -84,18 +84,26 @@ class Nudge(Message, frozen=True):
     lowered_to: str = ""  # a lower precision than the case's own, in which to let them
 
 
-class NudgeElements(Message, frozen=True):
+class PerturbElements(Message, frozen=True):
     """See how far rounding can move each element of a reference. Answered by `ElementsMoved`."""
 
     case: Case
     check: Check
-    dtype: str  # as in `Nudge`
+    dtype: str  # as in `Perturb`
     thorough: bool
 
 
-InquiryTask = explaining.Task | reproducing.Task | tolerating.Task
+InquiryTask = explain.Task | repro.Task | tolerances.Task
 Task = (
-    Probe | Load | Freeze | Survey | Observe | MakeReference | Nudge | NudgeElements | InquiryTask
+    Probe
+    | Load
+    | Freeze
+    | TrialRun
+    | Observe
+    | MakeReference
+    | Perturb
+    | PerturbElements
+    | InquiryTask
 )
 
 
@@ -136,7 +144,7 @@ class Frozen(Message, frozen=True):
     cases: tuple[Case, ...]
 
 
-class Surveyed(Message, frozen=True):
+class TrialRunDone(Message, frozen=True):
     traits: Traits
 
 
@@ -157,13 +165,13 @@ class ElementsMoved(Message, frozen=True):
     floors: ElementFloors
 
 
-InquiryAnswer = explaining.Answer | reproducing.Answer | tolerating.Answer
+InquiryAnswer = explain.Answer | repro.Answer | tolerances.Answer
 Answer = (
     ReadBack
     | Probed
     | Loaded
     | Frozen
-    | Surveyed
+    | TrialRunDone
     | Ran
     | Referenced
     | Moved
@@ -190,7 +198,7 @@ class Job(Message, frozen=True):
     tasks: tuple[Task, ...]
     timeout_seconds: float  # for each task
     # Preparing cases and references needs no fresh process, and starting one takes seconds.
-    lingers: bool = False  # its runner waits for more tasks until the job is finished
+    keep_alive: bool = False  # its runner waits for more tasks until the job is finished
     continues: str = ""  # a lingering job that is done, to which these tasks are added
     memory_limit_gib: float | None = None  # None: a share of the node's memory
 

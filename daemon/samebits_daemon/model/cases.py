@@ -9,7 +9,9 @@ from samebits.records import Check, Kind, Status
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.names import listed, unknown
 
-SURVEY_METHOD = 7  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+TRIAL_RUN_METHOD = (
+    7  # raise it when traits come to be learnt otherwise: stored ones are learnt again
+)
 DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
 DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 

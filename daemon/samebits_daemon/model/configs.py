@@ -6,7 +6,7 @@ from itertools import product
 
 from samebits.errors import InvalidRequestError
 from samebits.records import FlagValue
-from samebits_daemon.model.flags import FLAGS, Flags, spell
+from samebits_daemon.model.flags.values import FLAGS, Flags, spell
 from samebits_daemon.model.names import unknown
 
 PRESETS: Mapping[str, Flags] = {

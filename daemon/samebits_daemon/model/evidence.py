@@ -108,7 +108,7 @@ class Reference:
     reason: str = ""  # why none could be had
     dtype: str = "float64"  # or float32, for 16-bit work that has no float64 form
     # By output, each made only when a verdict depends on it:
-    floors: dict[str, float] | None = None  # how far nudges move it, discrete choices held
+    floors: dict[str, float] | None = None  # how far perturbations move it, discrete choices held
     # How far it moves when rounding may flip those, by precision; "" is the case's own.
     flips: dict[str, dict[str, float]] = field(default_factory=dict)
     elementwise: bool = False  # whether results are judged element by element too
@@ -169,7 +169,7 @@ class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Gauge:
+class LocalErrorSettings:
     """All that local errors depend on, other than the two results."""
 
     limits: RoundingLimits
@@ -188,5 +188,5 @@ class Measured:
 
     distance: Distance
     method: int
-    gauge: Gauge | None = None  # the last that was asked about
+    local_settings: LocalErrorSettings | None = None  # the last that was asked about
     local: dict[str, LocalError] = field(default_factory=dict)  # under it, by output

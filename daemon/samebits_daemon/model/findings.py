@@ -18,14 +18,16 @@ def slot(of: Case | Finding) -> Slot:
     return of.suite, of.workload, of.sample, of.dtype
 
 
-def subjects(finding: Finding) -> tuple[str, ...]:
+def affected_devices(finding: Finding) -> tuple[str, ...]:
     """The devices that it is about, without one that they were merely compared against."""
     compared = finding.kind is Kind.DEVICE_MISMATCH and len(finding.devices) > 1
     return finding.devices[:-1] if compared else finding.devices
 
 
 def spots(finding: Finding) -> list[Spot]:
-    return [(slot(finding), finding.check, finding.config, each) for each in subjects(finding)]
+    return [
+        (slot(finding), finding.check, finding.config, each) for each in affected_devices(finding)
+    ]
 
 
 def covers(waiver: Waiver, finding: Finding) -> bool:
@@ -35,7 +37,7 @@ def covers(waiver: Waiver, finding: Finding) -> bool:
         and (not waiver.kinds or finding.kind in waiver.kinds)
         and (not waiver.configs or finding.config in waiver.configs)
         and _fits(finding.workload, waiver.match)
-        and all(_fits(device, waiver.devices) for device in subjects(finding))
+        and all(_fits(device, waiver.devices) for device in affected_devices(finding))
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from samebits.records import Device, Kind, Report
 from samebits_daemon.model.names import count
-from samebits_daemon.report.sections import grouped
+from samebits_daemon.report.terminal.sections import grouped
 from samebits_daemon.report.words import hardware
 
 MOST_COLUMNS = 8
@@ -60,8 +60,8 @@ def folded(report: Report) -> tuple[Column, ...]:
 
 def _roles(report: Report) -> dict[str, str]:
     roles = {report.sweep.reference_device: "reference"} if report.devices[1:] else {}
-    accusations = (each for each in report.findings if each.kind is Kind.SUSPECT_DEVICE)
-    return roles | {device: "suspect" for each in accusations for device in each.devices}
+    suspect_records = (each for each in report.findings if each.kind is Kind.SUSPECT_DEVICE)
+    return roles | {device: "suspect" for each in suspect_records for device in each.devices}
 
 
 def _column(group: Sequence[Device], role: str = "", *, with_member: bool = False) -> Column:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from samebits.records import Finding, Observation, Report, State, Status, Sweep
-from samebits_daemon.model.findings import subjects
+from samebits_daemon.model.findings import affected_devices
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.model.names import count
 from samebits_daemon.report.columns import Column
@@ -91,7 +91,7 @@ class Grid:
                 self.cells[place].findings.append(each)
 
     def columns_of(self, finding: Finding) -> list[int]:
-        return sorted({self._column(device) for device in subjects(finding) or ("",)})
+        return sorted({self._column(device) for device in affected_devices(finding) or ("",)})
 
     def _column(self, device: str) -> int:
         if device not in self._index:  # as when a sweep starts running while it is read

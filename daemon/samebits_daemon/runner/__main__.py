@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from msgspec import msgpack
 
 from samebits_daemon.messages import BEGUN, Result, Setup, Task
-from samebits_daemon.runner.importing import importing
+from samebits_daemon.runner.torch_import import importing
 
 _PR_SET_PDEATHSIG = 1
 

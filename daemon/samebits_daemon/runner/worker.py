@@ -12,39 +12,43 @@ from msgspec.structs import replace
 
 from samebits.records import Check, Status
 from samebits_daemon import messages as m
-from samebits_daemon.messages.explaining import Task as ExplainingTask
-from samebits_daemon.messages.reproducing import Task as ReproducingTask
+from samebits_daemon.messages.explain import Task as ExplainingTask
+from samebits_daemon.messages.repro import Task as ReproducingTask
 from samebits_daemon.model.cases import Case, Suite
 from samebits_daemon.model.evidence import ElementFloors, Runs
-from samebits_daemon.runner import explaining, nudging, reproducing, tolerating
+from samebits_daemon.runner import explain_tasks, tolerance_tasks
+from samebits_daemon.runner.case.freezing import freeze
+from samebits_daemon.runner.case.inputs import FrozenInputs
+from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.runner.checks import gradcheck, repeats, transforms, variants
 from samebits_daemon.runner.checks.pairs import observe_pairs
-from samebits_daemon.runner.element_floors import element_floors
-from samebits_daemon.runner.failures import PartialError, UnsupportedError, classify
-from samebits_daemon.runner.flags import ActiveFlags, isolate_caches
-from samebits_daemon.runner.freezing import freeze
-from samebits_daemon.runner.health import settled
-from samebits_daemon.runner.importing import importing
-from samebits_daemon.runner.inputs import FrozenInputs
-from samebits_daemon.runner.keeping import Keeper
-from samebits_daemon.runner.outputs import dtype_name, to_result
-from samebits_daemon.runner.probe import open_device, probe
-from samebits_daemon.runner.reference import reference_dtype, widest_reference
-from samebits_daemon.runner.seeding import seed_everything
-from samebits_daemon.runner.subject import Subject
-from samebits_daemon.runner.survey import survey
-from samebits_daemon.runner.upstream import Upstream
+from samebits_daemon.runner.devices.flags import ActiveFlags, isolate_caches
+from samebits_daemon.runner.devices.health import settled
+from samebits_daemon.runner.devices.probe import open_device, probe
+from samebits_daemon.runner.reference import floors
+from samebits_daemon.runner.reference.element_floors import element_floors
+from samebits_daemon.runner.reference.float64 import reference_dtype, widest_reference
+from samebits_daemon.runner.repro import tasks
+from samebits_daemon.runner.result_writer import ResultWriter
+from samebits_daemon.runner.torch_import import importing
+from samebits_daemon.runner.trial_run.traits import trial_run
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.suites.workload import Workload
+from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.torch_core.failures import PartialError, UnsupportedError, classify
+from samebits_daemon.torch_core.outputs import dtype_name, to_result
+from samebits_daemon.torch_core.seeding import seed_everything
 
 # What is left of a task once the device has done its part. It touches only the host's memory.
 Rest = Callable[[], m.Answer]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs | Callable[[], Runs]]] = {
+CHECKS: dict[
+    Check, Callable[[PreparedCase, m.Observe, repeats.SaveTensors], Runs | Callable[[], Runs]]
+] = {
     Check.FORWARD: repeats.observe,
     Check.BACKWARD: repeats.observe,
     Check.GRADCHECK: gradcheck.observe,
@@ -57,8 +61,8 @@ CHECKS: dict[Check, Callable[[Subject, m.Observe, repeats.Keep], Runs | Callable
 class Worker:
     def __init__(self, setup: m.Setup) -> None:
         self._setup = setup
-        self._inputs = Shelf(Path(setup.inputs_folder))
-        self._outputs = Shelf(Path(setup.outputs_folder))
+        self._inputs = BlobStore(Path(setup.inputs_folder))
+        self._outputs = BlobStore(Path(setup.outputs_folder))
         self._device = torch.device("cpu")
         self._flags: ActiveFlags | None = None
         # A file may set torch's default dtype as it is imported, for its own workloads.
@@ -69,7 +73,7 @@ class Worker:
 
     def perform(self, task: m.Setup | m.Task) -> tuple[Callable[[], m.Result], bool]:
         """Do the device's part. Gives what makes the result, and whether this process must end."""
-        started, keep = time.perf_counter(), Keeper(self._inputs, self._outputs)
+        started, keep = time.perf_counter(), ResultWriter(self._inputs, self._outputs)
         status, reason, answer, rest = Status.OK, "", None, None
         try:
             outcome = self._answer(task, keep)
@@ -82,7 +86,7 @@ class Worker:
         result = settled(self._device, result)
         return partial(_finished, result, rest, keep), result.retire
 
-    def _answer(self, task: m.Setup | m.Task, keep: Keeper) -> m.Answer | Rest:
+    def _answer(self, task: m.Setup | m.Task, keep: ResultWriter) -> m.Answer | Rest:
         match task:
             case m.Observe():
                 runs = CHECKS[task.check](self._supported(task), task, keep)
@@ -106,52 +110,52 @@ class Worker:
                 suite, workload = self._workload(task.suite, task.workload)
                 with _never_refusing():
                     return m.Frozen(tuple(freeze(suite, workload, task.dtype, keep)))
-            case m.Survey() | m.MakeReference() | m.Nudge() | m.NudgeElements():
+            case m.TrialRun() | m.MakeReference() | m.Perturb() | m.PerturbElements():
                 with _never_refusing():
                     return self._examine(task, keep)
         return self._inquire(task, keep)
 
-    def _inquire(self, task: m.InquiryTask, keep: Keeper) -> m.Answer:
-        subject = self._supported(task)
+    def _inquire(self, task: m.InquiryTask, keep: ResultWriter) -> m.Answer:
+        prepared = self._supported(task)
         if isinstance(task, ExplainingTask):
-            return explaining.answer(task, subject, keep)
+            return explain_tasks.answer(task, prepared, keep)
         if isinstance(task, ReproducingTask):
-            return reproducing.answer(task, subject, keep)
-        return tolerating.answer(task, subject, keep)
+            return tasks.answer(task, prepared, keep)
+        return tolerance_tasks.answer(task, prepared, keep)
 
-    def _supported(self, task: m.Observe | m.InquiryTask) -> Subject:
-        subject = self._subject(task.case, task.check)
-        if reason := subject.workload.lacks(task.case, task.check, self._device):
+    def _supported(self, task: m.Observe | m.InquiryTask) -> PreparedCase:
+        prepared = self._prepared(task.case, task.check)
+        if reason := prepared.workload.lacks(task.case, task.check, self._device):
             raise UnsupportedError(reason)
-        return subject
+        return prepared
 
     def _examine(
-        self, task: m.Survey | m.MakeReference | m.Nudge | m.NudgeElements, keep: Keeper
+        self, task: m.TrialRun | m.MakeReference | m.Perturb | m.PerturbElements, keep: ResultWriter
     ) -> m.Answer:
         _reuse_memory()
-        if isinstance(task, m.Survey):
-            forward = self._subject(task.case, Check.FORWARD)
+        if isinstance(task, m.TrialRun):
+            forward = self._prepared(task.case, Check.FORWARD)
             try:
-                backward = None if task.forward_only else self._subject(task.case, Check.BACKWARD)
-                return m.Surveyed(survey(forward, backward))
+                backward = None if task.forward_only else self._prepared(task.case, Check.BACKWARD)
+                return m.TrialRunDone(trial_run(forward, backward))
             except Exception as error:
                 if reason := forward.workload.lacks(task.case, Check.FORWARD, self._device):
                     raise UnsupportedError(reason) from error
                 raise
-        subject = self._subject(task.case, task.check)
+        prepared = self._prepared(task.case, task.check)
         if isinstance(task, m.MakeReference):
-            tensors, dtype = widest_reference(subject, task.check)
+            tensors, dtype = widest_reference(prepared, task.check)
             return m.Referenced(keep(to_result(tensors)), dtype_name(dtype))
-        dtype = getattr(torch, task.dtype) if task.dtype else reference_dtype(subject, task.check)
-        if isinstance(task, m.NudgeElements):
-            digest = keep(pack_result(element_floors(subject, task.check, dtype, task.thorough)))
-            largest = subject.inputs.largest
+        dtype = getattr(torch, task.dtype) if task.dtype else reference_dtype(prepared, task.check)
+        if isinstance(task, m.PerturbElements):
+            digest = keep(pack_result(element_floors(prepared, task.check, dtype, task.thorough)))
+            largest = prepared.inputs.largest
             return m.ElementsMoved(
                 ElementFloors(digest=digest, thorough=task.thorough, largest_input=largest)
             )
         if task.flips:
-            return m.Moved(nudging.flips(subject, task.check, dtype, task.lowered_to))
-        return m.Moved(nudging.floors(subject, task.check, dtype))
+            return m.Moved(floors.flips(prepared, task.check, dtype, task.lowered_to))
+        return m.Moved(floors.floors(prepared, task.check, dtype))
 
     def _workload(self, suite_name: str, name: str) -> tuple[Suite, Workload]:
         suite, workloads, default_dtype = self._suites[suite_name]
@@ -163,9 +167,9 @@ class Worker:
         self._last = workloads[name]
         return suite, self._last
 
-    def _subject(self, case: Case, check: Check) -> Subject:
+    def _prepared(self, case: Case, check: Check) -> PreparedCase:
         workload = self._workload(case.suite, case.workload)[1]
-        return Subject(
+        return PreparedCase(
             case=case,
             workload=workload,
             function=workload.function(case, check),
@@ -187,7 +191,7 @@ class Worker:
             return False
 
 
-def _finished(result: m.Result, rest: Rest | None, keep: Keeper) -> m.Result:
+def _finished(result: m.Result, rest: Rest | None, keep: ResultWriter) -> m.Result:
     if result.status is not Status.OK:
         return result
     started = time.perf_counter()

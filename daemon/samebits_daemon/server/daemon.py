@@ -19,23 +19,23 @@ from samebits._address import Address
 from samebits.errors import InvalidRequestError
 from samebits.v1 import service_pb2, service_pb2_grpc
 from samebits_daemon.dispatch.fleet import Fleet
-from samebits_daemon.dispatch.interpreters import require_present
-from samebits_daemon.dispatch.ray_fleet import ExtraNode, RayFleet
+from samebits_daemon.dispatch.process.interpreters import require_present
+from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from samebits_daemon.server import limits
-from samebits_daemon.server.call_meter import CallMeter
-from samebits_daemon.server.daemon_metrics import DaemonCollector
-from samebits_daemon.server.fleet_watch import FleetWatch, WatchedFleet
-from samebits_daemon.server.metrics import StoreCollector
+from samebits_daemon.server.api.call_meter import CallMeter
+from samebits_daemon.server.api.servicer import Servicer
+from samebits_daemon.server.metrics.collector import StoreCollector
+from samebits_daemon.server.metrics.daemon import DaemonCollector
 from samebits_daemon.server.ray_watch import HEALTH_SERVICE, RayWatch
 from samebits_daemon.server.reloading import LiveSettings
-from samebits_daemon.server.scheduler import Scheduler
+from samebits_daemon.server.scheduling.fleet_watch import FleetWatch, WatchedFleet
+from samebits_daemon.server.scheduling.scheduler import Scheduler
+from samebits_daemon.server.scheduling.sweep_queue import SweepQueue
 from samebits_daemon.server.security import Guard, Security
-from samebits_daemon.server.servicer import Servicer
 from samebits_daemon.server.settings import Settings
-from samebits_daemon.server.sweep_queue import SweepQueue
-from samebits_daemon.server.web import WebServer
+from samebits_daemon.server.web.http import WebServer
 from samebits_daemon.store import Store, default_home
-from samebits_daemon.store.backends import backend_for
+from samebits_daemon.store.db.backends import backend_for
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from samebits_daemon.model.plan import Plan
 from samebits_daemon.server.limits import require_modest
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.sweep.sources import read_suite
+from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.sweep.planning.sources import read_suite
 
 
 def plan_for(

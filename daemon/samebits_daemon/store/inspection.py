@@ -6,9 +6,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from samebits.errors import UnavailableError
-from samebits_daemon.store.backends import Backend
-from samebits_daemon.store.database import Database
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.store.db.backends import Backend
+from samebits_daemon.store.db.database import Database
 
 
 def revision_of(backend: Backend) -> str | None:
@@ -28,18 +27,9 @@ def revision_of(backend: Backend) -> str | None:
         backend.engine.dispose()
 
 
-class Sizes:
-    _database: Database
-    tensors: Shelf
-
-    def sizes(self) -> dict[str, int]:
-        """In bytes, of its `records` and its `tensors`. It looks at every tensor's file."""
-        with self._database.trouble():
-            return {"records": self._records_size(), "tensors": sum(self.tensors.sizes().values())}
-
-    def _records_size(self) -> int:
-        if file := self._database.backend.file:
-            journal = Path(f"{file}-wal")
-            return file.stat().st_size + (journal.stat().st_size if journal.exists() else 0)
-        with self._database.reading() as connection:
-            return int(connection.scalar(sa.text("SELECT pg_database_size(current_database())")))
+def records_size(database: Database) -> int:
+    if file := database.backend.file:
+        journal = Path(f"{file}-wal")
+        return file.stat().st_size + (journal.stat().st_size if journal.exists() else 0)
+    with database.reading() as connection:
+        return int(connection.scalar(sa.text("SELECT pg_database_size(current_database())")))

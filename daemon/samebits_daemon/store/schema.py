@@ -200,7 +200,7 @@ suspects = Table(
 )
 
 # What a schedule has reported already. It outlives the sweeps that found it.
-sightings = Table(
+reported_findings = Table(
     "sightings",
     metadata,
     Column("schedule", Text, primary_key=True),

@@ -1,4 +1,4 @@
-"""The store, put together from its parts."""
+"""The store: a repository for each kind of record, and the tensors."""
 
 import os
 from pathlib import Path
@@ -6,41 +6,26 @@ from typing import Self
 
 from samebits._waivers import named_by
 from samebits.records import Report, Status
-from samebits_daemon.store.baselines import Baselines
-from samebits_daemon.store.cases import Cases
-from samebits_daemon.store.database import Database
-from samebits_daemon.store.evidence import Evidence
-from samebits_daemon.store.findings import Findings
-from samebits_daemon.store.inspection import Sizes
-from samebits_daemon.store.measures import Measures
-from samebits_daemon.store.observations import Observations
-from samebits_daemon.store.ownership import ownership_for
-from samebits_daemon.store.retention import Pruning
-from samebits_daemon.store.schedules import Schedules
-from samebits_daemon.store.sightings import Sightings
-from samebits_daemon.store.suspects import Suspects
-from samebits_daemon.store.sweeps import Sweeps
-from samebits_daemon.store.totals import Totals
-from samebits_daemon.store.waivers import Waivers
-from samebits_daemon.tensors.shelf import Shelf
+from samebits_daemon.store.db.database import Database
+from samebits_daemon.store.db.ownership import ownership_for
+from samebits_daemon.store.inspection import records_size
+from samebits_daemon.store.repositories.baselines import BaselineRepository
+from samebits_daemon.store.repositories.cases import CaseRepository
+from samebits_daemon.store.repositories.evidence import EvidenceRepository
+from samebits_daemon.store.repositories.findings import FindingRepository
+from samebits_daemon.store.repositories.measures import MeasureRepository
+from samebits_daemon.store.repositories.observations import ObservationRepository
+from samebits_daemon.store.repositories.reported_findings import ReportedFindingRepository
+from samebits_daemon.store.repositories.retention import Pruner
+from samebits_daemon.store.repositories.schedules import ScheduleRepository
+from samebits_daemon.store.repositories.suspects import SuspectRepository
+from samebits_daemon.store.repositories.sweeps import SweepRepository
+from samebits_daemon.store.repositories.totals import TotalsRepository
+from samebits_daemon.store.repositories.waivers import WaiverRepository
+from samebits_daemon.tensors.blob_store import BlobStore
 
 
-class Store(
-    Sweeps,
-    Cases,
-    Evidence,
-    Observations,
-    Findings,
-    Measures,
-    Baselines,
-    Waivers,
-    Sightings,
-    Suspects,
-    Schedules,
-    Totals,
-    Sizes,
-    Pruning,
-):
+class Store:
     """The state under one home folder. Threads may share one, and processes the folder.
 
     Wherever a sweep's id is taken, so is a unique prefix of it or "latest"; anything else raises
@@ -52,20 +37,39 @@ class Store(
         self.home = home.absolute()
         self._database = Database(self.home, url or os.environ.get("SAMEBITS_STORE_URL", ""))
         self._ownership = ownership_for(self.home / "running", self._database.backend)
-        self.tensors = Shelf(self.home / "tensors")
+        self.tensors = BlobStore(self.home / "tensors")
+        self.sweeps = SweepRepository(self._database, self._ownership)
+        self.cases = CaseRepository(self._database)
+        self.evidence = EvidenceRepository(self._database)
+        self.observations = ObservationRepository(self._database)
+        self.findings = FindingRepository(self._database)
+        self.measures = MeasureRepository(self._database)
+        self.baselines = BaselineRepository(self._database)
+        self.waivers = WaiverRepository(self._database)
+        self.reported_findings = ReportedFindingRepository(self._database)
+        self.suspects = SuspectRepository(self._database)
+        self.schedules = ScheduleRepository(self._database)
+        self.totals = TotalsRepository(self._database)
+        self.retention = Pruner(self._database, self.tensors)
 
     def get_report(self, sweep_id: str) -> Report:
-        sweep = self.get_sweep(sweep_id)
+        sweep = self.sweeps.get_sweep(sweep_id)
         not_ok = [status for status in Status if status is not Status.OK]
-        findings = tuple(self.list_findings(sweep.id))
+        findings = tuple(self.findings.list_findings(sweep.id))
         return Report(
             sweep=sweep,
-            devices=tuple(self.list_devices(sweep.id)),
-            gaps=tuple(self.list_observations(sweep.id, statuses=not_ok)),
+            devices=tuple(self.sweeps.list_devices(sweep.id)),
+            gaps=tuple(self.observations.list_observations(sweep.id, statuses=not_ok)),
             findings=findings,
-            diff=self.get_diff(sweep.id),
-            waivers=named_by(findings, self.list_waivers()),
+            diff=self.baselines.get_diff(sweep.id),
+            waivers=named_by(findings, self.waivers.list_waivers()),
         )
+
+    def sizes(self) -> dict[str, int]:
+        """In bytes, of its `records` and its `tensors`. It looks at every tensor's file."""
+        with self._database.trouble():
+            tensors = sum(self.tensors.sizes().values())
+            return {"records": records_size(self._database), "tensors": tensors}
 
     def close(self) -> None:
         """Unfinished sweeps that this object owns become abandoned."""

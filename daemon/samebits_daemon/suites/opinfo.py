@@ -13,10 +13,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo
 from samebits_daemon.model.dtypes import CONVERTIBLE, OTHERS
-from samebits_daemon.runner import values
-from samebits_daemon.runner.failures import UnsupportedError
-from samebits_daemon.runner.seeding import seed_everything
-from samebits_daemon.suites.workload import Call, Makeup, Sample, Workload
+from samebits_daemon.suites.workload import Call, CallParts, Sample, Workload
+from samebits_daemon.torch_core import values
+from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.seeding import seed_everything
 
 OpInfo = Any
 SampleInput = Any
@@ -45,7 +45,7 @@ def _workload(op: OpInfo) -> Workload:
         samples=partial(_samples, op),
         typed=True,
         function=partial(_function, op),
-        makeup=partial(_makeup, op),
+        call_parts=partial(_call_parts, op),
         lacks=partial(_lacks, op.full_name),
     )
 
@@ -138,9 +138,9 @@ def tensor_split(x: Tensor, at: Any, *args: Any, **kwargs: Any) -> Any:
     return torch.tensor_split(x, at.cpu() if isinstance(at, Tensor) else at, *args, **kwargs)
 
 
-def _makeup(op: OpInfo, case: Case, check: Check) -> Makeup:
+def _call_parts(op: OpInfo, case: Case, check: Check) -> CallParts:
     function = tensor_split if op.op is torch.tensor_split else op.op
-    plain = Makeup(function=function, completed=partial(_completed, op, case))
+    plain = CallParts(function=function, completed=partial(_completed, op, case))
     if check is Check.FORWARD or not case.upstream:
         return plain
     # For gradients, OpInfo wraps the ops that read half of a matrix or leave masked values
@@ -150,8 +150,8 @@ def _makeup(op: OpInfo, case: Case, check: Check) -> Makeup:
 
 
 def _function(op: OpInfo, case: Case, check: Check) -> Call:
-    makeup = _makeup(op, case, check)
-    function, wrapper, afterwards = makeup.function, makeup.wrapper, makeup.afterwards
+    call_parts = _call_parts(op, case, check)
+    function, wrapper, afterwards = call_parts.function, call_parts.wrapper, call_parts.afterwards
 
     def call(sample: Sample) -> Any:
         sample = _completed(op, case, sample)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, _tensor, _utils
 
-from samebits_daemon.runner.views import View, zeroed_outside
+from samebits_daemon.torch_core.views import View, zeroed_outside
 
 _ALIGNMENT = 1024  # bytes: 64 elements of any dtype, as frozen inputs keep it
 # Each takes a storage and an offset first.

@@ -11,7 +11,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
-from samebits_daemon.runner.captured import Captured, module_state
+from samebits_daemon.torch_core.captured import Captured, module_state
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ Call = Callable[[Sample], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Makeup:
+class CallParts:
     """What a workload's call is made of, so that a reproducer can write it out."""
 
     function: Callable[..., Any]
@@ -44,7 +44,7 @@ class Workload:
     samples: Callable[[str], Iterable[Sample]]  # given the dtype asked for, or ""
     typed: bool = False  # its samples come in that dtype, and are not converted
     function: Callable[[Case, Check], Call]
-    makeup: Callable[[Case, Check], Makeup]
+    call_parts: Callable[[Case, Check], CallParts]
     # Why the suite knows that a device cannot, or "".
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
@@ -111,7 +111,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         info=WorkloadInfo(name=name, dtypes=dtypes, only=only),
         samples=samples,
         function=lambda *_: call,
-        makeup=lambda *_: Makeup(function=function, same_as=other, bound=bound),
+        call_parts=lambda *_: CallParts(function=function, same_as=other, bound=bound),
         same_as=None if other is None else _caller(other, own),
         same_as_shares_state=bool(own) and isinstance(other, torch.nn.Module),
         own_state=frozenset(own),

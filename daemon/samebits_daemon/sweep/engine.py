@@ -9,31 +9,36 @@ from functools import partial
 from samebits.errors import InvalidRequestError, LimitError, SamebitsError
 from samebits.records import ConfigSummary, State, Sweep
 from samebits_daemon.dispatch.fleet import Fleet
-from samebits_daemon.judge.docket import Setting
-from samebits_daemon.judge.tally import Tally
+from samebits_daemon.dispatch.task_dispatcher import CANCELLED, TaskDispatcher
+from samebits_daemon.judge.evidence import JudgeContext
+from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
-from samebits_daemon.store.database import StoreError
-from samebits_daemon.sweep.absence import roll_call
-from samebits_daemon.sweep.budget import Budget
-from samebits_daemon.sweep.comparing import against_baseline
-from samebits_daemon.sweep.courier import CANCELLED, Courier
-from samebits_daemon.sweep.discovery import discover
-from samebits_daemon.sweep.distances import Distances
-from samebits_daemon.sweep.judging import Judging
-from samebits_daemon.sweep.known_references import KnownReferences
+from samebits_daemon.store.db.database import StoreError
+from samebits_daemon.sweep.baseline.new_findings import NewFindingMarker
+from samebits_daemon.sweep.baseline.service import against_baseline
+from samebits_daemon.sweep.evidence.distances import Distances
+from samebits_daemon.sweep.evidence.known_references import KnownReferences
+from samebits_daemon.sweep.evidence.references import References
+from samebits_daemon.sweep.evidence.sweep_judge import SweepJudge
+from samebits_daemon.sweep.execution.budget import Budget
+from samebits_daemon.sweep.execution.case_runs import CaseRuns
+from samebits_daemon.sweep.execution.resume import select_again, take_up, unfit
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
-from samebits_daemon.sweep.news import News
-from samebits_daemon.sweep.observing import Planned
+from samebits_daemon.sweep.observation.observe import Planned
+from samebits_daemon.sweep.observation.recorder import Recorded
+from samebits_daemon.sweep.planning.absent_devices import record_absent_devices
+from samebits_daemon.sweep.planning.device_selection import (
+    Selection,
+    default_configs,
+    idle_flags,
+    select,
+)
+from samebits_daemon.sweep.planning.discovery import discover
 from samebits_daemon.sweep.progress import Progress
-from samebits_daemon.sweep.recording import Recorded
-from samebits_daemon.sweep.references import References
-from samebits_daemon.sweep.resuming import select_again, take_up, unfit
-from samebits_daemon.sweep.running import Running
-from samebits_daemon.sweep.selection import Selection, default_configs, idle_flags, select
 
 log = logging.getLogger(__name__)
 
@@ -57,21 +62,21 @@ def run_sweep(
     monotonic time `patient_until`, it waits for devices that are expected back.
     """
     stop, on_change = stop or threading.Event(), on_change or (lambda _: None)
-    if (sweep := store.get_sweep(sweep_id)).state.finished:
+    if (sweep := store.sweeps.get_sweep(sweep_id)).state.finished:
         return sweep
     progress = Progress(store, sweep, stop, on_change, suspend)
     try:
-        store.keep_reserve()
+        store.sweeps.keep_reserve()
         plan = take_up(store, sweep)
-        with closing(Courier(fleet, store.tensors, plan, progress)) as courier:
-            sweep = _run(store, fleet, plan, courier, progress, patient_until)
+        with closing(TaskDispatcher(fleet, store.tensors, plan, progress)) as dispatcher:
+            sweep = _run(store, fleet, plan, dispatcher, progress, patient_until)
     except Exception as error:
         progress.abort(error)
         if suspend is not None and suspend.is_set():
             return requeue(store, sweep.id)
         if suspend is not None and isinstance(error, StoreError) and not error.full:
             raise
-        cancelled = stop.is_set() or store.cancel_requested(sweep.id)
+        cancelled = stop.is_set() or store.sweeps.cancel_requested(sweep.id)
         end = partial(break_off, store, progress.sweep, *_ending(store, error, cancelled))
         try:
             sweep = end()
@@ -97,20 +102,25 @@ def _ending(store: Store, error: Exception, cancelled: bool) -> tuple[str, State
 
 
 def _run(
-    store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress, until: float
+    store: Store,
+    fleet: Fleet,
+    plan: Plan,
+    dispatcher: TaskDispatcher,
+    progress: Progress,
+    until: float,
 ) -> Sweep:
     began, resumed = progress.sweep.started_at, bool(progress.sweep.coverage.planned)
     budget = Budget(seconds) if (seconds := plan.request.budget_seconds) else None
     if began:
         progress.add(notes=[RESUMED])
-        store.discard_verdicts(progress.sweep.id)
+        store.sweeps.discard_verdicts(progress.sweep.id)
     progress.change(
         state=State.RUNNING, started_at=began or now(), phase="probing", steps_done=0, steps_total=0
     )
-    selection = _choose(store, fleet, plan, courier, progress, until)
+    selection = _choose(store, fleet, plan, dispatcher, progress, until)
     configs = [Config(each.name, each.flags) for each in progress.sweep.configs]
     known = KnownReferences(store, plan.suites)
-    running = Running(store, known, courier, progress, plan, selection, configs)
+    running = CaseRuns(store, known, dispatcher, progress, plan, selection, configs)
     planned, recorded = running.resume() if resumed else running.begin(budget)
     if left_out := progress.sweep.left_out:
         note = f"The budget left out cases of {listed(left_out)}. They come first next time."
@@ -121,31 +131,38 @@ def _run(
         )
         note = f"Some forms could not run on some cases: {counts}. Each observation says why."
         progress.add(notes=[note])
-    references = References(store, known, courier, selection.cpus)
+    references = References(store, known, dispatcher, selection.cpus)
     return _judge(store, references, progress, planned, selection, configs, recorded)
 
 
 def _choose(
-    store: Store, fleet: Fleet, plan: Plan, courier: Courier, progress: Progress, until: float
+    store: Store,
+    fleet: Fleet,
+    plan: Plan,
+    dispatcher: TaskDispatcher,
+    progress: Progress,
+    until: float,
 ) -> Selection:
     """Records the devices and configs, unless an earlier attempt has."""
     sweep = progress.sweep
     if sweep.configs:
-        devices = store.list_devices(sweep.id)
+        devices = store.sweeps.list_devices(sweep.id)
         inventory = discover(fleet, progress, {device.id for device in devices}, until)
         for device, why in unfit(devices, inventory):
-            courier.exclude(device, why)
+            dispatcher.exclude(device, why)
             progress.add(notes=[f"Device {why}, so nothing more ran on it."])
         return select_again(devices, inventory)
 
-    judged = store.newest_sweeps((State.COMPLETE, State.PARTIAL))
+    judged = store.sweeps.newest_sweeps((State.COMPLETE, State.PARTIAL))
     last = next((each for each in judged if each.schedule == sweep.schedule), None)
-    expected = {device.id for device in store.list_devices(last.id)} if last and until else set()
+    expected = (
+        {device.id for device in store.sweeps.list_devices(last.id)} if last and until else set()
+    )
     inventory = discover(fleet, progress, expected, until)
-    asked = roll_call(store, progress, inventory)
+    asked = record_absent_devices(store, progress, inventory)
     selection = select(inventory, asked, last.reference_device if last else "")
     configs = plan.configs or default_configs(selection.devices)
-    store.set_devices(sweep.id, selection.devices)
+    store.sweeps.set_devices(sweep.id, selection.devices)
     idle = idle_flags(configs, selection.devices)
     progress.add(problems=selection.problems, notes=[*inventory.notes, *idle])
     progress.change(
@@ -166,7 +183,7 @@ def _judge(
 ) -> Sweep:
     made = references.for_observed(planned, recorded.ran)
     distances = Distances(store)
-    setting = Setting(
+    context = JudgeContext(
         devices={device.id: device for device in selection.devices},
         configs={config.name: config.flags for config in configs},
         read_back=recorded.read_back,
@@ -177,19 +194,19 @@ def _judge(
         processes=progress.sweep.request.processes,
         timeout_seconds=progress.sweep.request.timeout_seconds,
     )
-    tally = Tally(selection.devices, progress.sweep.reference_device)
-    judging = Judging(store, progress, references, distances, tally)
-    judging.run(setting, made, len(planned))
+    totals = SweepTotals(selection.devices, progress.sweep.reference_device)
+    judging = SweepJudge(store, progress, references, distances, totals)
+    judging.run(context, made, len(planned))
     distances.save()
-    comparison = against_baseline(store, progress, references, tally)
+    comparison = against_baseline(store, progress, references, totals)
     lacking = references.lacking(planned, made)
     progress.add(problems=[*lacking.values(), *references.problems()])
     progress.change(workload_problems=lacking)
-    if idle := tally.without_evidence():
+    if idle := totals.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
 
-    sweep = tally.onto(progress.sweep)
-    news = News(store, sweep, comparison)
+    sweep = totals.onto(progress.sweep)
+    news = NewFindingMarker(store, sweep, comparison)
     news.mark()
     update = news.update(all_judged=not distances.met_damage)
     state = State.PARTIAL if sweep.coverage.lost else State.COMPLETE
@@ -197,7 +214,7 @@ def _judge(
 
     def remember() -> None:
         """With the sweep's end, so that judging it again would start from the same memories."""
-        judging.accusing.save(sweep.id)
+        judging.suspect_tracker.save(sweep.id)
         if state is not State.CANCELLED:
             news.remember(update)
 

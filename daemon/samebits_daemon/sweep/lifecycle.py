@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 from samebits.errors import SamebitsError
 from samebits.records import State, Status, Sweep
-from samebits_daemon.judge.tally import Tally
+from samebits_daemon.dispatch.task_dispatcher import CANCELLED
+from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
-from samebits_daemon.store.database import StoreError
-from samebits_daemon.sweep.courier import CANCELLED
+from samebits_daemon.store.db.database import StoreError
 
 ID_DIGITS = 12
 
@@ -32,49 +32,51 @@ def submit(
         created_at=now(),
         trigger=trigger,
     )
-    store.create_sweep(sweep, plan)
+    store.sweeps.create_sweep(sweep, plan)
     return sweep
 
 
 def end_queued(store: Store, sweep_id: str) -> Sweep:
     """It may have run in part, under an earlier daemon."""
-    sweep = store.get_sweep(sweep_id)
+    sweep = store.sweeps.get_sweep(sweep_id)
     if sweep.started_at or sweep.state.finished:
         return break_off(store, sweep, CANCELLED, State.CANCELLED)
     return finish(store, sweep, State.CANCELLED)
 
 
 def requeue(store: Store, sweep_id: str) -> Sweep:
-    sweep = store.get_sweep(sweep_id)
+    sweep = store.sweeps.get_sweep(sweep_id)
     if sweep.state is State.RUNNING:
-        store.save_sweep(sweep := _idle(sweep, State.QUEUED))
+        store.sweeps.save_sweep(sweep := _idle(sweep, State.QUEUED))
     return sweep
 
 
 def close_abandoned(store: Store, but: Container[str] = ()) -> None:
     """End the sweeps whose process died, but for those that the next daemon will resume."""
-    if claimed := store.claim_abandoned(
+    if claimed := store.sweeps.claim_abandoned(
         lambda id: id not in but and not _awaits_a_daemon(store, id)
     ):
         try:
             for sweep in claimed:
-                if store.cancel_requested(sweep.id):
+                if store.sweeps.cancel_requested(sweep.id):
                     end_queued(store, sweep.id)
                 else:
                     why = "the process that ran this sweep ended before it was judged"
                     break_off(store, sweep, why)
         finally:  # so that whatever could not be closed is tried again
-            store.abandon(sweep.id for sweep in claimed)
+            store.sweeps.abandon(sweep.id for sweep in claimed)
 
 
 def claim_resumable(store: Store, but: Container[str]) -> list[Sweep]:
     """The sweeps that an earlier daemon left, oldest first."""
-    return store.claim_abandoned(lambda id: id not in but and _awaits_a_daemon(store, id))
+    return store.sweeps.claim_abandoned(lambda id: id not in but and _awaits_a_daemon(store, id))
 
 
 def _awaits_a_daemon(store: Store, sweep_id: str) -> bool:
     try:
-        return store.get_plan(sweep_id).resumable and not store.cancel_requested(sweep_id)
+        return store.sweeps.get_plan(sweep_id).resumable and not store.sweeps.cancel_requested(
+            sweep_id
+        )
     except StoreError:
         raise
     except SamebitsError:  # it has been discarded, or its plan is damaged
@@ -83,12 +85,12 @@ def _awaits_a_daemon(store: Store, sweep_id: str) -> bool:
 
 def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILED) -> Sweep:
     """End a sweep unjudged, unless it has ended. Whatever was planned and not recorded is lost."""
-    if (stored := store.get_sweep(sweep.id)).state.finished:
+    if (stored := store.sweeps.get_sweep(sweep.id)).state.finished:
         return stored
-    store.discard_verdicts(sweep.id)
-    devices = store.list_devices(sweep.id)
-    tally = Tally(devices, sweep.reference_device)
-    for case, recorded in store.observations_by_case(sweep.id):
+    store.sweeps.discard_verdicts(sweep.id)
+    devices = store.sweeps.list_devices(sweep.id)
+    totals = SweepTotals(devices, sweep.reference_device)
+    for case, recorded in store.evidence.observations_by_case(sweep.id):
         have = {(each.check, each.config, each.device) for each in recorded}
         lost = [
             Observed(
@@ -104,9 +106,9 @@ def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILE
             for device in devices
             if (check, config.name, device.id) not in have
         ]
-        store.add_observations(sweep.id, lost)
-        tally.add(case, [*recorded, *lost])
-    return finish(store, replace(tally.onto(sweep), error=error), state)
+        store.evidence.add_observations(sweep.id, lost)
+        totals.add(case, [*recorded, *lost])
+    return finish(store, replace(totals.onto(sweep), error=error), state)
 
 
 def finish(
@@ -114,7 +116,7 @@ def finish(
 ) -> Sweep:
     """What `along` writes to the store stands only if the sweep has ended, and then for sure."""
     sweep = replace(_idle(sweep, state), finished_at=now())
-    store.save_sweep(sweep, along)
+    store.sweeps.save_sweep(sweep, along)
     return sweep
 
 

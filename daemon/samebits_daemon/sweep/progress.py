@@ -44,7 +44,7 @@ class Progress:
         with self._lock:
             self.raise_if_cut_off()
             self.sweep = replace(self.sweep, revision=self.sweep.revision + 1, **fields)
-            self._store.save_sweep(self.sweep)
+            self._store.sweeps.save_sweep(self.sweep)
             self._saved_at, self._behind = time.monotonic(), False
             self._on_change(self.sweep)
 
@@ -93,6 +93,6 @@ class Progress:
         if not self._cancelled and time.monotonic() - self._asked_at >= _INTERVAL_SECONDS:
             self._asked_at = time.monotonic()
             self._catch_up()  # or the steps before a slow case would not show until it ends
-            if self._store.cancel_requested(self.sweep.id):
+            if self._store.sweeps.cancel_requested(self.sweep.id):
                 self._cancelled = True
         return self._cancelled or self._stop.is_set()

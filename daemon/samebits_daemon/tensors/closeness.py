@@ -25,7 +25,7 @@ _MOST_EPS, _MOST_RTOL = 256, 1 / 16
 
 
 @dataclass(frozen=True)
-class Need:
+class RequiredTolerance:
     """What some elements of one output ask of a tolerance."""
 
     # The magnitude and gap of each element that no smaller one outdoes. Only these can bind. A gap
@@ -35,10 +35,10 @@ class Need:
     eps: float = 0.0
 
 
-def needs(ours: Bounds, theirs: Bounds) -> tuple[Need, ...]:
+def needs(ours: Bounds, theirs: Bounds) -> tuple[RequiredTolerance, ...]:
     """For any result of ours beside any of theirs, either way round, theirs in our dtype."""
     sides = (ours.low, ours.high, theirs.low, theirs.high)
-    found: list[Need] = []
+    found: list[RequiredTolerance] = []
     for name in dict.fromkeys(name for side in sides for name in side):
         if is_update(name):  # a test compares the tensor itself
             continue
@@ -47,17 +47,17 @@ def needs(ours: Bounds, theirs: Bounds) -> tuple[Need, ...]:
         if len(outputs) < len(sides) and not is_returned_tensor(name):
             continue  # a reference function need not work in place
         if len(outputs) < len(sides) or len(forms) > 1:
-            return (Need(((0.0, math.inf),)),)
+            return (RequiredTolerance(((0.0, math.inf),)),)
         with np.errstate(all="ignore"):
             found += _needs(outputs)
     return tuple(need for need in found if need.binding)
 
 
-def _needs(outputs: Sequence[Output]) -> Iterator[Need]:
+def _needs(outputs: Sequence[Output]) -> Iterator[RequiredTolerance]:
     dtype, values = outputs[0].dtype, [output.values() for output in outputs]
     if dtype not in FORMATS:
         if not all(np.array_equal(values[0], other) for other in values[1:]):
-            yield Need(((0.0, math.inf),))
+            yield RequiredTolerance(((0.0, math.inf),))
         return
     own, eps = values[0].dtype, FORMATS[dtype].eps
     for start in range(0, values[0].size, _CHUNK):
@@ -71,7 +71,7 @@ def _needs(outputs: Sequence[Output]) -> Iterator[Need]:
         # torch works out both sides in the tensors' own dtype, where each may be rounded.
         gap = gap[differing] * (1 + 2 * eps) + eps * FORMATS[dtype].tiny
         typical = float(np.median(magnitude[magnitude > 0])) if magnitude.any() else 0.0
-        yield Need(_binding(magnitude[differing], gap), typical, eps)
+        yield RequiredTolerance(_binding(magnitude[differing], gap), typical, eps)
 
 
 def _rounded(values: NDArray[Any], dtype: np.dtype[Any]) -> Floats:
@@ -98,13 +98,13 @@ def _binding(magnitude: Floats, gap: Floats) -> tuple[tuple[float, float], ...]:
     return tuple(zip(magnitude[outdoes].tolist(), gap[outdoes].tolist(), strict=True))
 
 
-def atol_for(found: Iterable[Need], rtol: float) -> float:
+def atol_for(found: Iterable[RequiredTolerance], rtol: float) -> float:
     """The least that covers them, beside this rtol."""
     short = (gap - rtol * magnitude for need in found for magnitude, gap in need.binding)
     return max(0.0, max(short, default=0.0))
 
 
-def tightest(found: Sequence[Need]) -> tuple[float, float]:
+def tightest(found: Sequence[RequiredTolerance]) -> tuple[float, float]:
     """The atol and rtol that cover them, and allow an element of typical size the least."""
     if not found:
         return 0.0, 0.0

@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from samebits_daemon.tensors.shelf import Bytes
+from samebits_daemon.tensors.blob_store import Bytes
 
 _MAGIC = b"samebits"
 _ALIGNMENT = 16

@@ -17,7 +17,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.model.evidence import Gauge, LocalError, LocalTest
+from samebits_daemon.model.evidence import LocalError, LocalErrorSettings, LocalTest
 from samebits_daemon.model.rounding import Rounding, is_narrow
 from samebits_daemon.tensors.results import Output
 
@@ -124,8 +124,10 @@ class LocalErrors:
     def _bias_units(self, size: float) -> list[float]:
         floors = [0.0] * BIASES if self._floors is None else self._floors[-BIASES:].tolist()
         count = self._ours.size
-        own, nudged = _BIAS_SHARES if self._narrow and count >= _FEWEST else (1, 1)
-        means = (self._rounding.unit(own * size / count, nudged * each / count) for each in floors)
+        own, perturbed = _BIAS_SHARES if self._narrow and count >= _FEWEST else (1, 1)
+        means = (
+            self._rounding.unit(own * size / count, perturbed * each / count) for each in floors
+        )
         return [count * each for each in means]
 
     def _elements(self, units: NDArray[np.float32]) -> LocalError:
@@ -182,7 +184,7 @@ def local_errors(
     result: Mapping[str, Output],
     other: Mapping[str, Output],
     floors: Mapping[str, Output] | None,
-    gauge: Gauge,
+    local_settings: LocalErrorSettings,
 ) -> dict[str, LocalErrors]:
     """For each output that can be measured so. Without `floors` they are taken to be zero."""
     found = {}
@@ -193,9 +195,9 @@ def local_errors(
         size = ours.values().size
         comparable = {ours.dtype, theirs.dtype} <= FORMATS.keys() and size == theirs.values().size
         if comparable and (floors is None or (own and own.shape == (size + BIASES,))):
-            rounding = gauge.limits.of(ours.dtype, gauge.precision)
+            rounding = local_settings.limits.of(ours.dtype, local_settings.precision)
             # Under autocast an output is coarser than the type that the floors were measured for.
-            if own and (ratio := rounding.eps / FORMATS[gauge.precision].eps) > 1:
+            if own and (ratio := rounding.eps / FORMATS[local_settings.precision].eps) > 1:
                 own = replace(own, data=(own.values() * np.float32(ratio)).tobytes())
-            found[name] = LocalErrors(ours, theirs, own, rounding, gauge.flushes)
+            found[name] = LocalErrors(ours, theirs, own, rounding, local_settings.flushes)
     return found

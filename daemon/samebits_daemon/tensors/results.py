@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.tensors import container
-from samebits_daemon.tensors.shelf import Bytes
+from samebits_daemon.tensors.blob_store import Bytes
 
 _COMPONENT = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 

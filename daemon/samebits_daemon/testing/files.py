@@ -8,7 +8,7 @@ from pathlib import Path
 from samebits.errors import InvalidRequestError
 from samebits.records import SweepRequest
 from samebits_daemon.model.cases import Suite
-from samebits_daemon.sweep.sources import read_suite, suite_of_source
+from samebits_daemon.sweep.planning.sources import read_suite, suite_of_source
 from samebits_daemon.testing.imports import added_folders
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
 from samebits_daemon.testing.sweeping import sweep_suite

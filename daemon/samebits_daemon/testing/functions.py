@@ -8,7 +8,7 @@ from typing import Any
 from samebits.records import Report, Status, SweepRequest
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.pickled import source_of
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
 from samebits_daemon.testing.sweeping import sweep_suite

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Observation, Report, State, SweepRequest
-from samebits_daemon.cli import places
+from samebits_daemon.local import session
 from samebits_daemon.model.cases import Draw, Suite
 from samebits_daemon.store import Store, default_home
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
-from samebits_daemon.sweep.planning import make_plan
+from samebits_daemon.sweep.planning.requests import make_plan
 from samebits_daemon.testing.outcomes import Policy
 
 _URL_VARIABLE, _IN_ITS_HOME = "SAMEBITS_STORE_URL", "sqlite:///store.sqlite"
@@ -44,11 +44,11 @@ def sweep_suite(
     """With `home`, it is an ordinary sweep of that store. Raises InvalidRequestError."""
     if ray is not None and not ray.strip():
         raise InvalidRequestError("the Ray address is empty")
-    places.require_fleet(ray)
+    session.require_fleet(ray)
     with _home(home) as (folder, keep), Store(folder, "" if home else _IN_ITS_HOME) as store:
         report = _sweep(store, suite, request, ray)
-        observations = list(store.list_observations(report.sweep.id))
-        cases = store.get_cases(report.sweep.id)
+        observations = list(store.observations.list_observations(report.sweep.id))
+        cases = store.cases.get_cases(report.sweep.id)
         unseeded = {case.workload: case.unseeded for case in cases if case.unseeded}
         if any(map(policy.shows, report.findings)):
             keep.set()
@@ -62,14 +62,14 @@ def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -
     plan = make_plan(request, store, suites={suite.name: suite})
     stop = threading.Event()
     # In a thread, so that Ctrl-C or a test's timeout cancels it with no signal handler of ours.
-    with places.fleet(ray, store.tensors, ()) as fleet, ThreadPoolExecutor(1) as pool:
+    with session.fleet(ray, store.tensors, ()) as fleet, ThreadPoolExecutor(1) as pool:
         running = pool.submit(run_sweep, store, fleet, submit(store, plan).id, stop=stop)
         try:
             sweep = running.result()
         finally:
             stop.set()
     if sweep.state is State.REJECTED:
-        store.discard_sweep(sweep.id)
+        store.sweeps.discard_sweep(sweep.id)
         raise InvalidRequestError(sweep.error)
     return store.get_report(sweep.id)
 

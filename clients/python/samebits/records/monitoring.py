@@ -69,7 +69,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Uncompared:
-    """Observations of either sweep that had no counterpart to be held against, for one reason."""
+    """Observations of either sweep that had no counterpart to be compared with, for one reason."""
 
     reason: str
     count: int

@@ -171,7 +171,7 @@ class Divergence:
     vendor: str
     runs_compared: int = 0  # ok observations of more than one run
     runs_differed: int = 0
-    devices_compared: int = 0  # steady, non-random ok observations held against the reference's
+    devices_compared: int = 0  # steady, non-random ok observations compared with the reference's
     devices_differed: int = 0
     max_error_units: dict[str, float] = field(default_factory=dict)  # by dtype
     nondet_tol: dict[str, float] = field(default_factory=dict)  # by dtype

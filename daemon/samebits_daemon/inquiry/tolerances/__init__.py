@@ -1,5 +1,5 @@
 """Tolerances that are fitted to measured runs, and then checked on fresh ones."""
 
-from samebits_daemon.inquiry.tolerances.advising import measure_tolerances
+from samebits_daemon.inquiry.tolerances.fitting import measure_tolerances
 
 __all__ = ["measure_tolerances"]

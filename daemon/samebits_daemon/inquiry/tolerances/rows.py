@@ -8,12 +8,12 @@ from typing import Any
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, Device, Finding, Kind, Severity, Status, Tolerance
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.evidence import Distance, Observed
 from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.model.names import unknown
-from samebits_daemon.store.paging import matches
+from samebits_daemon.store.db.paging import matches
 
 CHECKS = (Check.FORWARD, Check.BACKWARD, *GRADCHECKS)
 
@@ -80,10 +80,10 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
         if not any(matches(name, [glob]) for name in names):
             raise unknown("workload", glob, names)
 
-    findings = list(store.list_findings(sweep.id))
-    accusations = [each.finding for each in store.list_suspects()]
-    accusations += [each for each in findings if each.kind is Kind.SUSPECT_DEVICE]
-    suspects = {device: each for each in accusations for device in each.devices}
+    findings = list(store.findings.list_findings(sweep.id))
+    suspect_records = [each.finding for each in store.suspects.list_suspects()]
+    suspect_records += [each for each in findings if each.kind is Kind.SUSPECT_DEVICE]
+    suspects = {device: each for each in suspect_records for device in each.devices}
     groups: dict[str, list[Device]] = defaultdict(list)
     for device in inquiry.swept.values():
         groups[device.peer_group].append(device)
@@ -91,7 +91,7 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
 
     rows: dict[tuple[Scope, Check], Row] = {}
     gaps: Counter[str] = Counter()
-    for case, observations in store.observations_by_case(sweep.id):
+    for case, observations in store.evidence.observations_by_case(sweep.id):
         if match and not matches(case.workload, match):
             continue
         together: dict[tuple[Check, str, str], list[Observed]] = defaultdict(list)

@@ -9,9 +9,9 @@ from samebits.errors import UnavailableError
 from samebits.records import Device, Status
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
-from samebits_daemon.judge.docket import GRADCHECKS
 from samebits_daemon.messages import Result
-from samebits_daemon.messages.tolerating import Bracket, Bracketed, Reenter, Reentered, Task
+from samebits_daemon.messages.tolerances import Bracket, Bracketed, Reenter, Reentered, Task
+from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.tensors.bounds import widest
 
 _PEERS = 2  # peers agree bit for bit, or the sweep would have said so
@@ -75,7 +75,9 @@ class Sampler:
     def _process(self, device: Device, config: str, lane: Sequence[tuple[Row, Series]]) -> None:
         wanted = [(row, series) for row, series in lane if not row.settled]
         tasks = [self._task(row, series) for row, series in wanted]
-        batches = self._inquiry.courier.batches(device, self._inquiry.configs[config].flags, tasks)
+        batches = self._inquiry.dispatcher.batches(
+            device, self._inquiry.configs[config].flags, tasks
+        )
         results = (result for batch in batches for _, result in batch)
         for result, (row, series) in zip(results, wanted, strict=True):
             self._record(row, series, device, result)

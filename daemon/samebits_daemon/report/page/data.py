@@ -6,7 +6,7 @@ from typing import Any
 
 from samebits.records import Finding
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.model.findings import RACES, subjects
+from samebits_daemon.model.findings import RACES, affected_devices
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.commands import command, next_commands
 from samebits_daemon.report.grid import EDGES, Cell, Grid, judged
@@ -30,7 +30,7 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
 
     def described(finding: Finding) -> dict[str, Any]:
         key = (finding.suite, finding.workload)
-        own = {columns[device] for device in subjects(finding) if device in columns}
+        own = {columns[device] for device in affected_devices(finding) if device in columns}
         place = {"row": rows.get(key), "config": configs.get(finding.config)}
         return _finding(finding, titles.get(key, finding.workload)) | place | {"columns": [*own]}
 
@@ -130,13 +130,13 @@ def _cell(cell: Cell, was_judged: bool, reasons: dict[str, int]) -> dict[str, An
 
 
 def _finding(finding: Finding, title: str) -> dict[str, Any]:
-    against = finding.devices[len(subjects(finding)) :] or finding.peers
+    against = finding.devices[len(affected_devices(finding)) :] or finding.peers
     texts = {
         "id": finding.id,
         "workload": title,
         "dtype": finding.dtype,
         "configName": finding.config,
-        "devices": some_of(subjects(finding), _DEVICES_BY_NAME),
+        "devices": some_of(affected_devices(finding), _DEVICES_BY_NAME),
         "against": some_of(against, _DEVICES_BY_NAME) or finding.other_config,
         "variant": finding.variant,
         "persistence": finding.persistence,

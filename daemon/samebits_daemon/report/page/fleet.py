@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from samebits.records import Agreement, ConfigSummary, Device, Diff, Report
-from samebits_daemon.model.flags import spell
+from samebits_daemon.model.flags.values import spell
 from samebits_daemon.model.names import count
 from samebits_daemon.report.markup import Content, tag
 from samebits_daemon.report.page.frame import section, table
-from samebits_daemon.report.sections import grouped
+from samebits_daemon.report.terminal.sections import grouped
 from samebits_daemon.report.words import hardware, some_of
 
 _BY_NAME = 6
@@ -57,7 +57,7 @@ def agreement(report: Report) -> Element | None:
         return None
     devices = {device.id: device for device in report.devices}
 
-    def camp(group: Agreement) -> Element:
+    def agreeing_group(group: Agreement) -> Element:
         models = some_of((hardware(devices[one]) for one in group.devices if one in devices), 3)
         if not group.compared:
             kind, claim = "is-declined", "Not compared"
@@ -74,9 +74,9 @@ def agreement(report: Report) -> Element | None:
         placed = {one for group in groups for one in group.devices}
         if left_out := tuple(one for one in devices if one not in placed):
             groups.append(Agreement(devices=left_out))
-        camps = [camp(group) for group in groups]
-        shown = tag("div.camps", camps[:_GROUPS_SHOWN])
-        rest = camps[_GROUPS_SHOWN:]
+        agreeing_groups = [agreeing_group(group) for group in groups]
+        shown = tag("div.camps", agreeing_groups[:_GROUPS_SHOWN])
+        rest = agreeing_groups[_GROUPS_SHOWN:]
         summary = tag("summary", count(len(rest), "more group"))
         more = tag("details", summary, tag("div.camps", rest)) if rest else None
         names = tag("h3", (tag("span", config.name) for config in alike))

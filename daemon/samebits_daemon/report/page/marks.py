@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element
 
 from samebits.records import Finding, Kind, Severity
-from samebits_daemon.judge.docket import GRADCHECKS
+from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.grid import Cell

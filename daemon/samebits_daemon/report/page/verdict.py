@@ -69,7 +69,7 @@ def _why(report: Report, fail_on: Severity) -> str:
 
 def _facts(report: Report) -> Element:
     sweep, ran, request = report.sweep, report.sweep.coverage, report.sweep.request
-    facts: list[Content] = [tag("strong", words.subject(sweep))]
+    facts: list[Content] = [tag("strong", words.prepared(sweep))]
     if sweep.schedule != "adhoc":
         facts.append(f"schedule {sweep.schedule}" + f" ({sweep.trigger})" * bool(sweep.trigger))
     if ran.cases:
@@ -146,9 +146,9 @@ def _alarm_lines(report: Report) -> Iterator[Element]:
 
     if report.sweep.error:
         yield line("broken", "Cause", report.sweep.error)
-    accusing = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
+    suspect_tracker = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
     nodes = {device.id: f" on {device.node}" for device in report.devices}
-    for device, number in Counter(one for f in accusing for one in f.devices).items():
+    for device, number in Counter(one for f in suspect_tracker for one in f.devices).items():
         claim = f"disagrees with its peers in {count(number, 'finding')}"
         yield line("error", "Suspect", f"{device}{nodes.get(device, '')} {claim}.")
     if absent := report.sweep.absent:

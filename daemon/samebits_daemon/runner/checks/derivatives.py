@@ -1,4 +1,4 @@
-"""Holds a float64 function's gradients against finite differences, along random directions.
+"""Compares a float64 function's gradients with finite differences, along random directions.
 
 It takes a few calls for each input and no Jacobian. The allowance is relative to the gradient's
 norm, which is also the size of a projection on a random direction, so a wrong gradient fails at
@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.evidence import Disagreement
-from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError, classify
-from samebits_daemon.runner.outputs import Tensors, on_host
-from samebits_daemon.runner.subject import gradients
+from samebits_daemon.runner.case.prepared_case import gradients
+from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError, classify
+from samebits_daemon.torch_core.outputs import Tensors, on_host
 
 Function = Callable[[Tensors], Tensors]
 

@@ -14,46 +14,51 @@ from msgspec.structs import replace
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
-from samebits_daemon.runner.autograd import has_node
-from samebits_daemon.runner.checks.derivatives import Function, compare_derivatives
-from samebits_daemon.runner.checks.repeats import Keep
-from samebits_daemon.runner.checks.stopped import with_stops_held
-from samebits_daemon.runner.distinct import Distinct
-from samebits_daemon.runner.failures import DEVICE_ERRORS, PartialError, UnsupportedError, classify
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
-from samebits_daemon.runner.outputs import Tensors, dense, dtype_name, inexact, on_host
-from samebits_daemon.runner.subject import (
+from samebits_daemon.runner.case.distinct_results import DistinctResults
+from samebits_daemon.runner.case.prepared_case import (
     NO_MODE,
     Mode,
-    Subject,
+    PreparedCase,
     as_gradients,
     differentiable_once,
     gradients,
 )
-from samebits_daemon.runner.widening import WIDE, Widened, float64_default, widen
+from samebits_daemon.runner.checks.derivatives import Function, compare_derivatives
+from samebits_daemon.runner.checks.repeats import SaveTensors
+from samebits_daemon.runner.checks.stopped import with_stops_held
+from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.torch_core.autograd import has_node
+from samebits_daemon.torch_core.failures import (
+    DEVICE_ERRORS,
+    PartialError,
+    UnsupportedError,
+    classify,
+)
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
+from samebits_daemon.torch_core.outputs import Tensors, dense, dtype_name, inexact, on_host
+from samebits_daemon.torch_core.widening import WIDE, Widened, float64_default, widen
 
 _OPTIMISED_SCRIPT = "torch::jit::(anonymous namespace)::DifferentiableGraphBackward"
 
 
 class _FirstOrder:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, prepared: PreparedCase) -> None:
+        self._prepared = prepared
 
     def leaves(self) -> Tensors:
-        return self._subject.leaves()
+        return self._prepared.leaves()
 
     def __call__(self, leaves: Tensors) -> Tensors:
-        return self._subject.at(leaves)
+        return self._prepared.at(leaves)
 
 
 class _SecondOrder(_FirstOrder):
     _PREFIX = "the upstream gradient of "
 
     def leaves(self) -> Tensors:
-        upstream = self._subject.upstream_for(self._subject.at(super().leaves()))
+        upstream = self._prepared.upstream_for(self._prepared.at(super().leaves()))
         return super().leaves() | {
             self._PREFIX + n: t.requires_grad_() for n, t in upstream.items()
         }
@@ -61,7 +66,7 @@ class _SecondOrder(_FirstOrder):
     def __call__(self, leaves: Tensors) -> Tensors:
         inputs = {n: leaf for n, leaf in leaves.items() if not n.startswith(self._PREFIX)}
         upstream = {n.removeprefix(self._PREFIX): t for n, t in leaves.items() if n not in inputs}
-        found = gradients(self._subject.at(inputs), inputs, upstream, differentiable=True)
+        found = gradients(self._prepared.at(inputs), inputs, upstream, differentiable=True)
         if differentiable_once(found):
             raise UnsupportedError("a backward pass in it is marked once_differentiable")
         # A gradient with no graph claims to be constant, and differences must test that too.
@@ -75,34 +80,34 @@ _ORDERS = {Check.GRADCHECK: _FirstOrder, Check.GRADGRADCHECK: _SecondOrder}
 
 
 @contextmanager
-def reusable_graph(subject: Subject, check: Check) -> Iterator[tuple[Tensors, Tensors]]:
+def reusable_graph(prepared: PreparedCase, check: Check) -> Iterator[tuple[Tensors, Tensors]]:
     """The outputs and the leaves of the function that this check differentiates."""
     if check is Check.GRADGRADCHECK:
-        subject.require_eager(check)  # compiled code has no double backward
-        _require_dense(subject)
-    function = _ORDERS[check](subject)
-    with _keeping_buffers(subject):
+        prepared.require_eager(check)  # compiled code has no double backward
+        _require_dense(prepared)
+    function = _ORDERS[check](prepared)
+    with _keeping_buffers(prepared):
         leaves = function.leaves()
         yield function(leaves), leaves
 
 
-def observe(subject: Subject, task: Observe, _keep: Keep) -> Runs:
-    with reusable_graph(subject, task.check) as (outputs, leaves):
-        runs = _reentrancy(subject, outputs, leaves, max(2, task.repeats))
+def observe(prepared: PreparedCase, task: Observe, _keep: SaveTensors) -> Runs:
+    with reusable_graph(prepared, task.check) as (outputs, leaves):
+        runs = _reentrancy(prepared, outputs, leaves, max(2, task.repeats))
     del outputs, leaves  # the float64 graph needs the memory
     if not task.first:
         return runs
     try:
-        wide = subject.converted(widen)
+        wide = prepared.converted(widen)
         return replace(runs, disagreement=_correctness(wide, task.check))
     except UnsupportedError as error:
         raise PartialError(str(error), runs) from error
 
 
-def _keeping_buffers(subject: Subject) -> Mode:
+def _keeping_buffers(prepared: PreparedCase) -> Mode:
     """A compiled backward pass may overwrite what the forward pass saved, and so run only once."""
-    if not subject.flags.get("compile"):
-        if not (subject.workload.is_users and "torch._dynamo" in sys.modules):
+    if not prepared.flags.get("compile"):
+        if not (prepared.workload.is_users and "torch._dynamo" in sys.modules):
             return NO_MODE
         torch.compiler.reset()  # the workload may compile a part of itself
     from torch._functorch import config
@@ -131,14 +136,14 @@ def copies(upstream: Tensors) -> Tensors:
     return {name: tensor.clone() for name, tensor in upstream.items()}
 
 
-def _reentrancy(subject: Subject, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
+def _reentrancy(prepared: PreparedCase, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
-    upstream = as_torch_sends(subject.upstream_for(outputs))
+    upstream = as_torch_sends(prepared.upstream_for(outputs))
 
     def backward() -> Tensors:
         return gradients(outputs, leaves, copies(upstream), retain=True)
 
-    distinct = Distinct(backward())
+    distinct = DistinctResults(backward())
     recent = [distinct.first]  # and the last result that differed
     widest = scale = 0.0
     for _ in range(passes - 1):
@@ -172,12 +177,12 @@ class _StaysWide(OpMode):
         return result
 
 
-def _require_dense(subject: Subject) -> None:
-    if any(leaf.layout is not torch.strided for leaf in subject.leaves().values()):
+def _require_dense(prepared: PreparedCase) -> None:
+    if any(leaf.layout is not torch.strided for leaf in prepared.leaves().values()):
         raise UnsupportedError("a sparse input cannot be perturbed")
 
 
-def _correctness(wide: Subject, check: Check) -> Disagreement | None:
+def _correctness(wide: PreparedCase, check: Check) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
@@ -197,7 +202,7 @@ def _correctness(wide: Subject, check: Check) -> Disagreement | None:
     raise UnsupportedError(f"it does not run in float64: {reason}")
 
 
-def _compared(wide: Subject, check: Check) -> Disagreement | None:
+def _compared(wide: PreparedCase, check: Check) -> Disagreement | None:
     """With plain differences, and if those do not agree, with the stopped values held fixed."""
     function, eager = _ORDERS[check](wide), _ORDERS[check](wide.eager())
     irregular = wide.case.traits.irregular if wide.case.traits else {}
@@ -236,6 +241,6 @@ class _Detaches(OpMode):
         return op(*args, **kwargs)
 
 
-def _detaches_in_optimised_script(wide: Subject) -> bool:
+def _detaches_in_optimised_script(wide: PreparedCase) -> bool:
     outputs = wide.at(wide.leaves(), detaches := _Detaches())
     return detaches.seen and has_node(_OPTIMISED_SCRIPT, outputs.values())

@@ -1,4 +1,4 @@
-"""What `transforms` and `variants` share: forms that are each held against a plain one."""
+"""What `transforms` and `variants` share: forms that are each compared with a plain one."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from samebits.records import Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Runs, Variant
-from samebits_daemon.runner.canonical import Canonical
-from samebits_daemon.runner.checks.repeats import Keep
-from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError, classify
-from samebits_daemon.runner.outputs import Tensors, to_result
-from samebits_daemon.runner.subject import NO_MODE, Subject
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.runner.case.prepared_case import NO_MODE, PreparedCase
+from samebits_daemon.runner.checks.repeats import SaveTensors
+from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.torch_core.canonical import Canonical
+from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError, classify
+from samebits_daemon.torch_core.outputs import Tensors, to_result
 
 # How torch says that an op has no batching rule or forward derivative, or takes only one layout.
 CANNOT = (RuntimeError, ValueError, AssertionError, UnsupportedError)
 
 
 @dataclass(frozen=True)
-class Pair:
+class FormPair:
     name: str
     form: Callable[[], Tensors]
     plain: Callable[[], Tensors]
@@ -26,10 +26,13 @@ class Pair:
 
 
 def observe_pairs(
-    pairs: Callable[[Subject], Iterable[Pair]], subject: Subject, task: Observe, keep: Keep
+    pairs: Callable[[PreparedCase], Iterable[FormPair]],
+    prepared: PreparedCase,
+    task: Observe,
+    keep: SaveTensors,
 ) -> Runs:
-    traits = subject.case.traits
-    mode = Canonical(subject.case.dtype) if traits and traits.not_unique else NO_MODE
+    traits = prepared.case.traits
+    mode = Canonical(prepared.case.dtype) if traits and traits.not_unique else NO_MODE
 
     def run(function: Callable[[], Tensors]) -> str:
         with mode:
@@ -38,7 +41,7 @@ def observe_pairs(
 
     variants, skipped = [], []
     by_run: list[list[bytes]] = [[] for _ in range(task.repeats)]
-    for pair in pairs(subject):
+    for pair in pairs(prepared):
         try:
             results = [run(pair.form) for _ in by_run]
             plain = run(pair.plain) if task.first else ""

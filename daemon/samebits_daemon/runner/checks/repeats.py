@@ -4,38 +4,38 @@ from collections.abc import Callable
 
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Runs
-from samebits_daemon.runner.canonical import Canonical
-from samebits_daemon.runner.distinct import Distinct
-from samebits_daemon.runner.keeping import require_within_limit
-from samebits_daemon.runner.outputs import to_result
-from samebits_daemon.runner.subject import Subject
+from samebits_daemon.runner.case.distinct_results import DistinctResults
+from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.result_writer import require_within_limit
+from samebits_daemon.tensors.blob_store import Bytes
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import Output, pack_result
-from samebits_daemon.tensors.shelf import Bytes
+from samebits_daemon.torch_core.canonical import Canonical
+from samebits_daemon.torch_core.outputs import to_result
 
-Keep = Callable[[list[Bytes]], str]
+SaveTensors = Callable[[list[Bytes]], str]
 
 
-def observe(subject: Subject, task: Observe, keep: Keep) -> Callable[[], Runs]:
+def observe(prepared: PreparedCase, task: Observe, keep: SaveTensors) -> Callable[[], Runs]:
     """What it gives does the hashing, and needs the device no more."""
-    outputs = subject.evaluate(task.check)
+    outputs = prepared.evaluate(task.check)
     require_within_limit(sum(each.numel() * each.element_size() for each in outputs.values()))
-    distinct = Distinct(outputs)
+    distinct = DistinctResults(outputs)
     del outputs  # and their graph
     # Only two results are kept however many differ, so that repeats cost no memory or traffic.
     farthest: dict[str, Output] = {}
     reach = -1.0
     for _ in range(task.repeats - 1):
-        if result := distinct.add(subject.evaluate(task.check)):
+        if result := distinct.add(prepared.evaluate(task.check)):
             differences = distance(result, distinct.first)
             if (gap := max(each.max_abs / (each.scale or 1.0) for each in differences)) > reach:
                 farthest, reach = result, gap
     others = distinct.close()
 
     canonical: list[Bytes] = []
-    not_unique = subject.case.traits and subject.case.traits.not_unique
-    if task.first and not_unique and not subject.flags.get("compile"):
-        parts = to_result(subject.evaluate(task.check, mode=Canonical(task.case.dtype)))
+    not_unique = prepared.case.traits and prepared.case.traits.not_unique
+    if task.first and not_unique and not prepared.flags.get("compile"):
+        parts = to_result(prepared.evaluate(task.check, mode=Canonical(task.case.dtype)))
         canonical = [b"".join(parts)]  # a copy, since the next case may overwrite it
 
     def runs() -> Runs:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from samebits_daemon.runner.failures import UnsupportedError
-from samebits_daemon.runner.ops import Args, Kwargs
+from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.ops import Args, Kwargs
 
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = (*_PLAIN[:5], "output_padding", "groups", "dilation")

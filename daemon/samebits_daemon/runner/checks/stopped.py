@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from samebits_daemon.runner.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in, written_by
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in, written_by
 
 Named = dict[str, Tensor]
 Function = Callable[[Named], Named]

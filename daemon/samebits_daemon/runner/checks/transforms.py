@@ -10,9 +10,14 @@ from torch.autograd import forward_ad
 from torch.func import grad, jvp, vjp, vmap
 
 from samebits.records import Check
-from samebits_daemon.runner.checks.pairs import Pair
-from samebits_daemon.runner.outputs import Tensors, dense
-from samebits_daemon.runner.subject import Subject, as_gradients, differentiable_once, gradients
+from samebits_daemon.runner.case.prepared_case import (
+    PreparedCase,
+    as_gradients,
+    differentiable_once,
+    gradients,
+)
+from samebits_daemon.runner.checks.pairs import FormPair
+from samebits_daemon.torch_core.outputs import Tensors, dense
 
 # Functions here take and give flat tuples, which is what lets the transforms be stacked.
 Flat = tuple[Tensor, ...]
@@ -52,17 +57,17 @@ def _copies(tensors: Flat) -> Flat:
 
 
 class _Problem:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        leaves = subject.leaves()
-        upstream = subject.upstream_for(subject.at(subject.leaves()))
+    def __init__(self, prepared: PreparedCase) -> None:
+        self._prepared = prepared
+        leaves = prepared.leaves()
+        upstream = prepared.upstream_for(prepared.at(prepared.leaves()))
         self.inputs, self.outputs = list(leaves), list(upstream)
         self.primals = _copies(tuple(leaves.values()))
         self.cotangents = tuple(upstream.values())
-        self.tangents = tuple(subject.weights_for(leaves).values())
+        self.tangents = tuple(prepared.weights_for(leaves).values())
 
     def function(self, *primals: Tensor) -> Flat:
-        outputs = self._subject.at(dict(zip(self.inputs, primals, strict=True)))
+        outputs = self._prepared.at(dict(zip(self.inputs, primals, strict=True)))
         return tuple(dense(outputs[name]) for name in self.outputs)
 
     def by_grad(self) -> Flat:
@@ -76,7 +81,7 @@ class _Problem:
         """From cotangents to gradients, by plain autograd on one graph."""
         primals = (each.requires_grad_() for each in _copies(self.primals))
         leaves = dict(zip(self.inputs, primals, strict=True))
-        outputs = self._subject.at(leaves)
+        outputs = self._prepared.at(leaves)
 
         def backward(*cotangents: Tensor) -> Flat:
             upstream = dict(zip(self.outputs, cotangents, strict=True))
@@ -86,7 +91,7 @@ class _Problem:
         return backward
 
     def plain_jvp(self) -> Flat:
-        traits = self._subject.case.traits
+        traits = self._prepared.case.traits
         if not (traits and traits.irregular):
             with suppress(RuntimeError):
                 if tangents := self._jvp_by_backward():
@@ -107,9 +112,9 @@ class _Problem:
         return tuple(gradients(found, leaves, tangents).values())
 
 
-def pairs(subject: Subject) -> list[Pair]:
-    subject.require_eager(Check.TRANSFORMS)
-    problem = _Problem(subject)
+def pairs(prepared: PreparedCase) -> list[FormPair]:
+    prepared.require_eager(Check.TRANSFORMS)
+    problem = _Problem(prepared)
     f, x, v, t = problem.function, problem.primals, problem.cotangents, problem.tangents
     f_vjp, f_jvp = _vjp_of(f, len(x)), _jvp_of(f, len(x))
     f_vjp_vjp, f_vjp_jvp = _vjp_of(f_vjp, len(x + v)), _jvp_of(f_vjp, len(x + v))
@@ -117,13 +122,13 @@ def pairs(subject: Subject) -> list[Pair]:
     gradients_ = list(as_gradients(dict(zip(problem.inputs, x, strict=True))))
     tangents = [f"tangent of {name}" for name in outputs]
 
-    def pair(name: str, labels: Sequence[str], *sides: Callable[[], Flat]) -> Pair:
+    def pair(name: str, labels: Sequence[str], *sides: Callable[[], Flat]) -> FormPair:
         def labelled(side: Callable[[], Flat]) -> Tensors:
             return {f"{name}'s {label}": t for label, t in zip(labels, side(), strict=True)}
 
-        return Pair(name, partial(labelled, sides[0]), partial(labelled, sides[1]))
+        return FormPair(name, partial(labelled, sides[0]), partial(labelled, sides[1]))
 
-    def mapped(name: str, labels: Sequence[str], function: Function, given: Flat) -> Pair:
+    def mapped(name: str, labels: Sequence[str], function: Function, given: Flat) -> FormPair:
         sides = (partial(apply, function, given) for apply in (_vmapped, _looped))
         return pair(name, labels, *sides)
 

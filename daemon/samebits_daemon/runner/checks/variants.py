@@ -19,45 +19,51 @@ from samebits_daemon.model.outputs import (
     state_name,
     update_name,
 )
-from samebits_daemon.runner.autograd import gradients_of
+from samebits_daemon.runner.case.inputs import Arrange
+from samebits_daemon.runner.case.prepared_case import (
+    NO_MODE,
+    Mode,
+    PreparedCase,
+    as_gradients,
+    gradients,
+)
 from samebits_daemon.runner.checks.layouts import LAYOUTS, not_contiguous
-from samebits_daemon.runner.checks.pairs import CANNOT, Pair
+from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
 from samebits_daemon.runner.checks.serving import as_served
 from samebits_daemon.runner.checks.splitting import Split
-from samebits_daemon.runner.failures import DEVICE_ERRORS, UnsupportedError
-from samebits_daemon.runner.inputs import Arrange
-from samebits_daemon.runner.outputs import Tensors, dense
-from samebits_daemon.runner.seeding import seed_everything
-from samebits_daemon.runner.subject import NO_MODE, Mode, Subject, as_gradients, gradients
+from samebits_daemon.torch_core.autograd import gradients_of
+from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.outputs import Tensors, dense
+from samebits_daemon.torch_core.seeding import seed_everything
 
 
 def plain(
-    subject: Subject,
+    prepared: PreparedCase,
     arrange: Arrange | None = None,
     mode: Mode = NO_MODE,
     upstream_for: Callable[[Tensors], Tensors] | None = None,
 ) -> Tensors:
-    results, found = plain_parts(subject, arrange, mode, upstream_for)
+    results, found = plain_parts(prepared, arrange, mode, upstream_for)
     return results | as_gradients(found)
 
 
 def plain_parts(
-    subject: Subject,
+    prepared: PreparedCase,
     arrange: Arrange | None = None,
     mode: Mode = NO_MODE,
     upstream_for: Callable[[Tensors], Tensors] | None = None,
 ) -> tuple[Tensors, Tensors]:
     """The call's results, and the gradients by their inputs' names."""
-    sample, given = subject.inputs.named(subject.device, arrange)
+    sample, given = prepared.inputs.named(prepared.device, arrange)
     leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
-    results = subject.results(sample, given, mode, subject.written)
-    if not _has_gradients(subject, leaves, results):
+    results = prepared.results(sample, given, mode, prepared.written)
+    if not _has_gradients(prepared, leaves, results):
         return results, {}
-    return results, gradients(results, leaves, (upstream_for or subject.upstream_for)(results))
+    return results, gradients(results, leaves, (upstream_for or prepared.upstream_for)(results))
 
 
-def _has_gradients(subject: Subject, leaves: Tensors, outputs: Tensors) -> bool:
-    traits = subject.case.traits
+def _has_gradients(prepared: PreparedCase, leaves: Tensors, outputs: Tensors) -> bool:
+    traits = prepared.case.traits
     has_graph = bool(leaves) and any(output.requires_grad for output in outputs.values())
     return has_graph and (traits is None or traits.differentiable)
 
@@ -69,63 +75,63 @@ def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
     return {name for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
 
 
-def pairs(subject: Subject) -> Iterator[Pair]:
-    forms = subject.case.traits.variants if subject.case.traits else ()
-    if subject.flags.get("compile"):  # each layout would be compiled anew
+def pairs(prepared: PreparedCase) -> Iterator[FormPair]:
+    forms = prepared.case.traits.variants if prepared.case.traits else ()
+    if prepared.flags.get("compile"):  # each layout would be compiled anew
         forms = tuple(name for name in forms if name in DEFAULT_FORMS)
         if not forms:
-            subject.require_eager(Check.VARIANTS)
+            prepared.require_eager(Check.VARIANTS)
     # If the plain form fails, that is the observation's own status.
-    results, found = plain_parts(subject)
-    usual = partial(plain, subject)
+    results, found = plain_parts(prepared)
+    usual = partial(plain, prepared)
     for name in forms:
-        if subject.case.random and name not in DEFAULT_FORMS:
+        if prepared.case.random and name not in DEFAULT_FORMS:
             continue  # another layout or split would draw other numbers
         if name in LAYOUTS:
-            yield Pair(name, partial(plain, subject, partial(_laid_out, name)), usual)
+            yield FormPair(name, partial(plain, prepared, partial(_laid_out, name)), usual)
         elif name == "upstream":
-            yield Pair(
-                name, partial(plain, subject, upstream_for=partial(_upstream, subject)), usual
+            yield FormPair(
+                name, partial(plain, prepared, upstream_for=partial(_upstream, prepared)), usual
             )
         elif name == "split":
-            yield Pair(name, partial(_split, subject), usual)
+            yield FormPair(name, partial(_split, prepared), usual)
         elif name == "served":
-            yield Pair(name, partial(_served, subject), partial(subject.at, {}))
+            yield FormPair(name, partial(_served, prepared), partial(prepared.at, {}))
         elif name == "same_as":
-            yield _same_as(subject, results)
+            yield _same_as(prepared, results)
         elif name == "row":
-            yield from _rows(subject, results, found)
+            yield from _rows(prepared, results, found)
 
 
-def _upstream(subject: Subject, outputs: Tensors) -> Tensors:
-    return {name: not_contiguous(each) for name, each in subject.upstream_for(outputs).items()}
+def _upstream(prepared: PreparedCase, outputs: Tensors) -> Tensors:
+    return {name: not_contiguous(each) for name, each in prepared.upstream_for(outputs).items()}
 
 
-def _served(subject: Subject) -> Tensors:
+def _served(prepared: PreparedCase) -> Tensors:
     with as_served():
-        return subject.at({})
+        return prepared.at({})
 
 
 def _laid_out(layout: str, _name: str, tensor: Tensor) -> Tensor:
     return LAYOUTS[layout](tensor) if tensor.numel() > 1 else tensor
 
 
-def _split(subject: Subject) -> Tensors:
+def _split(prepared: PreparedCase) -> Tensors:
     mode = Split()
-    found = plain(subject, mode=mode)
+    found = plain(prepared, mode=mode)
     mode.require_some()
     return found
 
 
-def _same_as(subject: Subject, ours: Tensors) -> Pair:
-    other = subject.workload.same_as
+def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
+    other = prepared.workload.same_as
     assert other is not None
-    twin = replace(subject.eager(), function=other)
+    twin = replace(prepared.eager(), function=other)
     # Gradients are compared where the other function has them: it may be numpy, or hold a copy.
-    sample, given = subject.inputs.named(subject.device)
+    sample, given = prepared.inputs.named(prepared.device)
     leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
     theirs = twin.results(sample, given, written=twin.written)
-    used = _reached(theirs, leaves) if _has_gradients(subject, leaves, theirs) else set()
+    used = _reached(theirs, leaves) if _has_gradients(prepared, leaves, theirs) else set()
     used |= leaves.keys() - sample.state.keys() if used else set()  # an input that it drops counts
     apart = set(as_gradients({name: leaf for name, leaf in leaves.items() if name not in used}))
     # One form may work in place and the other not. If neither returns a tensor, both must.
@@ -133,46 +139,46 @@ def _same_as(subject: Subject, ours: Tensors) -> Pair:
     if any(map(is_returned_tensor, ours)):
         apart |= one_sided
     else:
-        own = subject.workload.captured.of_function ^ subject.workload.captured.of_same_as
+        own = prepared.workload.captured.of_function ^ prepared.workload.captured.of_same_as
         apart |= one_sided & {named(each) for each in own for named in (state_name, update_name)}
 
-    def shared(of: Subject) -> Tensors:
+    def shared(of: PreparedCase) -> Tensors:
         seed_everything(device=of.device)  # the trial run did not watch the other function
         found = plain(of) if used else of.results(*of.inputs.named(of.device), written=of.written)
         return {name: tensor for name, tensor in found.items() if name not in apart}
 
     form = partial(shared, twin)
-    return Pair("same_as", form, partial(shared, subject), promised=True)
+    return FormPair("same_as", form, partial(shared, prepared), promised=True)
 
 
-def _rows(subject: Subject, results: Tensors, found: Tensors) -> Iterator[Pair]:
+def _rows(prepared: PreparedCase, results: Tensors, found: Tensors) -> Iterator[FormPair]:
     """The first row alone, and the last, which a kernel may treat as a remainder."""
-    dims, size = batched_inputs(subject, results)
+    dims, size = batched_inputs(prepared, results)
     out_dim, cuts = next(iter(dims.values())), row_dims(dims, results, found)
 
     def alone(row: int) -> Tensors:
         def upstream_for(_: Tensors) -> Tensors:
-            return {n: t.narrow(out_dim, row, 1) for n, t in subject.upstream_for(results).items()}
+            return {n: t.narrow(out_dim, row, 1) for n, t in prepared.upstream_for(results).items()}
 
-        own = plain(subject, _cutter(dims, row), upstream_for=upstream_for)
+        own = plain(prepared, _cutter(dims, row), upstream_for=upstream_for)
         return {name: own[name] for name in cuts}
 
     def beside_itself(row: int) -> Tensors:
         """A row alone would draw other random numbers, so copies of it take the others' place."""
-        plain(subject)
-        expected = _next_draws(subject.device)
-        own = plain(subject, _cutter(dims, row, repeated=True))
-        if _next_draws(subject.device) != expected:
+        plain(prepared)
+        expected = _next_draws(prepared.device)
+        own = plain(prepared, _cutter(dims, row, repeated=True))
+        if _next_draws(prepared.device) != expected:
             raise UnsupportedError("how many random numbers it draws depends on the rows")
         return {name: own[name].narrow(dim, row, 1) for name, dim in cuts.items()}
 
     def in_batch(row: int) -> Tensors:
-        whole = plain(subject)
+        whole = plain(prepared)
         return {name: whole[name].narrow(dim, row, 1) for name, dim in cuts.items()}
 
-    form = beside_itself if subject.case.random else alone
+    form = beside_itself if prepared.case.random else alone
     for name, row in {"first_row": 0, "last_row": size - 1}.items():
-        yield Pair(name, partial(form, row), partial(in_batch, row), promised=True)
+        yield FormPair(name, partial(form, row), partial(in_batch, row), promised=True)
 
 
 def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str, int]:
@@ -196,10 +202,10 @@ def _next_draws(device: torch.device) -> object:
     return on_each, random.random(), np.random.random()
 
 
-def batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], int]:
+def batched_inputs(prepared: PreparedCase, whole: Tensors) -> tuple[dict[str, int], int]:
     """The inputs to cut, with their dimensions, and the size of the batch."""
-    declared = subject.workload.batch_dim
-    sample = subject.inputs.fresh(subject.device)[0]
+    declared = prepared.workload.batch_dim
+    sample = prepared.inputs.fresh(prepared.device)[0]
     given = [*enumerate(sample.args), *sample.kwargs.items()]
     shapes = {f"input {key}": arg.shape for key, arg in given if isinstance(arg, Tensor)}
     choices: list[dict[str, int]] = []
@@ -219,8 +225,8 @@ def batched_inputs(subject: Subject, whole: Tensors) -> tuple[dict[str, int], in
             name, dim = next(iter(dims.items()))
             rows = shapes[name][dim]
             with torch.no_grad():
-                alone = subject.call(
-                    subject.inputs.fresh(subject.device, arrange=_cutter(dims, 0))[0]
+                alone = prepared.call(
+                    prepared.inputs.fresh(prepared.device, arrange=_cutter(dims, 0))[0]
                 )
             if all(
                 whole[n].shape[dim] == rows and t.shape == whole[n].narrow(dim, 0, 1).shape

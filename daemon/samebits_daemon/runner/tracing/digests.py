@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
-from samebits_daemon.runner.outputs import inexact, on_host, to_result
-from samebits_daemon.runner.views import View
-from samebits_daemon.tensors.shelf import digest_of
+from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.torch_core.outputs import inexact, on_host, to_result
+from samebits_daemon.torch_core.views import View
 
 _SCALARS = (bool, int, float, complex, str)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.traces import Site, Step, Trace, Value, Written
-from samebits_daemon.runner.ops import (
+from samebits_daemon.runner.tracing.digests import Digests, of_scalars
+from samebits_daemon.runner.tracing.sites import Sites
+from samebits_daemon.suites.workload import Call, Sample
+from samebits_daemon.torch_core.ops import (
     ALLOCATING,
     Args,
     Kwargs,
@@ -20,9 +23,6 @@ from samebits_daemon.runner.ops import (
     outputs_of,
     tensors_in,
 )
-from samebits_daemon.runner.tracing.digests import Digests, of_scalars
-from samebits_daemon.runner.tracing.sites import Sites
-from samebits_daemon.suites.workload import Call, Sample
 
 # Is shown an op before it runs. What it returns is shown the outputs, and gives their errors.
 Audit = Callable[[Op, Args, Kwargs], Callable[[Sequence[Tensor]], Sequence[float]]]

@@ -17,12 +17,12 @@ from pydantic import (
 
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import is_path, parse_check
-from samebits_daemon.model.flags import Flags
+from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.server.cron import next_after, parse_zone
 from samebits_daemon.server.settings import values
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.planning import make_plan
-from samebits_daemon.sweep.sources import read_suite
+from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.sweep.planning.sources import read_suite
 
 _DEFAULT = SweepRequest()
 _LONGEST_NAME = 200

@@ -17,10 +17,10 @@ from pydantic import (
 )
 
 from samebits._address import DEFAULT_ADDRESS, Address, parse_address
-from samebits_daemon.dispatch import interpreters
-from samebits_daemon.dispatch.ray_reservation import WAIT_SECONDS
-from samebits_daemon.model import flags
+from samebits_daemon.dispatch.process import interpreters
+from samebits_daemon.dispatch.ray.gpu_reservation import WAIT_SECONDS
 from samebits_daemon.model.configs import PRESETS, parse_flags
+from samebits_daemon.model.flags import values
 from samebits_daemon.model.names import unknown
 from samebits_daemon.server.limits import MAX_WATCHES
 from samebits_daemon.server.security import Security
@@ -35,8 +35,8 @@ from samebits_daemon.server.settings.values import (
     refuse_repeats,
     suite_file,
 )
-from samebits_daemon.store.backends import parse_url
-from samebits_daemon.store.retention import Retention
+from samebits_daemon.store.db.backends import parse_url
+from samebits_daemon.store.repositories.retention import Retention
 
 DEFAULT_HTTP = "127.0.0.1:9447"
 LOG_FORMATS = ("text", "json")
@@ -75,7 +75,7 @@ class NodeSettings(Table):
     """A further node of the embedded Ray, on this machine."""
 
     name: Annotated[str, AfterValidator(_node_name)]
-    cpu_isa: Annotated[str, BeforeValidator(flags.FLAGS["cpu_isa"].parse)] = ""
+    cpu_isa: Annotated[str, BeforeValidator(values.FLAGS["cpu_isa"].parse)] = ""
     environment: dict[str, str] = Field(default={})
 
     @field_validator("environment")
@@ -88,7 +88,7 @@ class NodeSettings(Table):
 
     @property
     def variables(self) -> dict[str, str]:
-        held = flags.environment({"cpu_isa": self.cpu_isa}) if self.cpu_isa else {}
+        held = values.environment({"cpu_isa": self.cpu_isa}) if self.cpu_isa else {}
         return held | self.environment
 
 

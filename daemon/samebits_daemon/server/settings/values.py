@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo, model_validator
 
 from samebits_daemon.model.names import TRUTH, unknown
-from samebits_daemon.sweep.sources import BUILT_IN, read_suite
+from samebits_daemon.sweep.planning.sources import BUILT_IN, read_suite
 
 # Strict, or `true` and "3" would pass for numbers.
 Count = Annotated[int, Field(ge=1, strict=True)]

@@ -1,0 +1,134 @@
+"""`samebits baseline` and `samebits diff`."""
+
+import click
+
+import samebits
+from samebits._waivers import named_by
+from samebits.errors import InvalidRequestError
+from samebits.records import Baseline, Severity
+from samebits_daemon.cli import opening, options
+from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.report.words import one_line
+
+
+@click.command()
+@click.argument("before")
+@click.argument("after")
+@options.server
+@options.fail_on
+@options.everything
+@options.as_json
+def diff(
+    before: str, after: str, server: str | None, fail_on: Severity, everything: bool, as_json: bool
+) -> int:
+    """Show what changed between two sweeps. Nothing runs.
+
+    Each is an id, the start of one, or `latest`. BEFORE may also be a schedule's name, for its
+    baseline.
+
+    \b
+    Exit status:
+      1  drift or a new finding at or above --fail-on
+      3  none, but nothing was compared, or something broke that should have been
+    """
+    from samebits_daemon.report.json import document
+    from samebits_daemon.report.terminal.diff import diff_text
+
+    with opening.records(server) as source:
+        if isinstance(source, samebits.Client):
+            found = source.diff_sweeps(before, after)
+        else:
+            from samebits_daemon.sweep.baseline.service import diff_sweeps
+
+            found = diff_sweeps(source.store, before, after)
+        sweeps = (source.get_sweep(found.before), source.get_sweep(found.after))
+        waivers = named_by((*found.changed, *found.new, *found.gone), source.list_waivers())
+    if found.before == found.after:
+        remark(f"Both name sweep {found.after}.")
+    elif sweeps[0].created_at > sweeps[1].created_at:
+        remark(f"Sweep {found.before}, given as BEFORE, is the later of the two.")
+    if as_json:
+        emit(document(diff=found, waivers=waivers))
+    else:
+        emit(
+            diff_text(
+                found,
+                sweeps,
+                waivers,
+                result_console(),
+                fail_on=fail_on,
+                everything=everything,
+                server=server,
+            )
+        )
+    return found.exit_status(fail_on)
+
+
+@click.command()
+@click.argument("sweep", required=False)
+@click.option("--schedule", metavar="NAME", help="Whose baseline. Default: the sweep's own.")
+@click.option("--unpin", is_flag=True, help="Leave the schedule without a baseline.")
+@options.server
+@options.as_json
+def baseline(
+    sweep: str | None, schedule: str | None, unpin: bool, server: str | None, as_json: bool
+) -> None:
+    """Pin a sweep as a schedule's baseline, or list the baselines.
+
+    SWEEP is an id, the start of one, or `latest`. The schedule's later sweeps are compared with it,
+    and it is never deleted. One of no schedule is pinned as `adhoc`, for `run --baseline adhoc`.
+    """
+    from samebits_daemon.report.json import document
+
+    if schedule is not None and not schedule.strip():
+        raise InvalidRequestError("--schedule is empty")
+    if unpin and sweep is None and schedule is None:
+        raise InvalidRequestError("--unpin needs --schedule NAME, or the sweep that is pinned")
+    with opening.records(server) as source:
+        pinned = [each for each in source.list_baselines() if schedule in (None, each.schedule)]
+        if unpin:
+            if sweep is not None:
+                schedule = _pinning(source.get_sweep(sweep).id, pinned, schedule)
+            done = source.unpin_baseline(schedule or "")
+            said = f"Unpinned sweep {done.sweep}: {done.schedule} has no baseline now."
+        elif sweep is not None:
+            done = source.pin_baseline(sweep, schedule=schedule or "")
+            said = f"Pinned sweep {done.sweep} as the baseline of {done.schedule}"
+            old = next(
+                (each.sweep for each in pinned if each.schedule == done.schedule), done.sweep
+            )
+            said += "." if old == done.sweep else f", in place of {old}."
+            if done.schedule == "adhoc":
+                remark("Compare with it by `samebits run --baseline adhoc`.")
+            elif not server and all(s.schedule != done.schedule for s in source.list_sweeps()):
+                remark(f"No schedule named {done.schedule!r} has run here yet.")
+        else:
+            return _list(pinned, as_json)
+    emit(document(baseline=done) if as_json else one_line(said) + "\n")
+    return None
+
+
+def _pinning(sweep: str, pinned: list[Baseline], schedule: str | None) -> str:
+    """The one schedule that has this sweep as its baseline."""
+    names = [each.schedule for each in pinned if each.sweep == sweep]
+    if not names:
+        raise InvalidRequestError(
+            f"sweep {sweep} is not the baseline of {schedule or 'any schedule'}"
+        )
+    if names[1:]:
+        raise InvalidRequestError(
+            f"sweep {sweep} is the baseline of {' and '.join(names)}: choose with --schedule"
+        )
+    return names[0]
+
+
+def _list(pinned: list[Baseline], as_json: bool) -> None:
+    from samebits_daemon.report.json import document
+    from samebits_daemon.report.terminal.listings import baselines_text
+
+    if as_json:
+        emit(document(baselines=pinned))
+    elif pinned:
+        emit(baselines_text(result_console(), pinned))
+    else:
+        remark("No baseline is pinned. Pin one with `samebits baseline SWEEP`.")

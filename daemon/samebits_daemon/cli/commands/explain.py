@@ -1,0 +1,48 @@
+"""`samebits explain`."""
+
+import click
+
+import samebits
+from samebits_daemon.cli import INCOMPLETE, opening, options
+from samebits_daemon.cli.streams import emit, remark, result_console
+
+
+@click.command(short_help="Find a finding's cause, its first op, and the flags that remove it.")
+@click.argument("finding_id", metavar="FINDING")
+@click.option(
+    "--sweep", metavar="SWEEP", default="", help="Take it from this sweep, not the newest with it."
+)
+@options.python
+@options.ray
+@options.server
+@options.as_json
+def explain(
+    *,
+    finding_id: str,
+    sweep: str,
+    pythons: tuple[str, ...],
+    ray: str | None,
+    server: str | None,
+    as_json: bool,
+) -> int:
+    """Run a finding's case again, search for the flags that remove it, and trace it to one op.
+
+    FINDING is an id, or the start of one. The exit status is 0 if it showed again, whether or not
+    a flag helps, and 3 if it did not.
+    """
+    from samebits_daemon.report.json import document
+    from samebits_daemon.report.terminal.explanation import explanation_text
+
+    options.one_place(ray, server, pythons)
+    if server:
+        with samebits.Client(server) as client:
+            found = client.explain_finding(finding_id, sweep_id=sweep, on_progress=remark)
+    else:
+        with opening.local_store() as store:
+            sweep, finding = store.findings.get_finding(finding_id, sweep)
+        with opening.inquiry(sweep, ray, pythons) as inquiry:
+            from samebits_daemon.inquiry import explain
+
+            found = explain.explain(inquiry, finding)
+    emit(document(**vars(found)) if as_json else explanation_text(result_console(), found))
+    return 0 if found.reproduced else INCOMPLETE

@@ -1,0 +1,87 @@
+"""`samebits tolerances`."""
+
+import click
+
+import samebits
+from samebits.errors import InvalidRequestError
+from samebits.records import Status, Tolerances
+from samebits_daemon.cli import INCOMPLETE, opening, options
+from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.model.gaps import DECLINED
+
+
+@click.command(short_help="Measure atol, rtol and nondet_tol for a sweep's workloads.")
+@click.argument("sweep", default="latest")
+@click.option("--match", metavar="GLOB", multiple=True, help="Only workloads with such a name.")
+@click.option(
+    "--margin", metavar="X", type=float, help="Advise X times what was measured.  [default: 2]"
+)
+@click.option(
+    "--runs",
+    metavar="N",
+    type=int,
+    help="Runs to fit to, and as many to check on, of each case that varies.  [default: 100]",
+)
+@click.option(
+    "--snippets",
+    type=click.Choice(["assert_close", "gradcheck", "opinfo"]),
+    help="Print Python for this, in place of the table.",
+)
+@options.python
+@options.ray
+@options.server
+@options.as_json
+def tolerances(
+    *,
+    sweep: str,
+    match: tuple[str, ...],
+    margin: float | None,
+    runs: int | None,
+    snippets: str | None,
+    pythons: tuple[str, ...],
+    ray: str | None,
+    server: str | None,
+    as_json: bool,
+) -> int:
+    """Run a sweep's cases again, fit tolerances to them, and check those on fresh runs.
+
+    SWEEP is an id, the start of one, or `latest`, which is the default. The exit status is 1 if a
+    tolerance is refused because it would hide a fault, and otherwise 3 if something broke or
+    nothing could be advised.
+    """
+    from samebits_daemon.report.exports.tolerance_code import snippet
+    from samebits_daemon.report.json import document
+    from samebits_daemon.report.terminal.tolerances import tolerances_text
+
+    options.one_place(ray, server, pythons)
+    if snippets and as_json:
+        raise InvalidRequestError("--snippets and --json cannot be combined: choose one")
+    if server:
+        with samebits.Client(server) as client:
+            found = client.measure_tolerances(
+                sweep, match=match, margin=margin, runs=runs, on_progress=remark
+            )
+    else:
+        with opening.inquiry(sweep, ray, pythons) as inquiry:
+            from samebits_daemon.inquiry.tolerances import measure_tolerances
+
+            found = measure_tolerances(inquiry, match=match, margin=margin, runs=runs)
+
+    if as_json:
+        emit(document(**vars(found)))
+    elif snippets:
+        emit(snippet(snippets, found))
+        for note in found.notes:
+            remark(note)
+    else:
+        given = [("--server", server), ("--ray", ray), *(("--python", each) for each in pythons)]
+        place = [word for option, value in given if value for word in (option, value)]
+        emit(tolerances_text(result_console(), found, place))
+    return _exit_status(found)
+
+
+def _exit_status(found: Tolerances) -> int:
+    if any(each.fault for each in found.tolerances):
+        return 1
+    broken = any(each.status not in (Status.OK, *DECLINED) for each in found.tolerances)
+    return INCOMPLETE if broken or all(each.refusal for each in found.tolerances) else 0

@@ -1,0 +1,1 @@
+"""Measures and limits the runners' host memory."""

@@ -1,0 +1,1 @@
+"""The node agent, which runs jobs on one node's devices."""

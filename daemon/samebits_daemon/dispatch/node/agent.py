@@ -1,0 +1,204 @@
+"""The node agent: runs jobs on one node, and holds their tensors, with Ray or without."""
+
+import shutil
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from samebits.records import Device, Inventory
+from samebits_daemon.dispatch.device_ids import hardware_id
+from samebits_daemon.dispatch.device_masks import mask_entry
+from samebits_daemon.dispatch.fleet import NodeLostError
+from samebits_daemon.dispatch.memory.node_memory import NodeMemory
+from samebits_daemon.dispatch.memory.watchdog import MemoryWatch
+from samebits_daemon.dispatch.node.cores import usable_cores
+from samebits_daemon.dispatch.node.device_locks import DeviceLocks
+from samebits_daemon.dispatch.node.input_cache import NodeInputs
+from samebits_daemon.dispatch.node.job import START_SECONDS, NodeResources, RunningJob
+from samebits_daemon.dispatch.node.probing import Prober
+from samebits_daemon.dispatch.process.interpreters import Interpreters
+from samebits_daemon.dispatch.process.scratch import Scratch
+from samebits_daemon.messages import Batch, Job, Probe, Result
+from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
+
+POLL_SECONDS = 0.2
+MESSAGE_BYTES = 32 << 20
+_ROOM_FOR_A_RUNNER = 4 << 30
+
+
+def node_name(environment: Mapping[str, str]) -> str:
+    return environment.get("NODE_NAME", "").strip() or socket.gethostname()
+
+
+class Agent:
+    """A `Node`. It owns `scratch`, and keeps the inputs there unless it is given a blob store."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        scratch: Scratch,
+        inputs: BlobStore | None = None,
+        interpreters: Interpreters | None = None,
+        memory: NodeMemory | None = None,
+    ) -> None:
+        self.name = node_name(environment)
+        self._own_inputs = NodeInputs(scratch.folder / "inputs")
+        self._memory = memory or NodeMemory()
+        self._cards = 0
+        self._site = NodeResources(
+            environment=dict(environment),
+            inputs=inputs or self._own_inputs.blob_store,
+            scratch=scratch,
+            interpreters=interpreters or {},
+            turns=DeviceLocks(),
+            memory=MemoryWatch(self._memory),
+        )
+        self._jobs: dict[str, RunningJob] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def probe(self, name: str) -> Inventory:
+        """This node's devices, under the name that the fleet knows it by."""
+        if not self._jobs:  # each sweep begins here
+            self._own_inputs.prune()
+
+        def ask(interpreter: str, mask: Mapping[str, str]) -> Result:
+            def run(site: NodeResources, outputs: BlobStore) -> RunningJob:
+                site = replace(site, environment={**site.environment, **mask})
+                tasks = [Probe(name)]
+                return RunningJob(
+                    site, outputs, tasks, timeout_seconds=START_SECONDS, interpreter=interpreter
+                )
+
+            job = self._begin(run)
+            try:
+                return self._job(job).take(None).results[0]
+            finally:
+                self.finish(job)
+
+        try:
+            usable_cores(self._site.environment)
+        except ValueError as error:
+            raise NodeLostError(str(error)) from None
+        found = Prober(name, self._site.environment, self._site.interpreters, ask).inventory()
+        self._cards = len({hardware_id(each) for each in found.devices if each.vendor != "cpu"})
+        return found
+
+    def cpu_runners(self, threads: int) -> int:
+        cores = usable_cores(self._site.environment) - self._cards  # each card's runner needs one
+        return max(1, min(cores // threads, self._memory.left() // _ROOM_FOR_A_RUNNER))
+
+    def machine(self) -> str:
+        """Equal among the nodes and containers of one machine."""
+        with suppress(OSError):
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return socket.gethostname()
+
+    def mask_entry(self, card: Device) -> str:
+        return mask_entry(card, self._site.environment)
+
+    def missing(self, digests: Sequence[str]) -> list[str]:
+        with self._disk():
+            if self._site.inputs is self._own_inputs.blob_store:
+                return self._own_inputs.missing(digests)
+            return [digest for digest in digests if digest not in self._site.inputs]
+
+    def put(self, blobs: Sequence[bytes]) -> None:
+        with self._disk():
+            for blob in blobs:
+                self._site.inputs.put(blob)
+
+    def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
+        if job.continues:
+            self._job(job.continues).extend(job.tasks)
+            return job.continues
+        return self._begin(
+            partial(
+                RunningJob,
+                tasks=job.tasks,
+                timeout_seconds=job.timeout_seconds,
+                device=job.device,
+                wanted=job.flags,
+                suites=job.suites,
+                keep_alive=job.keep_alive,
+                interpreter=job.device.interpreter,
+                memory_limit_gib=job.memory_limit_gib,
+            )
+        )
+
+    def poll(self, job: str, seconds: float = POLL_SECONDS, idle_seconds: float = 0.0) -> Batch:
+        """With nothing to tell after `seconds`, it waits on for up to `idle_seconds` in all."""
+        running, until = self._job(job), time.monotonic() + idle_seconds
+        batch = running.take(seconds)
+        while not (batch.results or batch.flags or batch.done) and time.monotonic() < until:
+            batch = running.take(seconds)
+        if (
+            store := self._site.inputs
+        ) is not self._own_inputs.blob_store:  # so it need not be fetched
+            for digest in (digest for result in batch.results for digest in result.tensors):
+                store.take_from(running.outputs, digest)
+        return batch
+
+    def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
+        outputs = self._job(job).outputs
+        blobs: list[bytes] = []
+        size = 0
+        with self._disk():
+            for digest in digests:
+                blob = (outputs if digest in outputs else self._site.inputs).get(digest)
+                size += len(blob)
+                if blobs and size > MESSAGE_BYTES:
+                    break
+                blobs.append(blob)
+        return blobs
+
+    def finish(self, job: str) -> None:
+        if (running := self._jobs.get(job)) is not None:
+            running.cancel()
+            running.join()
+            shutil.rmtree(running.outputs.folder, ignore_errors=True)
+            with self._lock:
+                self._jobs.pop(job, None)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            jobs, self._jobs = self._jobs.values(), {}
+        for running in jobs:
+            running.cancel()
+        for running in jobs:
+            running.join()
+        self._site.scratch.close()
+
+    def _begin(self, run: Callable[[NodeResources, BlobStore], RunningJob]) -> str:
+        job = uuid.uuid4().hex
+        with self._lock:
+            self._require_open()
+            self._jobs[job] = run(self._site, BlobStore(self._site.scratch.folder / job))
+        return job
+
+    def _job(self, job: str) -> RunningJob:
+        self._require_open()
+        if (running := self._jobs.get(job)) is None:
+            raise NodeLostError(f"node {self.name} has no job {job}")
+        return running
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise NodeLostError(f"the agent of node {self.name} was closed")
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        self._require_open()
+        try:
+            yield
+        except (OSError, DamagedTensorError) as error:
+            raise NodeLostError(f"node {self.name} cannot keep its tensors: {error}") from error

@@ -1,0 +1,35 @@
+"""Installs take turns on a card or a CPU, so that neither finds its memory taken by the other."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from samebits.records import Device
+from samebits_daemon.dispatch.device_ids import hardware_id
+
+_TICK_SECONDS = 0.05
+
+
+class DeviceLocks:
+    """One node's. The partitions of a card may work side by side, under one install."""
+
+    def __init__(self) -> None:
+        self._users: dict[str, list[str]] = defaultdict(list)  # interpreters, by hardware
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def taken(self, device: Device, cancelled: threading.Event) -> Iterator[None]:
+        """Waits until no other install uses the hardware, or the job is cancelled."""
+        with self._changed:
+            # Two builds may spell one card's uuid differently, but not its address.
+            users = self._users[device.pci_address or hardware_id(device)]
+            while set(users) - {device.interpreter} and not cancelled.is_set():
+                self._changed.wait(_TICK_SECONDS)
+            users.append(device.interpreter)
+        try:
+            yield
+        finally:
+            with self._changed:
+                users.remove(device.interpreter)
+                self._changed.notify_all()

@@ -1,0 +1,264 @@
+"""Takes a job's tasks through as many runners as they need, and gives each exactly one result."""
+
+import threading
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import takewhile
+from queue import SimpleQueue
+
+from samebits.records import Device, FlagValue, Status
+from samebits_daemon.dispatch.device_masks import mask_for
+from samebits_daemon.dispatch.memory.watchdog import MemoryWatch
+from samebits_daemon.dispatch.node.device_locks import DeviceLocks
+from samebits_daemon.dispatch.process import interpreters
+from samebits_daemon.dispatch.process.runner_process import Answer, RunnerProcess
+from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch
+from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
+from samebits_daemon.model.cases import Suite
+from samebits_daemon.model.flags import values
+from samebits_daemon.model.gaps import BROKEN
+from samebits_daemon.model.names import listed
+from samebits_daemon.tensors.blob_store import BlobStore
+
+START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
+LOAD_SECONDS = 60.0
+# So that a card's runner is warned of every op that falls back to the CPU, from any thread.
+_WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeResources:
+    """What all of a node's runners have in common."""
+
+    environment: Mapping[str, str]
+    inputs: BlobStore
+    scratch: Scratch
+    interpreters: interpreters.Interpreters
+    turns: DeviceLocks
+    memory: MemoryWatch
+
+
+class RunningJob:
+    """Starts at once, in a thread of its own. Without a device, its runner can only probe."""
+
+    def __init__(
+        self,
+        site: NodeResources,
+        outputs: BlobStore,
+        tasks: Sequence[Task],
+        *,
+        timeout_seconds: float,
+        device: Device | None = None,
+        wanted: values.Flags | None = None,
+        suites: Sequence[Suite] = (),
+        keep_alive: bool = False,
+        interpreter: str = "",
+        memory_limit_gib: float | None = None,
+    ) -> None:
+        self.outputs = outputs
+        self._site = site
+        self._waiting: SimpleQueue[Sequence[Task] | None] = SimpleQueue()  # None: no more
+        self._waiting.put(tasks)
+        if not keep_alive:
+            self._waiting.put(None)
+        self._timeout = timeout_seconds
+        self._memory_limit_gib = memory_limit_gib
+        self._device = device
+        self._interpreter = interpreter
+        self._lingers = keep_alive
+        self._wanted = wanted or {}
+        self._suites = {suite.name: suite for suite in suites}
+
+        self._runner: RunnerProcess | None = None
+        self._loaded: set[str] = set()  # by the present runner
+        self._load_failures: dict[str, Result] = {}
+        self._start_failure: Result | None = None
+
+        self._results: deque[Result] = deque()
+        self._read_back: deque[dict[str, FlagValue]] = deque(maxlen=1)  # until it is taken
+        self._taking = threading.Lock()
+        self._done = threading.Event()
+        self._cancelled = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="samebits-job", daemon=True)
+        self._thread.start()
+
+    def take(self, wait_seconds: float | None) -> Batch:
+        done = self._done.wait(wait_seconds)
+        with self._taking:
+            results = tuple(self._results.popleft() for _ in range(len(self._results)))
+            read_back = self._read_back.pop() if self._read_back else {}
+        return Batch(results, read_back, done)
+
+    def extend(self, tasks: Sequence[Task]) -> None:
+        self._done.clear()
+        self._waiting.put(tasks)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        self._waiting.put(None)
+
+    def join(self) -> None:
+        self._thread.join(2 * KILL_SECONDS)
+
+    def _work(self) -> None:
+        try:
+            while (tasks := self._waiting.get()) is not None:
+                with self._turn():
+                    self._run(tasks)
+                    self._done.set()
+                    if not self._lingers:
+                        self._retire()  # only now is the card's memory free
+        finally:
+            self._done.set()
+            self._retire()
+
+    def _turn(self) -> AbstractContextManager[None]:
+        if self._device is None:
+            return nullcontext()
+        return self._site.turns.taken(self._device, self._cancelled)
+
+    def _run(self, tasks: Sequence[Task]) -> None:
+        place = 0
+        early: dict[int, Result] = {}  # a task can be blamed before an earlier one is answered
+        many_threads: set[int] = set()  # killed for the sake of other runners, so tried once more
+        while place < len(tasks):
+            for answered, result in self._guarded(tasks, place, early, many_threads):
+                early[answered] = result
+                while place in early:
+                    self._results.append(early.pop(place))
+                    place += 1
+
+    def _guarded(
+        self, tasks: Sequence[Task], start: int, answered: Container[int], many_threads: set[int]
+    ) -> Iterator[tuple[int, Result]]:
+        """Some results, each with its task's place, of the tasks from `start` on."""
+        try:
+            if result := self._without_running(tasks[start]):
+                yield start, result
+                return
+            if start in many_threads:
+                with self._site.memory.second_try:
+                    yield from ((start, each.result) for each in self._ask_all([tasks[start]]))
+                return
+            places = takewhile(
+                lambda at: (
+                    at not in answered and at not in many_threads and self._is_ready(tasks[at])
+                ),
+                range(start, len(tasks)),
+            )
+            for answer in self._ask_all(tasks[at] for at in places):
+                if answer.many_threads:
+                    many_threads.add(start + answer.place)
+                else:
+                    yield start + answer.place, answer.result
+        except Exception as error:
+            # The runner is in an unknown state, and the next task would meet the same fault.
+            reason = f"the node agent failed: {type(error).__name__}: {error}"
+            self._start_failure = Result(Status.ERROR, reason)
+
+    def _is_ready(self, task: Task) -> bool:
+        suite = suite_of(task)
+        return suite in self._loaded if suite is not None else not isinstance(task, Load)
+
+    def _without_running(self, task: Task) -> Result | None:
+        """The task's result, unless a runner now stands ready for it."""
+        if self._cancelled.is_set():
+            return Result(Status.LOST, "the job was cancelled")
+        suite = suite_of(task)
+        if suite in self._load_failures:
+            return self._load_failures[suite]
+        if self._start_failure is None and self._runner is not None and self._runner.spent():
+            self._retire()
+        if self._start_failure is None and self._runner is None:
+            self._start_failure = self._start()
+        if self._start_failure is not None:
+            return self._start_failure
+        if isinstance(task, Load):
+            return self._load(task.suite)
+        if suite is not None and suite not in self._loaded:
+            if suite not in self._suites:
+                return Result(Status.ERROR, f"the job does not carry suite {suite!r}")
+            if self._load(self._suites[suite]).status is not Status.OK:
+                return self._load_failures[suite]
+        if self._runner is None:
+            return Result(Status.ERROR, "the device became unusable before the task began")
+        return None
+
+    def _start(self) -> Result | None:
+        """Start a runner, or give the result of every task that is left."""
+        environment = dict(self._site.environment)
+        effective: dict[str, FlagValue] = {}
+        if self._device is not None:
+            if reason := values.impossible(self._wanted, self._device):
+                return Result(Status.UNSUPPORTED, reason)
+            effective = values.effective(self._wanted, self._device)
+            environment |= values.environment(effective) | mask_for(self._device, environment)
+            if self._device.vendor != "cpu":
+                environment |= _WARN_OF_FALLBACKS
+        command: Sequence[str] = interpreters.OWN_COMMAND
+        if self._interpreter:
+            command = interpreters.bootstrap_command(self._site.interpreters[self._interpreter])
+            environment = interpreters.guest_environment(environment)
+        self.outputs.folder.mkdir(parents=True, exist_ok=True)
+        self._runner = RunnerProcess(
+            environment,
+            self._site.scratch,
+            self._cancelled,
+            command,
+            self._site.memory,
+            self._memory_limit_gib,
+        )
+        folders = str(self._site.inputs.folder.absolute()), str(self.outputs.folder)
+        result = self._ask(
+            Setup(self._device, effective, *folders), START_SECONDS, "while starting"
+        )
+        if result.status is not Status.OK:
+            self._retire()
+            return Result(result.status, result.reason)
+        if isinstance(result.answer, ReadBack):
+            self._read_back.append(result.answer.flags)
+        return None
+
+    def _load(self, suite: Suite) -> Result:
+        seconds = max(self._timeout, LOAD_SECONDS)
+        self._suites[suite.name] = suite
+        result = self._ask(Load(suite), seconds, f"while importing {suite.path or suite.name}")
+        if result.status is not Status.OK:
+            self._load_failures[suite.name] = Result(result.status, result.reason)
+        elif self._runner is not None:
+            self._loaded.add(suite.name)
+        return result
+
+    def _ask(self, message: Setup | Load, seconds: float, doing: str) -> Result:
+        if self._runner is None:
+            return Result(Status.ERROR, "the device became unusable before the task began")
+        result = self._runner.ask(message, seconds, doing)
+        if result.retire or not self._runner.alive:
+            self._retire()
+        return result
+
+    def _ask_all(self, tasks: Iterable[Task]) -> Iterator[Answer]:
+        runner, retired = self._runner, False
+        assert runner is not None
+        on_card = self._device is not None and self._device.vendor != "cpu"
+        for answer in runner.ask_all(tasks, self._timeout):
+            result, ops, retired = answer.result, answer.fell_back, answer.result.retire
+            if on_card and ops and result.status not in BROKEN:
+                # It is the CPU's result, and would pass for the card's agreeing with the CPU.
+                reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
+                yield answer._replace(result=Result(Status.UNSUPPORTED, reason, result.seconds))
+                if "" in ops:  # this process will not warn again
+                    runner.kill()
+                    break
+            else:
+                yield answer
+        if retired or not runner.alive:
+            self._retire()
+
+    def _retire(self) -> None:
+        runner, self._runner = self._runner, None
+        self._loaded.clear()
+        if runner is not None:
+            runner.close()

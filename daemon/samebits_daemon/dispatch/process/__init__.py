@@ -1,0 +1,1 @@
+"""Starts runner processes, talks to them, and cleans up after them."""

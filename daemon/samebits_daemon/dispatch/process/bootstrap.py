@@ -1,0 +1,71 @@
+"""Starts a runner in another Python: `PYTHON guest.py LOAN FD`.
+
+The runner takes samebits from the agent's install and torch from this Python's. Other libraries
+come from the agent's only where this Python lacks them. The file is run as a script, and keeps to
+syntax that an old Python can read, in order to say that it is too old.
+"""
+
+import json
+import os
+import sys
+import sysconfig
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+
+REFUSAL = "cannot run samebits: "
+OURS = ("samebits", "samebits_daemon")
+COMPILED = ("numpy", "msgspec", "xxhash", "ml_dtypes")
+PURE = ("expecttest",)  # only torch's own test library needs it
+
+
+class _PackageFinder:
+    """Finds a few packages by name, so that nothing else in their folder comes into sight."""
+
+    def __init__(self, folders: "Mapping[str, str]") -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+
+
+def abi() -> str:
+    """Equal between Pythons that can load each other's compiled modules."""
+    return str(sysconfig.get_config_var("EXT_SUFFIX"))
+
+
+def _borrow(folders: "Mapping[str, str]", their_abi: str) -> str:
+    """Why no runner can start, or ""."""
+    version = ".".join(map(str, sys.version_info[:2]))
+    if sys.hexversion < 0x030B0000:
+        return f"it is Python {version}, and samebits needs 3.11 or newer"
+    torch = find_spec("torch")
+    if torch is None or torch.origin is None:
+        return "it has no torch"
+    lent = PURE + (COMPILED if their_abi == abi() else ())
+    sys.meta_path.insert(0, _PackageFinder({name: folders[name] for name in OURS}))
+    sys.meta_path.append(_PackageFinder({name: folders[name] for name in lent if name in folders}))
+    missing = " ".join(name for name in COMPILED if find_spec(name) is None)
+    if missing:
+        return (
+            f"it is Python {version}, which cannot borrow this install's compiled libraries. "
+            f"Run: {sys.executable} -m pip install {missing}"
+        )
+    return ""
+
+
+def _main() -> None:
+    # This folder's modules must not stand in for a user's.
+    here = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    loan = json.loads(sys.argv.pop(1))
+    refusal = _borrow(loan["folders"], loan["abi"])
+    if refusal:
+        sys.exit(REFUSAL + refusal)
+    from runpy import run_module
+
+    run_module("samebits_daemon.runner", run_name="__main__")
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,249 @@
+"""The Ray driver seen from its owner: starting it, calls with deadlines, and leaving no trace."""
+
+import itertools
+import os
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
+
+import psutil
+from msgspec import msgpack
+
+from samebits.errors import UnavailableError
+from samebits_daemon.dispatch.process.exit_reasons import TAIL_BYTES, ending, telling_lines
+from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch, kill_followers
+from samebits_daemon.dispatch.ray.messages import (
+    Connect,
+    ListNodes,
+    RayNodeInfo,
+    Reply,
+    Request,
+    StopAgent,
+)
+from samebits_daemon.dispatch.ray.settings import RayAddress, quiet_environment
+
+EMBED_SECONDS = 180.0
+JOIN_SECONDS = 60.0
+LIST_SECONDS = 30.0
+SILENT_SECONDS = 60.0  # as long as Ray itself waits for a head that restarts
+_PROMPT_SECONDS = 2.0
+_REACH_SECONDS = 5.0
+_LEAVE_SECONDS = 3.0
+_LONGEST_TEMPORARY_PATH = 16  # Ray's sockets go below it, and a socket's path has 107 bytes
+
+
+def ray_scratch() -> Scratch:
+    short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_PATH
+    return Scratch(None if short else "/tmp")
+
+
+def check_reachable(address: RayAddress | None) -> None:
+    """Fail at once, and clearly, where Ray would try for minutes."""
+    if find_spec("ray") is None:
+        raise UnavailableError("Ray is not installed: pip install 'samebits[daemon]'")
+    if address is None:
+        return
+    with reach(address) as head:
+        plain = os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true")
+        if plain and not _speaks_grpc(head):
+            raise UnavailableError(
+                f"cannot use Ray at {address}: what listens there does not answer as Ray does. "
+                "A head's port is usually 6379, and one with TLS needs RAY_USE_TLS=1"
+            )
+    names = (process.info["name"] for process in psutil.process_iter(["name"]))
+    if not address.client and "raylet" not in names:
+        raise UnavailableError(
+            f"cannot use Ray at {address}: no Ray node runs on this machine. Join the cluster "
+            f"with `ray start --address={address}`, or give a ray://HOST:PORT address"
+        )
+
+
+def reach(address: RayAddress) -> socket.socket:
+    try:
+        return socket.create_connection((address.host, address.port), _REACH_SECONDS)
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot reach Ray at {address}: {error.strerror or error}"
+        ) from None
+
+
+def _speaks_grpc(server: socket.socket) -> bool:
+    """An HTTP/2 server answers a client's preface with a frame of type 4, its settings."""
+    try:
+        server.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
+        return server.recv(9)[3:4] == b"\4"
+    except OSError:
+        return False
+
+
+class DriverLink:
+    """One driver process. Once it is gone, every call fails at once with `failure`."""
+
+    def __init__(self, address: RayAddress | None) -> None:
+        self.failure = ""
+        self.connected = False
+        self._address = address
+        self._silent_since: float | None = None  # the head
+        self._ids = itertools.count()
+        self._waiting: dict[int, tuple[str, Future[Reply]]] = {}
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._scratch = ray_scratch()
+        self.folder = self._scratch.folder
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(True)  # whatever the default timeout is
+        theirs.setblocking(True)
+        module = "samebits_daemon.dispatch.ray.driver"
+        try:
+            with (self.folder / "driver.log").open("wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[theirs.fileno()],
+                    env=quiet_environment(os.environ, self.folder, address),
+                    start_new_session=True,  # all of an embedded Ray stays in this session
+                )
+        except BaseException:
+            self._socket.close()
+            self._scratch.close()
+            raise
+        finally:
+            theirs.close()
+        self._scratch.watch(self._process.pid)
+        self._reader = threading.Thread(target=self._read, name="samebits-ray", daemon=True)
+        self._writer = threading.Thread(target=self._write, name="samebits-ray", daemon=True)
+        self._writer.start()
+        self._reader.start()
+
+    def connect(self, extra_nodes: int) -> None:
+        address = self._address
+        reply = self.ask(
+            lambda number: Connect(number, str(address or ""), extra_nodes, str(self.folder)),
+            JOIN_SECONDS if address else EMBED_SECONDS,
+        )
+        if reply.error:
+            what = f"cannot use Ray at {address}" if address else "cannot start Ray"
+            raise UnavailableError(f"{what}: {reply.error}{self.log_tail()}")
+        self.connected = True
+
+    def members(self) -> list[RayNodeInfo]:
+        """Raises UnavailableError, and closes itself if the head is past waiting for."""
+        asked_at = time.monotonic()
+        try:
+            reply = self.ask(ListNodes, _PROMPT_SECONDS if self._address else LIST_SECONDS)
+            if reply.late and self._address:
+                reach(self._address).close()  # Ray does not tell a dead head from a slow one
+                reply = self.ask(ListNodes, LIST_SECONDS)
+            if not reply.error:
+                self._silent_since = None
+                return msgpack.decode(reply.answer, type=list[RayNodeInfo])
+            why = self.failure or f"Ray does not list its nodes: {reply.error}{self.log_tail()}"
+        except UnavailableError as error:
+            why = str(error)
+        since = self._silent_since = self._silent_since or asked_at
+        if not reply.late or time.monotonic() - since >= SILENT_SECONDS:
+            self.close(why)
+        raise UnavailableError(why)
+
+    def ask(self, request: Callable[[int], Request], seconds: float, agent: str = "") -> Reply:
+        """Send the request that is made from a new id. A failure is a reply too."""
+        number = next(self._ids)
+        encoded = msgpack.encode(request(number))
+        future: Future[Reply] = Future()
+        with self._lock:
+            if self.failure:
+                return Reply(number, error=self.failure, fatal=True)
+            self._waiting[number] = agent, future
+        self._outbox.put(encoded)
+        try:
+            return future.result(seconds)
+        except TimeoutError:
+            return Reply(number, error=f"no answer in {seconds:g} s", fatal=True, late=True)
+        finally:
+            with self._lock:
+                self._waiting.pop(number, None)
+
+    def dismiss(self, agent: str, why: str) -> None:
+        """Kill an agent, and fail the calls that wait for it."""
+        self._outbox.put(msgpack.encode(StopAgent(next(self._ids), agent)))
+        self._fail(why, agent)
+
+    def log_tail(self) -> str:
+        lines: list[bytes] = []
+        for path in (
+            *self.folder.glob("ray/session_latest/logs/[gr]*.err"),
+            self.folder / "driver.log",
+        ):
+            with suppress(OSError), path.open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+                lines += (line for line in log.read().splitlines() if b" INFO " not in line)
+        tail = telling_lines(b"\n".join(lines), 3)
+        return f" (Ray's log ends: {tail})" if tail else ""
+
+    def close(self, why: str = "the connection to Ray was closed") -> None:
+        with self._lock:
+            self.failure = self.failure or why
+        self._fail(self.failure)
+        with suppress(OSError):
+            if self._address is not None:
+                self._socket.shutdown(socket.SHUT_WR)
+                self._reader.join(_LEAVE_SECONDS)
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._reader.join()
+
+    def _fail(self, why: str, agent: str | None = None) -> None:
+        with self._lock:
+            for number, (whose, future) in list(self._waiting.items()):
+                if agent in (None, whose):
+                    del self._waiting[number]
+                    future.set_result(Reply(number, error=why, fatal=True))
+
+    def _write(self) -> None:
+        # In a thread of its own, so that a driver that stops reading holds no caller past its
+        # deadline.
+        with suppress(OSError), Connection(os.dup(self._socket.fileno())) as connection:
+            while (message := self._outbox.get()) is not None:
+                connection.send_bytes(message)
+
+    def _read(self) -> None:
+        decoder = msgpack.Decoder(Reply)
+        try:
+            with suppress(EOFError, OSError), Connection(os.dup(self._socket.fileno())) as incoming:
+                while True:
+                    reply = decoder.decode(incoming.recv_bytes())
+                    with self._lock:
+                        if waiting := self._waiting.pop(reply.id, None):
+                            waiting[1].set_result(reply)
+        finally:
+            self._clear_up()
+
+    def _clear_up(self) -> None:
+        if not self.failure:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            status = self._process.returncode
+            how = "closed its connection" if status is None else ending(status)
+            failure = f"the Ray driver {how}{self.log_tail()}"
+            with self._lock:
+                self.failure = failure
+        self._fail(self.failure)
+        # An embedded Ray holds nothing worth saving, and left to itself parts of it linger.
+        kill_followers({self._process.pid})
+        self._scratch.forget(self._process.pid)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(KILL_SECONDS)
+        self._outbox.put(None)
+        self._writer.join(KILL_SECONDS)
+        self._socket.close()
+        self._scratch.close()

@@ -1,0 +1,177 @@
+"""A node agent on a Ray node, seen from the fleet."""
+
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from msgspec import msgpack
+
+from samebits.records import Inventory, Status
+from samebits_daemon.dispatch.fleet import NodeLostError
+from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES, POLL_SECONDS
+from samebits_daemon.dispatch.node.job import START_SECONDS
+from samebits_daemon.dispatch.ray.compression import pack_job, unpack_batch
+from samebits_daemon.dispatch.ray.driver_link import DriverLink
+from samebits_daemon.dispatch.ray.gpu_reservation import ALL, Reservation
+from samebits_daemon.dispatch.ray.messages import Call, Opening, RayNodeInfo, StartAgent, version
+from samebits_daemon.messages import Batch, Job, Result
+
+CALL_SECONDS = 60.0
+HIRE_SECONDS = 120.0
+TRANSFER_SECONDS = 300.0
+PULSE_SECONDS = 5.0
+_CLOSE_SECONDS = 5.0
+_IDLE_POLL_SECONDS = 1.0  # each call costs the driver milliseconds, and a cancellation waits for it
+
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class _CardJob:
+    """A job that starts only once the node's GPUs are reserved."""
+
+    job: Job
+    reserved: Future[str]
+    started: str = ""  # the agent's id for it
+
+
+class RayNode:
+    """A `Node`. One that is lost stays lost: the next `discover` hires another agent."""
+
+    def __init__(self, link: DriverLink, member: RayNodeInfo, gpu_wait_seconds: float) -> None:
+        self.name = member.host  # the fleet's name for it, unique once the fleet has set it
+        self.own_name = ""  # what the node calls itself
+        self.machine = ""
+        self.failure = ""
+        self.poll_seconds = POLL_SECONDS
+        self._link = link
+        self._node_id = member.node_id
+        self._agent = uuid.uuid4().hex
+        self._reservation = Reservation(link, member) if member.gpus else None
+        self._gpus, self._gpu_wait_seconds = member.gpus, gpu_wait_seconds
+        self._card_by_card = False  # whether each of Ray's GPUs is known to be one card
+        self._card_jobs: dict[str, _CardJob] = {}
+
+    def hire(self, opening: Opening) -> None:
+        """Start the agent. If that fails, the node is lost and `failure` says why."""
+        encoded = msgpack.encode(opening)
+        reply = self._link.ask(
+            lambda number: StartAgent(number, self._agent, self._node_id, version(), encoded),
+            HIRE_SECONDS,
+            self._agent,
+        )
+        self.name = reply.answer.decode() or self.name
+        if reply.error:
+            self.dismiss(reply.error)
+        else:
+            self.own_name = self.name
+
+    def probe(self) -> Inventory:
+        if self._reservation is not None:
+            self._reservation.renew()
+        self.machine = self._call("machine", str)
+        # Up to three rounds of runners: every card at once, none, and each alone.
+        found = self._call("probe", Inventory, self.name, seconds=4 * START_SECONDS + CALL_SECONDS)
+        cards = {(d.vendor, d.torch_device) for d in found.devices if d.vendor != "cpu"}
+        self._card_by_card = len(cards) == self._gpus and len({vendor for vendor, _ in cards}) == 1
+        return found
+
+    def cpu_runners(self, threads: int) -> int:
+        return self._call("cpu_runners", int, threads)
+
+    def missing(self, digests: Sequence[str]) -> list[str]:
+        seconds = TRANSFER_SECONDS if digests else CALL_SECONDS  # the agent may read them all
+        return self._call("missing", list[str], list(digests), seconds=seconds)
+
+    def put(self, blobs: Sequence[bytes]) -> None:
+        portion: list[bytes] = []
+        size = 0
+        for blob in blobs:
+            if portion and size + len(blob) > MESSAGE_BYTES:
+                self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
+                portion, size = [], 0
+            portion.append(blob)
+            size += len(blob)
+        if portion:
+            self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
+
+    def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
+        if self._reservation is None or job.device.vendor == "cpu":
+            return self._call("start", str, pack_job(job))
+        gpu = self._call("mask_entry", str, job.device) if self._card_by_card else ALL
+        seconds = self._gpu_wait_seconds if gpu_wait_seconds is None else gpu_wait_seconds
+        ticket = uuid.uuid4().hex
+        self._card_jobs[ticket] = _CardJob(job, self._reservation.enter(gpu, seconds))
+        return ticket
+
+    def poll(self, job: str) -> Batch:
+        if (card_job := self._card_jobs.get(job)) is not None and not card_job.started:
+            if not self.failure:  # else the call below raises
+                if not wait([card_job.reserved], POLL_SECONDS).done:
+                    return Batch((), {}, done=False)
+                if why := card_job.reserved.result():
+                    card = card_job.job.device.torch_device if self._card_by_card else "the GPUs"
+                    reason = f"{card} of node {self.name} could not be reserved: {why}"
+                    return Batch((Result(Status.LOST, reason),) * len(card_job.job.tasks), {}, True)
+            card_job.started = self._call("start", str, pack_job(card_job.job))
+        waits = self.poll_seconds, _IDLE_POLL_SECONDS
+        return unpack_batch(self._call("poll", bytes, self._agents_id(job), *waits))
+
+    def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
+        job = self._agents_id(job)
+        return self._call("get", list[bytes], job, list(digests), seconds=TRANSFER_SECONDS)
+
+    def finish(self, job: str) -> None:
+        try:
+            self._call("finish", type(None), self._agents_id(job))
+        finally:
+            if self._card_jobs.pop(job, None) is not None and self._reservation is not None:
+                self._reservation.leave()
+
+    def close(self) -> None:
+        self._call("close", type(None), seconds=_CLOSE_SECONDS)
+        self.dismiss("the fleet was closed")
+
+    def dismiss(self, why: str) -> None:
+        if not self.failure:
+            self.failure = why
+            self._link.dismiss(self._agent, why)
+
+    def _agents_id(self, job: str) -> str:
+        return self._card_jobs[job].started if job in self._card_jobs else job
+
+    @contextmanager
+    def _taking_its_pulse(self) -> Iterator[None]:
+        """So that a silent agent holds a long call up for no longer than it would a short one."""
+        over = threading.Event()
+
+        def take() -> None:
+            with suppress(NodeLostError):
+                while not over.wait(PULSE_SECONDS):
+                    self.missing([])
+
+        threading.Thread(target=take, name="samebits-pulse", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def _call(self, method: str, kind: type[Answer], *arguments: Any, seconds: float = 0) -> Answer:
+        if not self.failure:
+            encoded = msgpack.encode(arguments)
+            with self._taking_its_pulse() if seconds > CALL_SECONDS else nullcontext():
+                reply = self._link.ask(
+                    lambda number: Call(number, self._agent, method, encoded),
+                    seconds or CALL_SECONDS,
+                    self._agent,
+                )
+            if not reply.error:
+                return msgpack.decode(reply.answer, type=kind)
+            if not reply.fatal:
+                raise NodeLostError(reply.error)
+            self.dismiss(reply.error)
+        raise NodeLostError(f"node {self.name} was lost: {self.failure}")

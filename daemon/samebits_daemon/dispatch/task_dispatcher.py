@@ -1,0 +1,196 @@
+"""Takes tasks to a device and brings their results back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from samebits.records import Device, Status
+from samebits_daemon.dispatch.concurrency import merged
+from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
+from samebits_daemon.dispatch.tensor_transfer import TensorTransfer
+from samebits_daemon.messages import (
+    Batch,
+    Frozen,
+    Job,
+    MakeReference,
+    Perturb,
+    PerturbElements,
+    Result,
+    Task,
+    Tasks,
+)
+from samebits_daemon.model.configs import PRESETS
+from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.tensors.blob_store import BlobStore
+
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+CANCELLED = "the sweep was cancelled"
+# No race is sought here, and small tasks get on faster side by side than with threads.
+_PREPARING = {**PRESETS["strict"], "threads": 1}
+_MOST_PREPARING = 8
+_START_SECONDS, _SLOW_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01  # of a runner, and of a task
+_PERTURBED_RUNS = 6
+
+
+class ProgressListener(Protocol):
+    """Who is told how far the work has come, and says when to give it up."""
+
+    def begin(self, phase: str, steps: int = 0) -> None: ...
+
+    def advance(self, steps: int) -> None: ...
+
+    def stopped(self) -> bool: ...
+
+
+class TaskDispatcher:
+    """Safe to share between threads."""
+
+    def __init__(
+        self, fleet: Fleet, tensors: BlobStore, plan: Plan, progress: ProgressListener
+    ) -> None:
+        self._fleet, self._tensors, self._plan, self._progress = fleet, tensors, plan, progress
+        self._transfer = TensorTransfer(tensors)
+        self._lost: dict[str, str] = {}  # why, by node
+        self._excluded: dict[str, tuple[Device, str]] = {}  # with why, by id
+        self._kept_alive: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
+        self._closed = False
+        self._held = ExitStack()
+        self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
+
+    def twin(self, timeout_seconds: float) -> "TaskDispatcher":
+        """Another with its own deadline for each task, and its own runners. Close it too."""
+        request = replace(self._plan.request, timeout_seconds=timeout_seconds)
+        plan = replace(self._plan, request=request)
+        return TaskDispatcher(self._fleet, self._tensors, plan, self._progress)
+
+    def exclude(self, device: Device, why: str) -> None:
+        """All tasks for the device, as it is described here, are lost."""
+        self._excluded[device.id] = (device, why)
+
+    def prepare(
+        self, cpu: Device, tasks: Sequence[AnyTask], phase: str, *, fresh: bool = False
+    ) -> Iterator[tuple[AnyTask, Result]]:
+        """Freeze, survey or make references, in runners that serve the whole sweep unless `fresh`.
+
+        The results come in any order.
+        """
+        if not tasks:
+            return
+        self._progress.begin(phase, len(tasks))
+        count = min(1 + int(sum(map(_effort, tasks)) / _START_SECONDS), len(tasks), _MOST_PREPARING)
+        count = min(count, self.cpu_runners(cpu, 1)) if count > 1 else 1
+        if count > 1:  # dealt out in turn, the few dear ones are shared evenly
+            tasks = sorted(tasks, key=lambda task: -int(_effort(task) / _SLOW_SECONDS))
+        shares = [
+            self.batches(
+                cpu, _PREPARING, tasks[number::count], kept_runner=None if fresh else number
+            )
+            for number in range(count)
+        ]
+        for batch in merged(shares):
+            yield from batch
+            self._progress.advance(len(batch))
+
+    def cpu_runners(self, cpu: Device, threads: int) -> int:
+        """How many its node can hold at once."""
+        if cpu.node not in self._lost and cpu.id not in self._excluded:
+            with suppress(NodeLostError):  # its first job will say so
+                return self._fleet.node(cpu).cpu_runners(threads)
+        return 1
+
+    def close(self) -> None:
+        self._closed = True
+        with self._held:
+            for node, job in list(self._kept_alive.values()):
+                with suppress(NodeLostError):
+                    node.finish(job)
+
+    def batches(
+        self,
+        device: Device,
+        flags: Flags,
+        tasks: Sequence[AnyTask],
+        on_read_back: Callable[[Flags], None] = lambda _: None,
+        *,
+        kept_runner: int | None = None,
+    ) -> Iterator[list[tuple[AnyTask, Result]]]:
+        """Run the tasks in a fresh process. Each gets exactly one result, if only `lost`.
+
+        With `kept_runner` they go to the device's runner of that number, which stays for more.
+        By the time a result is given out, the tensors that it names are in the store.
+        """
+        excluded, why = self._excluded.get(device.id, (None, ""))
+        if device == excluded:
+            yield [(task, Result(Status.LOST, why)) for task in tasks]
+            return
+        done, read_back = 0, False
+        try:
+            for batch in self._run(device, flags, tasks, kept_runner) if tasks else ():
+                if batch.flags and not read_back:
+                    read_back = True
+                    on_read_back(batch.flags)
+                if batch.results:
+                    ours = tasks[done : done + len(batch.results)]
+                    done += len(ours)
+                    yield list(zip(ours, batch.results, strict=True))
+        except NodeLostError as error:
+            self._lost.setdefault(device.node, str(error))
+        if tasks[done:]:
+            lost = Result(Status.LOST, self._lost.get(device.node, CANCELLED))
+            yield [(task, lost) for task in tasks[done:]]
+
+    def _run(
+        self, device: Device, flags: Flags, tasks: Sequence[Task], kept_runner: int | None
+    ) -> Iterator[Batch]:
+        if device.node in self._lost or self._progress.stopped():
+            return
+        node = self._fleet.node(device)
+        tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+        self._transfer.deliver(device.node, node, tasks.inputs)
+        request = self._plan.request
+        keep_alive, key = kept_runner is not None, (device.id, kept_runner)
+        earlier = self._kept_alive[key][1] if key in self._kept_alive else ""
+        job = node.start(
+            Job(
+                device,
+                dict(flags),
+                self._plan.suites,
+                tasks,
+                request.timeout_seconds,
+                keep_alive=keep_alive,
+                continues=earlier,
+                memory_limit_gib=request.memory_limit_gib,
+            ),
+            request.gpu_wait_seconds,
+        )
+        if keep_alive:
+            self._kept_alive[key] = (node, job)
+        try:
+            while not self._closed and not self._progress.stopped():
+                batch = node.poll(job)
+                self._transfer.collect(node, job, _tensors(batch.results))
+                yield batch
+                if batch.done:
+                    return
+        finally:
+            if not keep_alive or self._closed:  # `close` may have come before it was listed
+                with suppress(NodeLostError):
+                    node.finish(job)
+
+
+def _effort(task: Task) -> float:
+    """A guess at its seconds."""
+    perturbs = isinstance(task, Perturb | PerturbElements)
+    runs = _PERTURBED_RUNS if perturbs else isinstance(task, MakeReference)
+    case = getattr(task, "case", None)
+    return max(runs * case.trial_seconds if case else 0.0, _LEAST_SECONDS)
+
+
+def _tensors(results: Sequence[Result]) -> list[str]:
+    # A runner does not list inputs that its node has, though the store may have lost them since.
+    cases = [case for each in results if type(each.answer) is Frozen for case in each.answer.cases]
+    inputs = [digest for case in cases for digest in (case.inputs, case.upstream) if digest]
+    return [digest for each in results for digest in each.tensors] + inputs

@@ -1,0 +1,63 @@
+"""Moves tensors between the store and the nodes, each only once."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from samebits_daemon.dispatch.fleet import Node, NodeLostError
+from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES
+from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
+
+
+class TensorTransfer:
+    """One sweep's. Safe to share between threads."""
+
+    def __init__(self, tensors: BlobStore) -> None:
+        self._tensors = tensors
+        self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._stored: set[str] = set()
+        self._collecting: set[str] = set()
+        self._collected = threading.Condition()
+
+    def deliver(self, name: str, node: Node, digests: Sequence[str]) -> None:
+        """Send what the node of this name lacks."""
+        parcel: list[bytes] = []
+        size = 0
+        with self._delivering[name]:
+            for digest in node.missing(digests):
+                # The runner will report a tensor that is not there, against the case that needs it.
+                with suppress(DamagedTensorError):
+                    parcel.append(self._tensors.get(digest))
+                    size += len(parcel[-1])
+                if size >= MESSAGE_BYTES:
+                    node.put(parcel)
+                    parcel, size = [], 0
+            if parcel:
+                node.put(parcel)
+
+    def collect(self, node: Node, job: str, digests: Iterable[str]) -> None:
+        """Fetch what the store lacks. Of many devices that agree, one sends the tensor."""
+        wanted = set(digests)
+        while wanted := wanted - self._stored:
+            with self._collected:
+                if not (ours := wanted - self._stored - self._collecting):
+                    if wanted & self._collecting:
+                        self._collected.wait()
+                    continue
+                self._collecting |= ours
+            try:
+                self._fetch(node, job, [digest for digest in ours if digest not in self._tensors])
+                self._stored |= ours
+            finally:
+                with self._collected:
+                    self._collecting -= ours
+                    self._collected.notify_all()
+
+    def _fetch(self, node: Node, job: str, digests: Sequence[str]) -> None:
+        while digests:
+            blobs = node.get(job, digests)
+            for digest, blob in zip(digests, blobs, strict=False):
+                if self._tensors.put(blob) != digest:
+                    raise NodeLostError(f"tensor {digest} was damaged on its way from the node")
+            digests = digests[len(blobs) :]

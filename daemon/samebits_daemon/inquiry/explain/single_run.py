@@ -1,0 +1,155 @@
+"""Findings that one run shows: the base of them all, `inaccurate` and `gradcheck_failed`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+from samebits.records import Fix
+from samebits_daemon import messages as m
+from samebits_daemon.inquiry.explain import first_op
+from samebits_daemon.inquiry.explain.confidence import WANTED, all_clean
+from samebits_daemon.inquiry.explain.error_meter import ErrorMeter
+from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
+from samebits_daemon.inquiry.explain.replay import FindingReplay
+from samebits_daemon.judge.rounding.scores import Rating, Score
+from samebits_daemon.messages.explain import TraceErrors, TraceNames, TraceRuns
+from samebits_daemon.model.evidence import Runs
+from samebits_daemon.model.flags.cures import Cause, Cure
+from samebits_daemon.model.flags.values import Flags, spelt
+from samebits_daemon.model.rounding import RoundingLimits
+
+_REPEATS = 3
+_LEAST_PROCESSES, _MOST_PROCESSES = 2, 5
+
+
+class SingleRunReplay(FindingReplay):
+    each_run_counts = True  # whether the finding is looked for in every run, or once in a process
+
+    @cached_property
+    def scale(self) -> ErrorMeter:
+        return ErrorMeter(self.inquiry, self.case, self.check)
+
+    @abstractmethod
+    def shows(self, sides: Sequence[Runs]) -> bool:
+        """Given what each of the bases gave, under some flags."""
+
+    @abstractmethod
+    def look(self, sides: Sequence[Runs]) -> bool:
+        """The same for the first runs, which also sets `seen`."""
+
+    def tracing(self) -> Sequence[m.Task]:
+        return ()
+
+    def establish(self) -> bool:
+        for base in self.bases:
+            self._observe(base, 1, TraceNames(self.case, self.check), *self.tracing())
+        return not self.failure({}) and self.look([base.runs for base in self.bases])
+
+    def _observe(self, trial: FlagTrial, processes: int, *more: m.Task) -> None:
+        while trial.processes < processes and not trial.failure:
+            tasks: list[m.Task] = [m.Observe(self.case, self.check, _REPEATS, first=True)]
+            tasks += [self.timing] if trial.processes < _LEAST_PROCESSES else []
+            self.trials.run(trial, [*tasks, *more])
+
+    def is_gone(self, flags: Flags, processes: int = 1) -> bool:
+        trials = self.under(flags)
+        for trial in trials:
+            self._observe(trial, processes)
+            if trial.failure:
+                return False
+        return not self.shows([trial.runs for trial in trials])
+
+    def confirm(self, flags: Flags) -> Fix | None:
+        for processes in range(_LEAST_PROCESSES, _MOST_PROCESSES + 1):
+            if not self.is_gone(flags, processes):
+                return None
+            for base in self.bases:
+                self._observe(base, processes)
+            before = [self.shows(sides) for sides in zip(*(b.observed for b in self.bases))]  # noqa: B905
+            # Runs that vary are judged by their worst, so that only processes can be counted.
+            steady = self.each_run_counts and all(base.runs.steady for base in self.bases)
+            each = _REPEATS if steady else 1
+            confidence = all_clean(each * sum(before), each * before.count(False), each * processes)
+            if confidence >= WANTED:
+                break
+        return self.fix(flags, processes * _REPEATS, confidence)
+
+    def cause_if_cured(self, cure: Cure) -> Cause | None:
+        return cure.steady
+
+    def trace_against(self, fix: Fix, tracing: TraceRuns) -> first_op.TraceResult:
+        """Where there is no other side to trace, the same side under a fix stands in for one."""
+        base, (fixed,) = self.bases[0], self.under(fix.flags)
+        self.trials.run(fixed, [tracing])
+        if not base.traces or not fixed.traces:
+            return first_op.no_first_op(base.untraced or fixed.untraced)
+        flags = spelt(fix.flags)
+        trace_result = first_op.between(
+            base.traces[0], fixed.traces[0], (self.finding.config, flags)
+        )
+        if trace_result.first_op is None:
+            return trace_result
+        note = f"The first op is the first whose output {flags} changes. {trace_result.note}"
+        return first_op.TraceResult(trace_result.first_op, note.strip(), trace_result.cause)
+
+
+class InaccuracyReplay(SingleRunReplay):
+    def establish(self) -> bool:
+        reference = self.scale.reference
+        if reference is None or not reference.digest:
+            why = f" ({reference.reason})" if reference else ""
+            self.seen = f"It has no float64 reference{why}, and no flag can give it one."
+            return False
+        return super().establish()
+
+    def _error(self, runs: Runs) -> Score:
+        assert self.scale.reference is not None
+        return self.scale.between(runs.comparable, [self.scale.reference.digest], runs)
+
+    def shows(self, sides: Sequence[Runs]) -> bool:
+        return self._error(sides[0]).rating is not Rating.ROUNDING
+
+    def look(self, sides: Sequence[Runs]) -> bool:
+        error = self._error(sides[0])
+        assert self.scale.reference is not None
+        dtype = self.scale.reference.dtype
+        self.seen = f"It differs from {dtype} {error.amount()}: {error.against_limit()}."
+        return self.shows(sides)
+
+    def tracing(self) -> Sequence[m.Task]:
+        limits = RoundingLimits.asked_by(self.inquiry.sweep.request)
+        return [TraceErrors(self.case, self.check, limits)]
+
+    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
+        base = self.bases[0]
+        if not base.traces:
+            return first_op.no_first_op(base.untraced)
+        trace_result = first_op.audited(base.traces[0])
+        if trace_result.first_op or not fixes:
+            return trace_result
+        return self.trace_against(fixes[0], TraceRuns(self.case, self.check, canonical=True))
+
+    def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
+        return self.cause_from(fixes) or trace_result.cause
+
+
+class GradcheckReplay(SingleRunReplay):
+    each_run_counts = False
+
+    def shows(self, sides: Sequence[Runs]) -> bool:
+        return sides[0].disagreement is not None
+
+    def look(self, sides: Sequence[Runs]) -> bool:
+        self.seen = "The gradient and finite differences agree."
+        if wrong := sides[0].disagreement:
+            self.seen = (
+                f"In {wrong.input} the gradient gives {wrong.analytical:.6g}, "
+                f"and finite differences give {wrong.numerical:.6g}."
+            )
+        return self.shows(sides)
+
+    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
+        return first_op.no_first_op("finite differences run no backward ops to compare with")
+
+    def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
+        return self.cause_from(fixes) or Cause.WRONG_GRADIENT

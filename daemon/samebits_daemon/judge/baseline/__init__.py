@@ -1,0 +1,1 @@
+"""Compares the results and findings of two sweeps."""

@@ -1,0 +1,111 @@
+"""What a schedule has reported, and how one more sweep changes that."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from samebits.records import Device, Finding, Kind
+from samebits_daemon.judge.baseline.known_findings import (
+    KnownFindings,
+    LaterObservations,
+    as_reported,
+    identities,
+)
+from samebits_daemon.model.findings import Spot, affected_devices, spots
+from samebits_daemon.model.names import stable_id
+from samebits_daemon.model.reported_findings import ReportedFinding
+
+# A race is taken for mended after so many sweeps in a row ran its case and did not show it. One
+# that shows in a fifth of all sweeps hides for that long once in 800 times.
+QUIET_SWEEPS = 30
+
+Looks = Callable[[Iterable[Finding]], Iterator[tuple[Finding, LaterObservations]]]
+
+
+@dataclass
+class Update:
+    seen: list[ReportedFinding] = field(default_factory=list)
+    forgotten: list[str] = field(default_factory=list)  # findings' ids
+
+
+class FindingHistory:
+    """Asked about one sweep, on `devices`. `accepted` are the findings of its baseline."""
+
+    def __init__(
+        self,
+        reported_findings: Iterable[ReportedFinding],
+        devices: Mapping[str, Device],
+        baseline: str = "",
+        accepted: Iterable[Finding] = (),
+    ) -> None:
+        self._devices, self._baseline = devices, baseline
+        self._reported_findings: dict[str, ReportedFinding] = {}
+        self._outdated: list[str] = []
+        for each in reported_findings:
+            if (each.gone or each.finding.kind is Kind.DRIFT) and each.baseline != baseline:
+                self._outdated += [each.finding.id] if baseline else []
+            else:
+                self._reported_findings[each.finding.id] = each
+        self._standing = [each for each in self._reported_findings.values() if not each.gone]
+        gone = {
+            identities(each.finding)[0] for each in self._reported_findings.values() if each.gone
+        }
+        apart = (each for finding in accepted for each in _by_device(finding))
+        self._accepted = {key: each for each in apart if (key := identities(each)[0]) not in gone}
+        self._reported = [
+            *self._standing,
+            *(as_reported(f, devices) for f in self._accepted.values()),
+        ]
+        self._known = KnownFindings(self._reported, devices)
+
+    def is_new(self, finding: Finding) -> bool:
+        """One that is waived counts, since it is news from the moment that its waiver ends."""
+        own = self._reported_findings.get(finding.id)
+        return bool(finding.waiver or (own and own.waived)) or not self._known.has(finding)
+
+    def update(
+        self, findings: Sequence[Finding], looks: Looks, unpaired: Collection[Spot] = ()
+    ) -> Update:
+        """`unpaired` are the sweep's observations that were not compared with its baseline."""
+        now = [as_reported(finding, self._devices) for finding in findings]
+        known = KnownFindings([*self._reported, *now], self._devices)
+        update = Update([self._seen_again(each, known) for each in now], list(self._outdated))
+
+        present = {identity for finding in findings for identity in identities(finding)}
+        unseen = self._accepted | {identities(s.finding)[0]: s.finding for s in self._standing}
+        for finding, look in looks(f for identity, f in unseen.items() if identity not in present):
+            reported = self._reported_findings.get(finding.id)
+            if finding.kind is Kind.DRIFT and spots(finding)[0] in unpaired:
+                continue
+            if known.is_chancy(finding):
+                if reported and look.looked(finding):
+                    if reported.quiet + 1 < QUIET_SWEEPS:
+                        update.seen.append(replace(reported, quiet=reported.quiet + 1))
+                    else:
+                        self._forget(finding, update)
+            elif look.clears(finding):
+                self._forget(finding, update)
+        return update
+
+    def _seen_again(self, reported: ReportedFinding, known: KnownFindings) -> ReportedFinding:
+        finding, earlier = reported.finding, self._reported_findings.get(reported.finding.id)
+        # What has really become less severe is news if it gets worse again.
+        if earlier and not earlier.gone and (finding.undecided or known.is_chancy(finding)):
+            worst = max(finding.severity, earlier.finding.severity, key=lambda each: each.rank)
+            finding = replace(finding, severity=worst)
+        return replace(
+            reported, finding=finding, baseline=self._baseline, waived=bool(finding.waiver)
+        )
+
+    def _forget(self, finding: Finding, update: Update) -> None:
+        if identities(finding)[0] in self._accepted:
+            update.seen.append(ReportedFinding(finding=finding, baseline=self._baseline, gone=True))
+        else:
+            update.forgotten.append(finding.id)
+
+
+def _by_device(finding: Finding) -> Iterator[Finding]:
+    """A baseline's finding can go from one device and stay on another."""
+    own = affected_devices(finding)
+    for device in own:
+        devices = (device, *finding.devices[len(own) :])
+        yield replace(finding, id=stable_id(finding.id, finding.config, device), devices=devices)

@@ -1,0 +1,144 @@
+"""Which findings have been reported already, and which have really gone."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from samebits.records import Check, Device, Finding, Kind, Severity, Status
+from samebits_daemon.model.checks import PAIRED
+from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.findings import RACES, affected_devices, slot, spots
+from samebits_daemon.model.reported_findings import ReportedFinding
+
+# One racy backward kernel shows under any of these, as chance has it.
+_AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACKWARD}
+_ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}  # they run it too
+
+
+def identities(finding: Finding) -> list[Hashable]:
+    """One for each device that it is about. Its id rests on the first alone."""
+    form = finding.variant if finding.kind is Kind.VARIANT_MISMATCH else ""
+    return [(finding.kind, spot, form) for spot in spots(finding)]
+
+
+def as_reported(finding: Finding, devices: Mapping[str, Device]) -> ReportedFinding:
+    first = devices.get(finding.devices[0])
+    return ReportedFinding(finding=finding, vendor=first.vendor if first else "")
+
+
+class KnownFindings:
+    """What has been reported, asked about the findings of a sweep on `devices`."""
+
+    def __init__(
+        self, reported_findings: Iterable[ReportedFinding], devices: Mapping[str, Device]
+    ) -> None:
+        self._devices = devices
+        self._ranks: dict[Hashable, int] = {}
+        self._racy: set[Hashable] = set()
+        for reported in reported_findings:
+            finding, vendor = reported.finding, reported.vendor
+            keys = identities(finding)
+            if finding.kind in RACES:
+                for check in {_pass(finding), *_ALSO_IN.get(_pass(finding), ())}:
+                    keys.append(_race(finding, check, vendor))
+                    self._racy.add((slot(finding), check, finding.config, vendor))
+            for key in keys:
+                self._ranks[key] = max(self._ranks.get(key, 0), finding.severity.rank)
+
+    def _vendors(self, finding: Finding) -> list[str]:
+        return [self._devices[each].vendor for each in finding.devices if each in self._devices]
+
+    def _rank(self, finding: Finding) -> int:
+        keys = identities(finding)[:1]
+        if finding.kind in RACES:
+            keys += [_race(finding, _pass(finding), each) for each in self._vendors(finding)[:1]]
+        return max(self._ranks.get(key, -1) for key in keys)
+
+    def mentions(self, finding: Finding) -> bool:
+        """At whatever severity."""
+        return self._rank(finding) >= 0
+
+    def has(self, finding: Finding) -> bool:
+        """Whether it would tell nobody anything."""
+        if self._rank(finding) >= finding.severity.rank:
+            return True
+        # A race that hides for a sweep is taken for a mismatch instead.
+        lesser = finding.kind not in RACES and finding.severity is not Severity.ERROR
+        return lesser and self._races(finding)
+
+    def is_chancy(self, finding: Finding) -> bool:
+        """Whether it can come and go while nothing changes."""
+        if finding.kind is Kind.SUSPECT_DEVICE:
+            return False
+        if finding.kind in RACES or finding.autotuned:
+            return True
+        return self._races(finding)
+
+    def _races(self, finding: Finding) -> bool:
+        return any(
+            (slot(finding), _pass(finding), config, vendor) in self._racy
+            for config in (finding.config, finding.other_config)
+            for vendor in self._vendors(finding)
+        )
+
+
+def _pass(finding: Finding) -> Check:
+    return _AS_BACKWARD.get(finding.check, finding.check)
+
+
+def _race(finding: Finding, check: Check, vendor: str) -> Hashable:
+    """Which of a vendor's devices, and which sample or dtype, shows a race is chance."""
+    return finding.suite, finding.workload, check, finding.config, vendor
+
+
+class LaterObservations:
+    """What a later sweep observed of one case, asked about findings that it did not make."""
+
+    def __init__(self, observations: Sequence[Observed], devices: Mapping[str, Device]) -> None:
+        self._devices = devices
+        self._ok = {(o.check, o.config, o.device): o for o in observations if o.status is Status.OK}
+
+    def looked(self, finding: Finding) -> bool:
+        return all(
+            (finding.check, finding.config, each) in self._ok for each in affected_devices(finding)
+        )
+
+    def clears(self, finding: Finding) -> bool:
+        """Its absence is not enough: the observations must show the opposite."""
+        return self.looked(finding) and all(
+            self._refutes(self._ok[finding.check, finding.config, device], finding)
+            for device in affected_devices(finding)
+        )
+
+    def _refutes(self, observed: Observed, finding: Finding) -> bool:
+        runs = observed.runs
+
+        def agrees(config: str, device: str) -> bool:
+            other = self._ok.get((finding.check, config, device))
+            return other is not None and runs.steady and other.runs.digests == runs.digests
+
+        match finding.kind:
+            case Kind.NONDETERMINISTIC:
+                return runs.steady and runs.count >= finding.runs
+            case Kind.NOT_REENTRANT:
+                return runs.count >= finding.runs
+            case Kind.GRADCHECK_FAILED:
+                return runs.disagreement is None
+            case Kind.INACCURATE:
+                return observed.error_units is not None
+            case Kind.VARIANT_MISMATCH:
+                same = (each.name for each in runs.variants if each.results == (each.plain,))
+                return finding.variant in same
+            case Kind.CONFIG_MISMATCH:
+                return agrees(finding.other_config, observed.device)
+            case Kind.DEVICE_MISMATCH:
+                return agrees(finding.config, finding.devices[-1])
+            case Kind.SUSPECT_DEVICE:
+                group = self._devices[observed.device].peer_group
+                return any(
+                    agrees(finding.config, peer.id)
+                    for peer in self._devices.values()
+                    if peer.peer_group == group and peer.id not in finding.devices
+                )
+            case Kind.INVALID_RESULT | Kind.SIDE_EFFECT:  # every trial run looks for them
+                return True
+            case Kind.DRIFT:  # whether it was compared with the baseline is for the caller to know
+                return runs.steady

@@ -1,0 +1,107 @@
+"""Which device and config of an earlier sweep each of a later one is compared with."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from samebits.records import Device, Finding, Kind, Sweep
+from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.findings import affected_devices
+from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.suspects import EarlierResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedSweep:
+    """One of two sweeps that are compared."""
+
+    sweep: Sweep
+    devices: Mapping[str, Device]  # by id
+    findings: Sequence[Finding] = ()  # but for drift, which is about a third sweep
+    read_back: Mapping[tuple[str, str], Flags] = field(default_factory=dict)  # by device, config
+    sources: Mapping[str, str] = field(default_factory=dict)  # digests, by suite
+
+    @cached_property
+    def configs(self) -> dict[str, Flags]:
+        return {config.name: config.flags for config in self.sweep.configs}
+
+
+class SweepMatching:
+    """`devices` and `configs` lead from the later sweep's names to the earlier one's."""
+
+    def __init__(self, before: ComparedSweep, after: ComparedSweep) -> None:
+        self.before, self.after = before, after
+        self.devices = _devices(before.devices, after.devices)
+        self.configs = _configs(before.configs, after.configs)
+
+    def raced_before(self, now: Observed, earlier_results: Iterable[EarlierResult]) -> bool:
+        """Whether a third sweep saw the race that these two missed, on a peer of either side."""
+        devices = (self.after.devices[now.device], self.before.devices[self.devices[now.device]])
+        return any(
+            (each.check, each.flags) == (now.check, self.after.configs[now.config])
+            and each.peer_group in (device.peer_group for device in devices)
+            for each in earlier_results
+        )
+
+    def carried_over(self) -> Iterator[Finding]:
+        """The earlier sweep's findings, as the later one would name them."""
+        heirs = defaultdict(list)
+        for later, earlier in self.devices.items():
+            heirs[earlier].append(later)
+        renamed = {earlier: later for later, earlier in self.configs.items()}
+        renamed |= {name: name for name in self.after.configs}
+        for finding in self.before.findings:
+            own = affected_devices(finding)
+            if finding.kind is Kind.SUSPECT_DEVICE:  # about one piece of hardware alone
+                devices = list(own)
+            else:
+                devices = [heir for device in own for heir in heirs[device]]
+            if devices and finding.config in renamed:
+                yield replace(
+                    finding,
+                    devices=(*devices, *finding.devices[len(own) :]),
+                    config=renamed[finding.config],
+                    other_config=renamed.get(finding.other_config, finding.other_config),
+                )
+
+
+def _configs(before: Mapping[str, Flags], after: Mapping[str, Flags]) -> dict[str, str]:
+    """By name, or else by flags: `deterministic=true` is `deterministic`."""
+    matched = {}
+    for name, flags in after.items():
+        alike = [name] if name in before else [n for n, theirs in before.items() if theirs == flags]
+        if alike:
+            matched[name] = alike[0]
+    return matched
+
+
+def _hardware(device: Device) -> Hashable:
+    """Equal among devices that would be peers under the same software."""
+    processor = device.libraries.get("processor")
+    made = (device.vendor, device.model, processor, device.compute_units, device.partition)
+    return (*made, device.interpreter)
+
+
+def _devices(before: Mapping[str, Device], after: Mapping[str, Device]) -> dict[str, str]:
+    """By id. One that is new takes the place of its like that has left, or else of a peer."""
+    matched = {name: name for name in after if name in before}
+    left: dict[Hashable, list[Device]] = defaultdict(list)
+    peers: dict[str, str] = {}
+    for device in before.values():
+        peers.setdefault(device.peer_group, device.id)
+        if device.id not in after:
+            left[_hardware(device)].append(device)
+    new = [device for device in after.values() if device.id not in before]
+    # Peers choose first, so that none is left with a predecessor that ran other software.
+    for device in sorted(new, key=lambda each: each.peer_group not in peers):
+        if alike := left[_hardware(device)]:
+            likest = max(
+                alike,
+                key=lambda old: (old.peer_group == device.peer_group, old.node == device.node),
+            )
+            alike.remove(likest)
+            matched[device.id] = likest.id
+        elif device.peer_group and device.peer_group in peers:
+            matched[device.id] = peers[device.peer_group]
+    return matched

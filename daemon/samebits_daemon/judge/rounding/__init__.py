@@ -1,0 +1,1 @@
+"""The rounding rule, which decides whether a difference is rounding or a fault."""

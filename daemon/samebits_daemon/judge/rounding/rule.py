@@ -1,0 +1,169 @@
+"""Rounding or fault: scores a distance in error units.
+
+An output must pass twice: by its largest error against its largest element, and by each error
+against the size of its own element.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from samebits.records import Check
+from samebits_daemon.judge.evidence import CheckEvidence, Flips, Floors, FloorsByElement
+from samebits_daemon.judge.rounding.scores import Doubt, Rating, Score, worst
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.model.evidence import Difference, Distance, ElementFloors, LocalError, Observed
+from samebits_daemon.model.outputs import is_returned_tensor, is_update
+
+_NOISE = 2.0**-20
+_NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
+
+
+def score(evidence: CheckEvidence, result: str, other: str) -> Score:
+    return worst(scores_by_output(evidence, result, other))
+
+
+def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[Score]:
+    scores = [by_largest(evidence, each) for each in comparable(evidence, result, other)]
+    reference = evidence.reference
+    if not reference or not reference.elementwise or reference.reason:
+        return scores
+    is_open = partial(_is_open, against_reference=_is_reference(evidence, other))
+    if not any(map(is_open, scores)):
+        return scores
+    local = evidence.context.local(result, other, evidence.local_settings)
+    return [
+        _by_element(evidence, each, local[name], reference.element_floors)
+        if is_open(each) and (name := each.difference.output) in local
+        else each
+        for each in scores
+    ]
+
+
+def comparable(evidence: CheckEvidence, result: str, other: str) -> Distance:
+    """Without the state and the text that `other` need not have.
+
+    A user's reference function need not work in place, and a sweep in store format 1 recorded
+    only returned tensors. The workload's own float64 run has no such excuse.
+    """
+    distance = evidence.context.distance(result, other)
+    if not any(each.extra for each in distance):
+        return distance
+    if not evidence.case.declares_reference and _is_reference(evidence, other):
+        return distance
+    common = (each for each in distance if not each.extra or is_returned_tensor(each.output))
+    return tuple(common) or distance
+
+
+def _is_reference(evidence: CheckEvidence, result: str) -> bool:
+    references = (evidence.reference, *evidence.second_references.values())
+    return any(each and each.digest == result for each in references)
+
+
+def _is_open(scored: Score, *, against_reference: bool) -> bool:
+    """Whether its largest error leaves room for a fault in its smaller elements."""
+    difference = scored.difference
+    # Another result that is all rounding gives its elements no sizes to measure by.
+    exact = against_reference or is_update(difference.output)
+    passed = scored.rating is Rating.ROUNDING or (exact and scored.doubt is Doubt.TOO_SENSITIVE)
+    # A true zero that a kernel reaches by cancelling has only float64's own noise for a size.
+    has_size = difference.scale > _NOISE * scored.floor
+    return passed and has_size and bool(difference.differing) and difference.dtype in FORMATS
+
+
+def _by_element(
+    evidence: CheckEvidence, scored: Score, error: LocalError, floors: ElementFloors | None
+) -> Score:
+    difference = scored.difference
+    if error.units > scored.limit:
+        scored = replace(scored, units=error.units)
+        if floors and floors.thorough:
+            return replace(scored, rating=Rating.BEYOND, doubt="", local=error)
+        # A few tries settle most cases. Only a fault, or bad luck, needs many.
+        evidence.needs.add(FloorsByElement(thorough=floors is not None))
+        return replace(scored, rating=Rating.UNDECIDED, doubt=Doubt.UNMEASURED)
+    if scored.doubt is not Doubt.TOO_SENSITIVE:
+        return scored
+    if floors is None:
+        evidence.needs.add(FloorsByElement(thorough=False))
+        return scored
+    if is_update(difference.output):  # the tensor that it updates has a verdict of its own
+        if error.lost > _MOST_LOST:
+            return replace(scored, doubt=Doubt.LOST_UPDATE)
+        return replace(scored, rating=Rating.ROUNDING, doubt="")
+    # What is smaller than the rounding of the inputs is as good as zero.
+    matters = difference.scale > evidence.rounding(difference.dtype).eps * floors.largest_input
+    if matters and difference.max_abs > _NO_DIGIT * difference.scale:
+        return replace(scored, doubt=Doubt.NO_DIGIT)
+    return scored
+
+
+def allowing_for_choices(evidence: CheckEvidence, scored: Score, *sides: Observed) -> Score:
+    """Compiled code cannot be brought to one of several right answers, as eager code is."""
+    op = evidence.case.traits.not_unique if evidence.case.traits else ""
+    if op and scored.rating is Rating.BEYOND and not all(s.runs.canonical for s in sides):
+        return replace(scored, rating=Rating.UNDECIDED, doubt=f"{op} has several right answers")
+    return scored
+
+
+def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
+    """Scores the largest error of an output against its largest element."""
+    rounding = evidence.rounding(difference.dtype)
+    eps, limit = rounding.eps, rounding.limit
+    scored = partial(Score, difference, limit)
+    if not difference.differing:
+        return scored(Rating.ROUNDING, 0.0)
+    if difference.dtype not in FORMATS:
+        return scored(*_discrete(evidence, difference))
+
+    error, scale, tiny = difference.max_abs, difference.scale, rounding.tiny
+    fails_bare = error > limit * eps * (scale + tiny)  # with no floor, and subnormals honoured
+    unit = rounding.unit(scale, 0.0)
+    # A floor for every transform costs seconds, and below the limit it changes no verdict.
+    enough = limit if evidence.check is Check.TRANSFORMS else 1
+    if error <= enough * unit and not fails_bare:
+        return scored(Rating.ROUNDING, error / unit)
+    if math.isinf(error) and difference.size:
+        return scored(Rating.BEYOND, math.inf)
+
+    floor = movement(evidence, Floors(), difference)
+    unit = rounding.unit(scale, floor or 0.0)
+    units, scored = error / unit, partial(scored, floor=floor or 0.0)
+    if units <= limit:
+        if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well
+            return scored(Rating.UNDECIDED, units, Doubt.TOO_SENSITIVE)
+        return scored(Rating.ROUNDING, units)
+    if floor is None or (flip := movement(evidence, Flips(), difference)) is None:
+        return scored(Rating.UNDECIDED, units, Doubt.UNMEASURED)
+    if error <= 2 * flip:
+        return scored(Rating.UNDECIDED, units, Doubt.FLIPPED if scale else Doubt.ZERO)
+    return scored(Rating.BEYOND, units)
+
+
+def _discrete(evidence: CheckEvidence, difference: Difference) -> tuple[Rating, float, str]:
+    """Integers that differ are beyond rounding, unless perturbing moves about as many."""
+    for need in (Floors(), Flips()):
+        moved = movement(evidence, need, difference)
+        if moved is None:
+            return Rating.UNDECIDED, math.inf, Doubt.UNMEASURED
+        if math.isinf(moved):
+            return Rating.UNDECIDED, math.inf, Doubt.FLIPPED
+        if moved and difference.size and difference.differing <= 2 * moved + 2:
+            if 2 * moved >= difference.size:  # garbage would pass as well
+                return Rating.UNDECIDED, difference.differing / moved, Doubt.TOO_SENSITIVE
+            return Rating.ROUNDING, difference.differing / moved, ""
+    return Rating.BEYOND, math.inf, ""
+
+
+def movement(evidence: CheckEvidence, need: Floors | Flips, difference: Difference) -> float | None:
+    """0 where there is no reference to perturb, and None where it has yet to be perturbed."""
+    reference = evidence.reference
+    if reference is None:
+        return 0.0 if evidence.case.random else None
+    if reference.reason:
+        return 0.0
+    moved = reference.flips.get(need.lowered_to) if isinstance(need, Flips) else reference.floors
+    if moved is None:
+        evidence.needs.add(need)
+        return None
+    return moved.get(difference.output, 0.0)

@@ -1,0 +1,1 @@
+"""Adds up a sweep's observations and findings."""

@@ -1,0 +1,84 @@
+"""Works out which devices agree with which, under one config.
+
+Each check leaves a pattern: the group of every device. A fleet shows few patterns, however many
+cases it runs, and the devices are split by one pattern after another, never pair by pair.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain, repeat
+
+from samebits.records import Agreement, Device
+
+Pattern = tuple[int | None, ...]  # by the device's place; None where it has no evidence
+
+
+class Agreements:
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self._devices = devices
+        self._ids, self._groups = [d.id for d in devices], [d.peer_group for d in devices]
+        self._patterns: Counter[tuple[bool, Pattern]] = Counter()  # with whether it is random
+
+    def add(self, results: Mapping[str, Hashable], *, random: bool) -> None:
+        """One check's results, by device: only those that are evidence."""
+        if len(results) < 2:
+            return
+        # A random case is compared among peers only, so each group numbers its own groups.
+        groups = self._groups if random else repeat("")
+        keys = list(zip(groups, map(results.get, self._ids), strict=False))
+        numbers: dict[tuple[str, Hashable], int] = {}
+        taken: Counter[str] = Counter()
+        for (group, result), _ in Counter(keys).most_common():
+            if result is not None:
+                numbers[group, result] = taken[group]
+                taken[group] += 1
+        self._patterns[random, tuple(map(numbers.get, keys))] += 1
+
+    def summary(self) -> tuple[Agreement, ...]:
+        """The largest first. A device that was never compared is in none."""
+        patterns = sorted(self._patterns, key=lambda each: (each[0], each[1].count(None)))
+        compared = [
+            place
+            for place in range(len(self._devices))
+            if any(pattern[place] is not None for _, pattern in patterns)
+        ]
+        classes = [compared] if compared else []
+        for _, pattern in patterns:
+            classes = [part for members in classes for part in _split(members, pattern)]
+        # Gaps alone may hold a class together, or random cases, which bind only peers.
+        keys: Sequence[Callable[[int], Hashable]] = (
+            lambda place: tuple(pattern[place] for _, pattern in patterns),
+            lambda place: self._devices[place].peer_group,
+        )
+        for key in keys:
+            parts = ([each] if self._compared(each) else _parts(each, key) for each in classes)
+            classes = list(chain.from_iterable(parts))
+        return tuple(
+            Agreement(
+                devices=tuple(self._devices[place].id for place in members),
+                compared=self._compared(members),
+            )
+            for members in sorted(classes, key=len, reverse=True)
+        )
+
+    def _compared(self, members: Sequence[int]) -> int:
+        peers = len({self._devices[place].peer_group for place in members}) == 1
+        return sum(
+            count
+            for (random, pattern), count in self._patterns.items()
+            if (peers or not random) and all(pattern[place] is not None for place in members)
+        )
+
+
+def _split(members: list[int], pattern: Pattern) -> list[list[int]]:
+    """Where the others part, those with no evidence belong to neither side."""
+    if len({pattern[place] for place in members} - {None}) < 2:
+        return [members]
+    return _parts(members, lambda place: pattern[place])
+
+
+def _parts(members: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    parts = defaultdict(list)
+    for place in members:
+        parts[key(place)].append(place)
+    return list(parts.values())

@@ -1,0 +1,1 @@
+"""Finds the device that disagrees with its peers."""

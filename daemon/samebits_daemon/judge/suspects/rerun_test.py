@@ -1,0 +1,292 @@
+"""Reruns a device that differs from its peers, and one of them, until a race is ruled out or seen.
+
+The runs of one process share a heap, a thread pool and a hash seed, so they are not independent.
+Wherever it can, the evidence is counted in fresh processes: one on each side in every turn.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from samebits.records import Status
+from samebits_daemon.judge.evidence import CheckEvidence, History, Rerun
+from samebits_daemon.judge.peers import AgreeingGroup, PeerComparison, grouped
+from samebits_daemon.judge.suspects import odds
+from samebits_daemon.model.checks import GRADCHECKS
+from samebits_daemon.model.evidence import Observed, Runs
+from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.suspects import PERSISTENT, TRANSIENT, UNSTEADY
+
+_MOST_TURNS = 10
+_QUIET_TURNS = 6  # the most, while the accused gives its peers' bits
+_PATIENCE = 3  # quiet turns before a rerun test that cannot succeed is given up
+_REPEATS = 100  # in one rerun, time allowing
+_SECONDS = 2.0  # for one case in one rerun
+# No race of threads or atomics survives these, whatever the load.
+_RACE_FREE: Flags = {"deterministic": True, "threads": 1}
+_MANY_THREADS = 8  # threads, to bring out a race that a quiet node hides
+
+
+class RerunMissingError(Exception):
+    """Evidence is lacking. It may yet come, if the evidence now wants it."""
+
+
+@dataclass(frozen=True)
+class RerunVerdict:
+    suspect: bool
+    reason: str
+    persistence: str = ""
+    complete: bool = True  # False if the reruns were cut short
+
+
+@dataclass(frozen=True)
+class _RerunRound:
+    race_free: bool
+    candidate: Observed
+    peer: Observed
+
+    @property
+    def strayed(self) -> bool:
+        return self.candidate.runs.digests != self.peer.runs.digests
+
+
+def rerun(
+    evidence: CheckEvidence,
+    about: Observed,
+    devices: Sequence[str],
+    turn: int,
+    flags: Flags,
+    long: int = 0,
+) -> list[Observed]:
+    """A fresh process on each device, with `long` repeats or else the usual number."""
+    least = about.runs.count // evidence.context.processes
+    repeats = long or max(least, min(_REPEATS, _affordable(evidence, about)))
+    wanted = [
+        Rerun(device, tuple(sorted(flags.items())), turn, bool(long), repeats) for device in devices
+    ]
+    if missing := [each for each in wanted if each not in evidence.reruns]:
+        evidence.needs.update(missing)
+        evidence.rerun_for.add((about.device, about.runs.steady))
+        raise RerunMissingError("it was not rerun" + " enough" * (turn > 0))
+    found = [evidence.reruns[each] for each in wanted]
+    if failed := next((each for each in found if each.status is not Status.OK), None):
+        raise RerunMissingError(f"a rerun on {failed.device} ended as {failed.status}")
+    return found
+
+
+def _affordable(evidence: CheckEvidence, timed: Observed) -> int:
+    seconds = min(_SECONDS, evidence.context.timeout_seconds / 4)
+    return int(seconds * timed.runs.count / max(timed.seconds, 1e-6))
+
+
+class RerunTest:
+    def __init__(
+        self, comparison: PeerComparison, candidate: Observed, others: AgreeingGroup
+    ) -> None:
+        self._comparison, self._candidate, self._others = comparison, candidate, others
+        self._evidence, self._peer = comparison.evidence, others[0]
+        self._expected = others[0].runs.digests[0]
+        self._always_wrong = self._expected not in candidate.runs.digests
+        self._turns: list[_RerunRound] = []
+
+    def rule(self) -> RerunVerdict:
+        try:
+            if not self._candidate.runs.steady and (known := self._known_race()):
+                return known
+            while len(self._turns) < _MOST_TURNS:
+                if rerun_verdict := self._next_turn():
+                    return rerun_verdict
+        except RerunMissingError as why:
+            return self._without_reruns(str(why))
+        return RerunVerdict(False, f"it strayed too seldom to rule out a race: {self._strays()}")
+
+    def _next_turn(self) -> RerunVerdict | None:
+        comparison = self._comparison
+        race_free = bool(comparison.autotuning_off) or self._erratic
+        flags = comparison.flags
+        if race_free:
+            # One thread ends a CPU's races even in an op that deterministic mode would refuse.
+            # On a card such an op races on under `warn_only`, and so does fused attention.
+            flags = {**flags, **comparison.autotuning_off, **_RACE_FREE, "warn_only": self._on_cpu}
+        sides, number = (self._candidate.device, self._peer.device), len(self._turns)
+        turn = _RerunRound(
+            race_free, *rerun(self._evidence, self._candidate, sides, number, flags, self._long())
+        )
+        self._turns.append(turn)
+        answers = {
+            d for each in self._turns if each.race_free == race_free for d in each.peer.runs.digests
+        }
+        if len(answers) > 1 or (not race_free and answers != {self._expected}):
+            return RerunVerdict(
+                False, f"{self._peer.device} changed its answer too when it was rerun"
+            )
+        if self._erratic and (known := self._known_race()):
+            return known
+        return self._if_it_recurs() if race_free or self._recurred else self._if_it_does_not()
+
+    @property
+    def _recurred(self) -> bool:
+        return any(turn.strayed for turn in self._turns)
+
+    @property
+    def _erratic(self) -> bool:
+        """Whether it goes wrong again, but not always alike. A race on a busy node does that."""
+        own = [turn for turn in self._turns if not turn.race_free]
+        seen = {
+            d for each in (self._candidate, *(t.candidate for t in own)) for d in each.runs.digests
+        }
+        return len(seen) > 1 and any(turn.strayed for turn in own)
+
+    def _known_race(self) -> RerunVerdict | None:
+        if where := self._comparison.raced_on_a_peer_of(self._candidate.device):
+            return RerunVerdict(False, f"the case has also raced {where}")
+        if History(races=True) not in self._evidence.history:
+            raise RerunMissingError("earlier sweeps were not read")
+        return None
+
+    def _if_it_recurs(self) -> RerunVerdict | None:
+        if self._comparison.autotuning_off or self._erratic:
+            race_free = [turn.strayed for turn in self._turns if turn.race_free]
+            if not any(race_free) and len(race_free) >= (_PATIENCE if self._erratic else 1):
+                how = "with tuning off" if self._comparison.autotuning_off else "with one thread"
+                return RerunVerdict(False, f"it agrees with its peers {how} and deterministic=true")
+            if sum(race_free) < 2:
+                return None
+        strayed = sum(turn.strayed for turn in self._turns)
+        chance = self._chance_of_a_race() / odds.against_a_race(strayed, len(self._turns) - strayed)
+        if chance > odds.FALSE_ACCUSATION:
+            return None
+        return RerunVerdict(True, self._strays(), self._persistence())
+
+    def _if_it_does_not(self) -> RerunVerdict | None:
+        if known := self._known_race():
+            return known
+        turns = len(self._turns)
+        if doubt := self._why_undecidable():
+            reason = f"it did not stray again in {self._runs('accused')}, and {doubt}"
+            return RerunVerdict(False, reason) if turns >= _PATIENCE else None
+        settled = (
+            self._chance_of_a_race(quiet=2 * turns) <= odds.FALSE_ACCUSATION and turns >= _PATIENCE
+        )
+        if self._runs_lacking() or not (settled or turns >= _QUIET_TURNS):
+            return None
+        if self._on_cpu and self._comparison.flags.get("threads") != 1:
+            threads = max(_MANY_THREADS, int(self._comparison.flags.get("threads", 0)))
+            many_threads = {**self._comparison.flags, "threads": threads}
+            (peer,) = rerun(
+                self._evidence, self._candidate, [self._peer.device], turns, many_threads
+            )
+            if not peer.runs.steady:
+                return RerunVerdict(
+                    False, f"the case races on {peer.device} with {threads} threads"
+                )
+        reason = f"it gave its peers' bits in {self._runs('accused')}, {self._peer_kept()}"
+        return RerunVerdict(True, reason, TRANSIENT)
+
+    def _why_undecidable(self) -> str:
+        """Why no number of quiet reruns could make it a suspect, or ""."""
+        runs = self._candidate.runs
+        twice = self._always_wrong and self._evidence.context.processes > 1
+        # The gradchecks make one forward pass in each process, however many repeats.
+        if self._evidence.check in GRADCHECKS or not (twice or runs.differed_in_process):
+            return "a race can strike a whole process"
+        if not twice and not self._on_cpu and not self._comparison.flags.get("deterministic"):
+            return "without deterministic=true a card's load can bring out a race"
+        room = (
+            2
+            * (_QUIET_TURNS - len(self._turns))
+            * _affordable(self._evidence, self._turns[-1].peer)
+        )
+        if self._runs_lacking() > max(room, 0):
+            return f"ruling out a rare race would take {self._runs_lacking():,} runs more"
+        return ""
+
+    def _without_reruns(self, why: str) -> RerunVerdict:
+        """Reruns are rationed, so a device that they have convicted needs no more of them."""
+        plain = self._candidate.runs.steady and not self._comparison.autotuning_off
+        device, evidence = self._candidate.device, self._evidence
+        known_suspects = device in evidence.known_suspects or evidence.suspect_record(
+            self._candidate
+        )
+        if (
+            known_suspects
+            and (self._recurred or plain)
+            and not self._comparison.raced_on_a_peer_of(device)
+        ):
+            reason = f"{why}, but other reruns have shown the device to be at fault"
+            return RerunVerdict(
+                True, reason, self._persistence() if self._recurred else "", complete=False
+            )
+        return RerunVerdict(False, why, complete=False)
+
+    def _persistence(self) -> str:
+        results = grouped((turn.candidate for turn in self._turns), lambda each: each.runs.digests)
+        alike = len(results) == 1 and self._turns[0].candidate.runs.steady
+        return PERSISTENT if alike and not self._erratic else UNSTEADY
+
+    def _chance_of_a_race(self, quiet: int = 0) -> float:
+        """The chance that a race alone gave what the sweep saw, and so many quiet processes."""
+        processes = self._evidence.context.processes
+        strayed = processes if self._always_wrong else 1
+        clean = processes * len(self._others)
+        # It might have been any of the peers, and either of two answers.
+        chance = (
+            2 * len(self._comparison.peers) * odds.chance_by_race(strayed, processes, clean + quiet)
+        )
+        return min(
+            chance
+            * odds.chance_by_race(processes, processes, clean) ** self._other_configs_differing(),
+            1.0,
+        )
+
+    def _other_configs_differing(self) -> int:
+        """The other configs under which it steadily differs from the same witnesses."""
+        if self._comparison.autotuning_off or not self._candidate.runs.steady:
+            return 0
+        echoes = 0
+        for config, in_config in grouped(self._evidence.ok, lambda each: each.config).items():
+            runs = {each.device: each.runs for each in in_config}
+            own = runs.get(self._candidate.device, Runs()).digests
+            theirs = {runs.get(each.device, Runs()).digests for each in self._others}
+            steady = len(theirs) == 1 and all(len(digests) == 1 for digests in (own, *theirs))
+            echoes += config != self._comparison.config and steady and own not in theirs
+        return echoes
+
+    def _runs_lacking(self) -> int:
+        count = self._candidate.runs.count
+        needed = odds.clean_runs_needed(
+            count if self._always_wrong else 1, count, len(self._comparison.peers)
+        )
+        reruns = (side for turn in self._turns for side in (turn.candidate, turn.peer))
+        return max(needed - sum(each.runs.count for each in (*self._others, *reruns)), 0)
+
+    def _long(self) -> int:
+        """The repeats of the next turn, if a quiet one calls for more than the usual, else 0."""
+        if all(turn.strayed for turn in self._turns):
+            return 0
+        last, turns_left = self._turns[-1].peer, max(_QUIET_TURNS - len(self._turns), 1)
+        wanted = math.ceil(self._runs_lacking() / (2 * turns_left))
+        if self._recurred:  # but seldom: keep the length at which it shows
+            wanted = last.runs.count * (1 if self._turns[-1].strayed else 4)
+        repeats = min(wanted, _affordable(self._evidence, last))
+        return repeats if repeats > self._turns[0].peer.runs.count else 0
+
+    @property
+    def _on_cpu(self) -> bool:
+        return self._evidence.context.devices[self._candidate.device].vendor == "cpu"
+
+    def _runs(self, side: str) -> str:
+        return f"{sum(getattr(turn, side).runs.count for turn in self._turns):,} further runs"
+
+    def _peer_kept(self) -> str:
+        return f"while {self._peer.device} kept its answer in {self._runs('peer')}"
+
+    def _strays(self) -> str:
+        strayed, turns = sum(turn.strayed for turn in self._turns), len(self._turns)
+        processes = "fresh process" + "es" * (turns > 1)
+        race_free = " with tuning off" if self._comparison.autotuning_off else ""
+        if self._erratic:
+            race_free = ", even with one thread and deterministic=true"
+        return (
+            f"it differed again in {strayed} of {turns} {processes}{race_free}, {self._peer_kept()}"
+        )

@@ -1,0 +1,1 @@
+"""Work without a daemon: the local store, and this machine or a Ray cluster as the fleet."""

@@ -1,0 +1,1 @@
+"""torch's switches. To add a flag, add a row in `table`."""

@@ -1,0 +1,106 @@
+"""The report for people: one screen, or everything."""
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from samebits.records import Report, Severity, State
+from samebits_daemon.model.gaps import shortfalls
+from samebits_daemon.model.names import count
+from samebits_daemon.report import words
+from samebits_daemon.report.terminal import changes, sections
+from samebits_daemon.report.terminal.screen import CLOSING_LINES, LINES, Screen, drawn
+from samebits_daemon.report.terminal.suspects import agreement
+
+
+def report_text(
+    report: Report,
+    console: Console,
+    *,
+    fail_on: Severity = Severity.ERROR,
+    everything: bool = False,
+    server: str | None = None,
+) -> str:
+    """Draw a report in the console's width and colours. `server` is the daemon it came from."""
+    screen = Screen(console, everything=everything)
+    findings, info, waived = changes.by_standing(screen, report.findings, report.waivers, fail_on)
+    devices = sections.devices(screen, report)
+    absent = sections.absent(screen, report)
+    baseline = changes.of_report(screen, report.diff)
+    configs = sections.configs(screen, report)
+    agreeing = agreement(screen, report)
+    needed = sections.tolerances(screen, report)
+    gaps = sections.gaps(screen, report.gaps)
+    problems = sections.problems(screen, report.sweep.problems)
+    notes = sections.notes(screen, report.sweep.notes)
+    blocks = [
+        [configs, agreeing],
+        baseline,
+        [findings],
+        [info, waived, needed, gaps, problems, notes],
+    ]
+    blocks = [block for block in blocks if any(section.size for section in block)]
+
+    header = _header(screen, report)
+    room = LINES - screen.height(header) - len(blocks) - 1 - CLOSING_LINES
+    lesser = [agreeing, info, waived, needed, notes]
+    screen.fit([configs, findings, problems, absent, devices, *baseline, gaps, *lesser], room)
+
+    parts = [header, *drawn([devices, absent])]
+    for block in blocks:
+        parts += [Text(), *drawn(block)]
+    unseen = 0 if everything else len(report.findings) - findings.shown
+    others = (problems, gaps, configs, devices, *baseline, agreeing, waived, needed, notes)
+    closing = _verdict(report, fail_on)
+    return screen.close(parts, closing, unseen, others, f"show {report.sweep.id}", server)
+
+
+def _header(screen: Screen, report: Report) -> RenderableType:
+    sweep, ran, request = report.sweep, report.sweep.coverage, report.sweep.request
+
+    def line(label: str, text: str, lines: int, style: str = "bold") -> RenderableType:
+        return screen.paragraph(text, lines=lines, label=Text(label, style), indent=9)
+
+    state = str(sweep.state)
+    if took := words.took(sweep):
+        state += f" {'in' if sweep.state is State.COMPLETE else 'after'} {took}"
+    schedule = "" if sweep.schedule == "adhoc" else f", schedule {sweep.schedule}"
+    what = words.prepared(sweep)
+    if ran.cases:
+        what += f": {count(ran.workloads, 'workload')}, {count(ran.cases, 'case')},"
+        what += f" {count(request.repeats, 'run')} in {'each of ' * (request.processes > 1)}"
+        what += count(request.processes, "process", "processes")
+    parts = [
+        line("sweep", f"{sweep.id}, {words.created(sweep)}, {state}{schedule}", 1),
+        line("suites" if request.suites[1:] else "suite", what, 2),
+    ]
+    if sweep.error:
+        parts.append(line("cause", sweep.error, 4, "bold red"))
+    return Group(*parts)
+
+
+def _verdict(report: Report, fail_on: Severity) -> Text:
+    sweep, ran = report.sweep, report.sweep.coverage
+    failing, found = words.at_or_above(report.findings, fail_on)
+    if not sweep.state.finished:
+        steps = f" {sweep.steps_done:,} of {sweep.steps_total:,}" if sweep.steps_total else ""
+        doing = f" ({sweep.phase}{steps})" if sweep.phase else ""
+        return Text.assemble(("Not finished:", "bold"), f" the sweep is {sweep.state}{doing}.")
+    status = report.exit_status(fail_on)
+    if status == 2:
+        return Text.assemble(("Rejected:", "bold red"), " nothing was checked.")
+    word = words.OUTCOMES[status]
+    if not ran.ok and not failing:
+        return Text.assemble(word, " nothing was checked.")
+    caveats = words.waived(report.findings)
+    broken, declined = shortfalls(ran)
+    if broken:
+        caveats.append(f"{broken:,} did not finish")
+    if declined:
+        caveats.append(f"{declined:,} could not run")
+    caveats += words.left_out(sweep)
+    if sweep.problems:
+        caveats.append(count(len(sweep.problems), "problem"))
+    if sweep.state in (State.CANCELLED, State.FAILED):
+        caveats.append(f"the sweep {'was ' * (sweep.state is State.CANCELLED)}{sweep.state}")
+    but = f"; {', '.join(caveats)}" if caveats else ""
+    return Text.assemble(word, f" {found} in {count(ran.ok, 'ok observation')}{but}.")

@@ -1,0 +1,1 @@
+"""Freezes a case's inputs, and prepares it to run."""

@@ -1,0 +1,162 @@
+"""A case made ready to run: its workload, its verified inputs, the device and the flags."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import torch
+
+from samebits.records import Check
+from samebits_daemon.model.cases import Case, Traits
+from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.outputs import gradient_name, state_name
+from samebits_daemon.runner.case.compile_autocast import as_configured
+from samebits_daemon.runner.case.inputs import Convert, FrozenInputs
+from samebits_daemon.runner.case.upstream import Upstream
+from samebits_daemon.suites.workload import Call, Sample, Workload
+from samebits_daemon.torch_core.autograd import gradients_of, has_node
+from samebits_daemon.torch_core.default_device import default_device
+from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.outputs import Tensors, dense, named_tensors
+from samebits_daemon.torch_core.seeding import seed_everything
+from samebits_daemon.torch_core.state import state_of, with_changes
+
+Mode = AbstractContextManager[object]
+NO_MODE: Mode = nullcontext()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedCase:
+    case: Case
+    workload: Workload
+    function: Call  # the workload's, or the form of it that this check takes
+    inputs: FrozenInputs
+    upstream: Upstream | None
+    device: torch.device
+    features: tuple[str, ...]
+    flags: Flags
+
+    def converted(self, convert: Convert) -> Self:
+        """The same, with its inputs and upstream gradients in another type, or perturbed."""
+        upstream = self.upstream.converted(convert) if self.upstream else None
+        return replace(self, inputs=self.inputs.converted(convert), upstream=upstream)
+
+    def eager(self) -> Self:
+        return replace(self, flags={**self.flags, "compile": False})
+
+    def require_eager(self, check: Check) -> None:
+        if self.flags.get("compile"):
+            raise UnsupportedError(f"{check} runs in eager mode only")
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        """What its function is known to write in place. A user's other functions need not."""
+        is_other = self.function in (self.workload.same_as, self.workload.reference)
+        return self.case.traits.written if self.case.traits and not is_other else ()
+
+    @cached_property
+    def _calls(self) -> tuple[Call, Call]:
+        return as_configured(self.function, self.flags, self.device)
+
+    def call(self, sample: Sample, mode: Mode = NO_MODE) -> Tensors:
+        """Under a mode the call is eager, since a mode does not see inside compiled code."""
+        traits = self.case.traits
+        if traits is None or traits.random:
+            seed_everything(device=self.device)
+        self.workload.captured.bind(sample.state)
+        function = self._calls[mode is not NO_MODE]
+        with mode, NO_MODE if self.device.type == "cpu" else default_device(self.device):
+            returned = function(sample)
+        outputs = dict(named_tensors(returned))
+        if not outputs and isinstance(returned, tuple | list):
+            return {"length of output": torch.tensor(len(returned), device="cpu")}
+        return self._initialised(outputs)
+
+    def _initialised(self, results: Tensors) -> Tensors:
+        left_out = self.case.traits.uninitialised if self.case.traits else ()
+        return {name: tensor for name, tensor in results.items() if name not in left_out}
+
+    def results(
+        self, sample: Sample, given: Tensors, mode: Mode = NO_MODE, written: Collection[str] = ()
+    ) -> Tensors:
+        """What a call returns and what it changes. `given` has the sample's tensors."""
+        traits, call = self.case.traits, partial(self.call, sample, mode)
+        if traits and not self.workload.is_users:  # its trial run has shown what it changes
+            outputs = call()
+            state = state_of(outputs, given) if written else {}
+            return outputs | {state_name(n): state[n].detach() for n in written if n in state}
+        held, updates = self.workload.captured.held, traits.updates if traits else {}
+        return self._initialised(with_changes(call, given, held, written, updates))
+
+    def at(self, leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
+        """The outputs, with these in place of the inputs that require gradients."""
+        return self.call(self.inputs.fresh(self.device, leaves)[0], mode)
+
+    def leaves(self) -> Tensors:
+        return self.inputs.fresh(self.device)[1]
+
+    def weights_for(self, tensors: Tensors) -> Tensors:
+        """Frozen values in the shape of each tensor."""
+        if self.upstream is None or not tensors:
+            raise UnsupportedError("no output depends on an input that requires a gradient")
+        return self.upstream.like(tensors)
+
+    def upstream_for(self, outputs: Tensors) -> Tensors:
+        """The frozen gradient of each output that takes one."""
+        return self.weights_for({name: out for name, out in outputs.items() if out.requires_grad})
+
+    def evaluate(self, check: Check, mode: Mode = NO_MODE) -> Tensors:
+        """One run on a fresh copy of the inputs: its results for FORWARD, else its gradients."""
+        if check is Check.FORWARD:
+            return self._forward(mode)
+        sample, leaves = self.inputs.fresh(self.device)
+        outputs = self.call(sample, mode)
+        upstream = self.upstream_for(outputs)
+        with mode:
+            return as_gradients(gradients(outputs, leaves, upstream))
+
+    def _forward(self, mode: Mode) -> Tensors:
+        traits = self.case.traits or Traits()
+        if found := self.results(*self.inputs.named(self.device), mode, self.written):
+            return found
+        if not traits.uninitialised:
+            raise TypeError("the workload returned no tensor, and changed none")
+        if not traits.defects:
+            raise UnsupportedError("its output is uninitialised memory")
+        return {"number of outputs": torch.tensor(len(traits.uninitialised), device="cpu")}
+
+
+def as_gradients(found: Tensors) -> Tensors:
+    return {gradient_name(name): gradient for name, gradient in found.items()}
+
+
+def gradients(
+    outputs: Tensors,
+    leaves: Tensors,
+    upstream: Tensors,
+    *,
+    retain: bool = False,
+    differentiable: bool = False,
+) -> Tensors:
+    """One backward pass. An input that the outputs do not depend on gets zeros."""
+    found = gradients_of(
+        [dense(outputs[name]) for name in upstream],
+        list(leaves.values()),
+        list(upstream.values()),
+        retain_graph=retain,
+        create_graph=differentiable,
+    )
+    return {
+        name: torch.zeros_like(leaf) if gradient is None else gradient
+        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
+    }
+
+
+def differentiable_once(found: Tensors) -> bool:
+    """Whether these gradients passed through a `once_differentiable` backward.
+
+    Autograd cuts the graph there, and a second pass would give zeros with no error.
+    """
+    return has_node("torch::autograd::Error", found.values())

@@ -1,0 +1,1 @@
+"""Describes and opens devices, sets their flags, and checks their health."""

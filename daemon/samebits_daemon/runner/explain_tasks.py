@@ -1,0 +1,179 @@
+"""Answers the tasks of `messages.explaining`: counts results, times calls, and traces."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from samebits.records import Check, Status
+from samebits_daemon.messages import explain as m
+from samebits_daemon.model.traces import Trace
+from samebits_daemon.runner.case.prepared_case import PreparedCase, gradients
+from samebits_daemon.runner.checks import gradcheck, transforms, variants
+from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
+from samebits_daemon.runner.checks.repeats import SaveTensors
+from samebits_daemon.runner.tracing.op_accuracy import OpAccuracy
+from samebits_daemon.runner.tracing.tracer import Tracer
+from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.torch_core.canonical import Canonical
+from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError, classify
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
+from samebits_daemon.torch_core.outputs import Tensors, dtype_name, to_result
+
+_TIMED_SECONDS, _TIMED_LEAST, _TIMED_MOST = 0.3, 3, 200
+_DIFFERING_TRACES = 5  # a rare race may come before a common one
+
+
+def answer(task: m.Task, prepared: PreparedCase, _keep: SaveTensors) -> m.Answer:
+    match task:
+        case m.CountResults():
+            with _repeatable(prepared, task.check, task.variant) as run:
+                return m.Counted(dict(_count(run, task)))
+        case m.TimeCall():
+            return m.Timed(_least_seconds(prepared, task.check))
+        case m.TraceRuns():
+            with tracing(prepared, task, Tracer(prepared.device)) as trace:
+                return m.Traced(_soonest_apart(trace, task))
+        case m.TraceErrors():
+            tracer = Tracer(prepared.device, OpAccuracy(task.limits))
+            once = m.TraceRuns(task.case, task.check, canonical=True)
+            with tracing(prepared, once, tracer) as trace:
+                return m.Traced((trace(),))
+    names = _Names()
+    traits = task.case.traits
+    prepared.evaluate(task.check if traits and traits.differentiable else Check.FORWARD, names)
+    return m.TracedNames(frozenset(names.ops), frozenset(names.dtypes))
+
+
+@contextmanager
+def _repeatable(
+    prepared: PreparedCase, check: Check, variant: str, plain: bool = False
+) -> Iterator[Callable[[], Tensors]]:
+    """What this check repeats."""
+    if check in (Check.FORWARD, Check.BACKWARD):
+        yield partial(prepared.evaluate, check)
+    elif check in (Check.GRADCHECK, Check.GRADGRADCHECK):
+        with gradcheck.reusable_graph(prepared, check) as (outputs, leaves):
+            yield lambda: gradients(outputs, leaves, prepared.upstream_for(outputs), retain=True)
+    else:
+        pairs = (variants if check is Check.VARIANTS else transforms).pairs(prepared)
+        if not variant:
+            yield partial(_every_form, list(pairs))
+            return
+        if (pair := next((each for each in pairs if each.name == variant), None)) is None:
+            raise UnsupportedError(f"it has no form {variant}")
+        yield pair.plain if plain else pair.form
+
+
+def _every_form(pairs: Sequence[FormPair]) -> Tensors:
+    found: Tensors = {}
+    for pair in pairs:
+        try:
+            found |= {f"{pair.name}: {name}": tensor for name, tensor in pair.form().items()}
+        except CANNOT as error:
+            if classify(error)[0] is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
+                raise
+    if not found:
+        raise UnsupportedError("no form can run")
+    return found
+
+
+def _count(run: Callable[[], Tensors], task: m.CountResults) -> Counter[str]:
+    counts = Counter([digest_of(to_result(run()))])
+    deadline = time.monotonic() + task.seconds  # the first run may have compiled it
+    for done in range(1, task.most):
+        if done - max(counts.values()) >= task.enough:
+            break
+        if done >= task.least and time.monotonic() > deadline:
+            break
+        counts[digest_of(to_result(run()))] += 1
+    return counts
+
+
+def _least_seconds(prepared: PreparedCase, check: Check) -> float:
+    """The least of many, since whatever else the machine is doing only ever adds time."""
+    synchronise = torch.get_device_module(prepared.device).synchronize
+
+    def timed(call: Callable[[], Tensors]) -> tuple[float, Tensors]:
+        synchronise()
+        began = time.perf_counter()
+        returned = call()
+        synchronise()
+        return time.perf_counter() - began, returned
+
+    def once() -> float:
+        sample, leaves = prepared.inputs.fresh(prepared.device)
+        seconds, outputs = timed(partial(prepared.call, sample))
+        if check is not Check.FORWARD and any(each.requires_grad for each in outputs.values()):
+            seconds += timed(partial(gradients, outputs, leaves, prepared.upstream_for(outputs)))[0]
+        return seconds
+
+    once()
+    times: list[float] = []
+    deadline = time.monotonic() + _TIMED_SECONDS
+    while len(times) < _TIMED_LEAST or (len(times) < _TIMED_MOST and time.monotonic() < deadline):
+        times.append(once())
+    return min(times)
+
+
+@contextmanager
+def tracing(
+    prepared: PreparedCase, task: m.TraceRuns, tracer: Tracer
+) -> Iterator[Callable[[], Trace]]:
+    """Gives a function that traces one run."""
+    if prepared.flags.get("compile"):
+        raise UnsupportedError("compiled code has no ops to follow")
+    other = prepared.workload.same_as
+    prepared = replace(
+        prepared,
+        function=tracer.follows(prepared.function),
+        workload=replace(prepared.workload, same_as=other and tracer.follows(other)),
+    )
+    traits = prepared.case.traits
+    mends = task.canonical and traits and traits.not_unique
+    mode = Stack([Canonical(prepared.case.dtype), tracer] if mends else [tracer])
+
+    def trace() -> Trace:
+        with mode:
+            results = run()
+        return tracer.take(results.values())
+
+    with ExitStack() as stack:
+        with mode:  # a graph that is made here is run later, and its nodes need their sites
+            run = stack.enter_context(_repeatable(prepared, task.check, task.variant, task.plain))
+        tracer.forget()
+        yield trace
+
+
+def _soonest_apart(trace_one: Callable[[], Trace], task: m.TraceRuns) -> tuple[Trace, ...]:
+    deadline = time.monotonic() + task.seconds
+    first = trace_one()
+    differing: list[Trace] = []
+    for done in range(1, task.most):
+        if len(differing) >= _DIFFERING_TRACES or (done > 2 and time.monotonic() > deadline):
+            break
+        if (trace := trace_one()).result != first.result:
+            differing.append(trace)
+
+    def steps_in_common(trace: Trace) -> int:
+        pairs = enumerate(zip(first.steps, trace.steps, strict=False))
+        return next((index for index, (a, b) in pairs if a != b), len(first.steps))
+
+    return (first, min(differing, key=steps_in_common)) if differing else (first,)
+
+
+class _Names(OpMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: set[str] = set()
+        self.dtypes: set[str] = set()
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        self.ops.add(op_name(op))
+        self.dtypes.update(dtype_name(each.dtype) for each in tensors_in(args))
+        return op(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""The float64 reference, and how far rounding can move it."""

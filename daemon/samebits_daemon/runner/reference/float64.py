@@ -1,0 +1,95 @@
+"""The reference: the same workload on the same inputs, with every op widened to float64.
+
+A user's `reference` function takes the workload's place. Without one, 16-bit work that does not
+run in float64 gets its reference in float32.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from samebits.records import Check
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.runner.case.inputs import Convert
+from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.checks import transforms, variants
+from samebits_daemon.runner.checks.pairs import CANNOT
+from samebits_daemon.torch_core.canonical import Canonical
+from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.ops import OpMode, Stack
+from samebits_daemon.torch_core.outputs import Tensors
+from samebits_daemon.torch_core.widening import Widened, float64_default, own_limits, widen
+
+
+def _may_use_float32(prepared: PreparedCase) -> bool:
+    own = FORMATS.get(prepared.case.dtype)
+    return prepared.workload.is_users and own is not None and own.eps > FORMATS["float32"].eps
+
+
+def widest_reference(prepared: PreparedCase, check: Check) -> tuple[Tensors, torch.dtype]:
+    """With the type that it was computed in. A failure is that of float64."""
+    try:
+        return reference(prepared, check), torch.float64
+    except Exception:
+        if _may_use_float32(prepared):
+            with suppress(Exception):
+                return reference(prepared, check, torch.float32), torch.float32
+        raise
+
+
+def reference_dtype(prepared: PreparedCase, check: Check) -> torch.dtype:
+    if _may_use_float32(prepared):
+        with suppress(Exception):  # and so will the perturbed runs fail
+            return widest_reference(prepared, check)[1]
+    return torch.float64
+
+
+def reference(
+    prepared: PreparedCase,
+    check: Check,
+    dtype: torch.dtype = torch.float64,
+    perturb_input: Convert = lambda flat: flat,
+    perturbation: OpMode | None = None,
+) -> Tensors:
+    """For `transforms` and `variants`, their plain forms."""
+    case, own = prepared.case, prepared.workload.reference
+    to_dtype = widen if dtype is torch.float64 else _to_float32
+    modes: list[OpMode] = [Canonical(case.dtype)] if case.traits and case.traits.not_unique else []
+    modes += [perturbation] if perturbation else []
+    mode = Stack([*modes, Widened(case.dtype)] if dtype is torch.float64 else modes)
+    with _computing_in(dtype), own_limits(case.dtype, dtype):
+        wide = prepared.converted(lambda flat: perturb_input(to_dtype(flat)))
+        wide = replace(wide, function=own) if own else wide
+        if own and check is Check.BACKWARD:
+            _require_the_same_weights(wide)
+        if check in (Check.FORWARD, Check.BACKWARD):
+            return wide.evaluate(check, mode)
+        with mode:
+            if check is Check.VARIANTS:
+                return variants.plain(wide)
+            found: Tensors = {}
+            for pair in transforms.pairs(wide):
+                with suppress(*CANNOT):
+                    found |= pair.plain()
+            return found
+
+
+def _to_float32(flat: Tensor) -> Tensor:
+    return flat.float() if flat.is_floating_point() and flat.element_size() < 4 else flat
+
+
+@contextmanager
+def _computing_in(dtype: torch.dtype) -> Iterator[None]:
+    with float64_default():
+        torch.set_default_dtype(dtype)
+        yield
+
+
+def _require_the_same_weights(prepared: PreparedCase) -> None:
+    """A reference with weights of its own would give zeros for the workload's gradients."""
+    workload, (sample, leaves) = prepared.workload, prepared.inputs.fresh(prepared.device)
+    if unused := sorted((leaves.keys() & sample.state.keys()) - workload.reference_state):
+        raise UnsupportedError(f"its reference function does not use {unused[0]}")

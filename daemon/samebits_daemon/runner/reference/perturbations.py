@@ -1,0 +1,145 @@
+"""Modes that disturb a reference run as rounding would."""
+
+import math
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+
+
+def snap(values: Tensor, eps: float) -> Tensor:
+    """Round values to a type with this eps and no limit on its exponent."""
+    dropped = 52 + round(math.log2(eps)) if eps else 0
+    if dropped <= 0:
+        return values
+    values = values.double()
+    bits = (values.view(torch.int64) + (1 << dropped - 1)).bitwise_and_(-1 << dropped)
+    snapped = bits.view(torch.float64)
+    # A NaN's bits may carry over into a number's. A sum finds one in a single pass.
+    return torch.where(values.isnan(), values, snapped) if values.sum().isnan() else snapped
+
+
+def real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """The tensor's own memory as real numbers of this type, or None if it must stay as it is."""
+    if (
+        tensor.dtype.to_real() is not dtype
+        or tensor.layout is not torch.strided
+        or not tensor.numel()
+    ):
+        return None
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        return None
+    if any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)):
+        return None
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _typical_term(op: Op, tensor: Tensor) -> float:
+    """A sum of terms of both signs is off by a share of a typical term, however small it is itself.
+
+    0 where there is no such sum.
+    """
+    finite = tensor.nan_to_num(0, 0, 0)
+    signed = finite.is_complex() or finite.min() < 0 < finite.max()
+    if torch.Tag.pointwise in op.tags or not signed:
+        return 0.0
+    return float(finite.abs().square().mean().sqrt())
+
+
+class Perturbation(OpMode):
+    """Perturbations each op's result by up to `amount` of each element, onto a grid.
+
+    What is on the grid already came from an op that only moves or picks values, and is left as it
+    is. So `x == x.amax()`, which a backward pass may ask, stays true somewhere.
+    """
+
+    def __init__(self, dtype: torch.dtype, seed: int, amount: float, grid: float) -> None:
+        super().__init__()
+        self._dtype = dtype  # the reference's
+        self._generator = torch.Generator().manual_seed(seed)
+        self._amount, self._grid = amount, grid
+
+    def input(self, flat: Tensor) -> Tensor:
+        flat = flat.clone()
+        if (values := real_view(flat, self._dtype)) is not None:
+            factor = self._noise(values).mul_(self._amount).add_(1)
+            values.copy_(snap(values.mul_(factor), self._grid))
+        return flat
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        result = self._compute(op, args, kwargs)
+        for tensor in () if is_view(op) else tensors_in(result):
+            if (values := real_view(tensor, self._dtype)) is not None:
+                noise = self._noise(values)  # drawn in any case, so that two runs stay in step
+                if (inexact := self._inexact(values)).any():
+                    values.copy_(snap(self._moved(op, values, noise, inexact), self._grid))
+        return result
+
+    def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        return op(*args, **kwargs)
+
+    def _inexact(self, values: Tensor) -> Tensor:
+        snapped = 0.0 if self._grid <= FORMATS["float64"].eps else snap(values, self._grid)
+        return (values - snapped).abs_() > 0  # false for a NaN
+
+    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
+        return noise.mul_(self._amount).add_(1).mul_(values)
+
+    def _noise(self, values: Tensor) -> Tensor:
+        noise = torch.rand(values.shape, generator=self._generator, dtype=torch.float32)
+        return noise.double().mul_(2).sub_(1)
+
+
+class WorstRounding(Perturbation):
+    """Plays a device that computes in one precision and rounds as badly as it may.
+
+    `kernel_error` is what a kernel may lose inside, as a share of its typical value. `sign`
+    reverses the whole pattern.
+    """
+
+    def __init__(
+        self, dtype: torch.dtype, seed: int, sign: int, eps: float, kernel_error: float
+    ) -> None:
+        super().__init__(dtype, seed, sign * eps, eps)
+        self._kernel_error = sign * kernel_error
+        self._stretch = sign * 2 * max(eps, kernel_error)
+        self._alternation = (-1) ** seed
+
+    def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        """A kernel may itself choose by a rounded value: a grid's cell, a quotient's floor.
+
+        Stretching each argument as a whole finds such jumps. It keeps order, ties and signs, so a
+        choice that needs no arithmetic, such as a maximum, stays as it was.
+        """
+        result = op(*args, **kwargs)
+        if is_view(op) or op._schema.is_mutable:
+            return result
+        turns = (self._stretch * self._alternation**number for number in count())
+
+        def stretched(tensor: Tensor) -> Tensor:
+            if real_view(tensor, self._dtype) is None:
+                return tensor
+            size = tensor.abs()
+            grown = size + next(turns) * (size + _typical_term(op, tensor))
+            return (tensor.sgn() * torch.maximum(grown, size / 1024)).where(size.isfinite(), tensor)
+
+        other_args, other_kwargs = tree_map_only(Tensor, stretched, (args, kwargs))
+        with suppress(RuntimeError, ValueError):
+            other = op(*other_args, **other_kwargs)
+            for ours, theirs in zip(tensors_in(result), tensors_in(other), strict=True):
+                if real_view(ours, self._dtype) is not None and ours.shape == theirs.shape:
+                    smooth = 4 * abs(self._stretch) * (ours.abs() + _typical_term(op, ours))
+                    jumped = (theirs - ours).abs() > smooth
+                    ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))
+        return result
+
+    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
+        reach = values.nan_to_num(0, 0, 0).abs() * self._amount
+        reach += self._kernel_error * _typical_term(op, values)
+        return values + reach * noise.sign() * inexact

@@ -1,0 +1,115 @@
+"""Runs a case many times over, and sums up how far its results lie apart."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.messages.tolerances import Answer, Bracket, Bracketed, Reentered, Task
+from samebits_daemon.model.evidence import Difference, Distance
+from samebits_daemon.runner.case.prepared_case import PreparedCase, as_gradients, gradients
+from samebits_daemon.runner.checks.gradcheck import as_torch_sends, copies, reusable_graph
+from samebits_daemon.runner.checks.repeats import SaveTensors
+from samebits_daemon.tensors.bounds import Bounds, Result, widest
+from samebits_daemon.tensors.distance import distance
+from samebits_daemon.tensors.results import pack_result, unpack_result
+from samebits_daemon.torch_core.outputs import Tensors, to_result
+
+_STEADY_SECONDS = 1.0  # what a case may cost for as long as its runs all agree
+
+
+def answer(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Answer:
+    if isinstance(task, Bracket):
+        return _bracket(task, prepared, keep)
+    return _reenter(task, prepared)
+
+
+def _repeat(task: Task, run_differs: Callable[[], bool]) -> tuple[int, bool]:
+    """How many runs were made, and whether any differed."""
+    began = time.monotonic()
+    differed, warm, runs = run_differs(), time.monotonic(), 1  # the first may compile
+    while runs < task.runs and time.monotonic() - began < task.seconds:
+        differed |= run_differs()
+        runs += 1
+        enough = runs >= task.steady_runs or time.monotonic() - warm > _STEADY_SECONDS
+        if enough and not differed and task.steady_runs:
+            break
+    return runs, differed
+
+
+def _bracket(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Bracketed:
+    first = b""
+    bounds = Bounds.of({})
+
+    def run_differs() -> bool:
+        nonlocal first, bounds
+        blob = b"".join(to_result(prepared.evaluate(task.check)))
+        if not first:
+            first, bounds = blob, Bounds.of(unpack_result(blob))
+        elif blob != first:
+            bounds = bounds.including(unpack_result(blob))
+        return blob != first
+
+    runs, differed = _repeat(task, run_differs)
+    if not differed:
+        return Bracketed(runs, (keep([first]),))
+    return Bracketed(runs, (keep(pack_result(bounds.low)), keep(pack_result(bounds.high))))
+
+
+def _reenter(task: Task, prepared: PreparedCase) -> Reentered:
+    found: Distance = ()
+    needed = 0.0
+    generator = torch.Generator()
+    with reusable_graph(prepared, task.check) as (outputs, leaves):
+        frozen = prepared.upstream_for(outputs)
+        as_swept = as_torch_sends(frozen)
+
+        def backward(upstream: Tensors) -> Result:
+            made = as_gradients(gradients(outputs, leaves, copies(upstream), retain=True))
+            return unpack_result(b"".join(to_result(made)))
+
+        def compare(upstream: Tensors) -> float:
+            nonlocal found
+            apart = distance(backward(upstream), backward(upstream))
+            found = widest(found, apart)
+            return max(map(_modulus, apart))
+
+        def run_differs() -> bool:
+            nonlocal needed
+            needed = max(needed, compare(as_swept))
+            # One upstream gradient shows that there is a race. The rest are for sizing it.
+            if needed or not task.steady_runs:
+                needed = max([needed, *map(compare, _upstreams(frozen, generator))])
+                compare(frozen)  # the judge knows how far rounding moves only these gradients
+            return any(each.max_abs for each in found)
+
+        runs, _ = _repeat(task, run_differs)
+    return Reentered(runs, needed, found)
+
+
+def _modulus(difference: Difference) -> float:
+    """At most. A complex difference is measured by its larger part, where torch takes both."""
+    return difference.max_abs * (math.sqrt(2) if difference.dtype.startswith("complex") else 1)
+
+
+def _upstreams(frozen: Tensors, generator: torch.Generator) -> Iterator[Tensors]:
+    """One of each kind that torch's gradcheck sends, drawn anew."""
+    outputs = [(name, like) for name, like in frozen.items() if like.numel()]
+
+    def drawn(count: int) -> int:
+        return int(torch.randint(count, (), generator=generator, device="cpu"))
+
+    def shaped(flat: Tensor, like: Tensor) -> Tensor:
+        # torch checks the real and the imaginary part of an output one after the other.
+        return flat.view(like.shape).to(like) * (1j if like.is_complex() and drawn(2) else 1)
+
+    for name, like in outputs:  # torch's fast mode: a positive vector of length 1
+        vector = torch.rand(like.numel(), generator=generator, dtype=torch.float64, device="cpu")
+        yield {name: shaped(vector / vector.norm(), like)}
+    if outputs:  # one of the Jacobian's rows, all of which its slow mode takes
+        name, like = outputs[drawn(len(outputs))]
+        row = torch.zeros(like.numel(), device="cpu")
+        row[drawn(like.numel())] = 1
+        yield {name: shaped(row, like)}

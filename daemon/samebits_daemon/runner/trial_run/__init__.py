@@ -1,0 +1,1 @@
+"""One watched run of each case, which learns its traits."""

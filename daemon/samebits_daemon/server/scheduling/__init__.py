@@ -1,0 +1,1 @@
+"""Starts scheduled sweeps, and runs sweeps one at a time."""

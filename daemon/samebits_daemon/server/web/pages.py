@@ -1,0 +1,118 @@
+"""The daemon's pages. However many are asked for, one is made at a time, and few are kept."""
+
+import gzip
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import TypeVar
+
+from samebits.records import Report, Sweep
+from samebits_daemon.report.columns import folded
+from samebits_daemon.report.commands import command
+from samebits_daemon.report.grid import Grid, fill
+from samebits_daemon.report.page.index import index_page
+from samebits_daemon.report.page.sweep import sweep_page
+from samebits_daemon.store import Store
+
+T = TypeVar("T")
+
+MOST_OBSERVATIONS = 3_000_000
+MOST_FINDINGS = 200_000  # these are held in memory while a page is made
+_KEPT_BYTES = 32 << 20
+_SWEEPS_IN_THE_INDEX = 50
+_WAIT_SECONDS = 60.0
+_UNFINISHED_SECONDS = 15  # how old the page of a running sweep may be
+
+
+@dataclass
+class NoPageError(Exception):
+    status: HTTPStatus
+    reason: str
+
+
+def packed(page: str) -> bytes:
+    return gzip.compress(page.encode(), compresslevel=3, mtime=0)
+
+
+class Pages:
+    """Its pages come gzipped. It raises NoPageError, and the store's errors."""
+
+    def __init__(self, store: Store) -> None:
+        self.server = "HOST:PORT"  # the gRPC address, for the commands that a page suggests
+        self._store = store
+        self._making = threading.Lock()
+        self._kept: OrderedDict[Hashable, bytes] = OrderedDict()  # the oldest first
+        self._scrapes = 0
+        self._scraped = threading.Condition()
+
+    def index(self, token: str) -> bytes:
+        return packed(index_page(*self._store.sweeps.page_sweeps(_SWEEPS_IN_THE_INDEX, token)))
+
+    def sweep(self, sweep_id: str) -> bytes:
+        sweep = self._store.sweeps.get_sweep(sweep_id)
+        key = self._key(sweep)
+        if (page := self._kept.get(key)) is not None:
+            return page
+        if not self._making.acquire(timeout=_WAIT_SECONDS):
+            reason = "Other pages are being made. Try again shortly."
+            raise NoPageError(HTTPStatus.SERVICE_UNAVAILABLE, reason)
+        try:
+            if (page := self._kept.get(key)) is None:
+                page = self._kept[key] = packed(self._make(sweep))
+                while len(self._kept) > 1 and sum(map(len, self._kept.values())) > _KEPT_BYTES:
+                    self._kept.popitem(last=False)
+            return page
+        finally:
+            self._making.release()
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        """Meanwhile a page that is being made pauses, since it would hog the interpreter."""
+        with self._scraped:
+            self._scrapes += 1
+        try:
+            yield
+        finally:
+            with self._scraped:
+                self._scrapes -= 1
+                self._scraped.notify_all()
+
+    def _politely(self, items: Iterable[T]) -> Iterator[T]:
+        for number, item in enumerate(items):
+            if self._scrapes and not number % 500:
+                with self._scraped:
+                    self._scraped.wait_for(lambda: not self._scrapes, timeout=1)
+            yield item
+
+    def _key(self, sweep: Sweep) -> Hashable:
+        """Whatever the page depends on. A finished sweep changes only with the waivers."""
+        if not sweep.state.finished:
+            return sweep.id, sweep.state, time.monotonic() // _UNFINISHED_SECONDS
+        now = datetime.now(UTC)
+        waivers = frozenset(
+            one for one in self._store.waivers.list_waivers() if one.expires_at > now
+        )
+        return sweep.id, sweep.revision, waivers, self.server
+
+    def _make(self, sweep: Sweep) -> str:
+        found = sum(some.count for config in sweep.configs for some in config.findings)
+        if sweep.coverage.planned > MOST_OBSERVATIONS or found > MOST_FINDINGS:
+            instead = command("show", sweep.id, "--html", "report.html", server=self.server)
+            reason = f"This sweep is too large for the daemon to draw. Run: {instead}"
+            raise NoPageError(HTTPStatus.UNPROCESSABLE_ENTITY, reason)
+        # Not `get_report`, which holds every gap, and a cancelled sweep is mostly gaps.
+        report = Report(
+            sweep=sweep,
+            devices=tuple(self._store.sweeps.list_devices(sweep.id)),
+            findings=tuple(self._politely(self._store.findings.list_findings(sweep.id))),
+            diff=self._store.baselines.get_diff(sweep.id),
+            waivers=tuple(self._store.waivers.list_waivers()),
+        )
+        grid = Grid(report, folded(report))
+        fill([grid], self._politely(self._store.observations.list_observations(sweep.id)))
+        return sweep_page(grid, server=self.server, home="../")

@@ -1,0 +1,1 @@
+"""The database connection, and what all repositories share."""

@@ -1,0 +1,169 @@
+"""The connection: transactions, migration on opening, and the one place where SQL errors end."""
+
+import re
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from samebits.errors import UnavailableError
+from samebits_daemon.store.db.backends import backend_for, opening_alone
+from samebits_daemon.store.db.disk_reserve import DiskReserve
+from samebits_daemon.store.schema import REVISION
+
+T = TypeVar("T")
+
+_ROWS_AT_ONCE = 100
+_migrating = threading.Lock()  # alembic keeps the migration in progress in module globals
+
+
+class StoreError(UnavailableError):
+    """Trouble that may pass: the database is away, or its disk is `full`."""
+
+    def __init__(self, message: str, *, full: bool = False) -> None:
+        super().__init__(message)
+        self.full = full
+
+
+class Database:
+    def __init__(self, home: Path, url: str) -> None:
+        self.backend = backend_for(home, url)
+        self._engine = self.backend.engine
+        # SQLite makes a waiting writer sleep and retry, so threads queue here instead.
+        self._writer = threading.Lock()
+        self._thread = threading.local()  # its `writing` connection, while it has one
+        self.reserve = DiskReserve(self.backend.file.parent if self.backend.file else home)
+        try:
+            try:
+                self._open(home)
+            except StoreError as error:
+                if not error.full:
+                    raise
+                self.close()
+                self._open(home)  # in the room that the reserve has left
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def trouble(self) -> Iterator[None]:
+        """Turn a failure of the database, or of its folder, into StoreError."""
+        try:
+            yield
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error, OSError) as error:
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+            reason = str(cause).strip().partition("\n")[0]
+            if full := self.reserve.spend_on(cause):
+                reason = "its disk is full. Free some space, as `samebits prune` does"
+            message = f"cannot use the store {self.backend.name}: {reason}"
+            raise StoreError(message, full=full) from error
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """One snapshot, which blocks no writer."""
+        with self.trouble(), self._engine.connect() as connection:
+            connection.exec_driver_sql(self.backend.begin_reading)
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction. Within another of the same thread, it is part of that."""
+        if outer := getattr(self._thread, "connection", None):
+            yield outer
+            return
+        with self._writer, self.trouble(), self._engine.begin() as connection:
+            connection.exec_driver_sql(self.backend.begin_writing)
+            self._thread.connection = connection
+            try:
+                yield connection
+            finally:
+                self._thread.connection = None
+
+    def _open(self, home: Path) -> None:
+        with self.trouble(), opening_alone(home):
+            if not self._is_current():
+                self._migrate()
+
+    def _is_current(self) -> bool:
+        with self.reading() as connection:
+            if not sa.inspect(connection).has_table("alembic_version"):
+                return False
+            found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        if found is not None and found > REVISION:
+            raise UnavailableError(
+                f"the store {self.backend.name} was written by a newer samebits (its revision is"
+                f" {found}, and this one reads up to {REVISION}): upgrade samebits, or choose"
+                " another store"
+            )
+        return bool(found == REVISION)
+
+    def _migrate(self) -> None:
+        # Imported late: it costs more than everything else that a reading command does.
+        from alembic import command
+        from alembic.config import Config
+
+        self.backend.prepare()
+        scripts = str(Path(__file__).parents[1] / "migrations")
+        with _migrating, self.writing() as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", scripts.replace("%", "%%"))
+            command.upgrade(config, REVISION)
+
+
+def _upsert(dialect: str, table: sa.Table, columns: Iterable[str], by: Sequence[str] = ()) -> Any:
+    by = by or [column.name for column in table.primary_key]
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    if others := {name: insert.excluded[name] for name in columns if name not in by}:
+        return insert.on_conflict_do_update(index_elements=by, set_=others)
+    return insert.on_conflict_do_nothing(index_elements=by)
+
+
+def upsert(
+    connection: sa.Connection,
+    table: sa.Table,
+    rows: Sequence[Mapping[str, Any]],
+    by: Sequence[str] = (),
+) -> None:
+    """Insert rows, updating those that match on `by` (by default the primary key)."""
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, table, rows[0], by), rows)
+
+
+@cache
+def _upsert_text(dialect: str, table: sa.Table, rows: int) -> str:
+    style = {"sqlite": "qmark", "postgresql": "format"}[dialect]
+    positional = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle=style)
+    text = str(_upsert(dialect, table, table.columns.keys()).compile(dialect=positional))
+    return re.sub(r"(?<=VALUES )\(.*?\)", lambda row: ", ".join([row[0]] * rows), text)
+
+
+def upsert_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
+    """Whole rows of plain values, straight to the driver: several times as fast as `upsert`."""
+    dialect, whole = connection.dialect.name, 0
+    if dialect == "sqlite" and (whole := len(rows) - len(rows) % _ROWS_AT_ONCE):
+        # Its driver gives up the GIL for each statement, and must then wait for it again.
+        parts = [tuple(chain.from_iterable(some)) for some in chunks(rows[:whole], _ROWS_AT_ONCE)]
+        connection.exec_driver_sql(_upsert_text(dialect, table, _ROWS_AT_ONCE), parts)
+    if rows[whole:]:
+        connection.exec_driver_sql(_upsert_text(dialect, table, 1), rows[whole:])
+
+
+def plain_rows(connection: sa.Connection, query: sa.Executable) -> Sequence[Any]:
+    """Tuples straight from the driver, for a query whose columns need no conversion."""
+    with connection.execute(query) as result:
+        return list(result.cursor.fetchall())
+
+
+def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Slices that fit in one `IN (...)`."""
+    return (items[start : start + size] for start in range(0, len(items), size))

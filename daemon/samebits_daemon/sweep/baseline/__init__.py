@@ -1,0 +1,1 @@
+"""Compares a sweep with an earlier one, and marks its new findings."""

@@ -1,0 +1,1 @@
+"""Gives the judge the evidence that it needs, and stores its findings."""

@@ -1,0 +1,33 @@
+"""The float64 references that one sweep or inquiry may use without making them again."""
+
+from collections.abc import Iterable, Sequence
+
+from samebits.records import Check
+from samebits_daemon.model.cases import Case, Suite
+from samebits_daemon.model.evidence import Reference
+from samebits_daemon.store import Store
+
+
+class KnownReferences:
+    """Those that it made itself, and the stored ones of the built-in suites.
+
+    A user's workload may import any code and read any file, so its stored reference may be that
+    of other code.
+    """
+
+    def __init__(self, store: Store, suites: Iterable[Suite]) -> None:
+        self._store = store
+        self.built_in = {suite.name for suite in suites if not suite.path}
+        self._made: dict[tuple[str, Check], Reference] = {}
+
+    def get(self, origin: str, cases: Sequence[Case]) -> dict[tuple[str, Check], Reference]:
+        """By case and check."""
+        lasting = [case.id for case in cases if case.suite in self.built_in]
+        ids = {case.id for case in cases}
+        own = {key: each for key, each in self._made.items() if each.case in ids}
+        return self._store.measures.get_references(origin, lasting) | own
+
+    def put(self, origin: str, references: Sequence[Reference]) -> None:
+        """All are stored, since `samebits diff` reads their floors."""
+        self._store.measures.put_references(origin, references)
+        self._made |= {(each.case, each.check): each for each in references}

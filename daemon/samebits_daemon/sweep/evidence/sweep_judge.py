@@ -1,0 +1,119 @@
+"""Puts the recorded observations before the judge, and records the verdicts."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
+
+from samebits.records import Check, Finding
+from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
+from samebits_daemon.judge.summary.totals import SweepTotals
+from samebits_daemon.judge.verdict import Verdict, judge
+from samebits_daemon.model.evidence import Observed, Reference
+from samebits_daemon.model.names import listed
+from samebits_daemon.store import Store
+from samebits_daemon.sweep.evidence.distances import Distances
+from samebits_daemon.sweep.evidence.references import References
+from samebits_daemon.sweep.evidence.suspect_tracker import SuspectTracker
+from samebits_daemon.sweep.progress import Progress
+from samebits_daemon.tensors.blob_store import DamagedTensorError
+
+_UNSAVED_MOST = 20_000
+_AT_A_TIME = 500  # observations
+
+
+class SweepJudge:
+    def __init__(
+        self,
+        store: Store,
+        progress: Progress,
+        references: References,
+        distances: Distances,
+        totals: SweepTotals,
+    ) -> None:
+        self._store, self._progress = store, progress
+        self._references, self._distances, self._totals = references, distances, totals
+        self.suspect_tracker = SuspectTracker(store)  # to be saved together with the finished sweep
+        self._without_reruns: list[CheckEvidence] = []
+        self._findings: list[Finding] = []
+        self._scored: list[list[Observed]] = []
+        self._unsaved = 0
+        self._damaged: dict[str, None] = {}
+
+    def run(
+        self, context: JudgeContext, made: Mapping[tuple[str, Check], Reference], count: int
+    ) -> None:
+        self._close(self._evidences(context, made), count, last=False)
+        # What got no reruns is judged last, by what the other cases showed of its devices.
+        known_suspects = frozenset(self.suspect_tracker.candidate)
+        for evidence in self._without_reruns:
+            evidence.known_suspects = known_suspects
+        if self._without_reruns:
+            self._close(self._without_reruns, len(self._without_reruns), last=True)
+        self._save()
+        self._progress.add(notes=self.suspect_tracker.notes(context.devices))
+        if self._damaged:
+            problem = (
+                f"Results of {listed(list(self._damaged))} were damaged in the store, and were "
+                "not judged. The next sweep makes them again."
+            )
+            self._progress.add(problems=[problem])
+
+    def _evidences(
+        self, context: JudgeContext, made: Mapping[tuple[str, Check], Reference]
+    ) -> Iterator[CheckEvidence]:
+        sweep = self._progress.sweep
+        for case, observations in self._store.evidence.observations_by_case(sweep.id, scored=False):
+            for check in case.checks(sweep.request.checks):
+                yield CheckEvidence(
+                    context=context,
+                    case=case.asked_for(sweep.request.checks),
+                    check=check,
+                    observations=[each for each in observations if each.check is check],
+                    reference=made.get((case.id, check)),
+                    suspect_records=self.suspect_tracker.standing(case, check),
+                )
+
+    def _prepared(self, evidences: Iterable[CheckEvidence]) -> Iterator[CheckEvidence]:
+        """With their distances read ahead, and counted as steps, some at a time."""
+        rest = iter(evidences)
+        for first in rest:
+            some = [first, *islice(rest, _AT_A_TIME // (len(first.observations) or 1))]
+            distinct = {each.runs for evidence in some for each in evidence.observations}
+            self._distances.expect(d for runs in distinct for d in (*runs.kept, runs.canonical))
+            yield from some
+            self._progress.advance(len(some))
+
+    def _close(self, evidences: Iterable[CheckEvidence], count: int, *, last: bool) -> None:
+        def each_round(waiting: Iterable[CheckEvidence]) -> Iterator[CheckEvidence]:
+            self._progress.begin("judging", len(waiting) if isinstance(waiting, Sized) else count)
+            return self._prepared(waiting)
+
+        repeats = self._progress.sweep.request.repeats
+        for evidence, verdict in self._references.settle(evidences, _judged, repeats, each_round):
+            if verdict is None:
+                self._damaged[evidence.case.workload] = None
+                self._totals.add(evidence.case, evidence.observations)
+                continue
+            if verdict.lacks_reruns and not last:
+                self.suspect_tracker.note_suspects(verdict)
+                self._without_reruns.append(evidence)
+                continue
+            self.suspect_tracker.add(verdict)
+            self._totals.add(evidence.case, verdict.observations, verdict.findings)
+            self._findings += verdict.findings
+            self._scored.append(verdict.observations)
+            self._unsaved += len(verdict.findings) + len(verdict.observations)
+            if self._unsaved >= _UNSAVED_MOST:
+                self._save()
+
+    def _save(self) -> None:
+        self._store.findings.put_findings(self._progress.sweep.id, self._findings)
+        self._store.evidence.set_error_units(self._progress.sweep.id, self._scored)
+        self._findings, self._scored, self._unsaved = [], [], 0
+
+
+def _judged(evidence: CheckEvidence) -> Verdict | None:
+    """None if a result is damaged in the store."""
+    try:
+        return judge(evidence)
+    except DamagedTensorError:
+        return None

@@ -1,0 +1,53 @@
+"""The order in which a sweep with a budget takes its cases."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from heapq import merge
+from itertools import accumulate
+
+from samebits_daemon.model.cases import Case
+from samebits_daemon.model.findings import Slot, slot
+
+
+def in_turn(
+    cases: Sequence[Case],
+    last_swept: Mapping[str, int],
+    suspect_tracker: Container[Slot],
+    reported: Container[Slot],
+    of_baseline: Container[Slot],
+    weight: Callable[[Case], float],
+) -> tuple[list[Case], list[Case]]:
+    """Those that run whatever they cost, and the others, the most telling first.
+
+    Cases with a finding, those of the baseline and the rest share the time equally, so that none
+    can stop the rotation. In each queue those that have waited longest come first, and the first
+    runs whatever it costs, or a dear case would never have its turn.
+    """
+    seen: Counter[tuple[str, str]] = Counter()
+    ranks = {}
+    for case in sorted(cases, key=lambda case: case.sample):
+        ranks[case.id] = seen[case.suite, case.workload]
+        seen[case.suite, case.workload] += 1
+
+    def turn(case: Case) -> tuple[object, ...]:
+        # One case of every workload before a second of any. Products and convolutions take the
+        # most paths through a device, so they are the likeliest to meet a fault.
+        plain = not (case.traits and case.traits.families)
+        return last_swept.get(case.id, 0), ranks[case.id], plain, weight(case)
+
+    telling: list[Case] = []
+    compared: list[Case] = []
+    others: list[Case] = []
+    for case in sorted(cases, key=turn):
+        if slot(case) in suspect_tracker or slot(case) in reported:
+            telling.append(case)
+        else:
+            (compared if slot(case) in of_baseline else others).append(case)
+    telling.sort(key=lambda case: slot(case) not in suspect_tracker)
+    queues = (telling, compared, others)
+
+    def by_time_spent(queue: list[Case]) -> Iterator[tuple[float, Case]]:
+        return zip(accumulate(map(weight, queue), initial=0.0), queue, strict=False)
+
+    rest = merge(*(by_time_spent(queue[1:]) for queue in queues), key=lambda each: each[0])
+    return [queue[0] for queue in queues if queue], [case for _, case in rest]

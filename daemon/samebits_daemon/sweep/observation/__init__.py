@@ -1,0 +1,1 @@
+"""Runs checks on devices, and records the observations."""

@@ -1,0 +1,1 @@
+"""Decides what a sweep runs: its suites, devices, configs and cases."""

@@ -1,0 +1,65 @@
+"""Puts a baseline's frozen inputs under today's source, so that results can be compared."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from samebits.errors import NotFoundError
+from samebits.records import Status
+from samebits_daemon.model.cases import Case, Suite
+from samebits_daemon.model.findings import Slot, slot
+from samebits_daemon.model.names import stable_id
+from samebits_daemon.model.plan import Plan
+from samebits_daemon.store import Store
+from samebits_daemon.tensors import container
+from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
+
+
+def on_baseline_inputs(store: Store, plan: Plan, cases: Sequence[Case]) -> dict[str, Case]:
+    """A stand-in for each case whose inputs are not the baseline's and could be, by its id.
+
+    A stand-in has traits only if an earlier sweep has learnt them.
+    """
+    try:
+        earlier = store.cases.get_cases(plan.request.baseline) if plan.request.baseline else []
+    except NotFoundError:  # the comparison will say so
+        return {}
+    by_slot: dict[Slot, list[Case]] = defaultdict(list)
+    for case in earlier:
+        by_slot[slot(case)] += [case] if case.status is Status.OK else []
+    suites = {suite.name: suite for suite in plan.suites}
+    stand_ins = {}
+    for case in cases:
+        suite, olds = suites[case.suite], by_slot[slot(case)]
+        if case.status is not Status.OK or any(_frozen(old) == _frozen(case) for old in olds):
+            continue
+        if old := next((each for each in olds if _fits(store.tensors, suite, each, case)), None):
+            parts = (suite.name, suite.digest, case.workload, case.sample, case.dtype, old.inputs)
+            stand_ins[case.id] = replace(
+                case, id=stable_id(*parts), inputs=old.inputs, upstream=old.upstream, traits=None
+            )
+    known = store.cases.cases_by_id(case.id for case in stand_ins.values())
+    return {
+        own: replace(case, traits=known[case.id].traits) if case.id in known else case
+        for own, case in stand_ins.items()
+    }
+
+
+def _frozen(case: Case) -> tuple[str, str]:
+    return case.inputs, case.upstream
+
+
+def _fits(tensors: BlobStore, suite: Suite, old: Case, case: Case) -> bool:
+    """Whether only tensors' values differ: not a shape, a stride, a type or a plain argument."""
+    if not all(digest in tensors for digest in _frozen(old) if digest):
+        return False
+    if suite.from_torch:  # its ops are torch's own, and take an older torch's samples
+        return True
+    try:
+        then, now = (container.unpack(tensors.get(each.inputs))[0] for each in (old, case))
+    except DamagedTensorError:
+        return False
+    if not then["state"]:  # in store format 1, captured tensors were not frozen
+        lists = ("storages", "sizes", "tensors")  # the state comes last in each
+        now |= {"state": {}} | {key: now[key][: len(then[key])] for key in lists}
+    return bool(then == now)

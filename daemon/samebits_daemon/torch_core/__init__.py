@@ -1,0 +1,1 @@
+"""torch code that the suites and the runner share. Reproducers copy parts of it."""

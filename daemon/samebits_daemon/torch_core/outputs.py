@@ -1,0 +1,104 @@
+"""What a workload returned, as named tensors and then as a result."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits_daemon.model.outputs import text_name
+from samebits_daemon.tensors.blob_store import Bytes
+from samebits_daemon.tensors.results import Output, pack_result
+
+Tensors = dict[str, Tensor]
+
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_IN_NUMPY = {torch.float32, torch.float64, torch.int64, torch.bool}  # the commonest of them
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor) and not value.is_nested:
+        yield name, value
+    elif isinstance(value, Tensor | tuple | list):
+        items = value.unbind() if isinstance(value, Tensor) else value
+        for index, item in enumerate(items):
+            yield from named_tensors(item, f"{name}[{index}]")
+    elif isinstance(value, Mapping):
+        # Sorted, since a dict built from a set has another order in every process.
+        for key in sorted(value, key=repr):
+            yield from named_tensors(value[key], f"{name}[{key!r}]")
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
+    elif isinstance(value, np.ndarray | np.generic) and not isinstance(value, str | bytes):
+        yield name, torch.from_numpy(np.array(value))
+    elif type(value) in _NUMBERS:
+        yield name, torch.tensor(value, dtype=_NUMBERS[type(value)], device="cpu")
+    elif isinstance(value, str | bytes):
+        yield text_name(name), text_digest(value)
+    elif value is not None and not isinstance(value, torch.dtype):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}: a workload returns tensors, numbers and strings, "
+            "or tuples, lists, dicts and dataclasses of them"
+        )
+
+
+def text_digest(text: str | bytes) -> Tensor:
+    """A dtype or a device that it names is left out: a reference or a peer has another."""
+    data = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
+    data = re.sub(rb"\b(b?float\d+|complex\d+|(cpu|cuda|xpu)(:\d+)?)\b", b"", data)
+    return torch.tensor(int.from_bytes(hashlib.sha256(data).digest()[:6], "big"), device="cpu")
+
+
+def has_nan(tensor: Tensor) -> bool:
+    values = tensor.values() if tensor.is_nested else tensor
+    return inexact(tensor) and bool(plain(values).isnan().any())
+
+
+def dense(tensor: Tensor) -> Tensor:
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """On its own device, as values that lie in memory."""
+    if tensor._is_zerotensor():  # a gradient that autograd knows to be zero has no memory
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+    tensor = dense(tensor.detach())
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    return plain(tensor).cpu()
+
+
+def raw_bytes(tensor: Tensor) -> Bytes:
+    """A dense CPU tensor's elements in row-major order."""
+    if not tensor.numel():
+        return b""
+    tensor = tensor.contiguous()
+    if tensor.dtype not in _IN_NUMPY:
+        tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+    return tensor.numpy().data.cast("B")
+
+
+def to_result(tensors: Mapping[str, Tensor]) -> list[Bytes]:
+    hosted = {name: on_host(tensor) for name, tensor in tensors.items()}
+    return pack_result(
+        {n: Output(dtype_name(t.dtype), tuple(t.shape), raw_bytes(t)) for n, t in hosted.items()}
+    )

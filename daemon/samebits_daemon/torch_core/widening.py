@@ -1,0 +1,75 @@
+"""Makes a workload compute in float64, and mean there what it means in its own type."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.model.dtypes import FORMATS, coarsest
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+from samebits_daemon.torch_core.outputs import dtype_name, inexact
+
+WIDE = (torch.float64, torch.complex128)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.to(_wide(tensor.dtype)) if inexact(tensor) else tensor
+
+
+@contextmanager
+def float64_default() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def own_limits(dtype: str, computing_in: torch.dtype) -> Iterator[None]:
+    """Code that asks `torch.finfo(x.dtype)` for an epsilon or a mask value gets the case's own."""
+    real = torch.finfo
+    own = getattr(torch, coarsest(dtype) or "float32")
+
+    def finfo(asked: torch.dtype = torch.float64) -> torch.finfo:
+        return real(own if asked in (computing_in, computing_in.to_complex()) else asked)
+
+    vars(torch)["finfo"] = finfo
+    try:
+        yield
+    finally:
+        vars(torch)["finfo"] = real
+
+
+class Widened(OpMode):
+    """Keeps a workload in float64 where it asks for less, as with `.float()` or a captured weight.
+
+    A cast to below the case's own type stays: that rounding is part of what the workload means.
+    """
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__()
+        self._eps = FORMATS[coarsest(dtype) or "float32"].eps
+
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        if is_view(op):
+            return op(*args, **kwargs)
+        args = tuple(map(self._widen_dtype, args))
+        kwargs = {name: self._widen_dtype(value) for name, value in kwargs.items()}
+        dtypes = {tensor.dtype for tensor in tensors_in((args, kwargs)) if inexact(tensor)}
+        mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
+        if mixed and not op._schema.is_mutable:
+            args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
+        return op(*args, **kwargs)
+
+    def _widen_dtype(self, argument: Any) -> Any:
+        known = isinstance(argument, torch.dtype) and FORMATS.get(dtype_name(argument))
+        return _wide(argument) if known and known.eps <= self._eps else argument
