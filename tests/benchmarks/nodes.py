@@ -65,7 +65,7 @@ class Probed:
 
 
 def measure(store, fleet, file, nodes):
-    (driver,) = (p for p in psutil.Process().children() if "ray_driver" in " ".join(p.cmdline()))
+    (driver,) = (p for p in psutil.Process().children() if "ray.driver" in " ".join(p.cmdline()))
     request = SweepRequest(suites=(str(file),), configs=("default",), devices=fleet.ids[:nodes])
     queued, traffic = submit(store, make_plan(request, store)), Traffic()
     began = time.monotonic(), time.process_time(), sum(driver.cpu_times()[:2])

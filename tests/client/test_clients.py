@@ -24,6 +24,7 @@ from samebits import (
     State,
     UnavailableError,
 )
+from samebits_daemon.local.records import LocalRecords
 from samebits_daemon.store import Store
 from tests.server.daemon import GatedFleet, in_process
 from tests.server.seed import add_large_sweep, add_sweep
@@ -120,7 +121,7 @@ def test_filters_choose_what_the_store_would(client, store, filters):
     for listing, everything in (("list_findings", 1200), ("list_observations", 2400)):
         chosen = list(getattr(client, listing)("large", **filters))
         assert 0 < len(chosen) < everything
-        assert chosen == list(getattr(store, listing)("large", **filters))
+        assert chosen == list(getattr(LocalRecords(store), listing)("large", **filters))
 
 
 def test_enums_may_be_text(client):

@@ -86,6 +86,8 @@ def _fill(store, suite):
         with closing(Peers(store.tensors)) as fleet:
             return run_sweep(store, fleet, sweep_id).id
 
+    quick = SweepRequest(match=("sigmoid",), dtypes=("bfloat16",), checks=("forward",))
+    run(submit(store, make_plan(quick, store)).id)
     first = store.baselines.pin_baseline(run(sweep())).sweep
     os.environ["FAULTY"] = "1"
     run(sweep(baseline=first))

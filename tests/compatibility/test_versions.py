@@ -18,7 +18,7 @@ MODULES = {
 REVIEWED = {
     "quick": ("4a54836d", "3b9393603256"),
     "stress": ("adc9c5af", "48eeb394647f"),
-    "opinfo": ("2", "2a7000332ba2"),
+    "opinfo": ("2", "0e531e5f3fbb"),
 }
 
 

@@ -174,12 +174,12 @@ OWNER = """
 import pathlib, sys
 from samebits.records import Device
 from samebits_daemon.dispatch.local_fleet import LocalFleet
-from samebits_daemon.tensors.blob_store import Shelf
+from samebits_daemon.tensors.blob_store import BlobStore
 from tests.dispatch import jobs
 
 folder = pathlib.Path(sys.argv[1])
 cpu = Device(id="a", node="a", vendor="cpu", model="", torch="")
-LocalFleet(Shelf(folder)).node(cpu).start(jobs.deeds(cpu, folder, "hang"))
+LocalFleet(BlobStore(folder)).node(cpu).start(jobs.deeds(cpu, folder, "hang"))
 assert not {"ray", "torch"} & sys.modules.keys()
 input()
 """

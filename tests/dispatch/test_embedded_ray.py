@@ -30,7 +30,7 @@ def cpus(inventory):
 
 
 def driver_of(owner):
-    (driver,) = (p for p in psutil.Process(owner).children() if "ray_driver" in str(p.cmdline()))
+    (driver,) = (p for p in psutil.Process(owner).children() if "ray.driver" in str(p.cmdline()))
     return driver
 
 

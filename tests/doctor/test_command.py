@@ -38,7 +38,7 @@ def doctor(tmp_path, monkeypatch, capsys):
 
 
 def outcomes(found, *affected_devices):
-    return [found[prepared]["outcome"] for prepared in affected_devices]
+    return [found[subject]["outcome"] for subject in affected_devices]
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_a_cluster_that_matches_and_one_that_does_not(doctor, tmp_path, monkeypa
 
         (tmp_path / "sitecustomize.py").write_text(
             "import sys\n"
-            "if any('ray_driver' in word for word in sys.orig_argv):\n"
+            "if any('ray.driver' in word for word in sys.orig_argv):\n"
             "    import ray\n"
             "    ray.__version__ = '2.0.0'\n"
         )

@@ -19,7 +19,7 @@ CPU = device("cpu", "2.13.0+cpu")
 def outcomes(diagnoses):
     found = list(diagnoses)
     assert all(each.advice for each in found if each.outcome in ("warning", "problem"))
-    return [(each.prepared, each.outcome) for each in found]
+    return [(each.subject, each.outcome) for each in found]
 
 
 def with_free(monkeypatch, mebibytes):

@@ -34,8 +34,10 @@ def only(swept, workload, **fields):
         ("unwritten_weight", "invalid_result", "error", "nothing has written extra"),
         ("unwritten_input", "invalid_result", "error", "nothing has written input 0"),
         ("unwritten_inside", "invalid_result", "error", "see torch.empty at broken.py:"),
-        ("unwritten_times_zero", "invalid_result", "error", "from uninitialised memory"),
-        ("unwritten_compared", "invalid_result", "error", "from uninitialised memory"),
+        ("unwritten_times_zero", "invalid_result", "error", "depends on uninitialised memory"),
+        ("unwritten_compared", "invalid_result", "error", "depends on uninitialised memory"),
+        ("unwritten_tail", "invalid_result", "error", "output depends on uninitialised memory"),
+        ("nan_gradient", "invalid_result", "error", "gradient of input 0, first from aten.sqrt at"),
         ("wrong_text", "inaccurate", "error", "in the text of output[1]"),
         (
             "dropout_in_eval",

@@ -52,7 +52,7 @@ def test_a_fault_is_an_error_that_says_where(swept, workload, where, dtype):
         ("scaled", "bfloat16", r"2\.[45]\d?% too small"),
         ("scaled", "float16", r"0\.[34]\d*% too small"),
         ("shifted", "bfloat16", r"2\.[45]\d?% too high"),
-        ("softmax_too_large", "bfloat16", r"(19\.\d|20(\.\d)?)% too large"),
+        ("softmax_too_large", "bfloat16", r"(19\.\d|20(\.\d)?)% too (large|high)"),
     ],
 )
 def test_a_bias_is_given_with_its_size(swept, workload, dtype, bias):
@@ -70,3 +70,8 @@ def test_every_honest_twin_is_judged_and_passes(swept):
     assert [alarm for name in {o.workload for o in honest} for alarm in swept.alarms(name)] == []
     judged = [each for each in honest if each.check in ("forward", "backward")]
     assert [(each.workload, each.dtype) for each in judged if each.error_units is None] == []
+
+
+@pytest.mark.parametrize("kernel", ["mean_loss", "none_loss", "distances"])
+def test_a_kernel_that_cancels_inside_raises_no_alarm(swept, kernel):
+    assert swept.alarms(f"cancelling_{kernel}") == []

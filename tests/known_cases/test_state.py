@@ -19,7 +19,7 @@ def swept(tmp_path_factory):
     ("workload", "kind", "where"),
     [
         ("in_place", "inaccurate", "input 0 after the call"),
-        ("step_left_out", "inaccurate", "input 0 after the call: only one side changes it"),
+        ("step_left_out", "inaccurate", "input 0 after the call: only the other side changes it"),
         ("spoils_its_input", "inaccurate", "input 0 after the call"),
         ("wrong_grad", "inaccurate", "model.bias.grad after the call"),
         ("wrong_momentum", "inaccurate", "optimiser.state[0]['momentum_buffer'] after the call"),
@@ -40,8 +40,14 @@ def test_an_update_that_rounding_loses_is_a_warning(swept, dtype):
     assert "rounding loses most of it" in found.message
 
 
+def test_a_float32_step_without_its_weight_decay_is_found(swept):
+    (message,) = swept.alarms("no_weight_decay", severity="error")
+    assert "the update of input 0" in message
+
+
 def test_every_honest_twin_is_judged_and_passes(swept):
     honest = [each for each in swept.observations() if each.workload.startswith("honest_")]
     assert {each.status for each in honest} == {"ok"}
-    assert [alarm for name in {o.workload for o in honest} for alarm in swept.alarms(name)] == []
+    alarms = [alarm for name in {o.workload for o in honest} for alarm in swept.alarms(name)]
+    assert alarms == []
     assert None not in [each.error_units for each in honest if each.check == "forward"]

@@ -71,7 +71,7 @@ INFO = {"severity": Severity.INFO}
         ([seen(results=2, check=Check.GRADCHECK)], [], {}, "tolerated"),
         ([seen(results=2)], [], {}, "warning"),
         ([seen(results=2)], [finding(waiver="w")], {}, "waived"),
-        ([seen()], [finding(kind=Kind.INACCURATE, **INFO)], {}, "undecided"),
+        ([seen()], [finding(kind=Kind.INACCURATE, undecided=True, **INFO)], {}, "undecided"),
         ([seen()], [finding(kind=Kind.CONFIG_MISMATCH, **INFO)], {}, "rounding"),
     ],
 )

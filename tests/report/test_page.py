@@ -85,7 +85,7 @@ def test_the_verdict_comes_first_and_everything_has_its_place(page):
     assert page.texts(".detail .badge") == ["new"]
     assert page.texts(".detail .command code") == next_commands("e1", "3f9a1c27", None)
     assert page.texts("#gaps .kind") == ["error", "refused", "unsupported"]
-    assert page.texts(".camp .names") == ["a/cpuc/odd", "b/cpu"]
+    assert page.texts(".agreeing-group .names") == ["a/cpuc/odd", "b/cpu"]
     changes = [page.texts(f"#diff-{change} .what strong") for change in ("changed", "new", "gone")]
     assert changes == [["close"], ["wrong"], ["mended odd"]]
     assert "2.14 odd" in page.one("#baseline").text
@@ -193,7 +193,10 @@ def test_a_thousand_devices_fit_a_narrow_window(page):
     page.open(with_a_suspect())
     assert page.rows()["matmul"] == "✓ ✕ ! ✓"
     assert "n9/gpu4 on n9 disagrees with its peers" in page.one(".alarms").text
-    assert page.texts(".camp > strong") == ["= 946 devices gave the same bits", "Not compared"]
+    assert page.texts(".agreeing-group > strong") == [
+        "= 946 devices gave the same bits",
+        "Not compared",
+    ]
     phone = {"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     width = page.run("return document.documentElement.scrollWidth")

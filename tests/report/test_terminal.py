@@ -52,7 +52,7 @@ def test_a_small_report_in_full():
         finding("a", error_units=2.0, message="Mild."),
         finding("b", error_units=9.0, message="The worst race."),
         finding("c", kind=Kind.INACCURATE, severity=Severity.ERROR, message="Far off."),
-        finding("d", kind=Kind.INACCURATE, severity=Severity.INFO, workload="pool"),
+        finding("d", kind=Kind.INACCURATE, severity=Severity.INFO, workload="pool", undecided=True),
         finding("e", kind=Kind.DEVICE_MISMATCH, severity=Severity.INFO),
     ]
     devices = [device(), device("b/cpu", architecture="avx2")]

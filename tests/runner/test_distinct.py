@@ -43,7 +43,7 @@ def test_a_buffer_that_is_overwritten_still_differs():
 ON_A_CARD = """
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from samebits_daemon.runner.case.distinct_results import Distinct
+from samebits_daemon.runner.case.distinct_results import DistinctResults
 
 class Crossings(TorchDispatchMode):
     count = 0
@@ -54,7 +54,7 @@ class Crossings(TorchDispatchMode):
 
 runs = [{"a": torch.full((64, 3), value).to("sim")} for value in [1.0] * 5 + [2.0] * 3 + [1.0]]
 with Crossings() as crossings:
-    distinct = Distinct(runs[0])
+    distinct = DistinctResults(runs[0])
     for run in runs[1:]:
         distinct.add(run)
 print(crossings.count, len(distinct.close()))

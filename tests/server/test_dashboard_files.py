@@ -10,33 +10,33 @@ from tests.server.dashboards import BOARDS, GRAFANA, PANELS
 GREY, BLUE = "#808080", "#0072B2"
 
 
-def styles(comparison):
-    yield comparison["fieldConfig"]["defaults"]
-    for override in comparison["fieldConfig"]["overrides"]:
+def styles(panel):
+    yield panel["fieldConfig"]["defaults"]
+    for override in panel["fieldConfig"]["overrides"]:
         yield {each["id"]: each["value"] for each in override["properties"]}
 
 
 def test_a_missing_value_is_grey_and_says_so():
-    for comparison in PANELS.values():
-        assert comparison["fieldConfig"]["defaults"]["noValue"] in (
+    for panel in PANELS.values():
+        assert panel["fieldConfig"]["defaults"]["noValue"] in (
             "no data",
             "unknown",
             "none listed",
         )
-        for style in styles(comparison):
+        for style in styles(panel):
             if "thresholds" in style:
                 assert style["thresholds"]["steps"][0] == {"value": None, "color": GREY}
-        if comparison["type"] in ("stat", "table"):
-            assert all(target["instant"] for target in comparison["targets"])
+        if panel["type"] in ("stat", "table"):
+            assert all(target["instant"] for target in panel["targets"])
 
 
 def test_every_colour_is_safe_for_the_colour_blind():
     okabe_ito = {BLUE, "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#CC79A7", "#F0E442"}
     colours = re.findall(r'"(?:color|fixedColor)": "(.*?)"', json.dumps(BOARDS))
     assert set(colours) == okabe_ito | {GREY}
-    for comparison in PANELS.values():
-        if comparison["type"] != "table":  # whose cells have no colour by default
-            assert comparison["fieldConfig"]["defaults"]["color"]["mode"] in ("fixed", "thresholds")
+    for panel in PANELS.values():
+        if panel["type"] != "table":  # whose cells have no colour by default
+            assert panel["fieldConfig"]["defaults"]["color"]["mode"] in ("fixed", "thresholds")
 
 
 def test_links_lead_to_a_dashboard_and_its_variables():

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from samebits import Status
 from samebits._address import Address
-from samebits_daemon.server.web.http import WebServer
+from samebits_daemon.server.web.web_server import WebServer
 from samebits_daemon.store import Store
 from tests.server.daemon import eventually, in_process
 from tests.server.dashboards import (
@@ -38,7 +38,7 @@ EXPECTED = {
     ("fleet", "Absent devices"): [{(): 1}],
     ("fleet", "Devices with a peer"): [{(): 3 / 6}],
     ("fleet", "Last complete"): [{"nightly": ENDED, "adhoc": ENDED}],
-    ("fleet", "ProgressListener"): [{"nightly": 0, "broken": 1}],
+    ("fleet", "Pace"): [{"nightly": 0, "broken": 1}],
     ("fleet", "Last attempt"): [{"nightly": 0, "broken": 1, "adhoc": 0}],
     ("fleet", "Schedules"): [
         {"nightly": 90, "adhoc": 90},
@@ -98,7 +98,7 @@ EXPECTED = {
         {("nondeterministic", "error"): 1, ("inaccurate", "error"): 0},
     ],
     ("divergence", "Flags: $config"): [{(ODD, "true", "1"): 1}],
-    ("device", "Rating"): [{BAD: 4}],
+    ("device", "Standing"): [{BAD: 4}],
     ("device", "Errors"): [{(): 1}],
     ("device", "Peers"): [{(): 2}],
     ("device", "Last examined"): [{(): ENDED}],
@@ -124,7 +124,7 @@ def interpolated(query, chosen):
     return re.sub(r"\$\{(\w+):doublequote\}", quoted, query)
 
 
-def shown(prometheus, comparison, **chosen):
+def shown(prometheus, panel, **chosen):
     def key(labels):
         own = [v for k, v in sorted(labels.items()) if k not in ("__name__", "job", "instance")]
         return own[0] if len(own) == 1 else tuple(own)
@@ -138,7 +138,7 @@ def shown(prometheus, comparison, **chosen):
         last = [(one["metric"], *one["values"][-1]) for one in found["result"]]
         return {key(labels): float(number) for labels, moment, number in last if moment == now}
 
-    return [values(target) for target in comparison["targets"]]
+    return [values(target) for target in panel["targets"]]
 
 
 @contextmanager
@@ -170,7 +170,7 @@ def monitored(tmp_path_factory):
     ):
 
         def between_gaps():
-            found = {name: shown(prometheus, comparison) for name, comparison in PANELS.items()}
+            found = {name: shown(prometheus, panel) for name, panel in PANELS.items()}
             return prometheus('min_over_time(up{job="samebits"}[5s]) == 1') and found
 
         before = eventually(between_gaps)
@@ -226,7 +226,7 @@ def test_before_any_sweep_only_the_daemon_and_its_deadlines_have_data(monitored)
     with_data = {name: found for name, found in monitored[1].items() if any(found)}
     assert with_data == {
         ("fleet", "Daemon"): [{(): 1}],
-        ("fleet", "ProgressListener"): [{"nightly": 0, "broken": 0}],
+        ("fleet", "Pace"): [{"nightly": 0, "broken": 0}],
     }
 
 
@@ -236,8 +236,8 @@ def test_before_any_sweep_only_the_daemon_and_its_deadlines_have_data(monitored)
 )
 def test_a_device_that_was_not_compared_does_not_pass(prometheus, chosen, standing, errors):
     def figures():
-        peer_comparisons = (PANELS["device", title] for title in ("Rating", "Errors"))
-        return [shown(prometheus, comparison, device=chosen) for comparison in peer_comparisons]
+        panels = (PANELS["device", title] for title in ("Standing", "Errors"))
+        return [shown(prometheus, panel, device=chosen) for panel in panels]
 
     settles_on([[{chosen: standing}], [errors]], figures)
 

@@ -17,8 +17,8 @@ from samebits import Severity, State, UnavailableError
 from samebits._address import Address
 from samebits.records import Coverage
 from samebits_daemon.server.security import Guard, Security
-from samebits_daemon.server.web import http, pages
-from samebits_daemon.server.web.http import WebServer
+from samebits_daemon.server.web import pages, web_server
+from samebits_daemon.server.web.web_server import WebServer
 from tests.server.seed import add_sweep
 from tests.store import examples
 
@@ -133,7 +133,7 @@ def test_pages_need_a_token_over_tls_and_silent_clients_hold_up_nobody(
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.configure_trust(trust := ssl.create_default_context())
-    monkeypatch.setattr(http, "SILENT_CONNECTIONS", 4)
+    monkeypatch.setattr(web_server, "SILENT_CONNECTIONS", 4)
     add_failed(store)
     with serving(store, trust, guard=guard, tls=tls) as server, ExitStack() as stack:
         silent = [
@@ -160,7 +160,7 @@ def test_a_crowd_shares_one_page_and_leaves_the_metrics_alone(store, monkeypatch
         return read(sweep_id)
 
     monkeypatch.setattr(store.observations, "list_observations", slowly)
-    crowd = http.PAGE_REQUESTS + 3
+    crowd = web_server.PAGE_REQUESTS + 3
     with serving(store) as server, ThreadPoolExecutor(crowd) as pool:
         answers = as_completed(pool.submit(server.get, "/sweeps/latest") for _ in range(crowd))
         try:
@@ -168,7 +168,7 @@ def test_a_crowd_shares_one_page_and_leaves_the_metrics_alone(store, monkeypatch
             assert server.get("/metrics").status == 200
         finally:
             gate.set()
-        assert [each.result().status for each in answers] == [200] * http.PAGE_REQUESTS
+        assert [each.result().status for each in answers] == [200] * web_server.PAGE_REQUESTS
     assert readings == ["failed1"]
 
 

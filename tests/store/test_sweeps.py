@@ -89,7 +89,7 @@ def test_only_sweeps_without_an_owner_are_claimed(store):
         assert store.sweeps.claim_abandoned() == owner.sweeps.claim_abandoned() == []
     assert store.sweeps.claim_abandoned() == [sweep("left")]
     with Store(store.home) as third:
-        assert third.claim_abandoned() == store.sweeps.claim_abandoned() == []
+        assert third.sweeps.claim_abandoned() == store.sweeps.claim_abandoned() == []
     store.sweeps.save_sweep(sweep("left", State.FAILED))
     assert list((store.home / "running").iterdir()) == []
 

@@ -20,10 +20,8 @@ def daemon(address: str) -> Iterator[Diagnosis]:
     except SamebitsError as error:
         if "cannot use the store" not in (trouble := str(error)):
             yield Diagnosis("daemon", DiagnosisLevel.PROBLEM, sentence(error), _advice(error))
-            for prepared in ("store", "devices"):
-                yield Diagnosis(
-                    prepared, DiagnosisLevel.UNCHECKED, "The daemon could not be asked."
-                )
+            for subject in ("store", "devices"):
+                yield Diagnosis(subject, DiagnosisLevel.UNCHECKED, "The daemon could not be asked.")
             return
     yield Diagnosis("daemon", DiagnosisLevel.OK, f"{address} answers, and lets this client read.")
     if trouble:

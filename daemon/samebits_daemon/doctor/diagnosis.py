@@ -13,7 +13,7 @@ class DiagnosisLevel(StrEnum):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    prepared: str
+    subject: str
     outcome: DiagnosisLevel
     message: str
     advice: str = ""  # what to do; every warning and problem has some

@@ -28,7 +28,7 @@ def temporary() -> Diagnosis:
     return _folder("temporary", Path(given), "set TMPDIR to another folder", "Free some space")
 
 
-def _folder(prepared: str, folder: Path, elsewhere: str, make_room: str) -> Diagnosis:
+def _folder(subject: str, folder: Path, elsewhere: str, make_room: str) -> Diagnosis:
     """One that is not there yet is judged by the folder in which it would be made."""
     folder = folder.absolute()
     present = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
@@ -40,14 +40,14 @@ def _folder(prepared: str, folder: Path, elsewhere: str, make_room: str) -> Diag
     except OSError as error:
         message = f"{folder} cannot be written: {error.strerror}."
         advice = f"Make {present} a folder that this user may write to, or {elsewhere}."
-        return Diagnosis(prepared, DiagnosisLevel.PROBLEM, message, advice)
+        return Diagnosis(subject, DiagnosisLevel.PROBLEM, message, advice)
     if free >= _LITTLE:
         return Diagnosis(
-            prepared, DiagnosisLevel.OK, f"{folder} is writable, with {free >> 30:,} GiB free."
+            subject, DiagnosisLevel.OK, f"{folder} is writable, with {free >> 30:,} GiB free."
         )
     outcome = DiagnosisLevel.PROBLEM if free < _TOO_LITTLE else DiagnosisLevel.WARNING
     message = f"{folder} has only {free >> 20:,} MiB free."
-    return Diagnosis(prepared, outcome, message, f"{make_room}, or {elsewhere}.")
+    return Diagnosis(subject, outcome, message, f"{make_room}, or {elsewhere}.")
 
 
 def store(folder: Path, url: str) -> Diagnosis:

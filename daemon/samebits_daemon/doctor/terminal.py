@@ -36,7 +36,7 @@ def diagnoses_text(console: Console, diagnoses: Sequence[Diagnosis]) -> str:
     with console.capture() as captured:
         for each in diagnoses:
             label = Text.assemble(
-                (each.outcome.ljust(_COLUMN), _STYLES[each.outcome]), each.prepared
+                (each.outcome.ljust(_COLUMN), _STYLES[each.outcome]), each.subject
             )
             console.print(paragraph(each.message, lines=1, label=label, indent=2 * _COLUMN))
             if each.advice:

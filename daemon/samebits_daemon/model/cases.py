@@ -77,6 +77,7 @@ class Defect:
     """Something wrong with a case that one run shows, with nothing to compare it with."""
 
     kind: DefectKind
+    check: Check = Check.FORWARD  # the one that reports it
     outputs: tuple[str, ...] = ()  # those that it spoils
     tensors: tuple[str, ...] = ()  # the frozen ones that were never written, or that were changed
     op: str = ""  # that made a NaN; for random numbers, their generator
@@ -95,7 +96,7 @@ class Defect:
                 return f"finite inputs give NaN in {outputs}, first from {self.op}{at}"
             case DefectKind.UNINITIALISED_MEMORY:
                 where = f"nothing has written {tensors}" if tensors else f"see torch.empty{at}"
-                return f"it computes {outputs} from uninitialised memory: {where}"
+                return f"{outputs} depends on uninitialised memory: {where}"
             case DefectKind.RANDOM_NUMBERS:
                 return f"a module in eval mode draws random numbers from {self.op}{at}"
             case DefectKind.CHANGED_STATE:
@@ -122,6 +123,7 @@ class Traits:
     variants: tuple[str, ...] = ()  # of: split, the default forms, and the layouts
     written: tuple[str, ...] = ()  # the tensors that it writes in place, if only with equal values
     updates: dict[str, str] = field(default_factory=dict)  # outputs near a given tensor, with it
+    returns_nothing: bool = False  # its results are only what it changes
     defects: tuple[Defect, ...] = ()
 
 
@@ -166,6 +168,9 @@ class Case:
         forms = tuple(each for each in self.traits.variants if each in DEFAULT_FORMS)
         return replace(self, traits=replace(self.traits, variants=forms))
 
+    def defects(self, check: Check) -> list[Defect]:
+        return [each for each in self.traits.defects if each.check is check] if self.traits else []
+
     def untried(self) -> Self:
         return replace(self, traits=None)
 
@@ -182,10 +187,6 @@ class Case:
     @property
     def random(self) -> bool:
         return self.traits is not None and self.traits.random
-
-    @property
-    def defects(self) -> tuple[Defect, ...]:
-        return self.traits.defects if self.traits else ()
 
     @property
     def unseeded(self) -> tuple[Draw, ...]:

@@ -154,7 +154,7 @@ class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     test: LocalTest
     units: float
-    lost: float = 0.0  # the share of its magnitude that the output lacks, on average
+    lost: float = 0.0  # the share of its magnitude that the output lacks by being zero
     bias: float = 0.0  # under scale and offset, as a share of the mean magnitude
     index: tuple[int | None, ...] = ()  # of the worst element or slice; None is a whole dimension
     # Of the elements that are beyond the limit:

@@ -78,7 +78,7 @@ def left_out(sweep: Sweep) -> list[str]:
     return said + ([f"{count(cases, 'case')} did not fit the budget"] if cases else [])
 
 
-def prepared(sweep: Sweep) -> str:
+def subject(sweep: Sweep) -> str:
     """What was swept."""
     request = sweep.request
     if request.cases_from:

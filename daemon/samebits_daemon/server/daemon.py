@@ -33,7 +33,7 @@ from samebits_daemon.server.scheduling.scheduler import Scheduler
 from samebits_daemon.server.scheduling.sweep_queue import SweepQueue
 from samebits_daemon.server.security import Guard, Security
 from samebits_daemon.server.settings import Settings
-from samebits_daemon.server.web.http import WebServer
+from samebits_daemon.server.web.web_server import WebServer
 from samebits_daemon.store import Store, default_home
 from samebits_daemon.store.db.backends import backend_for
 

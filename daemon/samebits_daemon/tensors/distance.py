@@ -25,7 +25,8 @@ def distance(result: Mapping[str, Output], other: Mapping[str, Output]) -> Dista
 
 def _difference(name: str, ours: Output | None, theirs: Output | None) -> Difference:
     if ours is None or theirs is None:
-        remark = "only one side changes it" if is_state(name) else "it is missing on one side"
+        verb = "changes" if is_state(name) else "has"
+        remark = f"only {'the other side' if ours is None else 'this side'} {verb} it"
         return replace(_incomparable(name, ours or theirs, remark), extra=theirs is None)
     if ours.shape != theirs.shape:
         return _incomparable(name, ours, f"shape {list(ours.shape)} for {list(theirs.shape)}")

@@ -60,11 +60,12 @@ class LocalErrors:
     def worst(self) -> LocalError:
         with np.errstate(all="ignore"):
             units = np.empty(self._ours.size, np.float32)
-            sums, size = np.zeros(BIASES), 0.0
+            sums, size, lost = np.zeros(BIASES), 0.0, 0.0
             for chunk, errors, expected, magnitudes, unit in self._chunks():
                 units[chunk] = np.abs(errors) / unit
                 sums += signed_sums(errors, expected)
                 size += float(magnitudes.sum())
+                lost += float(magnitudes[self._ours[chunk] == 0].sum())
             bias_units = self._bias_units(size)
             found = [self._elements(units), *self._slices(units)]
             found += [
@@ -80,7 +81,7 @@ class LocalErrors:
         biased = [each for each in beyond if each.test in _BIAS_TESTS]
         return structs.replace(
             wrong if named else max(biased or found, key=lambda each: each.units),
-            lost=-float(sums[0]) / size if size else 0.0,
+            lost=min(lost, -float(sums[0])) / size if size else 0.0,
         )
 
     def weights(self, error: LocalError) -> Floats:

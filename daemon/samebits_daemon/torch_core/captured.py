@@ -163,7 +163,7 @@ def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
     if isinstance(value, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
         for table in getattr(value, "param_groups", [vars(value)]):
             yield partial(table.update, {k: v for k, v in table.items() if not _holds_tensors(v)})
-    elif isinstance(value, torch.nn.Module):
+    elif isinstance(value, torch.nn.Module | torch.amp.GradScaler):
         for table in (vars(value), vars(value).get("_buffers"), vars(value).get("_parameters")):
             if isinstance(table, dict):
                 yield partial(_restore_data, table, dict(table))

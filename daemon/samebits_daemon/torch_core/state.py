@@ -38,9 +38,10 @@ def with_changes(
     outputs = call()
     found = {}
     for name, tensor in state_of(outputs, given | held()).items():
-        if name in written or not same_bits(before.get(name), tensor):
+        replaced = tensor is not given.get(name)  # it may be derived, as under `weight_norm`
+        if replaced or name in written or not same_bits(before[name], tensor):
             found[state_name(name)] = tensor.detach()
-            found |= _update(name, before.get(name), tensor)
+            found |= {} if replaced else _update(name, before[name], tensor)
     for output, name in updates.items():
         found |= _update(output, before.get(name), outputs.get(output))
     return outputs | found

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from samebits_daemon.model.dtypes import FORMATS, coarsest
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, op_name, tensors_in
 from samebits_daemon.torch_core.outputs import dtype_name, inexact
 
 WIDE = (torch.float64, torch.complex128)
@@ -62,6 +62,8 @@ class Widened(OpMode):
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         if is_view(op):
             return op(*args, **kwargs)
+        if op_name(op).startswith("_amp_"):
+            return _with_float32_scales(op, args, kwargs)
         args = tuple(map(self._widen_dtype, args))
         kwargs = {name: self._widen_dtype(value) for name, value in kwargs.items()}
         dtypes = {tensor.dtype for tensor in tensors_in((args, kwargs)) if inexact(tensor)}
@@ -73,3 +75,13 @@ class Widened(OpMode):
     def _widen_dtype(self, argument: Any) -> Any:
         known = isinstance(argument, torch.dtype) and FORMATS.get(dtype_name(argument))
         return _wide(argument) if known and known.eps <= self._eps else argument
+
+
+def _with_float32_scales(op: Op, args: Args, kwargs: Kwargs) -> Any:
+    """GradScaler's kernels take no other scale or flag. Their values are exact in float32."""
+    narrow = [x.float() if isinstance(x, Tensor) and x.is_floating_point() else x for x in args]
+    result = op(*narrow, **kwargs)
+    for own, written in zip(args, narrow, strict=True):
+        if own is not written:
+            own.copy_(written)
+    return args[0] if result is narrow[0] else result

@@ -11,7 +11,7 @@ from tests.sweeping import reopened, sweep
 
 FAULTS = (
     *("softmax_tail", "scaled", "in_place", "overflowing_softmax", "unwritten_weight"),
-    *("unwritten_inside", "wrong_text", "dropout_in_eval", "stretched_table"),
+    *("unwritten_inside", "wrong_text", "dropout_in_eval", "stretched_table", "nan_gradient"),
 )
 NOT_MENDED = ("step_from_a_given_grad", "wrong_momentum", "rotary_table", "too_small_a_step")
 

@@ -31,8 +31,8 @@ import gc, pathlib, sys
 gc.disable()
 from samebits import Check
 from samebits_daemon.sweep.planning.sources import built_in_suite
-from tests.inquiry.repro.script_writer import Desk
-desk = Desk(built_in_suite("opinfo"), pathlib.Path(sys.argv[1]))
+from tests.inquiry.repro.script_writer import ScriptWriter
+desk = ScriptWriter(built_in_suite("opinfo"), pathlib.Path(sys.argv[1]))
 for name in sys.argv[2:]:
     print(desk.against_the_runner(name, Check.BACKWARD, sample=-1))
 """

@@ -53,10 +53,16 @@ workload(inputs=rows, name="unwritten_times_zero")(lambda x: torch.empty_like(x)
 workload(inputs=rows, name="unwritten_compared")(lambda x: x * (torch.empty_like(x) > 1))
 workload(inputs=lambda: (torch.empty(4, 8), *rows()), name="unwritten_input")(torch.add)
 workload(inputs=rows, name="honest_weight")(Head(torch.ones))
-workload(inputs=rows, name="honest_padding")(lambda x: (x + 1, torch.cat([x, torch.empty_like(x)])))
+workload(inputs=rows, name="unwritten_tail")(lambda x: torch.cat([x, torch.empty_like(x[:1])]))
+workload(inputs=rows, name="honest_workspace")(lambda x: (x + 1, torch.empty_like(x)))
 workload(inputs=lambda: (torch.empty(4, 8), *rows()), name="honest_out")(
     lambda o, x: o.copy_(x) + 1
 )
+
+
+@workload(inputs=lambda: (torch.randn(4, 8, requires_grad=True),), skip=["gradcheck"])
+def nan_gradient(x):
+    return torch.where(x > 0, (x.clamp_min(1e-3) if MENDED else x).sqrt(), 0)
 
 
 def rates():
@@ -124,6 +130,18 @@ class Remembering(nn.Module):
         return x + self.last.add_(x)
 
 
+class Inspected(nn.Module):
+    """It keeps its attention for a plot, and draws a number that only training uses."""
+
+    def forward(self, x):
+        self.attention = x.softmax(-1)
+        dropped = torch.rand([]) < 0.5 and self.training
+        return x if dropped else self.attention * x
+
+
+inspected = Inspected().eval()
+inspected(torch.ones(2, 8))
+workload(inputs=rows, name="honest_inspected")(inspected)
 remembering = Remembering().eval()
 workload(inputs=rows, name="stretched_table")(Cached(lambda size: torch.linspace(0, 3, size)))
 workload(inputs=rows, name="honest_longer_table")(Cached(lambda size: torch.arange(size) / 2))

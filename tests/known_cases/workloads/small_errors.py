@@ -135,3 +135,19 @@ workload(inputs=wide, name="honest_other_form", same_as=lambda x: 1 - torch.sigm
     lambda x: torch.sigmoid(-x)
 )
 workload(inputs=wide, name="form_without_tail", same_as=without_tail)(torch.sigmoid)
+
+
+def confident():
+    logits, targets = torch.randn(64, 10), torch.randint(10, (64,))
+    logits[torch.arange(64), targets] += torch.linspace(8, 20, 64)
+    return logits.requires_grad_(), targets
+
+
+def points():
+    return (torch.randn(40, 16),)
+
+
+for reduction in ("mean", "none"):
+    loss = partial(F.cross_entropy, reduction=reduction)
+    workload(inputs=confident, name=f"cancelling_{reduction}_loss", skip=["gradcheck"])(loss)
+samebits.workload(inputs=points, name="cancelling_distances")(lambda x: torch.cdist(x, x))

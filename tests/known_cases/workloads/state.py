@@ -114,3 +114,38 @@ def step_from_a_given_grad(x):
 @samebits.workload(inputs=pair, dtypes=["bfloat16", "float16"])
 def too_small_a_step(w, g):
     w.sub_(g, alpha=2e-6)
+
+
+def adamw(w, g, **options):
+    w.grad = g
+    torch.optim.AdamW([w], **options).step()
+
+
+def ones():
+    return torch.ones(256), torch.randn(256)
+
+
+for form in ("foreach", "fused"):
+    step = partial(adamw, **{form: True})
+    samebits.workload(inputs=ones, name=f"honest_{form}_adamw", same_as=adamw)(step)
+    # In float16 its second moment underflows, which is a real fault.
+    workload(inputs=pair, name=f"honest_large_{form}_step", dtypes=["float32", "bfloat16"])(
+        partial(step, lr=0.1)
+    )
+samebits.workload(inputs=pair, name="no_weight_decay", reference=adamw)(
+    partial(adamw, weight_decay=0)
+)
+workload(inputs=pair, name="honest_short_reference", reference=lambda w, g: w.sub_(g, alpha=0.25))(
+    honest_in_place
+)
+workload(inputs=batch, name="honest_weight_norm")(nn.utils.weight_norm(nn.Linear(16, 16)).eval())
+
+scaled_model, scaler = nn.Linear(16, 16), torch.amp.GradScaler("cpu")
+scaled_descent = torch.optim.SGD(scaled_model.parameters(), lr=0.5)
+
+
+@samebits.workload(inputs=batch)
+def honest_scaled_step(x):
+    scaler.scale(scaled_model(x).square().mean()).backward()
+    scaler.step(scaled_descent)
+    scaler.update()

@@ -158,4 +158,4 @@ def _local_devices(installs: Mapping[str, str]) -> Iterator[Diagnosis]:
 
 
 def _unchecked(why: str, *affected_devices: str) -> Sequence[Diagnosis]:
-    return [Diagnosis(prepared, DiagnosisLevel.UNCHECKED, why) for prepared in affected_devices]
+    return [Diagnosis(subject, DiagnosisLevel.UNCHECKED, why) for subject in affected_devices]

@@ -1,4 +1,4 @@
-"""Starts a runner in another Python: `PYTHON guest.py LOAN FD`.
+"""Starts a runner in another Python: `PYTHON bootstrap.py LIBRARIES FD`.
 
 The runner takes samebits from the agent's install and torch from this Python's. Other libraries
 come from the agent's only where this Python lacks them. The file is run as a script, and keeps to

@@ -1,8 +1,9 @@
 """Findings from a case's trial run, which says itself where they begin. No flag cures them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from samebits.records import FirstOp, Fix
+from samebits.records import Check, FirstOp, Fix
 from samebits_daemon.inquiry.explain.first_op import TraceResult, no_first_op
 from samebits_daemon.inquiry.explain.replay import FindingReplay
 from samebits_daemon.messages import TrialRun, TrialRunDone
@@ -11,7 +12,7 @@ from samebits_daemon.model.flags.cures import Cause, Cure
 from samebits_daemon.model.flags.values import Flags
 
 _ADVICE = {
-    DefectKind.NAN: "Look for an overflow, or a row that is masked throughout, before that op.",
+    DefectKind.NAN: "Look for an overflow, a row that is masked throughout, or a `where` over NaN.",
     DefectKind.UNINITIALISED_MEMORY: "Initialise that tensor, or make it with torch.zeros.",
     DefectKind.RANDOM_NUMBERS: "Functional dropout and dropout_p ignore eval(): use self.training.",
     DefectKind.CHANGED_STATE: "Reset it between calls, or make it once, in its full size.",
@@ -28,7 +29,8 @@ class DefectReplay(FindingReplay):
         if not isinstance(result.answer, TrialRunDone):
             self.seen = f"The case does not run now ({result.status}: {result.reason})."
             return False
-        found = [d for d in result.answer.traits.defects if d.finding_kind is self.finding.kind]
+        found = replace(self.case, traits=result.answer.traits).defects(self.check)
+        found = [each for each in found if each.finding_kind is self.finding.kind]
         if not found:
             self.seen = "A trial run on a CPU was sound."
             return False
@@ -51,7 +53,10 @@ class DefectReplay(FindingReplay):
             return no_first_op("every op is right on the values that it is given")
         return TraceResult(
             FirstOp(
-                name=self._defect.op, position=self._defect.position, source=self._defect.source
+                backward=self._defect.check is Check.BACKWARD and not self._defect.source,
+                name=self._defect.op,
+                position=self._defect.position,
+                source=self._defect.source,
             )
         )
 

@@ -132,7 +132,9 @@ class _Work:
             tries=_TRIES if varies else 1,
             across_processes=target.across_processes,
             wrong_input=target.wrong_input,
-            defect=next((d for d in target.case.defects if d.finding_kind is kind), None),
+            defect=next(
+                (d for d in target.case.defects(trials.check) if d.finding_kind is kind), None
+            ),
         )
         inquiry.say("writing the script, and running it")
         result = trials.ask(WriteScript(target.case, trials.check, spec, trials.script_seconds))

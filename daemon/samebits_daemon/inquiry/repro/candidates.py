@@ -114,7 +114,9 @@ class Candidates:
     def recorded(self) -> ReproTarget | None:
         """As the sweep saw it. None if the store no longer has what that takes."""
         if self._finding.kind in DEFECTS:
-            shown = any(each.finding_kind is self._finding.kind for each in self.case.defects)
+            shown = any(
+                each.finding_kind is self._finding.kind for each in self.case.defects(self.check)
+            )
             return ReproTarget(case=self.case) if shown else None
         found = [self._stored(side) for side in self._sides]
         if self._finding.kind in RACES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from samebits.records import Check, Finding, Kind, Severity
+from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.evidence import CheckEvidence
 from samebits_daemon.model.cases import Defect, DefectKind
 from samebits_daemon.model.evidence import Observed
@@ -12,7 +12,7 @@ _SEVERITIES = {Kind.INVALID_RESULT: Severity.ERROR, Kind.SIDE_EFFECT: Severity.W
 
 def defects(evidence: CheckEvidence, others: Sequence[Finding]) -> Iterator[Finding]:
     """`others` are the evidence's findings so far."""
-    found = evidence.case.defects if evidence.check is Check.FORWARD else ()
+    found = evidence.case.defects(evidence.check)
     errors = [f for f in others if f.kind is Kind.INACCURATE and f.severity is not Severity.INFO]
     inaccurate = {(each.devices[0], each.config) for each in errors}
     for observed in evidence.ok if found else ():

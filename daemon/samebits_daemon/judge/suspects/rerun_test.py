@@ -163,7 +163,7 @@ class RerunTest:
             return known
         turns = len(self._turns)
         if doubt := self._why_undecidable():
-            reason = f"it did not stray again in {self._runs('accused')}, and {doubt}"
+            reason = f"it did not stray again in {self._runs('candidate')}, and {doubt}"
             return RerunVerdict(False, reason) if turns >= _PATIENCE else None
         settled = (
             self._chance_of_a_race(quiet=2 * turns) <= odds.FALSE_ACCUSATION and turns >= _PATIENCE
@@ -180,7 +180,7 @@ class RerunTest:
                 return RerunVerdict(
                     False, f"the case races on {peer.device} with {threads} threads"
                 )
-        reason = f"it gave its peers' bits in {self._runs('accused')}, {self._peer_kept()}"
+        reason = f"it gave its peers' bits in {self._runs('candidate')}, {self._peer_kept()}"
         return RerunVerdict(True, reason, TRANSIENT)
 
     def _why_undecidable(self) -> str:

@@ -87,7 +87,7 @@ def markdown_table(grid: Grid) -> str:
     lines = [
         f"# Runs that differed in sweep {_literal(sweep.id)}",
         "",
-        f"{_literal(words.prepared(sweep))}, {words.created(sweep)}, {sweep.state}."
+        f"{_literal(words.subject(sweep))}, {words.created(sweep)}, {sweep.state}."
         f" Each check of each case was to run {count(request.repeats, 'time')} in"
         f" {'each of ' * (request.processes > 1)}"
         f"{count(request.processes, 'process', 'processes')}. A run differed if its bits"

@@ -67,7 +67,7 @@ def agreement(report: Report) -> Element | None:
             kind, claim = "is-rounding", "\N{NOT EQUAL TO} Agrees with no other"
         basis = f", over {count(group.compared, 'check')}" * bool(group.compared)
         about = tag("p.caption", models + basis)
-        return tag(f"div.camp.{kind}", tag("strong", claim), _names(group.devices), about)
+        return tag(f"div.agreeing-group.{kind}", tag("strong", claim), _names(group.devices), about)
 
     def row(alike: list[ConfigSummary]) -> Element:
         groups = list(alike[0].agreement)
@@ -75,10 +75,10 @@ def agreement(report: Report) -> Element | None:
         if left_out := tuple(one for one in devices if one not in placed):
             groups.append(Agreement(devices=left_out))
         agreeing_groups = [agreeing_group(group) for group in groups]
-        shown = tag("div.camps", agreeing_groups[:_GROUPS_SHOWN])
+        shown = tag("div.agreeing-groups", agreeing_groups[:_GROUPS_SHOWN])
         rest = agreeing_groups[_GROUPS_SHOWN:]
         summary = tag("summary", count(len(rest), "more group"))
-        more = tag("details", summary, tag("div.camps", rest)) if rest else None
+        more = tag("details", summary, tag("div.agreeing-groups", rest)) if rest else None
         names = tag("h3", (tag("span", config.name) for config in alike))
         return tag("div.agreement", names, tag("div", shown, more))
 

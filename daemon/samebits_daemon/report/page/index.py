@@ -36,7 +36,7 @@ def index_page(sweeps: Sequence[Sweep], older: str) -> str:
         [
             tag("a", tag("code", sweep.id), href=f"sweeps/{quote(sweep.id, safe='')}"),
             moment(sweep.created_at),
-            words.prepared(sweep),
+            words.subject(sweep),
             sweep.schedule,
             _state(sweep),
             f"{sweep.coverage.ok:,} of {sweep.coverage.planned:,}" * bool(sweep.coverage.planned),

@@ -64,7 +64,7 @@ def sweep_page(
         sections,
     )
     return document(
-        f"{headline(report, fail_on)[0]}: {words.prepared(report.sweep)}, {report.sweep.id}",
+        f"{headline(report, fail_on)[0]}: {words.subject(report.sweep)}, {report.sweep.id}",
         top_bar(tag("nav", links, aria_label="Sections"), home=home),
         main,
         data=page_data(grid, server) if grid.cells else None,

@@ -69,7 +69,7 @@ def _why(report: Report, fail_on: Severity) -> str:
 
 def _facts(report: Report) -> Element:
     sweep, ran, request = report.sweep, report.sweep.coverage, report.sweep.request
-    facts: list[Content] = [tag("strong", words.prepared(sweep))]
+    facts: list[Content] = [tag("strong", words.subject(sweep))]
     if sweep.schedule != "adhoc":
         facts.append(f"schedule {sweep.schedule}" + f" ({sweep.trigger})" * bool(sweep.trigger))
     if ran.cases:

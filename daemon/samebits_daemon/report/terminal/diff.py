@@ -34,7 +34,7 @@ def diff_text(
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     def line(label: str, sweep: Sweep) -> RenderableType:
-        text = f"{sweep.id}, {words.created(sweep)}, {sweep.state}, {words.prepared(sweep)}"
+        text = f"{sweep.id}, {words.created(sweep)}, {sweep.state}, {words.subject(sweep)}"
         return labelled(screen, label, "bold", text, 1)
 
     header = Group(*map(line, ("before", "after"), sweeps))

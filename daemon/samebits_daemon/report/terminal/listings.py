@@ -63,7 +63,7 @@ def sweeps_text(console: Console, sweeps: Iterable[Sweep]) -> str:
             *cells(sweep.id, words.created(sweep), sweep.state, ok),
             _found(sweep, Severity.ERROR),
             _found(sweep, Severity.WARNING),
-            *cells(words.prepared(sweep) + schedule),
+            *cells(words.subject(sweep) + schedule),
         ]
 
     header = ["id", "created", "state", "ok", "errors", "warnings", "suites"]

@@ -64,7 +64,7 @@ def _header(screen: Screen, report: Report) -> RenderableType:
     if took := words.took(sweep):
         state += f" {'in' if sweep.state is State.COMPLETE else 'after'} {took}"
     schedule = "" if sweep.schedule == "adhoc" else f", schedule {sweep.schedule}"
-    what = words.prepared(sweep)
+    what = words.subject(sweep)
     if ran.cases:
         what += f": {count(ran.workloads, 'workload')}, {count(ran.cases, 'case')},"
         what += f" {count(request.repeats, 'run')} in {'each of ' * (request.processes > 1)}"

@@ -37,6 +37,7 @@ class PreparedCase:
     device: torch.device
     features: tuple[str, ...]
     flags: Flags
+    also_written: tuple[str, ...] = ()  # what the form that it is compared with changes
 
     def converted(self, convert: Convert) -> Self:
         """The same, with its inputs and upstream gradients in another type, or perturbed."""
@@ -53,8 +54,12 @@ class PreparedCase:
     @property
     def written(self) -> tuple[str, ...]:
         """What its function is known to write in place. A user's other functions need not."""
-        is_other = self.function in (self.workload.same_as, self.workload.reference)
-        return self.case.traits.written if self.case.traits and not is_other else ()
+        own = self.case.traits.written if self.case.traits and not self._is_other else ()
+        return (*own, *self.also_written)
+
+    @property
+    def _is_other(self) -> bool:
+        return self.function in (self.workload.same_as, self.workload.reference)
 
     @cached_property
     def _calls(self) -> tuple[Call, Call]:
@@ -69,6 +74,8 @@ class PreparedCase:
         function = self._calls[mode is not NO_MODE]
         with mode, NO_MODE if self.device.type == "cpu" else default_device(self.device):
             returned = function(sample)
+        if self._is_other and traits and traits.returns_nothing:
+            return {}  # as from `lambda w, g: w.sub_(g)`, which cannot help returning `w`
         outputs = dict(named_tensors(returned))
         if not outputs and isinstance(returned, tuple | list):
             return {"length of output": torch.tensor(len(returned), device="cpu")}
@@ -123,7 +130,7 @@ class PreparedCase:
             return found
         if not traits.uninitialised:
             raise TypeError("the workload returned no tensor, and changed none")
-        if not traits.defects:
+        if not self.case.defects(Check.FORWARD):
             raise UnsupportedError("its output is uninitialised memory")
         return {"number of outputs": torch.tensor(len(traits.uninitialised), device="cpu")}
 

@@ -17,7 +17,6 @@ from samebits_daemon.model.outputs import (
     is_returned_tensor,
     is_state,
     state_name,
-    update_name,
 )
 from samebits_daemon.runner.case.inputs import Arrange
 from samebits_daemon.runner.case.prepared_case import (
@@ -135,12 +134,15 @@ def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
     used |= leaves.keys() - sample.state.keys() if used else set()  # an input that it drops counts
     apart = set(as_gradients({name: leaf for name, leaf in leaves.items() if name not in used}))
     # One form may work in place and the other not. If neither returns a tensor, both must.
-    one_sided = {name for name in ours.keys() ^ theirs.keys() if is_state(name)}
-    if any(map(is_returned_tensor, ours)):
-        apart |= one_sided
-    else:
-        own = prepared.workload.captured.of_function ^ prepared.workload.captured.of_same_as
-        apart |= one_sided & {named(each) for each in own for named in (state_name, update_name)}
+    if prepared.case.traits and prepared.case.traits.returns_nothing:
+        captured = prepared.workload.captured
+        common = given.keys() - (captured.of_function ^ captured.of_same_as)
+        changed = tuple(name for name in common if state_name(name) in ours.keys() | theirs.keys())
+        prepared, twin = (replace(each, also_written=changed) for each in (prepared, twin))
+        ours, theirs = (
+            x.results(*x.inputs.named(x.device), written=x.written) for x in (prepared, twin)
+        )
+    apart |= {name for name in ours.keys() ^ theirs.keys() if is_state(name)}
 
     def shared(of: PreparedCase) -> Tensors:
         seed_everything(device=of.device)  # the trial run did not watch the other function

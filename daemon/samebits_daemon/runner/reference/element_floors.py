@@ -21,11 +21,20 @@ from samebits_daemon.runner.case.inputs import Convert
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.reference.float64 import reference
 from samebits_daemon.runner.reference.floors import OUT_OF_DOMAIN
-from samebits_daemon.runner.reference.kernel_errors import cancels_against, grid_place
+from samebits_daemon.runner.reference.kernel_errors import cancels_against, grid_place, rounds_once
 from samebits_daemon.runner.reference.perturbations import Perturbation, real_view, snap
 from samebits_daemon.tensors.local_errors import BIASES, Floats, signed_sums
 from samebits_daemon.tensors.results import Output
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, outputs_of, tensors_in
+from samebits_daemon.torch_core.ops import (
+    Args,
+    Kwargs,
+    Op,
+    OpMode,
+    is_view,
+    op_name,
+    outputs_of,
+    tensors_in,
+)
 from samebits_daemon.torch_core.outputs import Tensors, inexact, on_host
 from samebits_daemon.torch_core.widening import widen
 
@@ -149,6 +158,11 @@ class _Casting(OpMode):
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = op(*args, **kwargs)
+        if op_name(op) == "_log_softmax" and result.numel():  # it rounds the sum of its powers too
+            log_sum = -result.amax(args[1], keepdim=True)
+            result += (log_sum - log_sum.exp().to(self._own).to(result.dtype).log()).nan_to_num(
+                0, 0, 0
+            )
         for tensor in () if is_view(op) else outputs_of(op, args, kwargs, result):
             if (values := real_view(tensor, self._dtype)) is not None:
                 values.copy_(values.to(self._own))
@@ -163,6 +177,8 @@ class _KernelPerturbation(Perturbation):
         grid = _GRIDS[dtype] if own.eps > _GRIDS[dtype] else 0.0
         super().__init__(dtype, seed, amplitude * own.eps, grid)
         self._eps, self._underflow = own.eps, amplitude * own.underflow
+        # The wide limit is for long sums. It would hide a wrong step of 100 eps of its weight.
+        self._one_rounding = np.sign(amplitude) * _NARROW_AMPLITUDE * own.eps
         self._inside = np.sign(amplitude) * _WIDE_AMPLITUDE * min(own.eps, FORMATS["float32"].eps)
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -183,7 +199,8 @@ class _KernelPerturbation(Perturbation):
                 continue
             noise = self._noise(values)  # drawn in any case, so that two runs stay in step
             if self._inexact(values).any():
-                reach = values.abs().mul_(self._amount).add_(values != 0, alpha=self._underflow)
+                amount = self._one_rounding if rounds_once(op) else self._amount
+                reach = values.abs().mul_(amount).add_(values != 0, alpha=self._underflow)
                 if terms := cancels_against(op, given, tensor):
                     size = terms.size[..., None] if tensor.is_complex() else terms.size
                     reach += size * (self._inside if terms.in_float32 else self._amount)
@@ -198,4 +215,4 @@ class _KernelPerturbation(Perturbation):
         exact = torch.tensor(value, dtype=torch.float64)
         if snap(exact, self._eps) == exact:
             return value
-        return value * (1 + self._amount / 2 * float(self._noise(exact)))
+        return value * (1 + float(self._one_rounding) / 2 * float(self._noise(exact)))

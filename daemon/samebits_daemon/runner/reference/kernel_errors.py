@@ -23,8 +23,10 @@ _AS_ACCURATE_AS_THEIR_ARGUMENTS = re.compile(
     r"|cat|stack|embedding_(bag|dense_backward)|index_(add|put|put_impl)|scatter_add"
     r"|(adaptive_)?(avg|max)_pool.*|upsample_nearest.*|(mse|nll)_loss.*|fused_(adamw?|sgd)"
 )
+_STEPS = re.compile(r"add|sub|mul|addcdiv|addcmul|lerp|copy|fused_(adamw?|sgd)")
 _ACTIVATION = re.compile(r"(log_sigmoid|hard\w+|\w+lu|softplus|mish)(_forward|_backward)?")
 _LEAST_CONSTANT = 1 / 32  # a formula such as `exp(x) - 1` cancels against a constant too
+_ROOT_OF_ERROR = 2.0**-8  # of 128 eps in float32
 _POSITIONS = 16  # whose rounding the limit allows for in any case
 
 
@@ -46,6 +48,11 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
         return Terms(reduce(torch.maximum, sizes).clamp_min(_LEAST_CONSTANT) * upstream)
     if name in ("log_softmax", "logsumexp"):  # a sum that is near 1 is rounded before its logarithm
         return Terms(torch.ones(()), in_float32=False)
+    if name in ("cdist_forward", "euclidean_dist"):  # the root of x² + y² - 2xy, which cancels
+        squares = sum(_size(each).square().sum(-1).amax() for each in given if each.numel())
+        return Terms(
+            (squares / (_size(result) + (_ROOT_OF_ERROR**2 * squares) ** 0.5)).nan_to_num(0)
+        )
     if name.startswith("convolution") and rank > 2:  # Winograd and FFTs mix one plane
         return Terms(_size(result).amax(tuple(range(2, rank)), keepdim=True))
     if "attention" in name and rank > 2:
@@ -53,8 +60,14 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
     if "upsample" in name:  # a position is rounded beside the largest
         positions = max(max(each.shape[2:], default=1) for each in (*given, result))
         return Terms(_size(result).amax() * max(1, positions / _POSITIONS))
-    in_float32 = name.startswith("convolution") or name.endswith("norm_backward")
+    # A norm sums the gradients of its weight and bias in their own type, on a CPU.
+    in_float32 = name.startswith("convolution") or (name.endswith("norm_backward") and rank > 1)
     return Terms(_size(result).amax(), in_float32)
+
+
+def rounds_once(op: Op) -> bool:
+    """Whether it is one of an optimiser's ops, which round each element once or a few times."""
+    return bool(_STEPS.fullmatch(_name(op)))
 
 
 def grid_place(op: Op) -> int | None:

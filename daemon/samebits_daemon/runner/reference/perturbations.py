@@ -10,7 +10,16 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in
+from samebits_daemon.torch_core.ops import (
+    Args,
+    Kwargs,
+    Op,
+    OpMode,
+    is_view,
+    op_name,
+    outputs_of,
+    tensors_in,
+)
 
 
 def snap(values: Tensor, eps: float) -> Tensor:
@@ -74,7 +83,7 @@ class Perturbation(OpMode):
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = self._compute(op, args, kwargs)
-        for tensor in () if is_view(op) else tensors_in(result):
+        for tensor in () if is_view(op) else outputs_of(op, args, kwargs, result):
             if (values := real_view(tensor, self._dtype)) is not None:
                 noise = self._noise(values)  # drawn in any case, so that two runs stay in step
                 if (inexact := self._inexact(values)).any():
@@ -89,7 +98,9 @@ class Perturbation(OpMode):
         return (values - snapped).abs_() > 0  # false for a NaN
 
     def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
-        return noise.mul_(self._amount).add_(1).mul_(values)
+        # A sum near 1 is rounded before its logarithm, and every small loss then errs one way.
+        shift = noise.abs() * self._amount if op_name(op) == "_log_softmax" else 0.0
+        return noise.mul_(self._amount).add_(1).mul_(values).add_(shift)
 
     def _noise(self, values: Tensor) -> Tensor:
         noise = torch.rand(values.shape, generator=self._generator, dtype=torch.float32)

@@ -14,7 +14,7 @@ from samebits.records import Check, Device, FlagValue
 from samebits_daemon.messages.repro import ScriptSpec
 from samebits_daemon.model.cases import DefectKind, Suite, Traits
 from samebits_daemon.model.flags.values import FLAGS, Flags
-from samebits_daemon.model.outputs import is_state
+from samebits_daemon.model.outputs import is_state, state_name, update_name
 from samebits_daemon.runner.case.inputs import self_contained
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.repro import settings
@@ -101,8 +101,12 @@ class CallWriter:
         if not self._changes_state:
             return run
         traits, spelt = self._prepared.case.traits or Traits(), self._spelt
-        written = () if run == "run_same_as" else traits.written
-        given = f"lambda: {run}(t), t, {'captured.held' if self._captured else 'dict'}"
+        shown = [n for n in self.tensors if {state_name(n), update_name(n)} & {*self._spec.outputs}]
+        written = shown if self._check is Check.VARIANTS else list(traits.written)
+        call = (
+            f"{run}(t) and {{}}" if traits.returns_nothing and run == "run_same_as" else f"{run}(t)"
+        )
+        given = f"lambda: {call}, t, {'captured.held' if self._captured else 'dict'}"
         given += f", {spelt(written)}, {spelt(traits.updates)}"
         found = f"{self.support.imported(with_changes)}({given})"
         if self._left_out:

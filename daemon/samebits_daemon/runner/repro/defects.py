@@ -1,10 +1,11 @@
 """The `main` of a script that shows a defect, which needs nothing to compare with."""
 
+from samebits.records import Check
 from samebits_daemon.model.cases import Defect, DefectKind
 from samebits_daemon.model.outputs import state_name
 from samebits_daemon.runner.repro.call_writer import CallWriter
 from samebits_daemon.runner.repro.expressions import ExpressionWriter
-from samebits_daemon.runner.repro.forms import INPUTS, Body
+from samebits_daemon.runner.repro.forms import INPUTS, UPSTREAM, Body
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.torch_core.filling import Filling
 
@@ -14,6 +15,8 @@ def shown(source: Source, call_writer: CallWriter, defect: Defect) -> Body:
     outputs, result = spelt(list(defect.outputs)), f"snapshot({run}({INPUTS}))"
     match defect.kind:
         case DefectKind.NAN:
+            if defect.check is Check.BACKWARD:
+                result = f"snapshot(backward(run, {INPUTS}, {UPSTREAM}))"
             return [f"return holds_nan({result}, {outputs})"]
         case DefectKind.RANDOM_NUMBERS:
             return [f"return changes(lambda: {result}, 10)"]

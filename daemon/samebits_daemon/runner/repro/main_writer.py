@@ -152,7 +152,7 @@ class MainWriter:
         lines = [
             "# By output: the size of one error unit, and how many of them rounding can explain.",
             "# A unit is eps * max|other| + how far the float64 result moves when every op in it",
-            "# is nudged by eps. For integers it is one element that differs.",
+            "# is perturbed by eps. For integers it is one element that differs.",
             "LIMITS = {",
             *(
                 f"    {literal(name)}: ({limit.unit:.6g}, {limit.units:.6g}),"

@@ -35,7 +35,9 @@ from samebits_daemon.torch_core.outputs import has_nan, inexact, on_host
 _PARTLY_DEFINED = re.compile(r"(var|std)(_mean)?|nll_loss.*|_?linalg_.*|_foreach_.*")
 
 
-def nans_in(prepared: PreparedCase, left_out: tuple[str, ...]) -> tuple[list[Defect], list[str]]:
+def nans_in(
+    prepared: PreparedCase, left_out: tuple[str, ...], *, differentiable: bool
+) -> tuple[list[Defect], list[str]]:
     """A defect, or else a remark, if finite inputs give a NaN."""
     sample, tensors = prepared.inputs.named(prepared.device)
     # A buffer may hold an infinity, as a causal mask does.
@@ -43,15 +45,26 @@ def nans_in(prepared: PreparedCase, left_out: tuple[str, ...]) -> tuple[list[Def
     if any(map(has_nan, tensors.values())) or any(map(_has_infinity, arguments)):
         return [], []
 
-    def with_nan(*modes: OpMode) -> tuple[str, ...]:
-        outputs = prepared.evaluate(Check.FORWARD, Stack([Filling(0.0), *modes]))
+    def with_nan(*modes: OpMode, check: Check = Check.FORWARD) -> tuple[str, ...]:
+        outputs = prepared.evaluate(check, Stack([Filling(0.0), *modes]))
         return tuple(n for n, output in outputs.items() if n not in left_out and has_nan(output))
+
+    def in_gradients() -> list[Defect]:
+        """Where every output is finite, no NaN in a gradient is right: it would end a training."""
+        if not differentiable or prepared.workload.reference:
+            return []
+        outputs = prepared.evaluate(Check.FORWARD, Filling(0.0)).values()
+        if any(map(_has_infinity, outputs)) or not (spoilt := with_nan(check=Check.BACKWARD)):
+            return []
+        with_nan(origins, check=Check.BACKWARD)
+        first = sorted([*origins.wrong, *origins.undefined], key=lambda each: each.position)[:1]
+        return [replace(each, check=Check.BACKWARD, outputs=spoilt) for each in first]
 
     outputs: tuple[str, ...] = ()
     origins = _Origins()
     with suppress(Exception):  # the checks report a workload that raises
         if not (outputs := with_nan()):
-            return [], []
+            return in_gradients(), []
         # A reference function says what is right, NaN included.
         if (remaining := with_nan(origins)) and origins.wrong and not prepared.workload.reference:
             return [replace(origins.wrong[0], outputs=remaining)], []

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
-from samebits_daemon.model.outputs import is_returned_tensor, state_name
+from samebits_daemon.model.outputs import is_returned_tensor, is_state, state_name
 from samebits_daemon.runner.case.prepared_case import PreparedCase, gradients
 from samebits_daemon.runner.checks.layouts import layouts_for
 from samebits_daemon.runner.trial_run.eval_mode import changed_buffers, draws_in_eval_mode
@@ -178,7 +178,6 @@ def _trial_run(
     drew = watch.random or _other_generators() != untouched
     precision, irregular = watch.precision, dict(_irregular(watch, leaves))
     captured, is_users = prepared.workload.captured, prepared.workload.is_users
-    defects = [] if calls.backward else changed_buffers(prepared, results)
     in_eval = not calls.backward and not all(m.training for m in captured.modules.values())
     served = in_eval and not drew and any(each.requires_grad for each in results.values())
     variants = (*_variants(prepared, watch), *["served"] * served)
@@ -189,13 +188,15 @@ def _trial_run(
     ]
     written = [*written, *(name for name in given if state_name(name) in results)]
 
+    returns_nothing = all(map(is_state, results))
+    defects, on_buffers = ([], []) if calls.backward else changed_buffers(prepared, results)
+
     unset = Uninitialised()
     if unwritten or watch.names & ALLOCATING:
         unset = uninitialised(results, lambda fill: forward(prepared, _Watch(dtype), fill)[0])
-        defects += unset.defects(unwritten, watch.allocated_at)
+        defects += unset.defects(unwritten, watch.allocated_at) if is_users else []
     sound = {name: output for name, output in results.items() if name not in unset.outputs}
     updates = updated_outputs(prepared, sound, watch.names) if is_users else {}
-    nans, on_nans = nans_in(prepared, unset.outputs) if is_users else ([], [])
     unseeded = unseeded_draws(plainly) if drew and is_users else ()
 
     if leaves and for_gradients and for_gradients.function is not prepared.function:
@@ -214,10 +215,17 @@ def _trial_run(
                 gradients(kept, leaves, upstream)
         except Exception as error:  # for the backward check to report, on every device
             no_gradients = classify(error)[1][:_REASON_LENGTH] if unasked else ""
-    remarks = [*_remarks(prepared, leaves, kept, unset.outputs), *on_nans]
+    remarks = [*_remarks(prepared, leaves, kept, unset.outputs, calls.backward), *on_buffers]
     if differentiable and no_gradients:
         differentiable = False
         remarks += [f"Gradients of captured weights are not checked ({no_gradients})"]
+
+    if is_users:
+        nans, on_nans = nans_in(
+            prepared, unset.outputs, differentiable=differentiable and bool(for_gradients)
+        )
+        defects += [*nans, *draws_in_eval_mode(prepared, unseeded)]
+        remarks += on_nans
 
     has_layout = any(each.requires_grad and each.numel() > 1 for each in kept.values())
     return Traits(
@@ -240,7 +248,8 @@ def _trial_run(
         variants=(*variants, *["upstream"] * (differentiable and has_layout)) if kept else (),
         written=tuple(dict.fromkeys(written)),
         updates=updates,
-        defects=(*defects, *nans, *draws_in_eval_mode(unseeded)),
+        returns_nothing=returns_nothing,
+        defects=tuple(defects),
     )
 
 
@@ -255,13 +264,17 @@ def _irregular(watch: _Watch, leaves: Tensors) -> Iterator[tuple[str, str]]:
 
 
 def _remarks(
-    prepared: PreparedCase, leaves: Tensors, outputs: Tensors, uninitialised: tuple[str, ...]
+    prepared: PreparedCase,
+    leaves: Tensors,
+    outputs: Tensors,
+    uninitialised: tuple[str, ...],
+    trains: bool,
 ) -> Iterator[str]:
     if uninitialised:
         yield "Outputs that hold uninitialised memory are left out"
     has_graph = any(output.requires_grad for output in outputs.values())
     returned = [output for name, output in outputs.items() if is_returned_tensor(name)]
-    if leaves and not has_graph and any(map(inexact, returned)):
+    if leaves and not (has_graph or trains) and any(map(inexact, returned)):
         yield "No output depends on the inputs that require gradients, so none is checked"
     workload = prepared.workload
     weights = leaves.keys() & (workload.captured.of_function - workload.captured.of_same_as)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.cases import Defect, DefectKind
-from samebits_daemon.model.outputs import is_update
+from samebits_daemon.model.outputs import is_returned_tensor, is_update
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.torch_core.filling import Filling
 from samebits_daemon.torch_core.ops import tensors_in
@@ -21,7 +21,7 @@ _MARK = 3.0  # a NaN does not show through a comparison, and this does not throu
 @dataclass(frozen=True)
 class Uninitialised:
     outputs: tuple[str, ...] = ()
-    computed: tuple[str, ...] = ()  # those of them that are more than a copy of such memory
+    computed: tuple[str, ...] = ()  # those that are more than such memory as a whole
 
     def defects(self, tensors: list[str], source: str) -> list[Defect]:
         kind = DefectKind.UNINITIALISED_MEMORY
@@ -64,7 +64,9 @@ def uninitialised(zeroed: Tensors, filled_with: Callable[[float], Tensors]) -> U
         if depends.any():
             outputs.append(name)
             copied = (zero == 0) & (mark == Filling.value_for(mark, _MARK))
-            computed += [name] * bool((depends & ~copied).any())
+            # A buffer may be filled bit by bit. A kernel that skips a part of its output may not.
+            partly = is_returned_tensor(name) and not depends.all()
+            computed += [name] * bool(partly or (depends & ~copied).any())
     # A call may fill such memory, and then only the difference from before depends on it.
     return Uninitialised(tuple(outputs), tuple(filterfalse(is_update, computed)))
 

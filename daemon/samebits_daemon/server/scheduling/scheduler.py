@@ -154,12 +154,12 @@ class Scheduler:
     def _start(self, schedule: ScheduleSettings, why: str) -> Sweep:
         name, settings = schedule.name, self._settings()
 
-        def prepared(memory: ScheduleState) -> ScheduleState:
+        def subject(memory: ScheduleState) -> ScheduleState:
             memory = replace(memory, answered=memory.answered if why == "change" else {})
             excuses = dict(settings.absence)
             return excused(memory, self._clock(), interpreters=settings.interpreters, **excuses)
 
-        self._store.schedules.change_schedule_memory(name, prepared)
+        self._store.schedules.change_schedule_memory(name, subject)
         request = replace(schedule.request, baseline=self._pinned().get(name, schedule.baseline))
         try:
             plan = plan_for(request, settings, self._store, inherit=False)
