@@ -5,8 +5,6 @@ import pytest
 from tests.known_cases import WORKLOADS
 from tests.sweeping import sweep
 
-pytestmark = pytest.mark.slow
-
 EAGER, COMPILED, STEADY = "threads=4", "compiled,threads=4", "compiled_deterministic,threads=4"
 
 

@@ -3,8 +3,6 @@ import pytest
 from tests.known_cases import WORKLOADS, given
 from tests.sweeping import sweep
 
-pytestmark = pytest.mark.slow
-
 FORMS = WORKLOADS / "forms.py"
 RIGHT = ["matmul", "conv", "grouped", "grouped_no_bias", "module", "square", "all_batched"]
 RIGHT += ["columns", "same", "complex", "one_layout", "by_strides", "branches", "right_function"]

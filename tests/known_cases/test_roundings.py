@@ -4,8 +4,6 @@ from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from tests.known_cases import WORKLOADS, in_plain_torch
 from tests.sweeping import sweep
 
-pytestmark = pytest.mark.slow
-
 ROUNDINGS = WORKLOADS / "roundings.py"
 OLD = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41", "MKL_CBWR": "COMPATIBLE"}
 DIGESTS = """

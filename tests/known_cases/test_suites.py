@@ -1,7 +1,5 @@
 """The built-in suites, in part: whole, they take too long for every test run."""
 
-import pytest
-
 from samebits_daemon.suites import blocks, quick, stress
 from tests.sweeping import sweep
 
@@ -36,7 +34,6 @@ def test_the_suites_are_as_wide_as_promised():
     assert {each.info.name for each in blocks.workloads()} <= set(names)
 
 
-@pytest.mark.slow
 def test_stress_finds_the_seven_cpu_races_and_what_deterministic_mode_does(tmp_path):
     request = {"match": tuple(RACES), "checks": ("forward", "backward"), "processes": 1}
     swept = sweep(tmp_path, "stress", configs=("threads=4",), repeats=25, **request)
@@ -49,7 +46,6 @@ def test_stress_finds_the_seven_cpu_races_and_what_deterministic_mode_does(tmp_p
         assert [each.status for each in swept.observations(name, check=check)] == [status]
 
 
-@pytest.mark.slow
 def test_an_optimiser_step_is_judged_on_the_new_parameters(tmp_path):
     swept = sweep(tmp_path, "stress", match=("*_sgd",), configs=("default",), processes=1)
     (observed,) = swept.observations()

@@ -1,4 +1,4 @@
-"""Lower precision can be asked for. Decides whether an error is only that."""
+"""Decides whether a flag that asks for lower precision, such as TF32, explains an error."""
 
 from collections.abc import Callable
 
@@ -27,9 +27,8 @@ def lowered_by(
     error = measure(observed)
     if error is None or error.rating is not Rating.BEYOND:
         return ""
-    for name, value in evidence.context.read_back.get(
-        (observed.device, observed.config), {}
-    ).items():
+    flags = evidence.context.read_back.get((observed.device, observed.config), {})
+    for name, value in flags.items():
         lowering = FLAGS[name].lowers.get(value)
         if lowering and _reaches(evidence, lowering) and _allows(evidence, lowering, error):
             control = _control(evidence, Control(observed.device, observed.config, name))

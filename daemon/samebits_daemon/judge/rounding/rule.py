@@ -15,7 +15,7 @@ from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Distance, ElementFloors, LocalError, Observed
 from samebits_daemon.model.outputs import is_returned_tensor, is_update
 
-_NOISE = 2.0**-20
+_NOISE = 2.0**-20  # of its floor: a reference that is smaller than this is a true zero
 _NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
 
 
@@ -28,13 +28,13 @@ def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[S
     reference = evidence.reference
     if not reference or not reference.elementwise or reference.reason:
         return scores
-    is_open = partial(_is_open, against_reference=_is_reference(evidence, other))
-    if not any(map(is_open, scores)):
+    needs_elements = partial(_needs_elements, against_reference=_is_reference(evidence, other))
+    if not any(map(needs_elements, scores)):
         return scores
     local = evidence.context.local(result, other, evidence.local_settings)
     return [
         _by_element(evidence, each, local[name], reference.element_floors)
-        if is_open(each) and (name := each.difference.output) in local
+        if needs_elements(each) and (name := each.difference.output) in local
         else each
         for each in scores
     ]
@@ -44,7 +44,7 @@ def comparable(evidence: CheckEvidence, result: str, other: str) -> Distance:
     """Without the state and the text that `other` need not have.
 
     A user's reference function need not work in place, and a sweep in store format 1 recorded
-    only returned tensors. The workload's own float64 run has no such excuse.
+    only returned tensors. The workload's own float64 run must have them all.
     """
     distance = evidence.context.distance(result, other)
     if not any(each.extra for each in distance):
@@ -60,13 +60,13 @@ def _is_reference(evidence: CheckEvidence, result: str) -> bool:
     return any(each and each.digest == result for each in references)
 
 
-def _is_open(scored: Score, *, against_reference: bool) -> bool:
-    """Whether its largest error leaves room for a fault in its smaller elements."""
+def _needs_elements(scored: Score, *, against_reference: bool) -> bool:
+    """Whether it passed by its largest error, and must now be checked element by element."""
     difference = scored.difference
-    # Another result that is all rounding gives its elements no sizes to measure by.
+    # If rounding dominates both results, neither shows how large each element should be.
     exact = against_reference or is_update(difference.output)
     passed = scored.rating is Rating.ROUNDING or (exact and scored.doubt is Doubt.TOO_SENSITIVE)
-    # A true zero that a kernel reaches by cancelling has only float64's own noise for a size.
+    # Where a kernel reaches a true zero by cancelling, the reference holds only float64's noise.
     has_size = difference.scale > _NOISE * scored.floor
     return passed and has_size and bool(difference.differing) and difference.dtype in FORMATS
 
@@ -99,7 +99,10 @@ def _by_element(
 
 
 def allowing_for_choices(evidence: CheckEvidence, scored: Score, *sides: Observed) -> Score:
-    """Compiled code cannot be brought to one of several right answers, as eager code is."""
+    """Gives no verdict on an op with several right answers, unless both sides chose the same one.
+
+    The runner makes that choice for eager code, but cannot for compiled code.
+    """
     op = evidence.case.traits.not_unique if evidence.case.traits else ""
     if op and scored.rating is Rating.BEYOND and not all(s.runs.canonical for s in sides):
         return replace(scored, rating=Rating.UNDECIDED, doubt=f"{op} has several right answers")
@@ -117,11 +120,11 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
         return scored(*_discrete(evidence, difference))
 
     error, scale, tiny = difference.max_abs, difference.scale, rounding.tiny
-    fails_bare = error > limit * eps * (scale + tiny)  # with no floor, and subnormals honoured
+    fails_without_floor = error > limit * eps * (scale + tiny)  # subnormals count in full
     unit = rounding.unit(scale, 0.0)
     # A floor for every transform costs seconds, and below the limit it changes no verdict.
     enough = limit if evidence.check is Check.TRANSFORMS else 1
-    if error <= enough * unit and not fails_bare:
+    if error <= enough * unit and not fails_without_floor:
         return scored(Rating.ROUNDING, error / unit)
     if math.isinf(error) and difference.size:
         return scored(Rating.BEYOND, math.inf)
@@ -130,7 +133,7 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     unit = rounding.unit(scale, floor or 0.0)
     units, scored = error / unit, partial(scored, floor=floor or 0.0)
     if units <= limit:
-        if fails_bare and 0 < scale <= limit * unit:  # zeros would pass as well
+        if fails_without_floor and 0 < scale <= limit * unit:  # zeros would pass as well
             return scored(Rating.UNDECIDED, units, Doubt.TOO_SENSITIVE)
         return scored(Rating.ROUNDING, units)
     if floor is None or (flip := movement(evidence, Flips(), difference)) is None:
@@ -156,7 +159,7 @@ def _discrete(evidence: CheckEvidence, difference: Difference) -> tuple[Rating, 
 
 
 def movement(evidence: CheckEvidence, need: Floors | Flips, difference: Difference) -> float | None:
-    """0 where there is no reference to perturb, and None where it has yet to be perturbed."""
+    """How far rounding can move this output. 0 with no reference, None until measured."""
     reference = evidence.reference
     if reference is None:
         return 0.0 if evidence.case.random else None
