@@ -28,11 +28,11 @@ help:
 	@echo 'make test-all the same, with the slow ones'
 	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
 	@echo 'make hardware-kit    pack those and the suites into one file, for a machine with no network'
-	@echo 'make bench    measure the figures of docs/performance.md (BENCH=... to choose some)'
+	@echo 'make bench    measure the figures of docs/reference/performance.md (BENCH=... to choose some)'
 	@echo 'make lint     ruff, mypy, import-linter, buf, and whether the stubs are current'
 	@echo 'make format   let ruff rewrite the source'
 	@echo 'make proto    write the gRPC stubs again'
-	@echo 'make docs     write the tables of docs/flags.md and the dashboards again'
+	@echo 'make docs     write the tables of docs/reference/flags.md and the dashboards again'
 	@echo 'make setup    only install, into .venv (TORCH=SPEC and TORCH_INDEX=URL pick torch)'
 	@echo 'make clean    remove the environments and caches'
 
@@ -77,8 +77,8 @@ proto: .venv-protoc/.installed
 	proto/generate clients/python
 
 docs: setup
-	sed -i '/^## Presets$$/,$$d' docs/flags.md
-	$(BIN)/samebits flags --markdown >> docs/flags.md
+	sed -i '/^## Presets$$/,$$d' docs/reference/flags.md
+	$(BIN)/samebits flags --markdown >> docs/reference/flags.md
 	$(BIN)/python deploy/grafana/source
 
 clean:

@@ -1,5 +1,5 @@
 # One machine: the daemon with its embedded Ray and SQLite, Prometheus and Grafana.
-# Run `deploy/make-secrets deploy/secrets` first. docs/deploy.md lists the files that add to this.
+# Run `deploy/make-secrets deploy/secrets` first. docs/reference/deploy.md lists the files that add to this.
 
 x-confined: &confined
   restart: unless-stopped

@@ -1,4 +1,4 @@
-# It needs the KubeRay and Prometheus operators, and the Secret `samebits`: see docs/fleet.md.
+# It needs the KubeRay and Prometheus operators, and the Secret `samebits`: see docs/guides/fleet.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: samebits

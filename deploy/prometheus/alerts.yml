@@ -1,4 +1,4 @@
-# Alerts. docs/alerts.md says what to do about each. Load rules.yml too.
+# Alerts. docs/guides/alerts.md says what to do about each. Load rules.yml too.
 #
 # Those about a sweep's results have no `for`: the daemon has judged already, and the metrics do
 # not change until its next sweep.
@@ -17,7 +17,7 @@ groups:
           description: >-
             {{ $labels.device }} on {{ $labels.hostname }} gave other bits than its peers on the
             same inputs. Keep work off it until it is cleared.
-          runbook: docs/alerts.md#samebitssuspectdevice
+          runbook: docs/guides/alerts.md#samebitssuspectdevice
 
       # These two kinds are errors only under a config that promises determinism.
       - alert: SamebitsDeterminismBroken
@@ -34,7 +34,7 @@ groups:
           description: >-
             Schedule {{ $labels.schedule }} has {{ $value }} new finding(s) of runs that differ
             under config {{ $labels.config }}, which asks for determinism.
-          runbook: docs/alerts.md#samebitsdeterminismbroken
+          runbook: docs/guides/alerts.md#samebitsdeterminismbroken
 
       # One alert for all configs, since a bad kernel is usually wrong under each.
       - alert: SamebitsNewErrors
@@ -52,7 +52,7 @@ groups:
           description: >-
             Schedule {{ $labels.schedule }} has {{ $value }} new error(s) of the kind
             {{ $labels.kind }}.
-          runbook: docs/alerts.md#samebitsnewerrors
+          runbook: docs/guides/alerts.md#samebitsnewerrors
 
       # The one warning that alerts: with two peers, this is all that a flipped low bit causes.
       - alert: SamebitsPeersDisagree
@@ -64,7 +64,7 @@ groups:
           description: >-
             Schedule {{ $labels.schedule }} has {{ $value }} new finding(s) of peers that disagree.
             One of them may be faulty.
-          runbook: docs/alerts.md#samebitspeersdisagree
+          runbook: docs/guides/alerts.md#samebitspeersdisagree
 
   - name: samebits-gaps
     rules:
@@ -81,7 +81,7 @@ groups:
           description: >-
             {{ $value | humanizePercentage }} of the observations of schedule
             {{ $labels.schedule }} ended in an error, a crash or a timeout, or were lost.
-          runbook: docs/alerts.md#samebitscoveragelost
+          runbook: docs/guides/alerts.md#samebitscoveragelost
 
       - alert: SamebitsCoverageShrank
         expr: |
@@ -94,7 +94,7 @@ groups:
           description: >-
             The share of the observations of schedule {{ $labels.schedule }} that are refused or
             unsupported has risen to {{ $value | humanizePercentage }}.
-          runbook: docs/alerts.md#samebitscoverageshrank
+          runbook: docs/guides/alerts.md#samebitscoverageshrank
 
       - alert: SamebitsDeviceAbsent
         expr: count without (device, device_uuid, vendor) (samebits_device_absent == 1)
@@ -103,7 +103,7 @@ groups:
         annotations:
           summary: A schedule did not find a device that it expected.
           description: "{{ $value }} device(s) of {{ $labels.hostname }} are absent."
-          runbook: docs/alerts.md#samebitsdeviceabsent
+          runbook: docs/guides/alerts.md#samebitsdeviceabsent
 
       - alert: SamebitsSweepProblems
         expr: samebits_sweep_problems{schedule!="adhoc"} > 0
@@ -114,7 +114,7 @@ groups:
           description: >-
             The newest sweep of schedule {{ $labels.schedule }} has {{ $value }} problem(s), such
             as a card that torch cannot see.
-          runbook: docs/alerts.md#samebitssweepproblems
+          runbook: docs/guides/alerts.md#samebitssweepproblems
 
   - name: samebits-daemon
     rules:
@@ -126,7 +126,7 @@ groups:
         annotations:
           summary: A scheduled sweep could not be done.
           description: The last sweep of schedule {{ $labels.schedule }} failed or was rejected.
-          runbook: docs/alerts.md#samebitssweepfailed
+          runbook: docs/guides/alerts.md#samebitssweepfailed
 
       - alert: SamebitsSweepStale
         expr: time() - samebits_sweep_deadline_timestamp_seconds > 0
@@ -138,7 +138,7 @@ groups:
           description: >-
             Schedule {{ $labels.schedule }} is {{ $value | humanizeDuration }} past its deadline.
             Its silence says nothing about the fleet.
-          runbook: docs/alerts.md#samebitssweepstale
+          runbook: docs/guides/alerts.md#samebitssweepstale
 
       - alert: SamebitsSettingsReloadFailed
         expr: samebits_settings_reload_successful == 0
@@ -148,7 +148,7 @@ groups:
         annotations:
           summary: The daemon refused its new settings.
           description: The old settings are still in force, and a restart would fail.
-          runbook: docs/alerts.md#samebitssettingsreloadfailed
+          runbook: docs/guides/alerts.md#samebitssettingsreloadfailed
 
       - alert: SamebitsRayDown
         expr: samebits_ray_up == 0
@@ -158,7 +158,7 @@ groups:
         annotations:
           summary: The daemon cannot reach Ray.
           description: No sweep can run, and the metrics describe older ones.
-          runbook: docs/alerts.md#samebitsraydown
+          runbook: docs/guides/alerts.md#samebitsraydown
 
       - alert: SamebitsDaemonDown
         expr: up{job="samebits"} == 0 or absent(up{job="samebits"})
@@ -170,4 +170,4 @@ groups:
           description: >-
             {{ or $labels.instance "The daemon" }} gives no metrics, so no other alert of samebits
             can fire.
-          runbook: docs/alerts.md#samebitsdaemondown
+          runbook: docs/guides/alerts.md#samebitsdaemondown

@@ -1,4 +1,4 @@
-# Recording rules. docs/metrics.md describes them.
+# Recording rules. docs/reference/metrics.md describes them.
 groups:
   # alerts.yml and the dashboards read these.
   - name: samebits-coverage

@@ -1,4 +1,4 @@
-"""`make bench`: the figures of docs/performance.md. Nothing else should run meanwhile."""
+"""`make bench`: the figures of docs/reference/performance.md. Nothing else should run meanwhile."""
 
 import subprocess
 import sys

@@ -129,5 +129,5 @@ def test_deterministic_reaches_inductor_even_when_that_is_imported_later():
 
 
 def test_the_manual_has_the_current_table():
-    page = (Path(__file__).parents[2] / "docs" / "flags.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/flags.md").read_text()
     assert page.endswith(flags_markdown()), "run `make docs`"

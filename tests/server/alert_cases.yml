@@ -26,7 +26,7 @@ tests:
               description: >-
                 cpu:b on b gave other bits than its peers on the same inputs. Keep work off it until
                 it is cleared.
-              runbook: docs/alerts.md#samebitssuspectdevice
+              runbook: docs/guides/alerts.md#samebitssuspectdevice
       - {alertname: SamebitsSuspectDevice, eval_time: 10m, exp_alerts: *suspect}
       - {alertname: SamebitsSuspectDevice, eval_time: 20m}
       - {alertname: SamebitsSuspectDevice, eval_time: 25m}
@@ -67,7 +67,7 @@ tests:
               description: >-
                 Schedule nightly has 3 new finding(s) of runs that differ under config strict, which
                 asks for determinism.
-              runbook: docs/alerts.md#samebitsdeterminismbroken
+              runbook: docs/guides/alerts.md#samebitsdeterminismbroken
       - alertname: SamebitsNewErrors
         eval_time: 0m
         exp_alerts:
@@ -75,7 +75,7 @@ tests:
             exp_annotations:
               summary: A sweep found errors that it had not found before.
               description: Schedule nightly has 7 new error(s) of the kind drift.
-              runbook: docs/alerts.md#samebitsnewerrors
+              runbook: docs/guides/alerts.md#samebitsnewerrors
       - {alertname: SamebitsDeterminismBroken, eval_time: 5m}
       - {alertname: SamebitsNewErrors, eval_time: 5m}
 
@@ -100,7 +100,7 @@ tests:
               description: >-
                 Schedule nightly has 1 new finding(s) of peers that disagree. One of them may be
                 faulty.
-              runbook: docs/alerts.md#samebitspeersdisagree
+              runbook: docs/guides/alerts.md#samebitspeersdisagree
       - {alertname: SamebitsPeersDisagree, eval_time: 5m}
 
   - name: a few cases that always break are no news, and one more is news for a day
@@ -127,7 +127,7 @@ tests:
               description: >-
                 0.6% of the observations of schedule nightly ended in an error, a crash or a
                 timeout, or were lost.
-              runbook: docs/alerts.md#samebitscoveragelost
+              runbook: docs/guides/alerts.md#samebitscoveragelost
       - {alertname: SamebitsCoverageLost, eval_time: 25h}
       - {alertname: SamebitsCoverageShrank, eval_time: 5m}
 
@@ -145,7 +145,7 @@ tests:
           - exp_labels: {severity: warning, schedule: nightly}
             exp_annotations:
               summary: Observations broke instead of running.
-              runbook: docs/alerts.md#samebitscoveragelost
+              runbook: docs/guides/alerts.md#samebitscoveragelost
               description: >-
                 25% of the observations of schedule nightly ended in an error, a crash or a timeout,
                 or were lost.
@@ -175,7 +175,7 @@ tests:
               description: >-
                 The share of the observations of schedule nightly that are refused or unsupported
                 has risen to 60%.
-              runbook: docs/alerts.md#samebitscoverageshrank
+              runbook: docs/guides/alerts.md#samebitscoverageshrank
 
   - name: a node that goes away is one alert
     interval: 5m
@@ -192,7 +192,7 @@ tests:
             exp_annotations:
               summary: A schedule did not find a device that it expected.
               description: 2 device(s) of b are absent.
-              runbook: docs/alerts.md#samebitsdeviceabsent
+              runbook: docs/guides/alerts.md#samebitsdeviceabsent
       - {alertname: SamebitsDeviceAbsent, eval_time: 5m}
 
   - name: problems
@@ -213,7 +213,7 @@ tests:
               description: >-
                 The newest sweep of schedule nightly has 2 problem(s), such as a card that torch
                 cannot see.
-              runbook: docs/alerts.md#samebitssweepproblems
+              runbook: docs/guides/alerts.md#samebitssweepproblems
 
   - name: a failure alerts unless the next sweep soon succeeds
     interval: 5m
@@ -233,7 +233,7 @@ tests:
             exp_annotations:
               summary: A scheduled sweep could not be done.
               description: The last sweep of schedule nightly failed or was rejected.
-              runbook: docs/alerts.md#samebitssweepfailed
+              runbook: docs/guides/alerts.md#samebitssweepfailed
 
   - name: each schedule is stale by its own deadline, until it is removed
     interval: 5m
@@ -253,7 +253,7 @@ tests:
               description: >-
                 Schedule hourly is 20m 0s past its deadline. Its silence says nothing about the
                 fleet.
-              runbook: docs/alerts.md#samebitssweepstale
+              runbook: docs/guides/alerts.md#samebitssweepstale
       - {alertname: SamebitsSweepStale, eval_time: 35m}
 
   - name: settings that stay broken
@@ -269,7 +269,7 @@ tests:
             exp_annotations:
               summary: The daemon refused its new settings.
               description: The old settings are still in force, and a restart would fail.
-              runbook: docs/alerts.md#samebitssettingsreloadfailed
+              runbook: docs/guides/alerts.md#samebitssettingsreloadfailed
       - {alertname: SamebitsSettingsReloadFailed, eval_time: 20m}
 
   - name: a Ray that stays away, and not one that restarts
@@ -286,7 +286,7 @@ tests:
             exp_annotations:
               summary: The daemon cannot reach Ray.
               description: No sweep can run, and the metrics describe older ones.
-              runbook: docs/alerts.md#samebitsraydown
+              runbook: docs/guides/alerts.md#samebitsraydown
       - {alertname: SamebitsRayDown, eval_time: 30m}
 
   - name: a daemon that stays down pages, and so does a target that vanished
@@ -306,12 +306,12 @@ tests:
             exp_annotations:
               summary: Prometheus cannot scrape samebits.
               description: d:9447 gives no metrics, so no other alert of samebits can fire.
-              runbook: docs/alerts.md#samebitsdaemondown
+              runbook: docs/guides/alerts.md#samebitsdaemondown
       - alertname: SamebitsDaemonDown
         eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: critical, job: samebits}
             exp_annotations:
               summary: Prometheus cannot scrape samebits.
-              runbook: docs/alerts.md#samebitsdaemondown
+              runbook: docs/guides/alerts.md#samebitsdaemondown
               description: The daemon gives no metrics, so no other alert of samebits can fire.

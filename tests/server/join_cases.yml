@@ -89,7 +89,7 @@ tests:
           - {labels: '{vendor="amd", serial_number="S1"}', value: 1}
           - {labels: '{vendor="intel", node="d", pci_bdf="0000:29:00.0"}', value: 1}
           - {labels: '{vendor="intel", node="e", pci_bdf="0000:29:00.0"}', value: 0}
-      # The example in docs/metrics.md.
+      # The example in docs/reference/metrics.md.
       - expr: count by (pod) (DCGM_FI_DEV_GPU_TEMP and on (UUID) card:samebits_suspect:max == 1)
         exp_samples:
           - {labels: '{pod="x"}', value: 1}

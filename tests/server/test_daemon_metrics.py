@@ -94,7 +94,7 @@ def test_the_daemon_describes_itself_as_the_docs_say_even_without_its_store(stor
         assert value(each, "store_size_bytes", part="records") > 0
     assert promtool("check", "metrics", input=text) == (0, "")
     assert "samebits_findings" not in without_store
-    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
     families = {each.name: each for each in text_string_to_metric_families(without_store)}
     assert [name for name in families if f"`{name}" not in manual] == []
     assert 0 < families["process_start_time_seconds"].samples[0].value < time.time() + 60

@@ -55,7 +55,7 @@ def test_the_provisioning_files_are_what_the_docs_describe():
         (only,) = yaml.safe_load(text)[key]
         return only
 
-    page = (GRAFANA.parents[1] / "docs/dashboards.md").read_text()
+    page = (GRAFANA.parents[1] / "docs/reference/metrics.md").read_text()
     assert f"`{provisioned('dashboards', 'providers')['options']['path']}`" in page
     assert f"`{provisioned('datasources', 'datasources')['url'].strip('${}')}`" in page
 

@@ -122,7 +122,7 @@ def test_each_metric_has_the_labels_that_the_docs_give(store, scrape):
     swept(store, "a", 1, PEERS, [ACCUSED], schedule="hourly", absent=(replace(CARD, id="gone"),))
     finished(store, "b", 2, configs=(DEFAULT, NAMED), devices=[CARD])
     text = scrape()
-    page = Path(__file__).parents[2] / "docs/metrics.md"
+    page = Path(__file__).parents[2] / "docs/reference/metrics.md"
     lines = page.read_text().partition("## The daemon itself")[0].splitlines()
     rows = [row.split("|") for row in lines if row.startswith("| `samebits_")]
     documented = {row[1].strip(" `"): set(row[2].replace(",", " ").split()) for row in rows}

@@ -39,10 +39,10 @@ def test_each_alert_has_a_case_that_fires_and_one_that_does_not():
 
 
 def test_each_alert_leads_to_its_entry_in_the_runbook():
-    runbook = (ROOT / "docs/alerts.md").read_text()
+    runbook = (ROOT / "docs/guides/alerts.md").read_text()
     assert re.findall(r"^## (Samebits\w+)$", runbook, re.MULTILINE) == list(ALERTS)
     for name, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/guides/alerts.md#{name.lower()}"
         assert f"[{name}](#{name.lower()}) | {rule['labels']['severity']} |" in runbook
 
 

@@ -162,7 +162,7 @@ def test_prometheus_gets_the_divergence_per_config(daemon, report, tmp_path):
         assert finished == pytest.approx(report.sweep.finished_at.timestamp(), abs=1e-3)
 
         # The manual's queries ask what is wrong, and here only one thing is: the CPU has no peer.
-        manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+        manual = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
         questions = re.findall(r"\? \| `(.+)` \|", manual)
         answers = [query(question.replace("\\|", "|")) for question in questions]
         assert len(answers) >= 4

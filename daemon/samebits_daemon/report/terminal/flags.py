@@ -55,7 +55,7 @@ def flags_text(console: Console) -> str:
 
 
 def flags_markdown() -> str:
-    """The tables at the end of docs/flags.md."""
+    """The tables at the end of docs/reference/flags.md."""
     lines = ["## Presets", "", "| Config | Flags |", "|---|---|"]
     lines += [f"| `{name}` | {_spelt(flags)} |" for name, flags in PRESETS.items()]
     lines += [
