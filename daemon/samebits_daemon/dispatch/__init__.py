@@ -1,1 +1,1 @@
-"""Gets jobs to runners, on this machine or over Ray."""
+"""Sends jobs to runners, on this machine or over Ray."""

@@ -1,4 +1,4 @@
-"""Waiting for many nodes or runners at the same time."""
+"""Helpers that wait for many nodes or runners at the same time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +20,7 @@ def at_once(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Ou
 
 
 def merged(sources: Sequence[Iterator[Item]]) -> Iterator[Item]:
-    """Their items as they come. The first failure among them is raised at once."""
+    """Yield the items of all sources as they arrive. The first failure is raised at once."""
     if len(sources) == 1:
         yield from sources[0]
         return

@@ -1,4 +1,4 @@
-"""Devices' ids: the same from sweep to sweep, and never shared by two cards."""
+"""Gives devices ids that stay the same from sweep to sweep, and that no two cards share."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _WORLDWIDE_UUIDS = ("nvidia", "amd")
 
 
 def identified(devices: Sequence[Device], interpreter: str) -> Iterator[Device]:
-    """One install's devices on one node, with their ids."""
+    """Add ids to the devices that one install sees on one node."""
     uuids = Counter((device.vendor, device.uuid) for device in devices)
     places = Counter(map(_place, devices))
     earlier: Counter[str] = Counter()
@@ -30,12 +30,12 @@ def identified(devices: Sequence[Device], interpreter: str) -> Iterator[Device]:
 
 
 def hardware_id(device: Device) -> str:
-    """Its id without the install."""
+    """Return the device's id without the install."""
     return device.id.removesuffix(f"@{device.interpreter}")
 
 
 def of_its_node(device: Device) -> Device:
-    """For a card whose uuid a card of another machine has too."""
+    """Add the node to the id, for a card whose uuid also occurs on another machine."""
     return replace(device, id=device.id.replace(":", f":{device.node}/", 1))
 
 

@@ -9,19 +9,19 @@ _CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBL
 _LEVEL_ZERO, _SYCL = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 MASK_VARIABLES = (_CUDA, _HIP, _ROCR, _LEVEL_ZERO, _SYCL)
 
-# HIP and Level Zero take an empty mask for no mask.
+# HIP and Level Zero treat an empty mask as no mask.
 NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu"}
 
 
 def mask_for(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
-    """What makes this device the only card in sight, within the node's own masks."""
+    """Return the variables that make only this device visible, within the node's own masks."""
     if device.vendor == "cpu":
         return dict(NO_CARD)
     return card_mask(device.vendor, int(device.torch_device.partition(":")[2] or 0), environment)
 
 
 def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[str, str]:
-    """Empty for a backend whose mask is not known."""
+    """Return the variables that make only one card visible. Empty for an unknown vendor."""
     if vendor == "nvidia":
         return {_CUDA: _pick(environment.get(_CUDA), index)}
     if vendor == "amd":
@@ -35,7 +35,7 @@ def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[s
 
 
 def mask_entry(device: Device, environment: Mapping[str, str]) -> str:
-    """The card as the node's mask spells it, or else its number. Ray calls its GPUs the same."""
+    """Return the card's entry in the node's mask, or else its number. Ray uses the same ids."""
     number = device.torch_device.partition(":")[2] or "0"
     return next(iter(mask_for(device, environment).values()), number)
 
@@ -77,7 +77,7 @@ def _pick(mask: str | None, index: int) -> str:
 
 
 def _count_valid(mask: str, count: int) -> int:
-    """The runtimes stop reading a mask at the first entry that names no card."""
+    """Count the cards in a mask. Runtimes stop reading at the first entry that names no card."""
     cards = set()
     for entry in map(str.strip, mask.split(",")):
         card = entry.partition(".")[0]  # 0.1 is a tile of card 0

@@ -1,4 +1,4 @@
-"""What a sweep needs of its machines, whether they are this one or a Ray cluster."""
+"""The interface between a sweep and its machines: this machine, or a Ray cluster."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -17,25 +17,26 @@ class Node(Protocol):
     """A node agent. Any thread may call it, and every call may raise NodeLostError."""
 
     def cpu_runners(self, threads: int) -> int:
-        """How many its cores and its memory can hold at once, with so many threads each."""
+        """How many CPU runners with this many threads fit in the node's cores and memory."""
 
     def missing(self, digests: Sequence[str]) -> list[str]:
-        """Those of the digests that its runners cannot read yet."""
+        """Return the digests that the node does not have yet."""
 
     def put(self, blobs: Sequence[bytes]) -> None:
         """Make frozen tensors readable by its runners."""
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
-        """Begin a job, and return its id at once.
+        """Start a job, and return its id at once.
 
-        It waits so long for a card that another Ray job holds; by default, as its fleet says.
+        The job waits up to `gpu_wait_seconds` for a card that another Ray job holds. None means the
+        fleet's default.
         """
 
     def poll(self, job: str) -> Batch:
         """Wait a moment, or until the job is done, and take its new results."""
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
-        """Tensors that the job wrote: at least the first, and as many more as fit one message."""
+        """Fetch tensors that the job wrote: the first, and as many more as fit in one message."""
 
     def finish(self, job: str) -> None:
         """End the job's runner if it still runs, and delete what the job wrote."""

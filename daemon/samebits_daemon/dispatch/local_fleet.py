@@ -31,7 +31,7 @@ class LocalFleet:
             raise UnavailableError(str(error)) from error
         working = {device.interpreter for device in inventory.devices}
         for unreached in inventory.unreached:
-            # Here, unlike on a cluster's node, it is the very Python that the user named.
+            # The user named this exact Python, so its failure is an error. On a cluster it is not.
             if unreached.interpreter and unreached.interpreter not in working:
                 raise InvalidRequestError(unreached.reason)
         return inventory

@@ -1,4 +1,4 @@
-"""Takes tasks to a device and brings their results back."""
+"""Sends tasks to a device and returns their results."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -28,15 +28,17 @@ from samebits_daemon.tensors.blob_store import BlobStore
 AnyTask = TypeVar("AnyTask", bound=Task)
 
 CANCELLED = "the sweep was cancelled"
-# No race is sought here, and small tasks get on faster side by side than with threads.
+# Preparation does not look for races, and small tasks run faster in parallel processes than with
+# threads.
 _PREPARING = {**PRESETS["strict"], "threads": 1}
 _MOST_PREPARING = 8
-_START_SECONDS, _SLOW_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01  # of a runner, and of a task
+# a runner's start-up, a slow task and the fastest task
+_START_SECONDS, _SLOW_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01
 _PERTURBED_RUNS = 6
 
 
 class ProgressListener(Protocol):
-    """Who is told how far the work has come, and says when to give it up."""
+    """Receives progress reports, and says when to stop."""
 
     def begin(self, phase: str, steps: int = 0) -> None: ...
 
@@ -46,43 +48,45 @@ class ProgressListener(Protocol):
 
 
 class TaskDispatcher:
-    """Safe to share between threads."""
+    """Runs the tasks of one sweep or inquiry. Safe to share between threads."""
 
     def __init__(
         self, fleet: Fleet, tensors: BlobStore, plan: Plan, progress: ProgressListener
     ) -> None:
         self._fleet, self._tensors, self._plan, self._progress = fleet, tensors, plan, progress
         self._transfer = TensorTransfer(tensors)
-        self._lost: dict[str, str] = {}  # why, by node
-        self._excluded: dict[str, tuple[Device, str]] = {}  # with why, by id
+        self._lost: dict[str, str] = {}  # the reason, by node
+        self._excluded: dict[str, tuple[Device, str]] = {}  # the device and the reason, by id
         self._kept_alive: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
         self._closed = False
         self._held = ExitStack()
-        self._held.enter_context(tensors.in_use())  # or pruning could remove what it is to carry
+        # or pruning could remove tensors that we are about to send
+        self._held.enter_context(tensors.in_use())
 
     def twin(self, timeout_seconds: float) -> "TaskDispatcher":
-        """Another with its own deadline for each task, and its own runners. Close it too."""
+        """Return a dispatcher with another task deadline and its own runners. Close it too."""
         request = replace(self._plan.request, timeout_seconds=timeout_seconds)
         plan = replace(self._plan, request=request)
         return TaskDispatcher(self._fleet, self._tensors, plan, self._progress)
 
     def exclude(self, device: Device, why: str) -> None:
-        """All tasks for the device, as it is described here, are lost."""
+        """From now on, give every task for this exact device the status `lost`."""
         self._excluded[device.id] = (device, why)
 
     def prepare(
         self, cpu: Device, tasks: Sequence[AnyTask], phase: str, *, fresh: bool = False
     ) -> Iterator[tuple[AnyTask, Result]]:
-        """Freeze, survey or make references, in runners that serve the whole sweep unless `fresh`.
+        """Run tasks that freeze inputs, make trial runs or make references, on a CPU.
 
-        The results come in any order.
+        The runners are reused for the whole sweep, unless `fresh` is set. Results come in any
+        order.
         """
         if not tasks:
             return
         self._progress.begin(phase, len(tasks))
         count = min(1 + int(sum(map(_effort, tasks)) / _START_SECONDS), len(tasks), _MOST_PREPARING)
         count = min(count, self.cpu_runners(cpu, 1)) if count > 1 else 1
-        if count > 1:  # dealt out in turn, the few dear ones are shared evenly
+        if count > 1:  # sort by cost, so that round-robin spreads the few slow tasks evenly
             tasks = sorted(tasks, key=lambda task: -int(_effort(task) / _SLOW_SECONDS))
         shares = [
             self.batches(
@@ -95,9 +99,9 @@ class TaskDispatcher:
             self._progress.advance(len(batch))
 
     def cpu_runners(self, cpu: Device, threads: int) -> int:
-        """How many its node can hold at once."""
+        """How many runners with this many threads the CPU's node can hold at once."""
         if cpu.node not in self._lost and cpu.id not in self._excluded:
-            with suppress(NodeLostError):  # its first job will say so
+            with suppress(NodeLostError):  # its first job will report the loss
                 return self._fleet.node(cpu).cpu_runners(threads)
         return 1
 
@@ -117,10 +121,10 @@ class TaskDispatcher:
         *,
         kept_runner: int | None = None,
     ) -> Iterator[list[tuple[AnyTask, Result]]]:
-        """Run the tasks in a fresh process. Each gets exactly one result, if only `lost`.
+        """Run the tasks in a fresh process. Each gets exactly one result, which may be `lost`.
 
-        With `kept_runner` they go to the device's runner of that number, which stays for more.
-        By the time a result is given out, the tensors that it names are in the store.
+        With `kept_runner` they go to the device's runner of that number, which stays alive for
+        more. When a result is yielded, the tensors that it names are already in the store.
         """
         excluded, why = self._excluded.get(device.id, (None, ""))
         if device == excluded:
@@ -176,13 +180,13 @@ class TaskDispatcher:
                 if batch.done:
                     return
         finally:
-            if not keep_alive or self._closed:  # `close` may have come before it was listed
+            if not keep_alive or self._closed:  # `close` may have run before the job was registered
                 with suppress(NodeLostError):
                     node.finish(job)
 
 
 def _effort(task: Task) -> float:
-    """A guess at its seconds."""
+    """Estimate the task's time in seconds."""
     perturbs = isinstance(task, Perturb | PerturbElements)
     runs = _PERTURBED_RUNS if perturbs else isinstance(task, MakeReference)
     case = getattr(task, "case", None)

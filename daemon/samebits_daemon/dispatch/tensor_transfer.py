@@ -11,7 +11,10 @@ from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
 
 
 class TensorTransfer:
-    """One sweep's. Safe to share between threads."""
+    """Copies one sweep's inputs to the nodes, and its results back.
+
+    Safe to share between threads.
+    """
 
     def __init__(self, tensors: BlobStore) -> None:
         self._tensors = tensors
@@ -26,7 +29,8 @@ class TensorTransfer:
         size = 0
         with self._delivering[name]:
             for digest in node.missing(digests):
-                # The runner will report a tensor that is not there, against the case that needs it.
+                # Skip a damaged tensor. The runner reports it as missing, for the case that needs
+                # it.
                 with suppress(DamagedTensorError):
                     parcel.append(self._tensors.get(digest))
                     size += len(parcel[-1])
@@ -37,7 +41,7 @@ class TensorTransfer:
                 node.put(parcel)
 
     def collect(self, node: Node, job: str, digests: Iterable[str]) -> None:
-        """Fetch what the store lacks. Of many devices that agree, one sends the tensor."""
+        """Fetch what the store lacks. If many devices agree, only one sends the tensor."""
         wanted = set(digests)
         while wanted := wanted - self._stored:
             with self._collected:

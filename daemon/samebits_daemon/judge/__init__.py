@@ -1,1 +1,1 @@
-"""Observations in, findings out. Nothing here reads a file or runs a workload."""
+"""Turns observations into findings. Nothing here reads a file or runs a workload."""

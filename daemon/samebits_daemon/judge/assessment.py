@@ -11,7 +11,7 @@ Conclusion = TypeVar("Conclusion")
 
 @dataclass(frozen=True)
 class Assessment(Generic[Conclusion]):
-    conclusion: Conclusion  # it stands if none of the needs can be met
+    conclusion: Conclusion  # final if none of the needs can be met
     needs: set[Need]
     rerun_for: set[tuple[str, bool]]  # see `CheckEvidence.rerun_for`
 
@@ -19,6 +19,6 @@ class Assessment(Generic[Conclusion]):
 def assess(
     evidence: CheckEvidence, rule: Callable[[CheckEvidence], Conclusion]
 ) -> Assessment[Conclusion]:
-    """The evidence is not changed."""
+    """Apply the rule to a copy of the evidence, and collect what the rule asked for."""
     own = replace(evidence, needs=set(), rerun_for=set())
     return Assessment(rule(own), own.needs, own.rerun_for)

@@ -1,4 +1,4 @@
-"""What the judge is given: the sweep's setting, and everything known about one check of a case."""
+"""The judge's input: the sweep's context, and all that is known about one check of a case."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,8 +28,9 @@ class JudgeContext:
     reference_torch: str  # the version that makes the references
     limits: RoundingLimits
     distance: Callable[[str, str], Distance]  # between two results, by digest
-    local: Callable[[str, str, LocalErrorSettings], Mapping[str, LocalError]]  # the same, by output
-    processes: int = 1  # fresh ones behind each observation
+    # local errors between two results, by output
+    local: Callable[[str, str, LocalErrorSettings], Mapping[str, LocalError]]
+    processes: int = 1  # how many fresh processes each observation used
     timeout_seconds: float = 120.0
 
     @cached_property
@@ -42,39 +43,39 @@ class JudgeContext:
         return {name: device.peer_group or name for name, device in self.devices.items()}
 
     def hardware(self, devices: Iterable[str]) -> set[str]:
-        """Their ids without the install: two installs of torch on one device are one witness."""
+        """Return their ids without the install, so that two installs on one device count once."""
         known = self.devices
         return {d.removesuffix(f"@{known[d].interpreter}") if d in known else d for d in devices}
 
 
 @dataclass(frozen=True)
 class Floors:
-    """How far a reference moves under rounding, its discrete choices held."""
+    """Asks how far rounding moves a reference, with its discrete choices fixed."""
 
 
 @dataclass(frozen=True)
 class FloorsByElement:
-    """How far each element of a reference moves under rounding."""
+    """Asks how far rounding moves each element of a reference."""
 
     thorough: bool
 
 
 @dataclass(frozen=True)
 class SecondReference:
-    torch: str = ""  # made under this version; "": on another node
-    process: int = 0  # or else, if this is not 0, in a fresh process on the same CPU
+    torch: str = ""  # make it under this torch version; "": on another node
+    process: int = 0  # if not 0, make it in a fresh process on the same CPU instead
 
 
 @dataclass(frozen=True)
 class Flips:
-    """How far a reference moves when rounding may flip its discrete choices."""
+    """Asks how far a reference moves when rounding may flip its discrete choices."""
 
-    lowered_to: str = ""  # in this precision, and not the case's own
+    lowered_to: str = ""  # a precision to use instead of the case's own
 
 
 @dataclass(frozen=True)
 class Control:
-    """A run on this device under this config, but with a flag that lowers precision off."""
+    """Asks for a run on this device and config, with one lower-precision flag turned off."""
 
     device: str
     config: str
@@ -83,25 +84,25 @@ class Control:
 
 @dataclass(frozen=True)
 class NewReference:
-    """The reference again, on this CPU, in place of one that a suspect made."""
+    """Asks for a reference from this CPU, to replace one that a suspect made."""
 
     device: str
 
 
 @dataclass(frozen=True)
 class Rerun:
-    """Further runs on this device, in a fresh process."""
+    """Asks for more runs on this device, in a fresh process."""
 
     device: str
     flags: tuple[tuple[str, FlagValue], ...]
-    turn: int  # a evidence's reruns that differ in this never share a process
+    turn: int  # reruns of one check in different rounds never share a process
     long: bool = False
     repeats: int = field(default=1, compare=False)  # an estimate from timings
 
 
 @dataclass(frozen=True)
 class History:
-    """What the case did in earlier sweeps: where it raced, or else its steady results."""
+    """Asks what the case did in earlier sweeps: its races, or else its steady results."""
 
     races: bool
 
@@ -118,32 +119,32 @@ class CheckEvidence:
     case: Case
     check: Check
     observations: Sequence[Observed]
-    reference: Reference | None = None  # None if none was sought
+    reference: Reference | None = None  # None if none was asked for
     second_references: dict[SecondReference, Reference] = field(default_factory=dict)
     controls: dict[Control, Observed] = field(default_factory=dict)
     reruns: dict[Rerun, Observed] = field(default_factory=dict)
     history: dict[History, Sequence[EarlierResult]] = field(default_factory=dict)
-    suspect_records: Sequence[SuspectRecord] = ()  # those that stand, for this check of this case
+    suspect_records: Sequence[SuspectRecord] = ()  # the open ones for this check of this case
     known_suspects: frozenset[str] = frozenset()  # devices that reruns of other cases made suspect
-    # Where a rule notes what it lacks, for `assess` to return.
+    # A rule adds what it lacks here, and `assess` returns it.
     needs: set[Need] = field(default_factory=set)
-    # The observations for whose sake it wants reruns, by their device and whether they are steady.
+    # The observations that the reruns are for, as (device, whether its runs are steady).
     rerun_for: set[tuple[str, bool]] = field(default_factory=set)
 
     @cached_property
     def ok(self) -> list[Observed]:
-        """In the order of the devices, whatever the order of arrival."""
+        """The ok observations in device order, so that their order of arrival has no effect."""
         order, status = self.context.order, Status.OK
         ok = [each for each in self.observations if each.status is status]
         return sorted(ok, key=lambda each: (order[each.device], each.config))
 
     def rounding(self, dtype: str) -> Rounding:
-        """For an output of this type."""
+        """Return the rounding model for an output of this dtype."""
         return self.context.limits.of(dtype, self.case.computes_in(self.check))
 
     @property
     def local_settings(self) -> LocalErrorSettings:
-        """With the best element floors so far."""
+        """The settings for measuring local errors, with the best element floors so far."""
         floors = self.reference and self.reference.element_floors
         precision = self.case.computes_in(self.check)
         flushes = bool(self.case.traits and self.case.traits.families)
@@ -152,7 +153,7 @@ class CheckEvidence:
         )
 
     def suspect_record(self, observed: Observed) -> SuspectRecord | None:
-        """The one that stands against its device, under its config."""
+        """Return the open record for this observation's device and config, if there is one."""
         for each in self.suspect_records:
             if (each.suspect.device, each.suspect.finding.config) == (
                 observed.device,
@@ -171,7 +172,7 @@ class CheckEvidence:
     ) -> Finding:
         case = self.case
         identity = (case.suite, case.workload, case.sample, case.dtype, self.check)
-        # Which form races worst is chance, so only a mismatch has the form in its id.
+        # Which variant races worst is chance, so only a mismatch has the variant in its id.
         mismatching = figures["variant"] if kind is Kind.VARIANT_MISMATCH else ""
         sample = f"sample {case.sample}, " if case.sample else ""
         figures.setdefault("devices", (observed.device,))

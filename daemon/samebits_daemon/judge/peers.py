@@ -1,4 +1,4 @@
-"""Sorts the observations of peers into groups, and finds the group that speaks for them."""
+"""Groups the observations of peers by result, and finds the majority."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -25,12 +25,12 @@ def grouped(
 
 
 def agreeing_groups(peers: Iterable[Observed]) -> list[AgreeingGroup]:
-    """Those whose first results agree, the largest first."""
+    """Group the peers by their first result, the largest group first."""
     return sorted(grouped(peers, lambda each: each.runs.digests[0]).values(), key=len, reverse=True)
 
 
 def autotuning_off(evidence: CheckEvidence, observed: Observed) -> dict[str, FlagValue]:
-    """The flags that stop its kernels from being chosen by timing. Empty if none can have been."""
+    """Return the flags that turn autotuning off. Empty if no kernel can have been autotuned."""
     flags = evidence.context.read_back.get((observed.device, observed.config), {})
     families = evidence.case.traits.families if evidence.case.traits else ()
     off: dict[str, FlagValue] = {}
@@ -68,7 +68,7 @@ class PeerComparison:
 
     @cached_property
     def agreeing_groups(self) -> list[AgreeingGroup]:
-        """Of the steady ones."""
+        """The steady peers, grouped by result."""
         return agreeing_groups(each for each in self.peers if each.runs.steady)
 
     @cached_property
@@ -85,7 +85,7 @@ class PeerComparison:
 
     @cached_property
     def racy(self) -> bool:
-        """Whether two are unsteady, or one moves between the answers that others keep."""
+        """Whether two peers are unsteady, or one alternates between results that others give."""
         if len(self.unsteady) != 1:
             return bool(self.unsteady)
         return (
@@ -97,7 +97,7 @@ class PeerComparison:
         )
 
     def majority(self) -> AgreeingGroup | None:
-        """More than half of the steady ones, or the only ones of them that agree."""
+        """Return the group with over half of the steady peers, or the only group of two or more."""
         votes = [
             len(self.evidence.context.hardware(o.device for o in agreeing_group))
             for agreeing_group in self.agreeing_groups
@@ -108,7 +108,7 @@ class PeerComparison:
         return None
 
     def settled_by_history(self) -> AgreeingGroup | None:
-        """The group whose bits more devices have given than any other's, now and earlier."""
+        """Return the group whose result the most devices gave, counting earlier sweeps too."""
         voters = {
             agreeing_group[0].runs.digests[0]: {each.device for each in agreeing_group}
             for agreeing_group in self.agreeing_groups
@@ -127,7 +127,10 @@ class PeerComparison:
         )
 
     def raced_on_a_peer_of(self, device: str) -> str:
-        """Where the case has been seen to race, under flags that would let it race here, or ""."""
+        """Say where the case raced on a peer, under flags that allow that race here too.
+
+        Returns an empty string if there is no such place.
+        """
         evidence, context = self.evidence, self.evidence.context
         for each in evidence.ok:
             peer = each.device != device and context.devices[each.device].peer_group == self.group
@@ -146,7 +149,7 @@ class PeerComparison:
 
 
 def _restraints(flags: Flags) -> set[str]:
-    """What keeps a race from showing. One that `default` allows excuses nothing under these."""
+    """Return the settings that prevent races. A race seen without them says nothing with them."""
     held = {
         "deterministic": flags.get("deterministic") and not flags.get("warn_only"),
         "one thread": flags.get("threads") == 1,
@@ -160,7 +163,7 @@ def peer_comparisons(evidence: CheckEvidence) -> Iterator[PeerComparison]:
         return
 
     def comparable(each: Observed) -> Hashable:
-        # A digest covers the forms that ran, so it differs where one of them could not.
+        # A digest covers the variants that ran, so it differs where one of them could not run.
         forms = tuple(variant.name for variant in each.runs.variants)
         return each.config, devices[each.device].peer_group, forms
 

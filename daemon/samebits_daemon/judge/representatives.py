@@ -1,4 +1,4 @@
-"""In a sound fleet peers give the same runs, and one of them can be judged for all."""
+"""Saves time in a healthy fleet: where peers give the same runs, only one of them is judged."""
 
 from dataclasses import replace
 
@@ -9,15 +9,16 @@ from samebits_daemon.model.evidence import Observed
 
 
 def representatives(evidence: CheckEvidence) -> CheckEvidence | None:
-    """With one observation for each config and peer group. None if any peers differ.
+    """Keep one observation for each config and peer group. Return None if any peers differ.
 
-    Where it gives no finding, the whole evidence gives none. It shares the evidence's wants.
+    If the result gives no finding, the full evidence gives none either. The two share `needs`.
     """
     groups = evidence.context.groups
     ran = [each for each in evidence.observations if each.runs.count]
     distinct = {(each.config, groups[each.device], each.status, each.runs): each for each in ran}
     chosen: dict[tuple[str, str], Observed] = {}
-    devices: dict[str, str] = {}  # the same under every config, since configs are compared on one
+    # one device for all configs, since configs are compared on one device
+    devices: dict[str, str] = {}
     for (config, group, *_), observed in distinct.items():
         if (config, group) in chosen:
             return None

@@ -1,12 +1,14 @@
-"""What passes between a sweep, a node agent and a runner.
+"""The messages between a sweep, a node agent and a runner.
 
-Everything travels as MessagePack: the ends may run different Pythons, and only one has torch.
+Everything is sent as MessagePack, because the ends may run different Pythons and only one has
+torch.
 
 A runner is started as `python -m samebits_daemon.runner FD`, where FD is its end of a
-`multiprocessing.connection.Connection`. It is sent one `Setup` and then lists of `Task`, and
-answers each with one `Result`, in order. Before each it prints `BEGUN`, so that its output and its
-death can be laid to the right task although the agent does not wait between tasks. It exits when
-the connection closes, when its parent dies, and after a result that retires it.
+`multiprocessing.connection.Connection`. It receives one `Setup` and then lists of `Task`, and
+answers each with one `Result`, in order. Before each it prints the marker `BEGUN`. The agent does
+not wait between tasks, so it uses these markers to tell which task printed a line, timed out or
+crashed. The runner exits when the connection closes, when its parent dies, and after a result with
+`retire` set.
 """
 
 from functools import cached_property
@@ -28,7 +30,7 @@ class Setup(Message, frozen=True):
     device: Device | None  # None: only probe
     flags: dict[str, FlagValue]
     inputs_folder: str  # a blob store to read from
-    outputs_folder: str  # a blob store to write to, unless the other has the digest already
+    outputs_folder: str  # a blob store to write to, unless the inputs folder has the digest
 
 
 class Probe(Message, frozen=True):
@@ -48,7 +50,7 @@ class Freeze(Message, frozen=True):
 
     suite: str
     workload: str
-    dtype: str  # "": as they come
+    dtype: str  # "": keep the workload's own dtypes
 
 
 class TrialRun(Message, frozen=True):
@@ -75,17 +77,17 @@ class MakeReference(Message, frozen=True):
 
 
 class Perturb(Message, frozen=True):
-    """See how far rounding can move a reference. Answered by `Moved`."""
+    """Measure how far rounding can move a reference. Answered by `Moved`."""
 
     case: Case
     check: Check
     dtype: str  # what the reference was computed in; "" if that is not known
     flips: bool  # whether discrete choices may flip
-    lowered_to: str = ""  # a lower precision than the case's own, in which to let them
+    lowered_to: str = ""  # flip them in this precision instead of the case's own
 
 
 class PerturbElements(Message, frozen=True):
-    """See how far rounding can move each element of a reference. Answered by `ElementsMoved`."""
+    """Measure how far rounding can move each element. Answered by `ElementsMoved`."""
 
     case: Case
     check: Check
@@ -108,11 +110,11 @@ Task = (
 
 
 class Tasks(tuple[Task, ...]):
-    """Every device is given the same ones, so what follows from them is worked out once."""
+    """Tasks that many devices share. Their inputs and their encoding are computed once."""
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The digests that must be on the node before them."""
+        """The digests of the tensors that must be on the node before the tasks run."""
         cases = [task.case for task in self if not isinstance(task, Probe | Load | Freeze)]
         return list({d: None for case in cases for d in (case.inputs, case.upstream) if d})
 
@@ -190,7 +192,7 @@ class Result(Message, frozen=True, gc=False):
 
 
 class Job(Message, frozen=True):
-    """Tasks for one fresh runner, which is replaced only when it dies, hangs or retires."""
+    """Tasks for one fresh runner. It is replaced only if it dies, hangs or sets `retire`."""
 
     device: Device
     flags: dict[str, FlagValue]
@@ -199,7 +201,7 @@ class Job(Message, frozen=True):
     timeout_seconds: float  # for each task
     # Preparing cases and references needs no fresh process, and starting one takes seconds.
     keep_alive: bool = False  # its runner waits for more tasks until the job is finished
-    continues: str = ""  # a lingering job that is done, to which these tasks are added
+    continues: str = ""  # the id of an idle `keep_alive` job to add these tasks to
     memory_limit_gib: float | None = None  # None: a share of the node's memory
 
 

@@ -1,4 +1,4 @@
-"""What a runner is asked in order to explain a finding."""
+"""The runner's tasks for `samebits explain`, and their answers."""
 
 from samebits_daemon.messages.message import Message, Question
 from samebits_daemon.model.rounding import RoundingLimits
@@ -6,10 +6,10 @@ from samebits_daemon.model.traces import Trace
 
 
 class CountResults(Question, frozen=True, kw_only=True):
-    """Run it again and again. Answered by `Counted`."""
+    """Run the case many times, and count each distinct result. Answered by `Counted`."""
 
     variant: str = ""
-    least: int  # runs, however long they take
+    least: int  # the fewest runs to make, however long they take
     most: int
     seconds: float
     enough: int  # stop once so many runs have differed from the most common result
@@ -20,21 +20,24 @@ class TimeCall(Question, frozen=True):
 
 
 class TraceNames(Question, frozen=True):
-    """See what it runs. Answered by `TracedNames`."""
+    """List the ops and dtypes that the case uses. Answered by `TracedNames`."""
 
 
 class TraceRuns(Question, frozen=True, kw_only=True):
-    """Trace up to `most` runs. Answered by `Traced`: the first, and the soonest to leave it."""
+    """Trace up to `most` runs. Answered by `Traced`.
+
+    The answer holds the first run, and the run that diverges from it earliest.
+    """
 
     variant: str = ""
     plain: bool = False  # trace what the variant is compared with, and not the variant
-    canonical: bool = False  # bring ops that have several right answers to one
+    canonical: bool = False  # normalise the outputs of ops that have several right answers
     most: int = 1
     seconds: float = 0.0
 
 
 class TraceErrors(Question, frozen=True):
-    """Trace one run, and hold each op against itself in float64. Answered by `Traced`."""
+    """Trace one run, and compare each op with the same op in float64. Answered by `Traced`."""
 
     limits: RoundingLimits
 
@@ -44,7 +47,7 @@ class Counted(Message, frozen=True):
 
 
 class Timed(Message, frozen=True):
-    seconds: float  # the least
+    seconds: float  # of the fastest run
 
 
 class TracedNames(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""What every message is made of."""
+"""The base classes of all messages."""
 
 from msgspec import Struct
 
@@ -7,7 +7,7 @@ from samebits_daemon.model.cases import Case
 
 
 class Message(Struct, frozen=True, tag=True, array_like=True, omit_defaults=True):
-    """Its class's name is its tag, so no two tasks, and no two answers, may share a name."""
+    """The class name is the tag on the wire, so no two tasks or answers may share a name."""
 
 
 class Question(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""What a runner is asked for the sake of the reproducer."""
+"""The runner's tasks for `samebits repro`, and their answers."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class Window(Struct, frozen=True):
 
 
 class CutCase(Question, frozen=True):
-    """Make a smaller case of the same traits. Answered by `CaseCut`."""
+    """Make a smaller case with the same traits. Answered by `CaseCut`."""
 
     windows: tuple[Window, ...]
 
@@ -31,7 +31,7 @@ class RepeatCase(Question, frozen=True):
     """Run a check for its digests, and keep no tensor. Answered by `CaseRepeated`."""
 
     repeats: int
-    variant: str  # the one form to run, if the check has forms
+    variant: str  # the one variant to run, if the check has variants
 
 
 class CaseRepeated(Message, frozen=True):
@@ -39,12 +39,12 @@ class CaseRepeated(Message, frozen=True):
 
 
 class Limit(Struct, frozen=True):
-    """Where rounding ends for one output. For integers the unit is one differing element."""
+    """The rounding limit of one output. For integers the unit is one differing element."""
 
     unit: float
     units: float
-    local: LocalTest | None = None  # the test that it fails, if not by its largest error
-    weights: bytes = b""  # in that test, as a float64 for each element
+    local: LocalTest | None = None  # the local test that it fails, if its largest error passes
+    weights: bytes = b""  # that test's weights, one float64 for each element
 
 
 class ScriptSpec(Struct, frozen=True, kw_only=True):
@@ -62,7 +62,7 @@ class ScriptSpec(Struct, frozen=True, kw_only=True):
     limits: dict[str, Limit] = {}  # by output; empty if a single bit counts
     tries: int = 1  # for a result that is not always the same
     across_processes: bool = False
-    wrong_input: str = ""  # whose gradient failed its check
+    wrong_input: str = ""  # the input whose gradient failed its check
     defect: Defect | None = None
 
 
@@ -70,7 +70,7 @@ class WriteScript(Question, frozen=True):
     """Write a reproducer and run it. Answered by `ScriptWritten`."""
 
     spec: ScriptSpec
-    seconds: float  # that it may run
+    seconds: float  # the script's time limit
 
 
 class ScriptWritten(Message, frozen=True):

@@ -1,15 +1,15 @@
-"""What a runner is asked for the sake of the tolerances."""
+"""The runner's tasks for `samebits tolerances`, and their answers."""
 
 from samebits_daemon.messages.message import Message, Question
 from samebits_daemon.model.evidence import Distance
 
 
 class Repeating(Question, frozen=True):
-    """A case is run again and again, and no more often than is worth while."""
+    """The base of tasks that repeat a case until they have enough runs or run out of time."""
 
     runs: int
-    steady_runs: int  # enough, if they all agree; 0 for a case that is known to vary
-    seconds: float  # after which no further run is begun
+    steady_runs: int  # stop after this many if all agree; 0 for a case that is known to vary
+    seconds: float  # no run is started after this time
 
 
 class Bracket(Repeating, frozen=True):
@@ -22,14 +22,14 @@ class Reenter(Repeating, frozen=True):
 
 class Bracketed(Message, frozen=True):
     runs: int
-    # The digest of the one result that every run gave, or else those of the two bounds. So any
-    # number of runs costs the traffic of two.
+    # The digest of the result if every run gave the same, or else the digests of the two bounds. So
+    # at most two results are sent, however many runs there were.
     bounds: tuple[str, ...]
 
 
 class Reentered(Message, frozen=True):
     runs: int
-    nondet_tol: float  # the least that torch's gradcheck would have passed
+    nondet_tol: float  # the smallest value with which torch's gradcheck would have passed
     widest: Distance  # for each gradient, under the `backward` check's upstream gradients too
 
 

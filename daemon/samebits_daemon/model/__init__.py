@@ -1,1 +1,1 @@
-"""The product's words as frozen dataclasses, beside the public ones in `samebits.records`."""
+"""The internal data types, as frozen dataclasses. The public ones are in `samebits.records`."""

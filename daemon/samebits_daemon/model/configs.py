@@ -44,7 +44,7 @@ def parse_flags(raw: Flags) -> dict[str, FlagValue]:
 
 
 def matrix_size(text: str, most: int = _MOST_IN_A_MATRIX) -> int:
-    """How many configs it stands for, counted no further than one past `most`."""
+    """Count the configs that the text expands to. The count stops at `most` + 1."""
     count = 1
     for part in text.split(","):
         count = min(count * (part.count("|") + 1), most + 1)

@@ -13,7 +13,7 @@ class Format:
 
     @property
     def underflow(self) -> float:
-        """What a tiny value may lose. Only float16's subnormals are too common to be flushed."""
+        """The error that underflow may add. Subnormals may be flushed, except in float16."""
         return self.tiny * self.eps if self.tiny > 1e-30 else self.tiny
 
 
@@ -37,9 +37,9 @@ FORMATS = {
 
 # What a workload's inputs can be converted to.
 CONVERTIBLE = ("float32", "bfloat16", "float16", "float64", "complex64", "complex128")
-# These can be asked for only of a suite that makes its inputs in them.
+# These can be requested only from a suite that makes its inputs in them.
 OTHERS = ("complex32", "int64", "int32", "int16", "int8", "uint8", "bool")
-# A case may have any of these, if its inputs come so.
+# A case may have any of these, if its workload makes such inputs.
 EVERY = (*FORMATS, *OTHERS[1:], "uint16", "uint32", "uint64")
 _ALIASES = {
     "float": "float32",

@@ -1,4 +1,4 @@
-"""What is recorded for the judge."""
+"""The records that the judge works on: runs, references and distances."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -21,27 +21,29 @@ class Disagreement:
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """One form under `transforms` or `variants`, by the digests of its results."""
+    """One variant of a case under `transforms` or `variants`, with the digests of its results."""
 
     name: str
     results: tuple[str, ...]  # the distinct ones
-    plain: str  # what they should equal; made in the first process
+    plain: str  # the digest that they should equal, from the first process
 
 
-# A fleet makes millions of these two, and a Struct is made in a tenth of a dataclass's time.
+# A fleet makes millions of `Runs` and `Observed`, and a Struct is ten times faster to create than a
+# dataclass.
 class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cache_hash=True):
     """What the repeats of one check gave, in one process or in several."""
 
     count: int = 0
     digests: tuple[str, ...] = ()  # the distinct results, in order of first appearance
-    kept: tuple[str, ...] = ()  # those stored: each process's first, and its farthest from that
+    kept: tuple[str, ...] = ()  # stored: each process's first result, and the farthest from it
     differed_in_process: bool = False
-    canonical: str = ""  # the result with its arbitrary choices made one way, if it has any
+    # the digest with arbitrary choices (such as ties) normalised, if it has any
+    canonical: str = ""
     nondet_tol: float | None = None
     gradient_scale: float = 0.0  # the largest finite gradient element, if backward passes differed
     disagreement: Disagreement | None = None
     variants: tuple[Variant, ...] = ()
-    skipped: tuple[tuple[str, str], ...] = ()  # the forms that could not run, each with its reason
+    skipped: tuple[tuple[str, str], ...] = ()  # the variants that could not run, with reasons
 
     @property
     def steady(self) -> bool:
@@ -49,11 +51,11 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
 
     @property
     def comparable(self) -> tuple[str, ...]:
-        """The stored results that stand for these runs beside a reference or another device."""
+        """The stored results to compare with a reference or another device."""
         return (self.canonical,) if self.canonical else self.kept
 
     def then(self, later: "Runs") -> "Runs":
-        """These runs, followed by those of another process."""
+        """Merge these runs with those of a later process."""
         tolerances = [each.nondet_tol for each in (self, later) if each.nondet_tol is not None]
         more = {each.name: each.results for each in later.variants}
         variants = tuple(
@@ -92,8 +94,8 @@ class Observed(Struct, frozen=True, kw_only=True, gc=False):
 class ElementFloors:
     """How far rounding inside the workload can move each element of a reference."""
 
-    digest: str  # of a result that has each output's floors
-    thorough: bool  # from many tries, and not from the first few
+    digest: str  # of a stored result that holds each output's floors
+    thorough: bool  # True if measured with many tries, and not only the first few
     largest_input: float
 
 
@@ -104,19 +106,19 @@ class Reference:
     case: str
     check: Check
     device: str  # the CPU that made it
-    digest: str = ""  # "" if none could be had, or if only its floors are of use
-    reason: str = ""  # why none could be had
+    digest: str = ""  # "" if it could not be made, or if only its floors are needed
+    reason: str = ""  # why it could not be made
     dtype: str = "float64"  # or float32, for 16-bit work that has no float64 form
-    # By output, each made only when a verdict depends on it:
-    floors: dict[str, float] | None = None  # how far perturbations move it, discrete choices held
-    # How far it moves when rounding may flip those, by precision; "" is the case's own.
+    # The floors and flips are by output, and are measured only when a verdict depends on them.
+    floors: dict[str, float] | None = None  # how far rounding moves it, discrete choices fixed
+    # How far it moves when rounding may flip those choices, by precision ("" is the case's own).
     flips: dict[str, dict[str, float]] = field(default_factory=dict)
     elementwise: bool = False  # whether results are judged element by element too
     element_floors: ElementFloors | None = None
 
     @property
     def measured(self) -> int:
-        """More for one of which more is known."""
+        """How many of the optional measurements it has."""
         return bool(self.element_floors) + (self.floors is not None) + ("" in self.flips)
 
 
@@ -127,9 +129,9 @@ class Difference:
     output: str
     dtype: str  # the first result's
     size: int
-    differing: int  # elements
+    differing: int  # how many elements differ
     max_abs: float  # infinite for a NaN or an infinity on one side only, or another shape
-    index: tuple[int, ...]  # where
+    index: tuple[int, ...]  # of the largest difference
     scale: float  # the second result's largest finite magnitude
     remark: str = ""  # what an infinite difference consists of
     same_bits: bool = False
@@ -150,20 +152,20 @@ class LocalTest(StrEnum):
 
 
 class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The worst that one output's errors come to, beside the size of their own elements."""
+    """One output's worst error, measured against the size of the elements where it occurs."""
 
     test: LocalTest
     units: float
     lost: float = 0.0  # the share of its magnitude that the output lacks by being zero
     bias: float = 0.0  # under scale and offset, as a share of the mean magnitude
     index: tuple[int | None, ...] = ()  # of the worst element or slice; None is a whole dimension
-    # Of the elements that are beyond the limit:
+    # The remaining fields describe the elements that are over the limit.
     count: int = 0
     actual: float = 0.0  # the worst one's value
     expected: float = 0.0
     magnitudes: tuple[float, float] = (0.0, 0.0)  # the least and the greatest expected
     all_zero: bool = False
-    dim: int = 0  # a dimension along which few indices hold them all, if there are `indices`
+    dim: int = 0  # if `indices` is set, a dimension in which a few indices hold them all
     indices: tuple[int, ...] = ()  # the first few
     indices_count: int = 0
 
@@ -175,10 +177,10 @@ class LocalErrorSettings:
     limits: RoundingLimits
     precision: str  # the coarsest type that the case computes in
     floors: str  # the digest of its element floors; "" for none
-    flushes: bool = False  # whether it runs an op in which some cards flush float16's subnormals
+    flushes: bool = False  # whether it runs an op in which some cards flush float16 subnormals
 
 
-# Raise it when `Difference` or `LocalError` come to be measured otherwise.
+# Raise this whenever the way of measuring `Difference` or `LocalError` changes.
 DISTANCE_METHOD = 1
 
 
@@ -188,5 +190,5 @@ class Measured:
 
     distance: Distance
     method: int
-    local_settings: LocalErrorSettings | None = None  # the last that was asked about
-    local: dict[str, LocalError] = field(default_factory=dict)  # under it, by output
+    local_settings: LocalErrorSettings | None = None  # the most recently used
+    local: dict[str, LocalError] = field(default_factory=dict)  # under those settings, by output

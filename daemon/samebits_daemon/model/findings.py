@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from samebits.records import Check, Finding, Kind, Severity, Waiver
 from samebits_daemon.model.cases import Case
 
-NO_VERDICT = "no accuracy verdict"  # the words for a finding that is undecided
+NO_VERDICT = "no accuracy verdict"  # the wording of an undecided finding
 RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
-DEFECTS = (Kind.INVALID_RESULT, Kind.SIDE_EFFECT)  # from a trial run, with nothing compared
+DEFECTS = (Kind.INVALID_RESULT, Kind.SIDE_EFFECT)  # found by a trial run, not by comparing
 
-Slot = tuple[str, str, int, str]  # names a case from sweep to sweep, whatever its source or inputs
-Spot = tuple[Slot, Check, str, str]  # names an observation so: with its config and its device
+Slot = tuple[str, str, int, str]  # identifies a case across sweeps, even if its inputs change
+Spot = tuple[Slot, Check, str, str]  # likewise an observation: case, check, config and device
 
 
 def slot(of: Case | Finding) -> Slot:
@@ -19,7 +19,7 @@ def slot(of: Case | Finding) -> Slot:
 
 
 def affected_devices(finding: Finding) -> tuple[str, ...]:
-    """The devices that it is about, without one that they were merely compared against."""
+    """Return the finding's devices, without the one that they were only compared with."""
     compared = finding.kind is Kind.DEVICE_MISMATCH and len(finding.devices) > 1
     return finding.devices[:-1] if compared else finding.devices
 
@@ -31,7 +31,7 @@ def spots(finding: Finding) -> list[Spot]:
 
 
 def covers(waiver: Waiver, finding: Finding) -> bool:
-    """Whatever the date. A waiver for one device never hides what is found on another."""
+    """Whether the waiver matches, ignoring its expiry. It must match every affected device."""
     return (
         (not waiver.findings or finding.id in waiver.findings)
         and (not waiver.kinds or finding.kind in waiver.kinds)

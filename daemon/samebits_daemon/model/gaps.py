@@ -1,4 +1,4 @@
-"""The two sorts of gap."""
+"""The two kinds of observation that gave no result: declined and broken."""
 
 from samebits.records import Coverage, Status
 

@@ -1,4 +1,4 @@
-"""Names and numbers, in ids and in messages."""
+"""Helpers for names and numbers in ids and messages."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from samebits.errors import InvalidRequestError
 
 TRUTH = {"true": True, "on": True, "yes": True, "1": True}
 TRUTH |= {"false": False, "off": False, "no": False, "0": False}
-_LONGEST = 500  # of a name that is compared: the time grows with its square
+_LONGEST = 500  # characters of a name to compare, since the time grows with the square
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -22,7 +22,7 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """The known name that this is most likely a slip for, or ""."""
+    """Return the known name that this is most likely a typo for. Empty if there is none."""
     by_lower_case = {each.lower(): each for each in known}
     close = get_close_matches(name[:_LONGEST].lower(), by_lower_case, n=1)
     return by_lower_case[close[0]] if close else ""

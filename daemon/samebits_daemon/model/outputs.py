@@ -1,4 +1,4 @@
-"""The names in a result. Besides the tensors that a call returns, it holds text and state."""
+"""The names of a result's outputs: returned tensors, returned text and changed state."""
 
 _AFTER = " after the call"
 _UPDATE = "the update of "
@@ -6,17 +6,17 @@ _TEXT = "the text of "
 
 
 def state_name(tensor: str) -> str:
-    """For an input, a weight or any other tensor that the call changed."""
+    """Name an input, a weight or any other tensor that the call changed."""
     return tensor + _AFTER
 
 
 def update_name(tensor: str) -> str:
-    """For the new value of a tensor less its old one."""
+    """Name the difference between a tensor's new and old value."""
     return _UPDATE + tensor
 
 
 def text_name(output: str) -> str:
-    """For the digest of a string that the call returned."""
+    """Name the digest of a string that the call returned."""
     return _TEXT + output
 
 

@@ -9,7 +9,7 @@ from samebits.records import Finding
 class ReportedFinding:
     finding: Finding  # at the severity that has been reported
     vendor: str = ""  # of its first device
-    baseline: str = ""  # that of the sweep which last had a say on it
-    waived: bool = False  # since it was last reported, so it is due again when the waiver ends
-    gone: bool = False  # kept only to overrule a baseline that still has it
-    quiet: int = 0  # for what comes and goes by chance: the sweeps in a row that did not show it
+    baseline: str = ""  # the baseline of the sweep that last updated this record
+    waived: bool = False  # waived since it was last reported, so report it when the waiver ends
+    gone: bool = False  # fixed, but kept because the baseline still has it
+    quiet: int = 0  # for an intermittent finding: how many sweeps in a row did not show it

@@ -16,14 +16,14 @@ def is_narrow(eps: float) -> bool:
 
 @dataclass(frozen=True)
 class Rounding:
-    """What rounding may do to one output."""
+    """The rounding error that is allowed in one output."""
 
     eps: float
     tiny: float
     limit: float  # in error units
 
     def unit(self, magnitude: Size, floor: Size) -> Size:
-        """`floor` is how far rounding inside the workload moves a value of this magnitude."""
+        """Return the error unit. `floor` is how far rounding in the workload moves the value."""
         return cast(Size, self.eps * magnitude + floor + self.tiny)
 
 
@@ -39,7 +39,7 @@ class RoundingLimits:
         return cls(request.rounding_limit, request.rounding_limit_16bit)
 
     def of(self, dtype: str, *computed_in: str) -> Rounding:
-        """For an output of this type. Work done in 16 bits is no better for a float32 output."""
+        """Return the rounding for an output. The coarsest dtype that went into it sets the eps."""
         precision = FORMATS[coarsest(dtype, *computed_in) or "float32"]
         limit = self.narrow if is_narrow(precision.eps) else self.wide
         return Rounding(precision.eps, FORMATS.get(dtype, precision).tiny, limit)

@@ -10,7 +10,7 @@ PERSISTENT, TRANSIENT, UNSTEADY = "persistent", "transient", "unsteady"
 
 @dataclass(frozen=True, kw_only=True)
 class SuspectDigests:
-    """The digests behind an accusation. They outlive the sweeps that gave them."""
+    """The digests that made a device a suspect. They are kept after their sweep is pruned."""
 
     peer_group: str = ""
     expected: str = ""  # what its peers gave
@@ -22,7 +22,7 @@ SuspectFinding = tuple[Finding, SuspectDigests]
 
 @dataclass(frozen=True, kw_only=True)
 class SuspectRecord:
-    """A standing suspect, with what it takes to clear it."""
+    """A suspect that is not cleared yet, with the digests needed to clear it."""
 
     suspect: Suspect
     grounds: SuspectDigests = SuspectDigests()
@@ -34,6 +34,6 @@ class EarlierResult:
 
     check: Check
     device: str
-    peer_group: str  # as it was then
-    flags: Flags  # its config's
+    peer_group: str  # at the time of that sweep
+    flags: Flags  # of its config
     digest: str = ""  # what all its runs gave; "" if they differed

@@ -1,4 +1,4 @@
-"""One run, op by op, as digests. Tuples, since a model's run has many thousands of them."""
+"""The trace of one run: every op, with digests. Tuples keep traces of large models cheap."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ class Site(NamedTuple):
 
 
 class Value(NamedTuple):
-    """A tensor as an op found it, or as the run returned it."""
+    """A tensor that an op read, or that the run returned."""
 
     digest: int
-    step: int = -1  # the last to write to its memory; -1 if none did
-    slot: int = 0  # among that step's outputs
+    step: int = -1  # the last step that wrote to its memory; -1 if none did
+    slot: int = 0  # its index among that step's outputs
 
 
 class Written(NamedTuple):
@@ -25,9 +25,9 @@ class Written(NamedTuple):
 
     digest: int
     shape: tuple[int, ...]
-    step: int = -1  # the one that wrote to this memory before, and may have filled other parts
+    step: int = -1  # the previous step that wrote to this memory, perhaps to other parts
     slot: int = 0
-    error: float = 0.0  # in an audit, how far from the same op in float64, if beyond rounding
+    error: float = 0.0  # from `TraceErrors`: the distance from float64, if beyond rounding
 
 
 class Step(NamedTuple):

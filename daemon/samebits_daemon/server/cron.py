@@ -21,22 +21,22 @@ _NICKNAMES = {
 
 
 def next_after(cron: str, timezone: str, moment: datetime) -> datetime | None:
-    """The first firing later than `moment`, in UTC. Raises InvalidRequestError.
+    """Return the first firing after `moment`, in UTC. Raises InvalidRequestError.
 
-    A time that the clocks repeat fires once, and one that they skip fires as they jump. An
-    expression that takes every hour keeps its pace through either change instead.
+    When the clocks change, a repeated time fires once, and a skipped time fires at the jump. An
+    expression that matches every hour keeps its usual interval instead.
     """
     zone, moment = parse_zone(timezone), moment.astimezone(UTC)
     wall = moment.astimezone(zone).replace(tzinfo=None)
     first, second = _instants(wall, zone)
-    # cronsim is given plain wall times. Given a zone, it fires six fields twice in a repeated
-    # hour, and answers with a time in the past when it is asked during that hour's second pass.
+    # Give cronsim naive local times. With a zone, it fires a six-field expression twice in a
+    # repeated hour, and returns a time in the past when asked during that hour's second pass.
     walls = _walls(cron, wall - (second - first))
     every_hour = len(walls.hours) == 24
     repeated = None
     for wall in walls:
         first, second = _instants(wall, zone)
-        if first > second:  # skipped
+        if first > second:  # the clocks skip this time
             if every_hour:
                 continue
             first = _jump_between(second, first, zone)
@@ -67,7 +67,7 @@ def _walls(cron: str, after: datetime) -> CronSim:
 
 
 def _instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """Read by the zone's offset before a change of the clocks, and by its offset after."""
+    """Convert a local time to UTC twice: with the offsets before and after a clock change."""
     before, after = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return before, after
 

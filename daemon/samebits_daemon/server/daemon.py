@@ -1,4 +1,4 @@
-"""Puts the daemon together, and takes it apart in the right order."""
+"""Starts the daemon's parts, and stops them in the right order."""
 
 import logging
 import os
@@ -60,7 +60,7 @@ _WATCH_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Serving:
-    """A daemon that answers. Its addresses are as bound: a port 0 has become a real one."""
+    """A running daemon. Its addresses are the bound ones, so port 0 has become a real port."""
 
     grpc: Address
     http: Address
@@ -68,7 +68,7 @@ class Serving:
 
 
 def check(settings: Settings) -> None:
-    """What the settings ask of this machine. Raises InvalidRequestError, and starts nothing."""
+    """Check that this machine can run with these settings. Raises InvalidRequestError."""
     settings.guarded_by.check(settings.listen)
     if not settings.ray.address:
         require_present(settings.interpreters)
@@ -78,7 +78,7 @@ def check(settings: Settings) -> None:
 
 
 def serve(read: Callable[[], Settings], *, on_ready: Callable[[Serving], None]) -> None:
-    """Run the daemon until SIGTERM or SIGINT. SIGHUP has it `read` its settings again."""
+    """Run the daemon until SIGTERM or SIGINT. On SIGHUP it calls `read` for new settings."""
     signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use in a handler
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.put(received))
@@ -97,14 +97,14 @@ def serve(read: Callable[[], Settings], *, on_ready: Callable[[Serving], None]) 
 
 
 def _next_signal(signals: SimpleQueue[int]) -> int:
-    """Wakes now and then: a signal that reaches another thread ends no wait of this one."""
+    """Wait with a timeout, since a signal sent to another thread does not wake this one."""
     while True:
         with suppress(Empty):
             return signals.get(timeout=_TICK_SECONDS)
 
 
 def _fleet(settings: Settings) -> RayFleet:
-    """Not yet connected."""
+    """Create the fleet without connecting to Ray."""
     return RayFleet(
         settings.ray.address or None,
         [ExtraNode(node.name, node.variables) for node in settings.ray.extra_nodes],
@@ -159,12 +159,12 @@ def running(
         threading.Thread(target=web.serve_forever, args=(0.1,), name="http", daemon=True).start()
         stack.callback(web.shutdown)
         server.start()
-        # After the sweeps have ended, so that their watchers hear of it.
+        # This runs after the sweeps have ended, so that their watchers are told.
         stack.callback(lambda: server.stop(_LAST_ANSWERS_SECONDS).wait())
         stack.callback(_end_sweeps, queue, fleet)
-        if ray:  # results and metrics are served while it starts, or is away
+        if ray:  # results and metrics are served even while Ray is starting or down
             stack.enter_context(ray.watching(lambda up: status.set(HEALTH_SERVICE, _HEALTH[up])))
-        scheduler.tick()  # what the downtime cost goes first
+        scheduler.tick()  # sweeps missed during the downtime go first
         stack.callback(scheduler.stop)
         stack.enter_context(_repeating(scheduler.tick, _TICK_SECONDS, "schedules"))
         stack.enter_context(_repeating(watch.tick, _WATCH_SECONDS, "fleet"))
@@ -175,7 +175,7 @@ def running(
 
 @contextmanager
 def _repeating(tick: Callable[[], None], seconds: float, name: str) -> Iterator[None]:
-    """The pauses are timed by a clock that never jumps. A tick under way is not waited for."""
+    """Call `tick` regularly in a thread. Leaving does not wait for a running tick."""
     over = threading.Event()
 
     def repeat() -> None:
@@ -203,7 +203,8 @@ def _end_sweeps(queue: SweepQueue, fleet: Fleet) -> None:
 @contextmanager
 def _binding(address: Address, option: str) -> Iterator[Address]:
     try:
-        # `localhost` is two addresses, and gRPC is content with either, even if the other is busy.
+        # `localhost` is two addresses, and gRPC succeeds with either one, even if the other is
+        # busy.
         yield address._replace(host="127.0.0.1") if address.host == "localhost" else address
     except (OSError, RuntimeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]

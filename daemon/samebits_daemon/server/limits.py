@@ -1,4 +1,4 @@
-"""The daemon's fixed limits. Those that the settings can move are under `[limits]`."""
+"""The daemon's fixed limits. The configurable ones are under `[limits]` in the settings."""
 
 import dataclasses
 import threading
@@ -11,9 +11,9 @@ from samebits_daemon.model.configs import matrix_size
 
 REQUEST_BYTES = 1 << 20
 LIST_ITEMS = 2000  # in any one list of a sweep's request
-CONFIGS = 1024  # with every matrix written out
+CONFIGS = 1024  # after expanding every matrix
 
-# A call holds a thread. Those that can last are capped, so that threads remain for the others.
+# Each call holds a thread. Long calls are capped, so that threads remain for the others.
 MAX_WATCHES = 1024
 PROBES = 16
 INQUIRIES = 16
@@ -42,7 +42,7 @@ class Slots:
 
 
 def require_modest(request: SweepRequest) -> None:
-    """Before it is planned, which for an immodest one would take long."""
+    """Reject an oversized request before planning it, which would take long."""
     for field in dataclasses.fields(request):
         items = getattr(request, field.name)
         if isinstance(items, tuple) and len(items) > LIST_ITEMS:

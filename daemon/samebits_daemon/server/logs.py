@@ -36,7 +36,7 @@ def hiding(text: str, *secrets: str) -> str:
 
 
 class Formatter(logging.Formatter):
-    """No message is meant to hold a secret. Hiding them is for what libraries and callers say."""
+    """Formats entries, and hides any secret that a library or a caller put in a message."""
 
     def __init__(self, log_format: str) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Formatter(logging.Formatter):
     def _fields(self, record: logging.LogRecord) -> dict[str, object]:
         fields: dict[str, object] = {}
         if isinstance(record.args, tuple):
-            # From the template, which is ours, and never from the text that users put into it.
+            # Take the names from our template, and never from text that users supplied.
             names = (m[1] for m in _PLACEHOLDER.finditer(str(record.msg)) if m[0] != "%%")
             fields = {name: str(arg) for name, arg in zip(names, record.args, strict=False) if name}
         fields |= getattr(record, "fields", {})

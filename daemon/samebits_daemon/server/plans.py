@@ -1,4 +1,4 @@
-"""Plans a request with what the daemon's settings name."""
+"""Plans a request with the suites, configs and limits in the daemon's settings."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,7 +26,7 @@ def plan_for(
 
 
 class _SuiteFiles(Mapping[str, Suite]):
-    """Reads a file when it is asked for: an edit needs no restart, and spoils no other suite."""
+    """Reads each file on demand, so an edit needs no restart and a bad file affects no other."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._files = {file.stem: file for file in files}

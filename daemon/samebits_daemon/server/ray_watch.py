@@ -1,4 +1,4 @@
-"""Keeps the daemon connected to Ray, and tells the log, health checks and Prometheus if it is."""
+"""Keeps the daemon connected to Ray, and reports that to the log, health checks and metrics."""
 
 import logging
 import threading
@@ -17,21 +17,21 @@ log = logging.getLogger(__name__)
 HEALTH_SERVICE = "ray"
 TICK_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 30.0
-_STEADY_SECONDS = 60.0  # a Ray that dies sooner than this is still backed off from
+_STEADY_SECONDS = 60.0  # the backoff is reset only after Ray has been up this long
 
 
 class Connection(Protocol):
     def connect(self) -> None:
-        """Join Ray or start it, unless that is done. Raises UnavailableError."""
+        """Join or start Ray, if not connected yet. Raises UnavailableError."""
 
     def live_nodes(self) -> frozenset[str]:
-        """Connects to nothing. Raises UnavailableError."""
+        """List the nodes without connecting. Raises UnavailableError."""
 
 
 class RayWatch:
     def __init__(self, ray: Connection, clock: Callable[[], float] = time.monotonic) -> None:
         self._ray, self._clock = ray, clock
-        self._nodes: int | None = None  # None while Ray is away
+        self._nodes: int | None = None  # None while Ray is down
         self._up_since = self._next_attempt = clock()
         self._pause = 0.0
         self._trouble = ""
@@ -40,7 +40,7 @@ class RayWatch:
 
     @contextmanager
     def watching(self, tell: Callable[[bool], None]) -> Iterator[None]:
-        """`tell` hears whether Ray is up, now and at each change. Leave before closing Ray."""
+        """Call `tell` with whether Ray is up, now and at each change. Leave before closing Ray."""
         self._tell = tell
         tell(False)
         threading.Thread(target=self._watch, name="ray", daemon=True).start()

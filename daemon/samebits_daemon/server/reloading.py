@@ -1,4 +1,4 @@
-"""The settings in force, and how new ones take their place while the daemon runs."""
+"""Holds the current settings, and reloads them while the daemon runs."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -28,12 +28,12 @@ _FIXED = (
     "ray.gpu_wait_seconds",
     "store.url",
 )
-# These files can be replaced, but a port cannot take up or give up their use.
+# These files can be replaced, but turning their use on or off needs a restart.
 _TLS = ("security.tls_certificate", "security.tls_key", "security.tls_client_ca")
 
 
 class LiveSettings(Collector):
-    """Call it for the settings in force. `secure` puts tokens and certificates to use."""
+    """Call it to get the current settings. `secure` applies new tokens and certificates."""
 
     def __init__(self, settings: Settings, secure: Callable[[Security], object]) -> None:
         self._settings, self._secure = settings, secure
@@ -43,7 +43,7 @@ class LiveSettings(Collector):
         return self._settings
 
     def reload(self, read: Callable[[], Settings]) -> None:
-        """All or nothing, but for the keys that only a restart can change."""
+        """Apply all changes or none. Keys that need a restart keep their old values."""
         old = self._settings
         try:
             new = read()
@@ -51,7 +51,7 @@ class LiveSettings(Collector):
             for key in fixed:
                 new = _with(new, key, attrgetter(key)(old))
             new.guarded_by.check(old.listen)
-            if old.guarded_by.has_tokens and not new.guarded_by.has_tokens:  # as an empty file does
+            if old.guarded_by.has_tokens and not new.guarded_by.has_tokens:  # such as an empty file
                 raise InvalidRequestError("it names no token file: to stop using tokens, restart")
             self._secure(new.guarded_by)
         except Exception as error:  # whatever the file holds, the daemon must stay up

@@ -20,7 +20,7 @@ from samebits.errors import InvalidRequestError
 log = logging.getLogger(__name__)
 
 _SHORTEST_TOKEN = 16
-# A call that is not known to only read needs an operator, so that a new one is safe by default.
+# Any call that does not match needs an operator, so that a new call is safe by default.
 _READS = re.compile(
     r"/samebits\.v1\.SamebitsService/(Get|List|Watch|Diff)\w+|/grpc\.reflection\.\w+\.\w+/\w+"
 )
@@ -39,7 +39,7 @@ class Security:
 
     tls_certificate: Path | None = None
     tls_key: Path | None = None
-    tls_client_ca: Path | None = None  # given: clients must show a certificate that it signed
+    tls_client_ca: Path | None = None  # if set, clients need a certificate that it signed
     operator_token_file: Path | None = None
     read_token_file: Path | None = None
     insecure: bool = False
@@ -49,11 +49,11 @@ class Security:
         return bool(self.operator_token_file or self.read_token_file)
 
     def allows(self, address: Address) -> bool:
-        """Whether results may be served there."""
+        """Whether results may be served at this address."""
         return address.loopback or self.insecure or (self.has_tokens and bool(self.tls_key))
 
     def check(self, listen: Address) -> None:
-        """Raises InvalidRequestError."""
+        """Raise InvalidRequestError if the settings are inconsistent or unsafe for this address."""
         if bool(self.tls_certificate) != bool(self.tls_key):
             raise InvalidRequestError("security: tls_certificate and tls_key go together")
         if self.tls_client_ca and not self.tls_key:
@@ -69,7 +69,10 @@ class Security:
         self.tls_context()
 
     def tokens(self) -> dict[bytes, Role]:
-        """By their hashes, which are all of one length, and safe to hold."""
+        """Return each token's role, keyed by its hash.
+
+        Hashes have one length and are not secret.
+        """
         readers, operators = map(_read_tokens, (self.read_token_file, self.operator_token_file))
         if readers & operators:
             raise InvalidRequestError("security: a read-only token is an operator's token too")
@@ -109,7 +112,7 @@ def _hashed(token: str) -> bytes:
 
 
 def _read_tokens(path: Path | None) -> set[bytes]:
-    """One a line, so that a new token can overlap with the old."""
+    """Read one token from each line, so that an old and a new token can both be valid."""
     if path is None:
         return set()
     lines = [line.strip() for line in _read(path).decode("utf-8-sig", "replace").splitlines()]
@@ -125,14 +128,14 @@ def _read_tokens(path: Path | None) -> set[bytes]:
 
 
 class Guard(grpc.ServerInterceptor):
-    """Admits calls and page requests. `update` takes in new tokens and certificates."""
+    """Authorises gRPC calls and page requests. `update` loads new tokens and certificates."""
 
     def __init__(self, security: Security, http: Address) -> None:
         self._http = http
         self.update(security)
 
     def update(self, security: Security) -> None:
-        """Raises InvalidRequestError, and then nothing has changed."""
+        """Load the tokens and certificates. On InvalidRequestError, nothing has changed."""
         tokens, tls = security.tokens(), security.tls_context()
         certificate = None
         if security.tls_certificate and security.tls_key:
@@ -184,12 +187,12 @@ class Guard(grpc.ServerInterceptor):
             )
             context.abort(grpc.StatusCode.PERMISSION_DENIED, why)
 
-        # As a stream, so that it answers without waiting for a request, or reading one.
+        # A stream handler answers without waiting for a request or reading one.
         return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 def _token_in(authorization: str) -> str:
-    """A bearer's token or, as a browser sends it, a password."""
+    """Return the bearer token, or the Basic password that a browser sends."""
     scheme, _, value = authorization.strip().partition(" ")
     if scheme.lower() != "basic":
         return value.strip() if scheme.lower() == "bearer" else ""

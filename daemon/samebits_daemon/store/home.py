@@ -1,4 +1,4 @@
-"""Where state lives."""
+"""The folder in which samebits keeps its state."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What can be said of a store without changing it."""
+"""Inspects a store without changing it."""
 
 import sqlite3
 from pathlib import Path
@@ -11,7 +11,7 @@ from samebits_daemon.store.db.database import Database
 
 
 def revision_of(backend: Backend) -> str | None:
-    """None if it holds nothing yet. Unlike opening a store, this neither makes nor migrates it."""
+    """Return the schema revision, or None for an empty store. It creates and migrates nothing."""
     try:
         if backend.file and not backend.file.exists():
             return None

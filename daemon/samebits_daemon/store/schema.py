@@ -56,7 +56,7 @@ sweeps = Table(
     sqlite_autoincrement=True,
 )
 
-# Apart from its sweep, which is rewritten several times a second: a plan holds users' source.
+# A plan holds users' source, so it is kept out of `sweeps`, which is rewritten very often.
 plans = Table("plans", metadata, _sweep_key(primary_key=True), _record())
 
 devices = Table(
@@ -100,8 +100,8 @@ sweep_cases = Table(
     sqlite_with_rowid=False,
 )
 
-# One device under one config in one sweep. Observations arrive lane by lane, so with the lane
-# first in their key a batch fills a few neighbouring pages, and they need no second index.
+# A lane is one device under one config in one sweep. Observations arrive lane by lane, so with the
+# lane first in their key a batch fills a few adjacent pages, and they need no second index.
 lanes = Table(
     "lanes",
     metadata,
@@ -122,13 +122,14 @@ observations = Table(
     Column("status", Text, nullable=False),
     Column("runs", Integer, nullable=False),
     Column("seconds", Double, nullable=False),
-    Column("digest", LargeBinary),  # the first
+    Column("digest", LargeBinary),  # of the first result
     Column("detail", LargeBinary),  # only what is unusual: see `codec`
     sqlite_with_rowid=False,
 )
 
-# The judge goes case by case. As a column of `observations`, each case would rewrite a page of
-# every lane. Most lanes agree, so one row stands for every ok observation that has none of its own.
+# Error units have their own table because the judge writes case by case: as a column of
+# `observations`, each case would rewrite a page of every lane. Most lanes agree, so a row with this
+# lane key applies to every ok observation that has no row of its own.
 EVERY_OTHER_LANE = 0
 accuracy = Table(
     "accuracy",
@@ -182,7 +183,7 @@ diffs = Table("diffs", metadata, _sweep_key(primary_key=True), _record())  # aga
 
 
 def _needed_sweep() -> Column[int]:
-    """A sweep that cannot be deleted while this row stands."""
+    """A reference to a sweep, which cannot be deleted while the row exists."""
     return Column("sweep_key", Key, ForeignKey("sweeps.key"), nullable=False)
 
 
@@ -205,7 +206,7 @@ reported_findings = Table(
     metadata,
     Column("schedule", Text, primary_key=True),
     Column("finding_id", Text, primary_key=True),
-    Column("seen_at", Double, nullable=False),  # Unix time, of the last
+    Column("seen_at", Double, nullable=False),  # Unix time of the last update
     _record(),
 )
 

@@ -26,14 +26,14 @@ from samebits_daemon.tensors.blob_store import BlobStore
 
 
 class Store:
-    """The state under one home folder. Threads may share one, and processes the folder.
+    """All the state under one home folder. Threads may share a Store, and processes the folder.
 
-    Wherever a sweep's id is taken, so is a unique prefix of it or "latest"; anything else raises
-    NotFoundError. Trouble with the database raises UnavailableError.
+    Any method that takes a sweep's id also takes a unique prefix of it, or "latest". Anything else
+    raises NotFoundError. A database failure raises UnavailableError.
     """
 
     def __init__(self, home: Path, url: str = "") -> None:
-        """The records are where `url` or else SAMEBITS_STORE_URL says, or else in the home."""
+        """The database is at `url`, or else at SAMEBITS_STORE_URL, or else in the home."""
         self.home = home.absolute()
         self._database = Database(self.home, url or os.environ.get("SAMEBITS_STORE_URL", ""))
         self._ownership = ownership_for(self.home / "running", self._database.backend)
@@ -66,7 +66,7 @@ class Store:
         )
 
     def sizes(self) -> dict[str, int]:
-        """In bytes, of its `records` and its `tensors`. It looks at every tensor's file."""
+        """Return the bytes used by `records` and by `tensors`. It stats every tensor file."""
         with self._database.trouble():
             tensors = sum(self.tensors.sizes().values())
             return {"records": records_size(self._database), "tensors": tensors}

@@ -1,4 +1,4 @@
-"""Runs one sweep: probe, freeze, run, judge. One that was cut off skips what it has recorded."""
+"""Runs one sweep: probe, freeze, run, judge. A resumed sweep skips what it has recorded."""
 
 import logging
 import threading
@@ -55,11 +55,12 @@ def run_sweep(
     suspend: threading.Event | None = None,
     patient_until: float = 0.0,
 ) -> Sweep:
-    """Take a sweep to a finished state. `on_change` is called from any thread.
+    """Run a sweep until it is finished. `on_change` may be called from any thread.
 
-    `stop` cancels it. `suspend` is for a caller that will run it again: once that is set the sweep
-    is left queued, and while the database is away it is left as it is, with StoreError. Up to the
-    monotonic time `patient_until`, it waits for devices that are expected back.
+    Setting `stop` cancels the sweep. A caller that can run the sweep again passes `suspend`.
+    Setting that leaves the sweep queued, and if the database is unreachable the sweep is left as it
+    is and StoreError is raised. The sweep waits for missing devices until the monotonic time
+    `patient_until`.
     """
     stop, on_change = stop or threading.Event(), on_change or (lambda _: None)
     if (sweep := store.sweeps.get_sweep(sweep_id)).state.finished:
@@ -83,7 +84,7 @@ def run_sweep(
         except StoreError as trouble:
             if not trouble.full:
                 raise
-            sweep = end()  # in the room that the store's reserve has left
+            sweep = end()  # the store has now freed its disk reserve
     on_change(sweep)
     return sweep
 
@@ -143,7 +144,7 @@ def _choose(
     progress: Progress,
     until: float,
 ) -> Selection:
-    """Records the devices and configs, unless an earlier attempt has."""
+    """Choose and record the devices and configs, or reuse those of an earlier attempt."""
     sweep = progress.sweep
     if sweep.configs:
         devices = store.sweeps.list_devices(sweep.id)
@@ -213,7 +214,7 @@ def _judge(
     state = State.CANCELLED if progress.stopped() else state
 
     def remember() -> None:
-        """With the sweep's end, so that judging it again would start from the same memories."""
+        """Runs in the sweep's last transaction, so that a retry starts from the same state."""
         judging.suspect_tracker.save(sweep.id)
         if state is not State.CANCELLED:
             news.remember(update)

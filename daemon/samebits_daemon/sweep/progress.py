@@ -1,4 +1,4 @@
-"""A running sweep's record, saved as it changes, and whether it has been told to stop."""
+"""Saves a running sweep's progress, and tells its threads when to stop."""
 
 import threading
 import time
@@ -14,11 +14,11 @@ _INTERVAL_SECONDS = 0.25
 
 
 class SuspendedError(Exception):
-    """The daemon is stopping, and the next one will go on with the sweep."""
+    """The daemon is stopping, and the next daemon will resume the sweep."""
 
 
 class Progress:
-    """Safe to share between threads.
+    """A running sweep's record. Safe to share between threads.
 
     A sweep that is stopped runs on to its end, and records its open work as lost. One that is
     suspended or aborted records nothing more: this object's methods raise.
@@ -78,7 +78,7 @@ class Progress:
             )
 
     def abort(self, failure: BaseException) -> None:
-        """End the work of every other thread with this."""
+        """Make every other thread of the sweep raise this failure."""
         with self._lock:
             self._failure = self._failure or failure
 

@@ -1,6 +1,6 @@
 """A folder of frozen tensors, each file named by the digest of its bytes."""
 
-# Paths are text here: see `BlobStore.path`.
+# Paths are strings here, for speed: see `BlobStore.path`.
 # ruff: noqa: PTH103, PTH105, PTH108, PTH120, PTH123
 
 import errno
@@ -20,7 +20,7 @@ _BUFFER_BYTES = 1 << 14
 
 
 class DamagedTensorError(Exception):
-    """A tensor's file is missing, or its bytes are not the ones that its name promises."""
+    """A tensor's file is missing, or its bytes do not match its digest."""
 
 
 def digest_of(parts: Iterable[Bytes]) -> str:
@@ -46,7 +46,7 @@ class BlobStore:
         self._prefix = f"{folder}/"
 
     def path(self, digest: str) -> str:
-        """As text: most tensors are so small that making a Path costs more than reading them."""
+        """Return a string, since making a Path takes longer than reading most tensors."""
         return f"{self._prefix}{digest[:2]}/{digest}"
 
     def __contains__(self, digest: str) -> bool:
@@ -58,7 +58,7 @@ class BlobStore:
         return digest
 
     def put_as(self, digest: str, parts: Iterable[Bytes]) -> None:
-        """For a caller that has just worked the digest out."""
+        """Like `put`, for a caller that already has the digest."""
         if digest in self:
             return
         path = self.path(digest)
@@ -73,14 +73,14 @@ class BlobStore:
             raise
 
     def take_from(self, other: "BlobStore", digest: str) -> None:
-        """Move a file here if that costs no copy. Whoever reads it will verify it."""
+        """Move a file here if that needs no copy. It is verified when it is read."""
         with suppress(OSError):
             if digest not in self:
                 os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
                 os.replace(other.path(digest), self.path(digest))
 
     def get(self, digest: str) -> bytes:
-        """The verified bytes. A damaged file is set aside, so that it can be made again."""
+        """Return the verified bytes. A damaged file is renamed, so that it can be made again."""
         try:
             with open(self.path(digest), "rb", buffering=0) as file:
                 blob = file.readall()
@@ -95,7 +95,7 @@ class BlobStore:
         return blob
 
     def is_whole(self, digest: str) -> bool:
-        """Unlike `in`, it reads the file, and sets it aside if it is damaged."""
+        """Whether the file exists and matches its digest. A damaged file is renamed."""
         try:
             self.get(digest)
         except DamagedTensorError:
@@ -109,12 +109,12 @@ class BlobStore:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Meanwhile no tensor is removed."""
+        """Hold a shared lock, which keeps pruning from removing any tensor."""
         with self._locked(fcntl.LOCK_SH):
             yield
 
     def alone(self) -> AbstractContextManager[bool]:
-        """Gives whether nobody is using the blob store, and then nobody can begin to."""
+        """Try to take the exclusive lock without waiting, and yield whether that worked."""
         return self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     @contextmanager
@@ -128,7 +128,7 @@ class BlobStore:
             yield taken
 
     def sizes(self) -> dict[str, int]:
-        """Of every file by its name, damaged and half-written ones included."""
+        """Return each file's size by its name, including damaged and half-written files."""
         return {path.name: path.stat().st_size for path in self.folder.glob("??/*")}
 
     def remove(self, names: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ Result = Mapping[str, Output]
 
 @dataclass(frozen=True)
 class Bounds:
-    """Whatever sets results apart shows between `low` and `high`, a NaN or a shape included."""
+    """Any difference between results shows between `low` and `high`, even a NaN or a shape."""
 
     low: Result
     high: Result
@@ -28,13 +28,13 @@ class Bounds:
             return self
         if _form(result) != _form(self.low):
             return replace(self, high=result)
-        # One ignores a NaN and the other keeps it.
+        # `fmin` ignores a NaN and `maximum` keeps it, so a NaN in only some results shows.
         low, high = _each(np.fmin, self.low, result), _each(np.maximum, self.high, result)
         return replace(self, low=low, high=high)
 
 
 def widest(*distances: Distance) -> Distance:
-    """For each output its largest difference, beside the largest magnitude that it had."""
+    """Merge distances: keep each output's largest difference and its largest magnitude."""
     found: dict[str, Difference] = {}
     for each in (difference for distance in distances for difference in distance):
         before = found.setdefault(each.output, each)

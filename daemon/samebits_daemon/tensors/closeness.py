@@ -1,6 +1,6 @@
-"""The `atol` and `rtol` under which torch's `assert_close` passes.
+"""Finds the `atol` and `rtol` with which torch's `assert_close` passes.
 
-It wants |actual - expected| <= atol + rtol * |expected| of every element.
+It requires `abs(actual - expected) <= atol + rtol * abs(expected)` for every element.
 """
 
 import math
@@ -26,17 +26,21 @@ _MOST_EPS, _MOST_RTOL = 256, 1 / 16
 
 @dataclass(frozen=True)
 class RequiredTolerance:
-    """What some elements of one output ask of a tolerance."""
+    """The tolerance that some elements of one output need."""
 
-    # The magnitude and gap of each element that no smaller one outdoes. Only these can bind. A gap
-    # is infinite if no tolerance should cover it: between integers, shapes, or beside a NaN.
+    # (magnitude, gap) for each element whose gap is larger than that of every smaller element. Only
+    # these decide the tolerance. A gap is infinite if no tolerance should cover it: between
+    # integers, between shapes, or next to a NaN.
     binding: tuple[tuple[float, float], ...]
-    typical: float = 0.0  # the median magnitude, zeros aside
+    typical: float = 0.0  # the median of the nonzero magnitudes
     eps: float = 0.0
 
 
 def needs(ours: Bounds, theirs: Bounds) -> tuple[RequiredTolerance, ...]:
-    """For any result of ours beside any of theirs, either way round, theirs in our dtype."""
+    """Return what it takes for any result in `ours` to be close to any in `theirs`.
+
+    Either may be the expected one. `theirs` is first rounded to the dtype of `ours`.
+    """
     sides = (ours.low, ours.high, theirs.low, theirs.high)
     found: list[RequiredTolerance] = []
     for name in dict.fromkeys(name for side in sides for name in side):
@@ -86,7 +90,7 @@ def _apart(a: Floats, b: Floats) -> Floats:
 
 
 def _least(low: Floats, high: Floats) -> Floats:
-    """The least magnitude between the two."""
+    """Return the smallest magnitude in the interval from `low` to `high`."""
     least = np.where(np.sign(low) == np.sign(high), np.minimum(np.abs(low), np.abs(high)), 0.0)
     return np.nan_to_num(least, posinf=0.0)
 
@@ -99,13 +103,13 @@ def _binding(magnitude: Floats, gap: Floats) -> tuple[tuple[float, float], ...]:
 
 
 def atol_for(found: Iterable[RequiredTolerance], rtol: float) -> float:
-    """The least that covers them, beside this rtol."""
+    """Return the smallest atol that is enough with this rtol."""
     short = (gap - rtol * magnitude for need in found for magnitude, gap in need.binding)
     return max(0.0, max(short, default=0.0))
 
 
 def tightest(found: Sequence[RequiredTolerance]) -> tuple[float, float]:
-    """The atol and rtol that cover them, and allow an element of typical size the least."""
+    """Return the atol and rtol that are enough, and are tightest for a typical element."""
     if not found:
         return 0.0, 0.0
     eps = max(need.eps for need in found)

@@ -21,7 +21,7 @@ def _padding(size: int) -> int:
 
 
 def pack(header: dict[str, Any], buffers: Sequence[Bytes]) -> list[Bytes]:
-    """The file, in parts, so that it can be hashed or written without copying the buffers."""
+    """Return the file in parts, so that it can be hashed or written without copying."""
     sizes = [len(buffer) for buffer in buffers]
     text = _ENCODER.encode({**header, "sizes": sizes}).encode()
     text += b" " * _padding(len(text))

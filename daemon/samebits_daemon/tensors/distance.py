@@ -1,4 +1,4 @@
-"""Measures how far one result is from another. What that means is the judge's to say."""
+"""Measures how far one result is from another. The judge decides what that means."""
 
 import math
 from collections.abc import Mapping

@@ -35,7 +35,7 @@ def _element_type(dtype: str) -> np.dtype[Any]:
     name = _COMPONENT.get(dtype, dtype)
     if hasattr(np, name):
         return np.dtype(name)
-    import ml_dtypes  # which takes half as long as torch does
+    import ml_dtypes  # imported late, since it takes half as long as importing torch
 
     return np.dtype(getattr(ml_dtypes, name, name))
 
@@ -43,7 +43,7 @@ def _element_type(dtype: str) -> np.dtype[Any]:
 def _with_one_nan(output: Output) -> Bytes:
     if output.dtype not in FORMATS:
         return output.data
-    if output.dtype == "bfloat16":  # by its bits, so that a runner need not load ml_dtypes
+    if output.dtype == "bfloat16":  # test the bits, so that a runner need not import ml_dtypes
         values: NDArray[Any] = np.frombuffer(output.data, np.uint16)
         nans, nan = values & 0x7FFF > 0x7F80, float(0x7FC0)
     else:

@@ -5,7 +5,10 @@ from pathlib import Path
 
 
 def own_cgroups(controller: str, root: Path) -> Iterator[tuple[Path, int]]:
-    """Ours and those above it, each with its version. A container may see its own at the top."""
+    """Yield our cgroup and its ancestors, each with its cgroup version.
+
+    A container may see its own cgroup at the top.
+    """
     try:
         lines = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:

@@ -14,11 +14,11 @@ _AVAILABLE = re.compile(rb"MemAvailable:\s*(\d+)")
 
 @dataclass(frozen=True)
 class _Layout:
-    """One version of cgroups."""
+    """The file names in one version of cgroups."""
 
     limit: str
     usage: str
-    cache: tuple[str, str]  # in memory.stat: what the kernel would drop before it killed
+    cache: tuple[str, str]  # keys in memory.stat for memory that the kernel can reclaim
 
 
 _V1 = _Layout(
@@ -49,7 +49,7 @@ class NodeMemory:
         self.total = min([self._machine, *(limit for _, _, limit in self._cgroups)])
 
     def left(self) -> int:
-        """The bytes that can still be had before the threshold."""
+        """Return the bytes that are still available below the threshold."""
         found = _AVAILABLE.search((self._root / "proc/meminfo").read_bytes())
         available = 1024 * int(found[1]) if found else self._machine
         uses = [(self._machine, self._machine - available)]
@@ -61,7 +61,7 @@ class NodeMemory:
         return min(int(self._threshold * limit) - used for limit, used in uses)
 
     def kernel_kills(self) -> int:
-        """How many processes the kernel has killed for want of memory."""
+        """How many processes the kernel's OOM killer has killed."""
         with suppress(OSError):
             return _table(self._root / "proc/vmstat").get("oom_kill", 0)
         return 0
@@ -69,7 +69,7 @@ class NodeMemory:
     def _limited(self) -> Iterator[tuple[Path, _Layout, int]]:
         for folder, version in own_cgroups("memory", self._root):
             layout = _V1 if version == 1 else _V2
-            with suppress(OSError, ValueError):  # no limit is spelt "max"
+            with suppress(OSError, ValueError):  # "max" means no limit
                 yield folder, layout, int((folder / layout.limit).read_text())
 
 

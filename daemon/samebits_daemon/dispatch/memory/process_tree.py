@@ -16,21 +16,21 @@ def all_pids() -> set[int]:
 
 
 def newest_pid() -> bytes:
-    """Changes whenever a process starts, and is far cheaper than listing them. Empty if unknown."""
+    """Return the last pid given out, a cheap way to notice new processes. Empty if unknown."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/ns_last_pid").read_bytes()
     return b""
 
 
 class ProcessTree:
-    """Goes by descent as well as by group: ninja gives each compiler a group of its own."""
+    """Follows parents as well as the process group, since ninja gives each compiler a new group."""
 
     def __init__(self, leader: int) -> None:
         self.leader = leader
-        self._born = {leader: _stat(leader)[2]}  # by pid; a pid that is used again is another's
+        self._born = {leader: _stat(leader)[2]}  # start times by pid, to detect a reused pid
 
     def adopt(self, newcomers: Iterable[int]) -> None:
-        """Take in those of these processes that belong, and forget the members that have gone."""
+        """Add the new processes that belong to the tree, and drop those that have exited."""
         born = {pid: when for pid, when in self._born.items() if _stat(pid)[2] == when}
         stats = {pid: _stat(pid) for pid in newcomers}
         for pid in sorted(stats, key=lambda pid: (stats[pid][2], pid)):  # parents first
@@ -40,11 +40,11 @@ class ProcessTree:
         self._born = born
 
     def resident(self) -> int:
-        """Quick, but counts a page again for each forked process that shares it."""
+        """Return the memory in bytes. Fast, but counts a shared page once for each process."""
         return sum(_bytes(pid, "status", _RESIDENT) for pid in self._born)
 
     def held(self) -> int:
-        """Counts each page once. The kernel walks the page tables for it."""
+        """Return the memory in bytes, counting each page once. Slow: it walks the page tables."""
         if len(self._born) == 1:
             return self.resident()
         return sum(
@@ -60,7 +60,7 @@ class ProcessTree:
 
 
 def _stat(pid: int) -> tuple[int, int, int]:
-    """Its parent, its group and when it started; each -1 if it has gone."""
+    """Return the process's parent, group and start time, or -1 for each if it has exited."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return int(fields[1]), int(fields[2]), int(fields[19])
@@ -69,7 +69,7 @@ def _stat(pid: int) -> tuple[int, int, int]:
 
 
 def _bytes(pid: int, file: str, names: tuple[bytes, ...]) -> int:
-    """0 unless the file can be read and has the first name, which an old kernel's may lack."""
+    """Sum these fields of a /proc file. Return 0 if the first is missing, as on old kernels."""
     try:
         text = Path(f"/proc/{pid}/{file}").read_bytes()
     except OSError:

@@ -1,7 +1,7 @@
-"""Kills a runner that passes its memory limit, or that is about to exhaust its node.
+"""Kills a runner that exceeds its memory limit, or that is about to exhaust its node.
 
-It measures, since the kernel cannot be asked to enforce: CUDA and ROCm reserve far more address
-space than they use, which RLIMIT_AS refuses, and few nodes let us make cgroups.
+It polls, because the kernel cannot enforce the limit for us. CUDA and ROCm reserve far more address
+space than they use, which RLIMIT_AS refuses, and few nodes let us create cgroups.
 """
 
 import threading
@@ -16,21 +16,21 @@ GIB = 1 << 30
 DEFAULT_SHARE = 0.5
 TICK_SECONDS = 0.05
 _RECOUNT_SECONDS = 1.0
-# A node is short of memory once less is left than this, and than a runner holds.
+# A node is short of memory when less is free than this margin, and less than a runner holds.
 _MARGIN_SHARE, _LEAST_MARGIN = 0.03, GIB // 4
 
 
 class MemoryLimit:
-    """One runner's memory."""
+    """One runner's memory limit and use."""
 
     def __init__(self, family: ProcessTree, limit: int, kernel_kills: int) -> None:
         self.family, self.limit, self.kernel_kills = family, limit, kernel_kills
-        self.verdict = ""  # why the watch killed it
-        self.many_threads = False  # whether that was for want of memory that other runners held
+        self.verdict = ""  # why the watchdog killed it
+        self.many_threads = False  # whether it was killed because other runners held the memory
         self._shared, self._counted_at = 0, 0.0
 
     def above(self, amount: float) -> int:
-        """What it holds, if that is more than `amount`, or else 0."""
+        """Return the bytes that the runner holds if they exceed `amount`, and otherwise 0."""
         resident, now = self.family.resident(), time.monotonic()
         if resident <= amount:
             return 0
@@ -47,7 +47,7 @@ class MemoryLimit:
 
 
 class MemoryWatch:
-    """One for a node. It has a thread while there are runners."""
+    """Watches all runners of one node, from a thread that lives while there are runners."""
 
     def __init__(self, node: NodeMemory) -> None:
         self._node = node
@@ -56,11 +56,12 @@ class MemoryWatch:
         self._newest = b""
         self._watching = False
         self._lock = threading.Lock()
-        self.second_try = threading.Lock()  # for the tasks that were crowded out, one at a time
+        # tasks killed to make room for others retry one at a time
+        self.second_try = threading.Lock()
 
     def admit(self, runner: int, limit_gib: float | None) -> MemoryLimit:
         """Call it as soon as the runner has started, and `release` once it has gone."""
-        with suppress(OSError):  # should the kernel act first, it takes the runner or its child
+        with suppress(OSError):  # make the OOM killer choose the runner or its children first
             Path(f"/proc/{runner}/oom_score_adj").write_text("1000")
         total = self._node.total
         limit = total * DEFAULT_SHARE if limit_gib is None else min(limit_gib * GIB, total)
@@ -78,7 +79,7 @@ class MemoryWatch:
             self._allowances.remove(allowance)
 
     def why_killed(self, allowance: MemoryLimit) -> str:
-        """Of a runner that SIGKILL ended: how memory came into it, or ""."""
+        """Explain a runner's SIGKILL if memory caused it. Empty otherwise."""
         if not allowance.verdict and self._node.kernel_kills() > allowance.kernel_kills:
             return "was killed by SIGKILL, probably by the kernel for want of memory"
         return allowance.verdict
@@ -101,7 +102,7 @@ class MemoryWatch:
                 each.family.adopt(newcomers)
         for each in self._allowances:
             if each.verdict:
-                each.family.kill()  # what it started as it was killed
+                each.family.kill()  # any process that it started while being killed
             elif each.above(each.limit):
                 each.kill(f"was killed at its memory limit of {_gib(each.limit)}")
         left = self._node.left()
@@ -110,7 +111,7 @@ class MemoryWatch:
 
     def _relieve(self, left: int) -> None:
         if any(each.verdict and each.family.resident() for each in self._allowances):
-            return  # that memory is on its way back
+            return  # a killed runner is still freeing its memory
         largest = max(self._allowances, key=lambda each: each.family.resident())
         if not largest.verdict and (held := largest.above(left)):
             largest.many_threads = len(self._allowances) > 1

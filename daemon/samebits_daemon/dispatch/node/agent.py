@@ -37,7 +37,7 @@ def node_name(environment: Mapping[str, str]) -> str:
 
 
 class Agent:
-    """A `Node`. It owns `scratch`, and keeps the inputs there unless it is given a blob store."""
+    """Implements `Node`. It owns `scratch`, and keeps inputs there unless `inputs` is given."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Agent:
         self._closed = False
 
     def probe(self, name: str) -> Inventory:
-        """This node's devices, under the name that the fleet knows it by."""
+        """Find this node's devices. `name` is the fleet's name for the node."""
         if not self._jobs:  # each sweep begins here
             self._own_inputs.prune()
 
@@ -95,7 +95,7 @@ class Agent:
         return max(1, min(cores // threads, self._memory.left() // _ROOM_FOR_A_RUNNER))
 
     def machine(self) -> str:
-        """Equal among the nodes and containers of one machine."""
+        """Return an id that all nodes and containers of one machine share."""
         with suppress(OSError):
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return socket.gethostname()
@@ -133,14 +133,15 @@ class Agent:
         )
 
     def poll(self, job: str, seconds: float = POLL_SECONDS, idle_seconds: float = 0.0) -> Batch:
-        """With nothing to tell after `seconds`, it waits on for up to `idle_seconds` in all."""
+        """Return the new results after `seconds`. If there are none, wait up to `idle_seconds`."""
         running, until = self._job(job), time.monotonic() + idle_seconds
         batch = running.take(seconds)
         while not (batch.results or batch.flags or batch.done) and time.monotonic() < until:
             batch = running.take(seconds)
         if (
             store := self._site.inputs
-        ) is not self._own_inputs.blob_store:  # so it need not be fetched
+            # a local store: move the results there, to save fetching them
+        ) is not self._own_inputs.blob_store:
             for digest in (digest for result in batch.results for digest in result.tensors):
                 store.take_from(running.outputs, digest)
         return batch

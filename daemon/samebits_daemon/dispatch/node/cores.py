@@ -1,4 +1,4 @@
-"""How many CPU runners a node can hold at once, so that each has its threads' cores to itself."""
+"""Counts the cores that a node's runners may use."""
 
 import math
 import os
@@ -12,7 +12,10 @@ VARIABLE = "SAMEBITS_CORES"
 
 
 def usable_cores(environment: Mapping[str, str], root: Path = Path("/")) -> int:
-    """The least of its affinity, its cgroups' quotas and the variable. Raises ValueError."""
+    """Return the smallest of the CPU affinity, the cgroup quotas and SAMEBITS_CORES.
+
+    Raises ValueError if that variable is invalid.
+    """
     limits: list[float] = [len(os.sched_getaffinity(0)), *_quotas(root)]
     if text := environment.get(VARIABLE, "").strip():
         if not (text.isascii() and text.isdigit() and int(text)):
@@ -24,7 +27,7 @@ def usable_cores(environment: Mapping[str, str], root: Path = Path("/")) -> int:
 def _quotas(root: Path) -> Iterator[float]:
     for folder, version in own_cgroups("cpu", root):
         files = ("cpu.max",) if version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-        with suppress(OSError, ValueError):  # no quota is spelt "max", or -1
+        with suppress(OSError, ValueError):  # "max" or -1 means no quota
             quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
             if quota > 0:
                 yield quota / period

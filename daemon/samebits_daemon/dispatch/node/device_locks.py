@@ -1,4 +1,4 @@
-"""Installs take turns on a card or a CPU, so that neither finds its memory taken by the other."""
+"""Lets only one torch install use a device at a time, so that each has all of its memory."""
 
 import threading
 from collections import defaultdict
@@ -12,7 +12,7 @@ _TICK_SECONDS = 0.05
 
 
 class DeviceLocks:
-    """One node's. The partitions of a card may work side by side, under one install."""
+    """The locks of one node. Runners of the same install may share a device."""
 
     def __init__(self) -> None:
         self._users: dict[str, list[str]] = defaultdict(list)  # interpreters, by hardware
@@ -22,7 +22,7 @@ class DeviceLocks:
     def taken(self, device: Device, cancelled: threading.Event) -> Iterator[None]:
         """Waits until no other install uses the hardware, or the job is cancelled."""
         with self._changed:
-            # Two builds may spell one card's uuid differently, but not its address.
+            # Two builds may format one card's uuid differently, but not its PCI address.
             users = self._users[device.pci_address or hardware_id(device)]
             while set(users) - {device.interpreter} and not cancelled.is_set():
                 self._changed.wait(_TICK_SECONDS)

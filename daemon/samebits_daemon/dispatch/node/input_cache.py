@@ -20,17 +20,18 @@ class NodeInputs:
     def __init__(self, folder: Path) -> None:
         self.blob_store = BlobStore(folder)
         self._wanted_at: dict[str, float] = {}
-        self._verified: dict[str, tuple[float, tuple[int, ...]]] = {}  # when, and the file's state
+        # when it was verified, and the file's inode, size and ctime then
+        self._verified: dict[str, tuple[float, tuple[int, ...]]] = {}
         self._lock = threading.Lock()
 
     def missing(self, digests: Sequence[str]) -> list[str]:
-        """A damaged input counts, so that it is sent again before a runner meets it."""
+        """Return the digests that are absent or damaged, so that they are sent again."""
         with self._lock:
             self._wanted_at |= dict.fromkeys(digests, time.monotonic())
         return [digest for digest in digests if not self._sound(digest)]
 
     def prune(self) -> None:
-        """Remove the inputs that were wanted longest ago, but none that a job may be about to use.
+        """Remove the least recently used inputs, except those that a job may be about to use.
 
         Call it while no job is open.
         """
@@ -51,14 +52,14 @@ class NodeInputs:
             self._verified = {name: self._verified[name] for name in sizes.keys() & self._verified}
 
     def _sound(self, digest: str) -> bool:
-        """Reads it only if the file has changed, or was not read lately."""
+        """Whether the file is intact. It is read only if it changed or was not read lately."""
         now = time.monotonic()
         try:
             stat = os.stat(self.blob_store.path(digest))  # noqa: PTH116
             state = stat.st_ino, stat.st_size, stat.st_ctime_ns
             verified_at, known = self._verified.get(digest, (now, ()))
             if state != known or now - verified_at > RECENT_SECONDS:
-                self.blob_store.get(digest)  # sets a damaged file aside
+                self.blob_store.get(digest)  # renames a damaged file
                 with self._lock:
                     self._verified[digest] = now, state
         except (FileNotFoundError, DamagedTensorError):

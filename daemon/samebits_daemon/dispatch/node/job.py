@@ -1,4 +1,4 @@
-"""Takes a job's tasks through as many runners as they need, and gives each exactly one result."""
+"""Runs a job's tasks, restarting the runner as needed, and gives each task exactly one result."""
 
 import threading
 from collections import deque
@@ -24,7 +24,7 @@ from samebits_daemon.tensors.blob_store import BlobStore
 
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
-# So that a card's runner is warned of every op that falls back to the CPU, from any thread.
+# Makes torch warn of every op that falls back from a card to the CPU, in any thread.
 _WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
 
 
@@ -41,7 +41,7 @@ class NodeResources:
 
 
 class RunningJob:
-    """Starts at once, in a thread of its own. Without a device, its runner can only probe."""
+    """A job that starts at once in its own thread. Without a device, its runner can only probe."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class RunningJob:
         self._suites = {suite.name: suite for suite in suites}
 
         self._runner: RunnerProcess | None = None
-        self._loaded: set[str] = set()  # by the present runner
+        self._loaded: set[str] = set()  # the suites that the current runner has loaded
         self._load_failures: dict[str, Result] = {}
         self._start_failure: Result | None = None
 
@@ -121,8 +121,9 @@ class RunningJob:
 
     def _run(self, tasks: Sequence[Task]) -> None:
         place = 0
-        early: dict[int, Result] = {}  # a task can be blamed before an earlier one is answered
-        many_threads: set[int] = set()  # killed for the sake of other runners, so tried once more
+        # a crash can give a task its result before an earlier task has one
+        early: dict[int, Result] = {}
+        many_threads: set[int] = set()  # killed to make room for other runners, so tried once more
         while place < len(tasks):
             for answered, result in self._guarded(tasks, place, early, many_threads):
                 early[answered] = result
@@ -133,7 +134,7 @@ class RunningJob:
     def _guarded(
         self, tasks: Sequence[Task], start: int, answered: Container[int], many_threads: set[int]
     ) -> Iterator[tuple[int, Result]]:
-        """Some results, each with its task's place, of the tasks from `start` on."""
+        """Run some tasks from `start` on, and yield each result with its task's index."""
         try:
             if result := self._without_running(tasks[start]):
                 yield start, result
@@ -163,7 +164,7 @@ class RunningJob:
         return suite in self._loaded if suite is not None else not isinstance(task, Load)
 
     def _without_running(self, task: Task) -> Result | None:
-        """The task's result, unless a runner now stands ready for it."""
+        """Get a runner ready for the task, or return the task's result if it is not to be run."""
         if self._cancelled.is_set():
             return Result(Status.LOST, "the job was cancelled")
         suite = suite_of(task)
@@ -187,7 +188,7 @@ class RunningJob:
         return None
 
     def _start(self) -> Result | None:
-        """Start a runner, or give the result of every task that is left."""
+        """Start a runner. If that fails, return the result that all remaining tasks get."""
         environment = dict(self._site.environment)
         effective: dict[str, FlagValue] = {}
         if self._device is not None:
@@ -246,7 +247,7 @@ class RunningJob:
         for answer in runner.ask_all(tasks, self._timeout):
             result, ops, retired = answer.result, answer.fell_back, answer.result.retire
             if on_card and ops and result.status not in BROKEN:
-                # It is the CPU's result, and would pass for the card's agreeing with the CPU.
+                # This is the CPU's result, and it would look as if the card agreed with the CPU.
                 reason = f"{listed([op or 'an op' for op in ops])} fell back to the CPU"
                 yield answer._replace(result=Result(Status.UNSUPPORTED, reason, result.seconds))
                 if "" in ops:  # this process will not warn again

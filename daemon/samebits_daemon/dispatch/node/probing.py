@@ -1,4 +1,4 @@
-"""Finds a node's devices under each install, in such a way that a broken card hides no other."""
+"""Finds a node's devices under each install. A broken card does not hide the others."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Prober:
         devices = [device for install in installs for device in install.devices]
         unreached = [each for install in installs for each in install.unreached]
         if devices:
-            # A card that one install sees is swept, though another be a CPU-only build.
+            # A card counts as seen if any install sees it, even if another is a CPU-only build.
             seen = list({hardware_id(device): device for device in reversed(devices)}.values())
             seen.sort(key=devices.index)
             told = {each.vendor for each in unreached}
@@ -46,7 +46,7 @@ class Prober:
             devices, broken = list(result.answer.devices), list(result.answer.broken)
         elif REFUSAL in result.reason or result.status is Status.LOST:
             return self._failed(name, result.reason.rpartition(REFUSAL)[2])
-        else:  # a driver may take the whole process with it
+        else:  # a broken driver may crash the whole process
             without = self.ask(name, NO_CARD)
             if not isinstance(without.answer, Probed):
                 return self._failed(name, result.reason)
@@ -65,7 +65,7 @@ class Prober:
         )
 
     def _alone(self, name: str, card: BrokenCard) -> Device | Unreached:
-        """A runtime opens all of its cards together, so a sound one may fail for its neighbour."""
+        """Probe one card alone. A runtime opens all cards together, so one can break the rest."""
         reason = card.reason
         if card.index is not None and (
             mask := card_mask(card.vendor, card.index, self.environment)

@@ -1,4 +1,4 @@
-"""Cards that the system lists and torch does not see, so that none goes unswept in silence."""
+"""Finds cards that the system lists but torch does not see, so that they are reported."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ class _Card:
 def unseen_cards(
     node: str, seen: Sequence[Device], environment: Mapping[str, str], root: Path = Path("/")
 ) -> list[Unreached]:
-    """At most one entry for each vendor. `root` holds sys, proc and dev."""
+    """Return at most one entry for each vendor. `root` holds sys, proc and dev."""
     folders = sorted((root / "sys/bus/pci/devices").glob("*"))
     unreached = []
     for vendor_id, vendor in _VENDORS.items():
@@ -125,7 +125,7 @@ def _is_ours(folder: Path, root: Path) -> bool:
     """Whether the card is meant for this system. A container's sysfs lists all of its host's."""
     driver = _driver(folder)
     if not driver:
-        return not (folder / "physfn").exists()  # a virtual function waits for a guest
+        return not (folder / "physfn").exists()  # a virtual function is meant for a VM
     if _PASSED_THROUGH.search(driver):
         return False
     if driver == "nvidia":
@@ -136,7 +136,7 @@ def _is_ours(folder: Path, root: Path) -> bool:
 
 
 def _slot(address: str) -> tuple[int, ...] | None:
-    """Domain, bus and device. The function is left out: partitions of one card differ in it."""
+    """Return domain, bus and device, without the function, which differs between partitions."""
     match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)(?:\.\w+)?", address.lower())
     return tuple(int(part, 16) for part in match.groups()) if match else None
 

@@ -1,8 +1,8 @@
 """Starts a runner in another Python: `PYTHON bootstrap.py LIBRARIES FD`.
 
-The runner takes samebits from the agent's install and torch from this Python's. Other libraries
-come from the agent's only where this Python lacks them. The file is run as a script, and keeps to
-syntax that an old Python can read, in order to say that it is too old.
+The runner imports samebits from the agent's install and torch from this Python. Other libraries
+come from the agent's install only if this Python lacks them. The file runs as a script. It uses
+only old syntax, so that an old Python can report that it is too old.
 """
 
 import json
@@ -20,7 +20,7 @@ PURE = ("expecttest",)  # only torch's own test library needs it
 
 
 class _PackageFinder:
-    """Finds a few packages by name, so that nothing else in their folder comes into sight."""
+    """Finds a few packages by name, without exposing the other packages in their folder."""
 
     def __init__(self, folders: "Mapping[str, str]") -> None:
         self._folders = folders
@@ -30,12 +30,12 @@ class _PackageFinder:
 
 
 def abi() -> str:
-    """Equal between Pythons that can load each other's compiled modules."""
+    """Return a tag that is equal for Pythons that can load each other's compiled modules."""
     return str(sysconfig.get_config_var("EXT_SUFFIX"))
 
 
 def _borrow(folders: "Mapping[str, str]", their_abi: str) -> str:
-    """Why no runner can start, or ""."""
+    """Make the agent's packages importable. Return why no runner can start, or an empty string."""
     version = ".".join(map(str, sys.version_info[:2]))
     if sys.hexversion < 0x030B0000:
         return f"it is Python {version}, and samebits needs 3.11 or newer"
@@ -55,7 +55,7 @@ def _borrow(folders: "Mapping[str, str]", their_abi: str) -> str:
 
 
 def _main() -> None:
-    # This folder's modules must not stand in for a user's.
+    # This folder's modules must not shadow a user's.
     here = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
     sys.path[:] = [folder for folder in sys.path if folder != here]
     loan = json.loads(sys.argv.pop(1))

@@ -1,4 +1,4 @@
-"""What a child process printed, and how it ended, in words fit for a message."""
+"""Describes how a child process ended and what it last printed, for use in messages."""
 
 import re
 import signal
@@ -15,7 +15,7 @@ _NOISE = re.compile(
     |Fatal\ Python\ error:\ (Segmentation|Aborted|Bus|Illegal|Floating)|\W*$)""",
     re.VERBOSE,
 )
-# XPU's warning in each of its wordings. Unless asked for more, it warns once and names no op.
+# All the wordings of XPU's warning. By default it warns only once and names no op.
 _FALLBACK = re.compile(
     rb"The operator '([\w:.]+?)'? ?(?:is not currently supported )?on the \w+ backend "
     rb"(?:is falling|and will fall) back to run on the CPU|Aten Op fallback from XPU to CPU"
@@ -28,7 +28,7 @@ def fallbacks(output: bytes) -> list[str]:
 
 
 def telling_lines(output: bytes, count: int = 1) -> str:
-    """The last lines that say something, as one line of printable text."""
+    """Return the last informative lines, joined into one line of printable text."""
     lines = _ESCAPE.sub("", output.decode(errors="replace")).splitlines()
     telling = [line.strip() for line in lines if not _NOISE.match(line)][-count:]
     text = " | ".join(line[:LINE_CHARACTERS] for line in telling)

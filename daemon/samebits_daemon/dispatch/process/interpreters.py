@@ -1,4 +1,4 @@
-"""Further installs of torch: their names, and how a runner is started in one."""
+"""Extra installs of torch: their names, and how to start a runner in one."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def check_name(name: str) -> str:
 
 
 def absolute(text: str, folder: Path = Path()) -> str:
-    """Links are left as they are: an environment's Python is a link to one that lacks its torch."""
+    """Make the path absolute. Symlinks are kept: a venv's Python links to one without its torch."""
     if not text.strip() or not text.isprintable():
         raise InvalidRequestError(f"{text!r} is not the path of a Python")
     path = folder / os.path.expanduser(text)  # noqa: PTH111  (Path's raises on an unknown user)
@@ -37,7 +37,7 @@ def absolute(text: str, folder: Path = Path()) -> str:
 
 
 def parse_interpreters(texts: Iterable[str]) -> dict[str, str]:
-    """From PATH or NAME=PATH. A bare path is named after its environment's folder."""
+    """Parse PATH or NAME=PATH. A bare path is named after its environment's folder."""
     named: dict[str, str] = {}
     for text in texts:
         name, equals, rest = text.partition("=")
@@ -58,7 +58,7 @@ def parse_interpreters(texts: Iterable[str]) -> dict[str, str]:
 
 
 def why_absent(path: str) -> str:
-    """Why there is no Python at this path of this machine, or ""."""
+    """Say why there is no Python at this path on this machine. Empty if there is one."""
     python = _python(path)
     if os.access(python, os.X_OK):
         return ""
@@ -82,7 +82,7 @@ def bootstrap_command(path: str) -> tuple[str, ...]:
 
 
 def guest_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without what would lead another Python to this one's torch."""
+    """Remove the variables and paths that would make another Python import our torch."""
     kept = {name: value for name, value in environment.items() if name != "PYTHONHOME"}
     if (ours := _folder_of("torch")) and "PYTHONPATH" in kept:
         entries = kept["PYTHONPATH"].split(os.pathsep)
@@ -96,7 +96,7 @@ def _python(path: str) -> str:
 
 
 def _folder_of(package: str) -> Path | None:
-    """The folder on the import path that holds it."""
+    """Return the folder on the import path that holds the package."""
     spec = find_spec(package)
     if spec is None or spec.origin is None:
         return None

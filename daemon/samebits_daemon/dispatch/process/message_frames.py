@@ -11,7 +11,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 class MessageFrames:
-    """No method blocks."""
+    """Sends and receives length-prefixed messages. No method blocks."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -21,11 +21,11 @@ class MessageFrames:
         self._received = bytearray()
 
     def begin(self, message: bytes) -> None:
-        """Once the last one has been sent."""
+        """Queue a message. Call it only when the previous one has been sent."""
         self.unsent = memoryview(_LENGTH.pack(len(message)) + message)
 
     def exchange(self) -> list[bytearray]:
-        """Send what fits, and take the whole messages that have come."""
+        """Send as much as the socket takes, and return the complete messages that have arrived."""
         try:
             while self.unsent:
                 self.unsent = self.unsent[self.socket.send(self.unsent, socket.MSG_NOSIGNAL) :]

@@ -9,13 +9,13 @@ _OVERLAP_BYTES = 512  # a warning may straddle two chunks
 
 
 class RunnerOutput:
-    """Tasks are numbered from 0, the setup."""
+    """Splits the output at the `BEGUN` markers. Tasks are numbered from 0, which is the setup."""
 
     def __init__(self) -> None:
         self.running = -1  # the last task that was begun
-        self.tail = b""  # of its output: what an earlier one printed explains nothing about it
+        self.tail = b""  # the end of that task's output, without any from earlier tasks
         self._fell_back: dict[int, dict[str, None]] = defaultdict(dict)
-        self._unsure = b""  # may be the first part of a mark
+        self._unsure = b""  # may be the first part of a marker
 
     def add(self, chunk: bytes) -> None:
         *ended, last = (self._unsure + chunk).split(BEGUN)

@@ -1,4 +1,4 @@
-"""One runner, seen from outside: it answers, dies or misses a deadline, and each gives a Result."""
+"""Controls one runner process, and turns its answers, crashes and timeouts into results."""
 
 import os
 import select
@@ -24,14 +24,14 @@ from samebits_daemon.messages import Load, Result, Setup, Task
 
 _TICK_SECONDS = 0.05  # how soon a cancellation, or a death that closes no socket, is noticed
 _EXIT_SECONDS = 2.0
-STOPPED_SECONDS = 10.0  # a tool that samples a process may stop it for a moment
+STOPPED_SECONDS = 10.0  # a sampling profiler may stop a process for a moment
 _CHUNK_BYTES = 1 << 16
 _TASKS_AT_ONCE = 256  # in one message
 _GATHER_SECONDS = 0.02  # waking for each result would cost more than a small task does
 
 
 class Answer(NamedTuple):
-    place: int  # among the tasks that were asked
+    place: int  # the task's index among those that were sent
     result: Result
     fell_back: list[str]  # the task's ops that ran on the CPU
     many_threads: bool = False  # it was killed to make room for other runners
@@ -85,7 +85,7 @@ class RunnerProcess:
         self.alive = True
 
     def ask(self, message: Setup | Load, seconds: float, doing: str) -> Result:
-        """The runner's answer. Without one the runner is ended, and the result says why."""
+        """Return the runner's answer. If none comes, kill the runner and say why in the result."""
         payload = message if isinstance(message, Setup) else [message]
         (answer,) = self._converse(iter([(payload, 1)]), seconds, doing)
         if self.alive:
@@ -93,9 +93,10 @@ class RunnerProcess:
         return answer.result
 
     def ask_all(self, tasks: Iterable[Task], seconds: float) -> Iterator[Answer]:
-        """Each task has `seconds` from its own start. At least one is answered.
+        """Run the tasks, each with a deadline of `seconds`. At least one gets an answer.
 
-        If the runner ends, only the task that it was running is blamed. Ask another for the rest.
+        If the runner ends, only the task that it was running fails. Send the rest to another
+        runner.
         """
         rest = iter(tasks)
         lists = iter(lambda: list(islice(rest, _TASKS_AT_ONCE)), [])
@@ -104,7 +105,7 @@ class RunnerProcess:
     def _converse(
         self, messages: Iterator[tuple[object, int]], seconds: float, doing: str
     ) -> Iterator[Answer]:
-        """`messages` come with the number of results that each calls for."""
+        """Send the messages and yield the answers. Each comes with its number of results."""
         frames, transcript = self._frames, self._transcript
         first = asked = self._answered
         since, running, self._stopped_since = time.monotonic(), transcript.running, None
@@ -176,7 +177,7 @@ class RunnerProcess:
         return Status.CRASHED, for_memory or ending(self._process.returncode)
 
     def spent(self) -> bool:
-        """Whether a task would be blamed for what came before: a death, or leaked memory."""
+        """Whether the runner has died or leaked memory, so that the next task would be blamed."""
         return self._exited() or self._leaks()
 
     def _leaks(self) -> bool:

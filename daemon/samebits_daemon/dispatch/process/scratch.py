@@ -1,7 +1,7 @@
-"""A temporary folder and some processes that outlive their owner by no more than a moment.
+"""Cleans up a temporary folder and child processes, even if their owner is killed.
 
-Nothing in a process runs after SIGKILL, so a janitor waits beside it for their socket to close.
-The janitor is this file run as a script, which therefore imports the standard library alone.
+A process cannot clean up after SIGKILL, so a second process, the janitor, waits for their shared
+socket to close. The janitor is this file run as a script, so it imports only the standard library.
 """
 
 import os
@@ -21,7 +21,7 @@ KILL_SECONDS = 10.0  # a process that is stuck inside a device driver may never 
 
 class Scratch:
     def __init__(self, parent: str | None = None, *, detached: bool = False) -> None:
-        """`detached` disowns the janitor, for an owner whose children are killed along with it."""
+        """Use `detached` if the owner's children are killed with it: the janitor then forks."""
         self.folder = Path(tempfile.mkdtemp(prefix="samebits-", dir=parent)).absolute()
         self._socket, theirs = socket.socketpair()
         try:
@@ -62,7 +62,7 @@ class Scratch:
 
 
 def followers(leaders: Collection[int]) -> list[int]:
-    """The living processes in the groups and sessions of these leaders."""
+    """Return the live processes in the groups and sessions of these leaders."""
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""A node agent inside a Ray worker: calls arrive as bytes, and runners are kept clear of Ray."""
+"""A node agent inside a Ray worker. Calls arrive as bytes, and runners get no Ray settings."""
 
 import os
 import threading
@@ -47,7 +47,7 @@ class AgentEndpoint:
         scratch = Scratch(given.folder, detached=True)
         memory = NodeMemory(ray_threshold(os.environ))
         self.agent = Agent(environment, scratch, interpreters=given.interpreters, memory=memory)
-        # Ray offers its workers to the kernel's OOM killer first, and that place is the runners'.
+        # Ray makes its workers the OOM killer's first choice. Undo that, so that runners go first.
         with suppress(OSError):
             score = Path(f"/proc/{raylet.pid}/oom_score_adj").read_text()
             Path("/proc/self/oom_score_adj").write_text(score)
@@ -60,7 +60,7 @@ class AgentEndpoint:
 
 
 def _die_with(raylet: psutil.Process) -> None:
-    """A worker can outlive a killed or stopped raylet, and its runners would hold their cards."""
+    """Exit when the raylet dies or stays stopped. Otherwise our runners would keep their cards."""
     stopped_for = 0
     with suppress(psutil.NoSuchProcess):
         while raylet.is_running() and (status := raylet.status()) != psutil.STATUS_ZOMBIE:
@@ -72,7 +72,7 @@ def _die_with(raylet: psutil.Process) -> None:
 
 
 def _node_environment(raylet: int) -> dict[str, str]:
-    """What the node was started with. In a worker, Ray has changed thread counts and masks."""
+    """Return the raylet's environment. In a worker, Ray has changed thread counts and masks."""
     entries = Path(f"/proc/{raylet}/environ").read_bytes().split(b"\0")
     environment = _decoded(dict(entry.split(b"=", 1) for entry in entries if b"=" in entry))
     if environment.get("LD_PRELOAD", "").endswith("/ray/core/libjemalloc.so"):

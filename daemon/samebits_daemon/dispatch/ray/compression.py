@@ -1,4 +1,4 @@
-"""Jobs and batches as they cross the network. They are nearly all of a fleet's traffic."""
+"""Compact encodings of jobs and batches, which are nearly all of a fleet's network traffic."""
 
 import zlib
 from functools import lru_cache
@@ -22,7 +22,7 @@ def pack_job(job: Job) -> Raw:
 
 
 def pack_batch(batch: Batch) -> bytes:
-    """Without its time, a result is the same bytes on every device that agrees."""
+    """Encode the times separately, so that agreeing devices give equal, cacheable results."""
     results = [msgpack.encode(replace(each, seconds=0.0)) for each in batch.results]
     parts = (results, [each.seconds for each in batch.results], batch.flags, batch.done)
     return zlib.compress(msgpack.encode(parts), 1, _BARE)  # a result names its digest three times

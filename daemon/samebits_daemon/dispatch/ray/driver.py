@@ -1,7 +1,8 @@
 """The Ray driver: `python -m samebits_daemon.dispatch.ray.driver FD`, started by a DriverLink.
 
-It is the only process of ours that connects to Ray, because Ray ends a driver that loses its head
-node, with no exception. It relays bytes; deadlines and decisions are its owner's.
+It is the only samebits process that connects to Ray, because Ray ends a driver that loses its head
+node, without raising an exception. It only relays bytes. Its parent keeps the deadlines and makes
+the decisions.
 """
 
 import contextlib
@@ -28,13 +29,13 @@ _THREADS = 128  # every running job has a poll waiting
 
 
 class SamebitsAgent:
-    """Ray sends this class by value, so it can say what is wrong on a node without samebits.
+    """The Ray actor. Ray sends the class by value, so it can report a node without samebits.
 
-    It must therefore use nothing of this module's, and answer in plain values: (answer, error).
+    It must therefore use nothing else from this module, and return plain values: (answer, error).
     """
 
     def open(self, version: str, opening: bytes) -> tuple[bytes, str]:
-        """The answer is the node's name, even with an error."""
+        """Start the agent. The answer is the node's name, even if there is an error."""
         name = (os.environ.get("NODE_NAME", "").strip() or os.uname().nodename).encode()
         try:
             from samebits_daemon.dispatch.ray import messages
@@ -58,7 +59,7 @@ class SamebitsAgent:
 
 
 class SamebitsGpuReservation:
-    """Does nothing but be given a node's GPUs. Ray's own listings show it by this name."""
+    """An actor that only holds a node's GPUs. Ray's own listings show it by this name."""
 
     def ready(self) -> tuple[bytes, str]:
         return ",".join(map(str, ray.get_gpu_ids())).encode(), ""
@@ -114,7 +115,7 @@ class Driver:
             self._embedded = [self._add_node() for _ in range(1 + request.extra_nodes)]
             address = self._cluster.address
         # Ray puts the driver's folder on every worker's import path, where a user's `queue.py`
-        # would stand in for Python's.
+        # would shadow Python's.
         with contextlib.chdir(request.folder):
             ray.init(address=address, log_to_driver=False)
 
@@ -129,7 +130,7 @@ class Driver:
             self._reply(_failure(request.id, error))
 
     def _embedded_members(self) -> list[wire.RayNodeInfo]:
-        """An extra node that has died, or that Ray has given up, is started again."""
+        """List the embedded nodes, restarting any extra node that died or that Ray marked dead."""
         if dead := _dead_parts(self._embedded[0]):
             raise RuntimeError(f"the head's {min(dead)} has died")
         known = {node["NodeID"]: node for node in ray.nodes()}
@@ -146,7 +147,8 @@ class Driver:
         own = ray.get_runtime_context().get_node_id()
         known = ray.nodes()
         if any(node["NodeID"] == own and not node["Alive"] for node in known):
-            raise RuntimeError("the node through which samebits joined has died")  # and our actors
+            # our actors died with it
+            raise RuntimeError("the node through which samebits joined has died")
         nodes = sorted(
             (node for node in known if node["Alive"]),
             key=lambda node: (node["NodeID"] != own, node["NodeManagerAddress"], node["NodeID"]),
@@ -174,7 +176,7 @@ def _dead_parts(node: Any) -> set[str]:
 
 
 def _kill(node: Any) -> None:
-    """With the raylet's children, which would linger for a minute."""
+    """Kill a node and its raylet's children, which would otherwise stay for a minute."""
     for started in node.all_processes.get("raylet", ()):
         if started.process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -184,10 +186,10 @@ def _kill(node: Any) -> None:
 
 
 def _failure(request_id: int, error: BaseException) -> wire.Reply:
-    if isinstance(error, ray.exceptions.ActorUnavailableError):  # Ray's words add nothing to this
+    if isinstance(error, ray.exceptions.ActorUnavailableError):  # Ray's message adds nothing
         return wire.Reply(request_id, error="the connection to its agent broke", fatal=True)
     text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
-    # An actor's death is told with a line for each of its ids, and the cause comes last.
+    # Ray's message for a dead actor has a line for each of its ids, and the cause comes last.
     lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 6  # a version mismatch
     words = telling_lines(text.encode(errors="replace"), lines)
     return wire.Reply(request_id, error=f"{type(error).__name__}: {words}", fatal=True)

@@ -1,4 +1,4 @@
-"""The Ray driver seen from its owner: starting it, calls with deadlines, and leaving no trace."""
+"""Starts the Ray driver process, calls it with deadlines, and cleans up after it."""
 
 import itertools
 import os
@@ -92,7 +92,7 @@ class DriverLink:
         self.failure = ""
         self.connected = False
         self._address = address
-        self._silent_since: float | None = None  # the head
+        self._silent_since: float | None = None  # when the head stopped answering
         self._ids = itertools.count()
         self._waiting: dict[int, tuple[str, Future[Reply]]] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -138,7 +138,7 @@ class DriverLink:
         self.connected = True
 
     def members(self) -> list[RayNodeInfo]:
-        """Raises UnavailableError, and closes itself if the head is past waiting for."""
+        """List Ray's nodes, or raise UnavailableError. Closes the link if the head is lost."""
         asked_at = time.monotonic()
         try:
             reply = self.ask(ListNodes, _PROMPT_SECONDS if self._address else LIST_SECONDS)
@@ -157,7 +157,7 @@ class DriverLink:
         raise UnavailableError(why)
 
     def ask(self, request: Callable[[int], Request], seconds: float, agent: str = "") -> Reply:
-        """Send the request that is made from a new id. A failure is a reply too."""
+        """Build the request from a new id, send it, and wait. A failure is returned as a reply."""
         number = next(self._ids)
         encoded = msgpack.encode(request(number))
         future: Future[Reply] = Future()
@@ -210,8 +210,8 @@ class DriverLink:
                     future.set_result(Reply(number, error=why, fatal=True))
 
     def _write(self) -> None:
-        # In a thread of its own, so that a driver that stops reading holds no caller past its
-        # deadline.
+        # This has its own thread, so that a driver that stops reading cannot block a caller past
+        # its deadline.
         with suppress(OSError), Connection(os.dup(self._socket.fileno())) as connection:
             while (message := self._outbox.get()) is not None:
                 connection.send_bytes(message)
@@ -238,7 +238,7 @@ class DriverLink:
             with self._lock:
                 self.failure = failure
         self._fail(self.failure)
-        # An embedded Ray holds nothing worth saving, and left to itself parts of it linger.
+        # An embedded Ray holds nothing worth saving, and parts of it stay unless they are killed.
         kill_followers({self._process.pid})
         self._scratch.forget(self._process.pid)
         with suppress(subprocess.TimeoutExpired):

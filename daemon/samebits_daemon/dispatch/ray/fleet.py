@@ -25,13 +25,13 @@ _LONGEST_POLL_SECONDS = 20.0
 
 
 def poll_seconds(devices: int) -> float:
-    """A larger fleet is asked for its results less often. A job's end is always told at once."""
+    """Poll a larger fleet less often. The end of a job is always reported at once."""
     return min(max(POLL_SECONDS, devices / _POLLS_A_SECOND), _LONGEST_POLL_SECONDS)
 
 
 @dataclass(frozen=True)
 class ExtraNode:
-    """A further node of an embedded Ray. Its runners get `environment` on top of this process's."""
+    """An extra node of an embedded Ray. Its runners get `environment` on top of this process's."""
 
     name: str
     environment: Mapping[str, str]
@@ -85,14 +85,14 @@ class RayFleet:
             return inventory
 
     def members(self) -> frozenset[str]:
-        """Ray's ids for its live nodes. It disturbs no sweep, and waits for no probe."""
+        """Return the ids of the live nodes, without disturbing a sweep or waiting for a probe."""
         if (link := self._link) is None or link.failure or not link.connected:
             with self._discovering:
                 return frozenset(member.node_id for member in self._members()[1])
         return self.live_nodes()
 
     def live_nodes(self) -> frozenset[str]:
-        """Like `members`, but raises UnavailableError where that would connect."""
+        """Like `members`, but raises UnavailableError instead of connecting."""
         if (link := self._link) is None or not link.connected:
             raise UnavailableError("samebits is not connected to Ray")
         return frozenset(member.node_id for member in link.members())
@@ -145,10 +145,11 @@ class RayFleet:
             link.close(str(error))
             if link is not earlier:
                 raise
-        return self._members()  # the head may have been replaced since, or can be
+        # try again with a new connection, since the head may have been replaced
+        return self._members()
 
     def _staffed(self, link: DriverLink, member: RayNodeInfo) -> RayNode:
-        """The node with its present agent if that still answers, or else with a new one."""
+        """Return the node with its current agent if that still answers, or else with a new one."""
         if (node := self._nodes.get(member.node_id)) is not None:
             with suppress(NodeLostError):
                 node.missing([])
@@ -167,7 +168,7 @@ class RayFleet:
         return node
 
     def _name_nodes(self) -> list[str]:
-        """Make the names unique, since a CPU's id is made from its node's."""
+        """Make the node names unique, since a CPU's id is made from its node's name."""
         names = {key: name for key, name in self._names.items() if key in self._nodes}
         taken = set(names.values())
         own_names = {node.own_name for node in self._nodes.values()}

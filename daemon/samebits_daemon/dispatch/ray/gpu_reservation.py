@@ -1,8 +1,8 @@
-"""Holds a node's GPUs in Ray while its cards are in use, so that Ray puts no other work on them.
+"""Reserves a node's GPUs in Ray while they are in use, so that Ray puts no other work on them.
 
-Ray cannot be asked for a particular GPU, but it tells an actor which one it was given. So where
-Ray's GPUs are the node's cards, one actor asks for each, and a card may work once any actor has
-been given it. Elsewhere one actor asks for them all.
+Ray cannot be asked for a particular GPU, but it tells an actor which one it got. So if Ray's GPUs
+match the node's cards, we start one actor for each GPU, and a card can be used once any actor has
+it. Otherwise one actor asks for all the GPUs.
 """
 
 import threading
@@ -15,14 +15,14 @@ from samebits_daemon.dispatch.ray.driver_link import DriverLink
 from samebits_daemon.dispatch.ray.messages import RayNodeInfo, Reply, ReserveGpus
 
 WAIT_SECONDS = 300.0
-LINGER_SECONDS = 3.0  # so that nothing slips in between one job of a sweep and the next
-SETTLE_SECONDS = 3.0  # for actors that were asked for together to come up one after another
+LINGER_SECONDS = 3.0  # so that no other Ray job gets the GPUs between two jobs of a sweep
+SETTLE_SECONDS = 3.0  # time for actors that were requested together to start one by one
 _START_SECONDS = 120.0
-ALL = ""  # in place of Ray's id for a GPU
+ALL = ""  # used instead of a GPU id to mean all the GPUs
 
 
 class _Claim:
-    """One attempt to be given the GPUs. It keeps those that it gets until it is released."""
+    """One attempt to reserve the GPUs. It keeps those that it gets until it is released."""
 
     def __init__(
         self, link: DriverLink, member: RayNodeInfo, shares: Sequence[float], wait_seconds: float
@@ -33,7 +33,7 @@ class _Claim:
         self._pending = set(self._holders)
         self._given: set[str] = set()  # Ray's ids
         self._answered_at = 0.0
-        self._refusal = ""  # of whatever has not been given
+        self._refusal = ""  # why the remaining GPUs were not reserved
         self._outcomes: dict[str, Future[str]] = {}
         self._changed = threading.Condition()
         for holder, share in zip(self._holders, shares, strict=True):
@@ -64,7 +64,7 @@ class _Claim:
         with self._changed:
             if reply.error or self._refusal:
                 self._refuse(reply.error)
-                self._link.dismiss(holder, self._refusal)  # it may have been asked for since
+                self._link.dismiss(holder, self._refusal)  # it may have started after the refusal
                 return
             self._pending.remove(holder)
             self._given.update(filter(None, reply.answer.decode().split(",")))
@@ -76,8 +76,8 @@ class _Claim:
     def _give_up_in_time(self) -> None:
         if self._ends_within(self._wait_seconds):
             return
-        # An actor that waits for a GPU looks like one that is slow to start. Once a later one that
-        # needs no GPU is up, slowness is ruled out.
+        # An actor that waits for a GPU looks like one that is slow to start. To rule out slowness,
+        # start another that needs no GPU, and wait until it is up.
         scout = uuid.uuid4().hex
         reply = self._ask(scout, 0, _START_SECONDS)
         self._link.dismiss(scout, "it has answered")
@@ -118,7 +118,7 @@ class Reservation:
         self._timer: threading.Timer | None = None
 
     def enter(self, gpu: str, wait_seconds: float) -> Future[str]:
-        """Comes to "" once that GPU is held, or to why it is not. Follow it with `leave`."""
+        """Reserve a GPU. The future gives an empty string, or why it failed. Then call `leave`."""
         with self._lock:
             self._users += 1
             earlier = self._outcomes.get(gpu)
@@ -141,7 +141,7 @@ class Reservation:
             self._timer.start()
 
     def renew(self) -> None:
-        """Forget refusals. Until then they stand, so that a sweep waits once and not per job."""
+        """Forget earlier failures. They are kept so that a sweep waits once, not for each job."""
         with self._lock:
             if not self._users:
                 self._outcomes = {}
@@ -154,7 +154,7 @@ class Reservation:
                 self._release()
 
     def _release(self) -> None:
-        # A wait that was merely given up is no refusal.
+        # A wait that we abandoned does not count as a failure.
         self._outcomes = {gpu: each for gpu, each in self._outcomes.items() if each.done()}
         if self._claim is not None:
             self._claim.release()

@@ -1,4 +1,4 @@
-"""What passes between a RayFleet and its driver, as MessagePack over a Connection.
+"""The messages between a RayFleet and its driver, as MessagePack over a Connection.
 
 The first request is `Connect`. Each gets one `Reply`, in any order, except `StopAgent`.
 """
@@ -32,7 +32,7 @@ class StartAgent(Request, frozen=True):
 
 
 class ReserveGpus(Request, frozen=True):
-    """Have an actor hold a node's GPUs until it is dismissed. Answered by Ray's ids for them."""
+    """Start an actor that holds GPUs until `StopAgent`. Answered by Ray's ids for the GPUs."""
 
     agent: str
     node_id: str
@@ -70,7 +70,10 @@ class RayNodeInfo(Struct, frozen=True):
 
 
 class Opening(Struct, frozen=True):
-    """For a node's agent. A user's nodes have their own environment and folders."""
+    """An agent's start-up options.
+
+    Nodes of a user's cluster use their own environment and folder.
+    """
 
     environment: dict[bytes, bytes] | None = None  # bytes, since it need not be valid UTF-8
     folder: str | None = None

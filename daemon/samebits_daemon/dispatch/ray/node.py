@@ -1,4 +1,4 @@
-"""A node agent on a Ray node, seen from the fleet."""
+"""The fleet's proxy for the agent on one Ray node."""
 
 import threading
 import uuid
@@ -40,7 +40,7 @@ class _CardJob:
 
 
 class RayNode:
-    """A `Node`. One that is lost stays lost: the next `discover` hires another agent."""
+    """Implements `Node`. Once lost it stays lost, and the next `discover` starts a new agent."""
 
     def __init__(self, link: DriverLink, member: RayNodeInfo, gpu_wait_seconds: float) -> None:
         self.name = member.host  # the fleet's name for it, unique once the fleet has set it
@@ -146,7 +146,7 @@ class RayNode:
 
     @contextmanager
     def _taking_its_pulse(self) -> Iterator[None]:
-        """So that a silent agent holds a long call up for no longer than it would a short one."""
+        """Ping the agent during a long call, so that a hang is noticed within CALL_SECONDS."""
         over = threading.Event()
 
         def take() -> None:

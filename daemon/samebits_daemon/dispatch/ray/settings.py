@@ -1,7 +1,7 @@
-"""Where Ray is, and every setting that keeps it from contacting anything else.
+"""Finds Ray's address, and holds every setting that keeps Ray from contacting anything else.
 
-Left alone, Ray asks cloud metadata addresses where it is, sends a usage report even with
-statistics off, and finds its own address by way of a public DNS server.
+By default Ray contacts cloud metadata addresses, sends a usage report even with statistics off, and
+uses a public DNS server to find its own address.
 """
 
 import secrets
@@ -23,8 +23,8 @@ _PATH_VARIABLES = (
     "RAY_TLS_SERVER_KEY",
 )
 
-# Nothing is left to detect, and detecting TPUs asks a metadata address. The agents need no
-# resources, and with no CPUs Ray starts no idle workers.
+# Every resource is given, so that Ray detects none: detecting TPUs contacts a metadata address. The
+# agents need no resources, and with no CPUs Ray starts no idle workers.
 NODE_OPTIONS: Mapping[str, object] = {
     "num_cpus": 0,
     "num_gpus": 0,
@@ -67,7 +67,7 @@ def parse_address(text: str) -> RayAddress:
 
 
 def find_address(environment: Mapping[str, str]) -> RayAddress:
-    """What `auto` means. Ray's own search would turn a loopback address into an outside one."""
+    """Resolve `auto`. Ray's own search would turn a loopback address into an outside one."""
     if (given := environment.get("RAY_ADDRESS", "")) not in ("", "auto"):
         return parse_address(given)
     temporary = environment.get("RAY_TMPDIR") or environment.get("TMPDIR") or "/tmp"
@@ -102,7 +102,8 @@ def quiet_environment(
             "RAY_TMPDIR": str(folder),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            # A greedy workload should cost its runner, not the agent that Ray would pick.
+            # A workload that takes too much memory should kill its runner. Ray would kill the
+            # agent.
             "RAY_memory_monitor_refresh_ms": "0",
             "RAY_worker_niceness": "0",  # runners inherit it, and their deadlines are in wall time
         }

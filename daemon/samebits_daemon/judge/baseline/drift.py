@@ -20,12 +20,13 @@ _GRADIENTS_KEPT = f"{NO_VERDICT}, since of the gradients' checks only backward k
 @dataclass(frozen=True)
 class Drift:
     finding: Finding
-    unmeasured: bool = False  # for want of a floor, it may be rounding or a fault
+    unmeasured: bool = False  # no floor is stored, so it may be rounding or a fault
 
 
 def moved(pairs: Sequence[Pair]) -> Iterator[Pair]:
-    """Those pairs of one case that may have drifted. Nothing is measured for this."""
-    # The gradchecks keep digests only. Where backward can tell the story, it alone does.
+    """Yield the pairs of one case that may have drifted, going by their digests alone."""
+    # The gradchecks keep only digests. Where the backward check already shows the change or a race,
+    # leave them out.
     told = {
         (pair.now.config, pair.now.device)
         for pair in pairs
@@ -47,7 +48,7 @@ def _share_bits(pair: Pair) -> bool:
 
 
 def _differing(pair: Pair) -> Iterator[tuple[str, str, str]]:
-    """The form's name, if any, with its later and its earlier result."""
+    """Yield the variant's name (or ""), the later result and the earlier result."""
     now, then = pair.now.runs, pair.then.runs
     if now.variants:
         earlier = {each.name: each.results for each in then.variants}
@@ -63,7 +64,7 @@ def _differing(pair: Pair) -> Iterator[tuple[str, str, str]]:
 def drift(
     evidence: CheckEvidence, pair: Pair, baseline: str, changes: Sequence[str]
 ) -> Drift | None:
-    """For a pair that has `moved`. None if a race accounts for it, or only new outputs do."""
+    """Judge a pair from `moved`. Return None if a race or an added output explains the change."""
     where = "" if pair.then.device == pair.now.device else f" on {pair.then.device}"
     since = (
         f"Changed since: {listed(changes, 4)}" if changes else "No change is known to explain it"
@@ -125,7 +126,7 @@ def _gap(evidence: CheckEvidence, pair: Pair, now: str, then: str) -> Score:
 
 
 def _retyped(evidence: CheckEvidence, now: str, then: str, gap: Score) -> Score | None:
-    """A distance takes another floating-point type in its stride, as a reference has one."""
+    """Score a changed dtype as a fault. `distance` ignores it, since references are float64."""
     earlier = {each.output: each.dtype for each in evidence.context.distance(then, now)}
     for each in comparable(evidence, now, then):
         if earlier[each.output] != each.dtype:
@@ -135,7 +136,7 @@ def _retyped(evidence: CheckEvidence, now: str, then: str, gap: Score) -> Score 
 
 
 def _beyond_own_errors(evidence: CheckEvidence, pair: Pair, gap: Score) -> bool:
-    """Two results that are each near their own float64 reference were not parted by rounding."""
+    """Whether the gap is larger than the two results' own errors against float64 can explain."""
     now, then = pair.now.error_units, pair.then.error_units
     if now is None or then is None or evidence.case.dtype in ("float64", "complex128"):
         return False

@@ -1,4 +1,4 @@
-"""What differs between two sweeps, other than their results."""
+"""Lists what differs between two sweeps besides results: software, hardware and flags."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ _Differing = tuple[str, str, str]  # a name, and its value before and after
 
 _OF_A_DEVICE = ("torch", "driver", "model", "architecture", "compute_units", "partition", "node")
 _OF_A_REQUEST = ("rounding_limit", "rounding_limit_16bit", "repeats", "processes")
-_DIGITS = 12  # of a source's digest
+_DIGITS = 12  # how much of a source's digest is shown
 
 
 class Environment:
@@ -35,7 +35,7 @@ class Environment:
         self._of_flags = {device: self._read_back(device) for device in matching.devices}
 
     def _read_back(self, device: str) -> dict[str, list[_Differing]]:
-        """By config, wherever a runner started both times."""
+        """Return the changed flags of each config whose runner started in both sweeps."""
         pairs = self._matching
         found = {}
         for config, old in pairs.configs.items():
@@ -46,7 +46,7 @@ class Environment:
         return found
 
     def changes(self) -> tuple[Change, ...]:
-        """Each once, with every device that it concerns."""
+        """Return each change once, with every device that it affects."""
         devices: dict[_Differing, list[str]] = defaultdict(list)
         for device, own in self._of_devices.items():
             for each in (*own, *_over_configs(self._of_flags[device])):
@@ -95,7 +95,7 @@ def _of_device(before: Device, after: Device) -> Iterator[_Differing]:
 
 
 def _over_configs(by_config: Mapping[str, list[_Differing]]) -> Iterator[_Differing]:
-    """A change under every config is said once."""
+    """Name a change once if it happened under every config, and otherwise once for each."""
     configs: dict[_Differing, list[str]] = defaultdict(list)
     for config, changes in by_config.items():
         for each in changes:
@@ -108,5 +108,5 @@ def _over_configs(by_config: Mapping[str, list[_Differing]]) -> Iterator[_Differ
 
 
 def source_of(suite: str) -> str:
-    """The name of the change that an edit of the suite is."""
+    """Return the name under which an edit of the suite is listed."""
     return f"source of {suite}"

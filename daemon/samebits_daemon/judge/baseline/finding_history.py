@@ -1,4 +1,4 @@
-"""What a schedule has reported, and how one more sweep changes that."""
+"""Tracks the findings that a schedule has reported, and updates them after each sweep."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from samebits_daemon.model.findings import Spot, affected_devices, spots
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.reported_findings import ReportedFinding
 
-# A race is taken for mended after so many sweeps in a row ran its case and did not show it. One
+# A race counts as fixed after this many sweeps in a row ran its case without showing it. A race
 # that shows in a fifth of all sweeps hides for that long once in 800 times.
 QUIET_SWEEPS = 30
 
@@ -28,7 +28,7 @@ class Update:
 
 
 class FindingHistory:
-    """Asked about one sweep, on `devices`. `accepted` are the findings of its baseline."""
+    """Tells which findings of one sweep are new. `accepted` are the findings of its baseline."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class FindingHistory:
         self._known = KnownFindings(self._reported, devices)
 
     def is_new(self, finding: Finding) -> bool:
-        """One that is waived counts, since it is news from the moment that its waiver ends."""
+        """A waived finding counts as new, so that it is reported as soon as its waiver ends."""
         own = self._reported_findings.get(finding.id)
         return bool(finding.waiver or (own and own.waived)) or not self._known.has(finding)
 
@@ -88,7 +88,8 @@ class FindingHistory:
 
     def _seen_again(self, reported: ReportedFinding, known: KnownFindings) -> ReportedFinding:
         finding, earlier = reported.finding, self._reported_findings.get(reported.finding.id)
-        # What has really become less severe is news if it gets worse again.
+        # Keep the earlier severity if the drop may be chance. After a real drop, the finding is
+        # reported again if it gets worse.
         if earlier and not earlier.gone and (finding.undecided or known.is_chancy(finding)):
             worst = max(finding.severity, earlier.finding.severity, key=lambda each: each.rank)
             finding = replace(finding, severity=worst)
@@ -104,7 +105,7 @@ class FindingHistory:
 
 
 def _by_device(finding: Finding) -> Iterator[Finding]:
-    """A baseline's finding can go from one device and stay on another."""
+    """Split a finding by device, since it can be fixed on one device and stay on another."""
     own = affected_devices(finding)
     for device in own:
         devices = (device, *finding.devices[len(own) :])

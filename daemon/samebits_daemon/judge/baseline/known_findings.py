@@ -1,4 +1,4 @@
-"""Which findings have been reported already, and which have really gone."""
+"""Decides whether a finding was reported already, and whether an earlier one is fixed."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
@@ -8,13 +8,14 @@ from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.findings import RACES, affected_devices, slot, spots
 from samebits_daemon.model.reported_findings import ReportedFinding
 
-# One racy backward kernel shows under any of these, as chance has it.
+# One racy backward kernel may show under any of these checks, so they count as one.
 _AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACKWARD}
-_ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}  # they run it too
+# checks that run it too
+_ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}
 
 
 def identities(finding: Finding) -> list[Hashable]:
-    """One for each device that it is about. Its id rests on the first alone."""
+    """Return one key for each affected device. The finding's id covers only the first device."""
     form = finding.variant if finding.kind is Kind.VARIANT_MISMATCH else ""
     return [(finding.kind, spot, form) for spot in spots(finding)]
 
@@ -25,7 +26,7 @@ def as_reported(finding: Finding, devices: Mapping[str, Device]) -> ReportedFind
 
 
 class KnownFindings:
-    """What has been reported, asked about the findings of a sweep on `devices`."""
+    """The findings reported so far, for matching with those of a sweep on `devices`."""
 
     def __init__(
         self, reported_findings: Iterable[ReportedFinding], devices: Mapping[str, Device]
@@ -53,14 +54,14 @@ class KnownFindings:
         return max(self._ranks.get(key, -1) for key in keys)
 
     def mentions(self, finding: Finding) -> bool:
-        """At whatever severity."""
+        """Whether it was reported before, at any severity."""
         return self._rank(finding) >= 0
 
     def has(self, finding: Finding) -> bool:
-        """Whether it would tell nobody anything."""
+        """Whether it was reported at this severity or above, or a known race explains it."""
         if self._rank(finding) >= finding.severity.rank:
             return True
-        # A race that hides for a sweep is taken for a mismatch instead.
+        # A race that does not show in one sweep's repeats looks like a mismatch instead.
         lesser = finding.kind not in RACES and finding.severity is not Severity.ERROR
         return lesser and self._races(finding)
 
@@ -85,12 +86,12 @@ def _pass(finding: Finding) -> Check:
 
 
 def _race(finding: Finding, check: Check, vendor: str) -> Hashable:
-    """Which of a vendor's devices, and which sample or dtype, shows a race is chance."""
+    """Return a race's key. It leaves out device, sample and dtype, which vary by chance."""
     return finding.suite, finding.workload, check, finding.config, vendor
 
 
 class LaterObservations:
-    """What a later sweep observed of one case, asked about findings that it did not make."""
+    """A later sweep's observations of one case, used to tell if an earlier finding is fixed."""
 
     def __init__(self, observations: Sequence[Observed], devices: Mapping[str, Device]) -> None:
         self._devices = devices
@@ -102,7 +103,7 @@ class LaterObservations:
         )
 
     def clears(self, finding: Finding) -> bool:
-        """Its absence is not enough: the observations must show the opposite."""
+        """Whether the observations show that it is fixed. Its mere absence is not enough."""
         return self.looked(finding) and all(
             self._refutes(self._ok[finding.check, finding.config, device], finding)
             for device in affected_devices(finding)
@@ -140,5 +141,5 @@ class LaterObservations:
                 )
             case Kind.INVALID_RESULT | Kind.SIDE_EFFECT:  # every trial run looks for them
                 return True
-            case Kind.DRIFT:  # whether it was compared with the baseline is for the caller to know
+            case Kind.DRIFT:  # the caller checks that it was compared with the baseline
                 return runs.steady

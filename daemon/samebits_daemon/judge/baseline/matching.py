@@ -1,4 +1,4 @@
-"""Which device and config of an earlier sweep each of a later one is compared with."""
+"""Matches each device and config of a sweep with one of an earlier sweep."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ class ComparedSweep:
 
     sweep: Sweep
     devices: Mapping[str, Device]  # by id
-    findings: Sequence[Finding] = ()  # but for drift, which is about a third sweep
+    findings: Sequence[Finding] = ()  # without drift, which refers to a third sweep
     read_back: Mapping[tuple[str, str], Flags] = field(default_factory=dict)  # by device, config
     sources: Mapping[str, str] = field(default_factory=dict)  # digests, by suite
 
@@ -28,7 +28,7 @@ class ComparedSweep:
 
 
 class SweepMatching:
-    """`devices` and `configs` lead from the later sweep's names to the earlier one's."""
+    """`devices` and `configs` map the later sweep's names to the earlier sweep's."""
 
     def __init__(self, before: ComparedSweep, after: ComparedSweep) -> None:
         self.before, self.after = before, after
@@ -36,7 +36,7 @@ class SweepMatching:
         self.configs = _configs(before.configs, after.configs)
 
     def raced_before(self, now: Observed, earlier_results: Iterable[EarlierResult]) -> bool:
-        """Whether a third sweep saw the race that these two missed, on a peer of either side."""
+        """Whether a third sweep saw this check race, on a peer of either of the two devices."""
         devices = (self.after.devices[now.device], self.before.devices[self.devices[now.device]])
         return any(
             (each.check, each.flags) == (now.check, self.after.configs[now.config])
@@ -45,7 +45,7 @@ class SweepMatching:
         )
 
     def carried_over(self) -> Iterator[Finding]:
-        """The earlier sweep's findings, as the later one would name them."""
+        """Yield the earlier sweep's findings, with the later sweep's device and config names."""
         heirs = defaultdict(list)
         for later, earlier in self.devices.items():
             heirs[earlier].append(later)
@@ -53,7 +53,7 @@ class SweepMatching:
         renamed |= {name: name for name in self.after.configs}
         for finding in self.before.findings:
             own = affected_devices(finding)
-            if finding.kind is Kind.SUSPECT_DEVICE:  # about one piece of hardware alone
+            if finding.kind is Kind.SUSPECT_DEVICE:  # it applies to that one device only
                 devices = list(own)
             else:
                 devices = [heir for device in own for heir in heirs[device]]
@@ -67,7 +67,7 @@ class SweepMatching:
 
 
 def _configs(before: Mapping[str, Flags], after: Mapping[str, Flags]) -> dict[str, str]:
-    """By name, or else by flags: `deterministic=true` is `deterministic`."""
+    """Match by name, or else by flags: `deterministic=true` matches `deterministic`."""
     matched = {}
     for name, flags in after.items():
         alike = [name] if name in before else [n for n, theirs in before.items() if theirs == flags]
@@ -77,14 +77,14 @@ def _configs(before: Mapping[str, Flags], after: Mapping[str, Flags]) -> dict[st
 
 
 def _hardware(device: Device) -> Hashable:
-    """Equal among devices that would be peers under the same software."""
+    """Return a key that is equal among devices that would be peers under the same software."""
     processor = device.libraries.get("processor")
     made = (device.vendor, device.model, processor, device.compute_units, device.partition)
     return (*made, device.interpreter)
 
 
 def _devices(before: Mapping[str, Device], after: Mapping[str, Device]) -> dict[str, str]:
-    """By id. One that is new takes the place of its like that has left, or else of a peer."""
+    """Match by id. A new device matches a removed one of the same hardware, or else a peer."""
     matched = {name: name for name in after if name in before}
     left: dict[Hashable, list[Device]] = defaultdict(list)
     peers: dict[str, str] = {}
@@ -93,7 +93,7 @@ def _devices(before: Mapping[str, Device], after: Mapping[str, Device]) -> dict[
         if device.id not in after:
             left[_hardware(device)].append(device)
     new = [device for device in after.values() if device.id not in before]
-    # Peers choose first, so that none is left with a predecessor that ran other software.
+    # Devices with an earlier peer choose first, so that they get a match with the same software.
     for device in sorted(new, key=lambda each: each.peer_group not in peers):
         if alike := left[_hardware(device)]:
             likest = max(

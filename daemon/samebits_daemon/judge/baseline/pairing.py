@@ -16,7 +16,7 @@ from samebits_daemon.model.gaps import BROKEN
 class Reason:
     text: str
     broken: bool = False
-    # The later sweep's own coverage does not show it, so as a problem it must be said.
+    # True if the later sweep's coverage does not show it, so it must be listed as a problem.
     is_problem: bool = False
 
 
@@ -38,12 +38,12 @@ class Pair:
 
     now: Observed
     then: Observed
-    racy: Observed | None = None  # one of them, or of their peers, that is known to race
-    lowered_by: float = 0.0  # how far flags that lower precision moved the two, added up
+    racy: Observed | None = None  # one of the two, or a peer, that is known to race
+    lowered_by: float = 0.0  # the sum of how far lower-precision flags moved the two results
 
 
 class _Judged:
-    """One side's observations of one case, beside what its own sweep found in them."""
+    """One sweep's observations of the current case, with what that sweep found in them."""
 
     def __init__(self, side: ComparedSweep) -> None:
         self._side = side
@@ -84,7 +84,10 @@ class _Judged:
         return self._racy.get(self._among_peers(observed)) if self._racy else None
 
     def lowered_by(self, observed: Observed) -> float:
-        """An inaccuracy that is decided is a warning only where a flag explains it."""
+        """Return the error that a lower-precision flag caused, or 0.
+
+        An inaccuracy that is decided is a warning only where such a flag explains it.
+        """
         found = self._inaccurate.get(self._spot(observed)) if self._inaccurate else None
         explained = found and found.severity is Severity.WARNING and not found.undecided
         return (found.max_abs or 0.0) if found and explained else 0.0
@@ -96,12 +99,12 @@ class Pairing:
         self._before, self._after = _Judged(matching.before), _Judged(matching.after)
         self._followed = set(matching.devices.values())
         self._left: dict[Reason, _Left] = defaultdict(_Left)
-        self.unpaired: set[Spot] = set()  # of the later sweep
+        self.unpaired: set[Spot] = set()  # observations of the later sweep
 
     def pairs(
         self, case: Case, earlier: Sequence[Observed], later: Sequence[Observed]
     ) -> list[Pair]:
-        """Of one case that both sweeps ran on the same inputs."""
+        """Pair the observations of one case that both sweeps ran on the same inputs."""
         self._before.turn_to(case, earlier)
         self._after.turn_to(case, later)
         configs, devices = self._matching.configs, self._matching.devices
@@ -180,7 +183,7 @@ class Pairing:
         left.devices[observed.device] = None
 
     def uncompared(self) -> Iterator[tuple[Reason, Uncompared]]:
-        """What is broken first, and then the most."""
+        """Yield the observations left over, by reason: broken ones first, then the most common."""
         entries = sorted(self._left.items(), key=lambda e: (not e[0].broken, -e[1].count))
         for reason, left in entries:
             yield (

@@ -1,7 +1,8 @@
 """Works out which devices agree with which, under one config.
 
-Each check leaves a pattern: the group of every device. A fleet shows few patterns, however many
-cases it runs, and the devices are split by one pattern after another, never pair by pair.
+Each check gives a pattern: for every device, the number of the group that shares its result. A
+fleet shows few distinct patterns, however many cases it runs. So the devices are split by one
+pattern after another, and never compared pair by pair.
 """
 
 from collections import Counter, defaultdict
@@ -10,20 +11,20 @@ from itertools import chain, repeat
 
 from samebits.records import Agreement, Device
 
-Pattern = tuple[int | None, ...]  # by the device's place; None where it has no evidence
+Pattern = tuple[int | None, ...]  # by device index; None where the device has no usable result
 
 
 class Agreements:
     def __init__(self, devices: Sequence[Device]) -> None:
         self._devices = devices
         self._ids, self._groups = [d.id for d in devices], [d.peer_group for d in devices]
-        self._patterns: Counter[tuple[bool, Pattern]] = Counter()  # with whether it is random
+        self._patterns: Counter[tuple[bool, Pattern]] = Counter()  # the bool: the case is random
 
     def add(self, results: Mapping[str, Hashable], *, random: bool) -> None:
-        """One check's results, by device: only those that are evidence."""
+        """Add one check's results, by device. Pass only results that can be compared."""
         if len(results) < 2:
             return
-        # A random case is compared among peers only, so each group numbers its own groups.
+        # A random case is compared among peers only, so each peer group is numbered separately.
         groups = self._groups if random else repeat("")
         keys = list(zip(groups, map(results.get, self._ids), strict=False))
         numbers: dict[tuple[str, Hashable], int] = {}
@@ -35,7 +36,7 @@ class Agreements:
         self._patterns[random, tuple(map(numbers.get, keys))] += 1
 
     def summary(self) -> tuple[Agreement, ...]:
-        """The largest first. A device that was never compared is in none."""
+        """Return the sets of agreeing devices, largest first, without devices never compared."""
         patterns = sorted(self._patterns, key=lambda each: (each[0], each[1].count(None)))
         compared = [
             place
@@ -45,7 +46,8 @@ class Agreements:
         classes = [compared] if compared else []
         for _, pattern in patterns:
             classes = [part for members in classes for part in _split(members, pattern)]
-        # Gaps alone may hold a class together, or random cases, which bind only peers.
+        # Split any set whose members were never all compared. Only missing results kept it
+        # together, or random cases, which compare only peers.
         keys: Sequence[Callable[[int], Hashable]] = (
             lambda place: tuple(pattern[place] for _, pattern in patterns),
             lambda place: self._devices[place].peer_group,
@@ -71,7 +73,7 @@ class Agreements:
 
 
 def _split(members: list[int], pattern: Pattern) -> list[list[int]]:
-    """Where the others part, those with no evidence belong to neither side."""
+    """Split by result. If results differ, the devices without one form a part of their own."""
     if len({pattern[place] for place in members} - {None}) < 2:
         return [members]
     return _parts(members, lambda place: pattern[place])

@@ -1,4 +1,4 @@
-"""Adds a sweep up by config: the figures behind the report's table and the metrics."""
+"""Sums up a sweep by config, for the report's table and the metrics."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,7 +54,7 @@ class SweepTotals:
     def add(
         self, case: Case, observations: Sequence[Observed], findings: Sequence[Finding] = ()
     ) -> None:
-        """Takes all the observations of one check, or of several, at once."""
+        """Add the observations of one or more checks. All those of one check must come together."""
         for finding in findings:
             self._configs[finding.config].findings[finding.kind, finding.severity] += 1
         for (check, name), alike in grouped(observations, _CHECK_AND_CONFIG).items():
@@ -88,7 +88,7 @@ class SweepTotals:
             self._agreements[name].add(self._results(ok, findings), random=case.random)
 
     def _anchor(self, ok: Mapping[str, Observed], findings: Sequence[Finding]) -> Observed | None:
-        """The reference device's observation. If it is a suspect, a peer stands in for it."""
+        """Return the reference device's observation, or a peer's if that device is a suspect."""
         device = next(
             (f.peers[0] for f in findings if f.peers and self._reference in f.devices), ""
         )
@@ -98,7 +98,7 @@ class SweepTotals:
     def _results(
         self, ok: Mapping[str, Observed], findings: Sequence[Finding]
     ) -> dict[str, tuple[str, ...]]:
-        """Where a case races, a peer whose runs happened to agree shows nothing either."""
+        """Return the digests by device, without the peer groups in which the case races."""
         results = {device: each.runs.digests for device, each in ok.items()}
         suspects = {f.devices[0] for f in findings if f.kind is Kind.SUSPECT_DEVICE}
         racing = {device for device, digests in results.items() if digests[1:]} - suspects

@@ -1,4 +1,4 @@
-"""Names the devices that their peers contradict, and clears those that agree again."""
+"""Finds the devices that disagree with their peers, and clears those that agree again."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,11 +23,11 @@ from samebits_daemon.model.names import listed
 from samebits_daemon.model.suspects import UNSTEADY, SuspectDigests, SuspectFinding, SuspectRecord
 
 _LIKE_A_FAULT = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT, Kind.DEVICE_MISMATCH)
-_BEFORE_ANY_TEST = -1  # as a rerun's turn
+_BEFORE_ANY_TEST = -1  # the round number of a rerun outside any rerun test
 
 
 class SuspectFinder:
-    """Hears every device of a evidence that differs from its peers."""
+    """Runs a rerun test on every device that differs from its peers in one check."""
 
     def __init__(self, evidence: CheckEvidence) -> None:
         self._evidence = evidence
@@ -67,7 +67,7 @@ class SuspectFinder:
                 self._remarks[candidate.device, candidate.config] = remark
 
     def _break_tie(self, comparison: PeerComparison) -> AgreeingGroup | None:
-        """Of two peers, the one that keeps its answer when the other does not."""
+        """Rerun both sides of a tie. Of two peers, return the only one that repeats its result."""
         if comparison.autotuning_off or History(races=False) not in self._evidence.history:
             return None
         with suppress(RerunMissingError):
@@ -81,7 +81,7 @@ class SuspectFinder:
                 for agreeing_group, later in pairs
                 if later.runs.digests == agreeing_group[0].runs.digests
             ]
-            # Among more peers the reruns can still show a race, but speak for two devices only.
+            # With more peers the reruns can still show a race, but they cover only two devices.
             if len(kept) == 1 and len(comparison.peers) == 2:
                 return kept[0]
         return None
@@ -122,7 +122,7 @@ class SuspectFinder:
         return (observed.device, observed.config) in self._suspects
 
     def rest(self) -> CheckEvidence:
-        """Without the suspects' observations, and with the races that reruns showed."""
+        """Return the evidence without the suspects, and with the races that reruns showed."""
         if not self._suspects and not self._evidence.reruns:
             return self._evidence
         others = [o for o in self._evidence.observations if not self.is_suspect(o)]
@@ -138,7 +138,7 @@ class SuspectFinder:
         return structs.replace(observed, runs=runs) if changed else observed
 
     def explained(self, finding: Finding) -> Finding:
-        """With the reason why its device is no suspect, if it looked like one."""
+        """Add to the message why the device is not a suspect, if it looked like one."""
         remark = self._remarks.get((finding.devices[0], finding.config))
         groups = {self._evidence.context.devices[each].peer_group for each in finding.devices}
         if remark and finding.kind in _LIKE_A_FAULT and len(groups) == 1:
@@ -163,7 +163,7 @@ class SuspectFinder:
         if comparison is None or not own.runs.steady or own not in (comparison.majority() or ()):
             return False
         agreeing = {each.device for each in comparison.majority() or ()}
-        # The bits that it was accused for are right only if one of its accusers now gives them.
+        # The result that made it a suspect is right only if a peer that disagreed now gives it.
         if digests[0] in grounds.wrong:
             agreeing &= set(suspect_record.suspect.finding.peers)
         hardware = self._evidence.context.hardware
@@ -171,9 +171,9 @@ class SuspectFinder:
         return bool(hardware(agreeing) - candidate)
 
     def _retested(self, own: Observed) -> Observed | None:
-        """With more runs, if it stands accused of being unsteady. None if they cannot be had.
+        """Add more runs if the device is an unsteady suspect. Return None if that is not possible.
 
-        A sweep's few runs often miss a fault that comes and goes, and the alert would flap.
+        A sweep's few runs often miss an intermittent fault, and the alert would flap.
         """
         suspect_record = self._evidence.suspect_record(own)
         if suspect_record is None or suspect_record.suspect.finding.persistence != UNSTEADY:
@@ -187,7 +187,7 @@ class SuspectFinder:
 
 
 def peer_gap(evidence: CheckEvidence, observed: Observed, peer: Observed) -> Score | None:
-    """How far it is from a steady peer. None under the gradchecks, which keep no results."""
+    """Score its distance from a steady peer. None for the gradchecks, which keep no results."""
     if evidence.check in GRADCHECKS:
         return None
     forms = zip(observed.runs.variants, peer.runs.variants, strict=True)

@@ -1,7 +1,8 @@
-"""Reruns a device that differs from its peers, and one of them, until a race is ruled out or seen.
+"""Reruns a device that differs from its peers, and one peer, until a race is seen or ruled out.
 
 The runs of one process share a heap, a thread pool and a hash seed, so they are not independent.
-Wherever it can, the evidence is counted in fresh processes: one on each side in every turn.
+The test therefore counts fresh processes where it can: one on each device in every round. A round
+is quiet if the candidate agrees with the peer in it.
 """
 
 import math
@@ -18,17 +19,17 @@ from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.suspects import PERSISTENT, TRANSIENT, UNSTEADY
 
 _MOST_TURNS = 10
-_QUIET_TURNS = 6  # the most, while the accused gives its peers' bits
-_PATIENCE = 3  # quiet turns before a rerun test that cannot succeed is given up
+_QUIET_TURNS = 6  # the most rounds while the candidate agrees with its peers
+_PATIENCE = 3  # quiet rounds before a test that cannot succeed is given up
 _REPEATS = 100  # in one rerun, time allowing
 _SECONDS = 2.0  # for one case in one rerun
-# No race of threads or atomics survives these, whatever the load.
+# These flags stop every race of threads or atomics, whatever the load.
 _RACE_FREE: Flags = {"deterministic": True, "threads": 1}
-_MANY_THREADS = 8  # threads, to bring out a race that a quiet node hides
+_MANY_THREADS = 8  # brings out a race that an idle node hides
 
 
 class RerunMissingError(Exception):
-    """Evidence is lacking. It may yet come, if the evidence now wants it."""
+    """A rerun or the history is missing. If it was added to `needs`, it may still come."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def rerun(
     flags: Flags,
     long: int = 0,
 ) -> list[Observed]:
-    """A fresh process on each device, with `long` repeats or else the usual number."""
+    """Return one rerun for each device, with `long` repeats or else the usual number.
+
+    Raises RerunMissingError, after asking for the reruns that have not been made yet.
+    """
     least = about.runs.count // evidence.context.processes
     repeats = long or max(least, min(_REPEATS, _affordable(evidence, about)))
     wanted = [
@@ -105,8 +109,8 @@ class RerunTest:
         race_free = bool(comparison.autotuning_off) or self._erratic
         flags = comparison.flags
         if race_free:
-            # One thread ends a CPU's races even in an op that deterministic mode would refuse.
-            # On a card such an op races on under `warn_only`, and so does fused attention.
+            # One thread stops a CPU's races even in an op that deterministic mode would refuse. On
+            # a card such an op still races under `warn_only`, and so does fused attention.
             flags = {**flags, **comparison.autotuning_off, **_RACE_FREE, "warn_only": self._on_cpu}
         sides, number = (self._candidate.device, self._peer.device), len(self._turns)
         turn = _RerunRound(
@@ -130,7 +134,7 @@ class RerunTest:
 
     @property
     def _erratic(self) -> bool:
-        """Whether it goes wrong again, but not always alike. A race on a busy node does that."""
+        """Whether it differs again, but not always alike. A race on a busy node does that too."""
         own = [turn for turn in self._turns if not turn.race_free]
         seen = {
             d for each in (self._candidate, *(t.candidate for t in own)) for d in each.runs.digests
@@ -184,7 +188,7 @@ class RerunTest:
         return RerunVerdict(True, reason, TRANSIENT)
 
     def _why_undecidable(self) -> str:
-        """Why no number of quiet reruns could make it a suspect, or ""."""
+        """Say why quiet reruns can never make it a suspect. Empty if they can."""
         runs = self._candidate.runs
         twice = self._always_wrong and self._evidence.context.processes > 1
         # The gradchecks make one forward pass in each process, however many repeats.
@@ -202,7 +206,7 @@ class RerunTest:
         return ""
 
     def _without_reruns(self, why: str) -> RerunVerdict:
-        """Reruns are rationed, so a device that they have convicted needs no more of them."""
+        """Decide without more reruns. They are limited, so a known suspect does not need them."""
         plain = self._candidate.runs.steady and not self._comparison.autotuning_off
         device, evidence = self._candidate.device, self._evidence
         known_suspects = device in evidence.known_suspects or evidence.suspect_record(
@@ -225,7 +229,7 @@ class RerunTest:
         return PERSISTENT if alike and not self._erratic else UNSTEADY
 
     def _chance_of_a_race(self, quiet: int = 0) -> float:
-        """The chance that a race alone gave what the sweep saw, and so many quiet processes."""
+        """The chance that a race alone explains the sweep's runs and `quiet` more processes."""
         processes = self._evidence.context.processes
         strayed = processes if self._always_wrong else 1
         clean = processes * len(self._others)
@@ -240,7 +244,7 @@ class RerunTest:
         )
 
     def _other_configs_differing(self) -> int:
-        """The other configs under which it steadily differs from the same witnesses."""
+        """Count the other configs under which it steadily differs from the same peers."""
         if self._comparison.autotuning_off or not self._candidate.runs.steady:
             return 0
         echoes = 0
@@ -261,12 +265,12 @@ class RerunTest:
         return max(needed - sum(each.runs.count for each in (*self._others, *reruns)), 0)
 
     def _long(self) -> int:
-        """The repeats of the next turn, if a quiet one calls for more than the usual, else 0."""
+        """Return the next round's repeats if it needs more than usual, and otherwise 0."""
         if all(turn.strayed for turn in self._turns):
             return 0
         last, turns_left = self._turns[-1].peer, max(_QUIET_TURNS - len(self._turns), 1)
         wanted = math.ceil(self._runs_lacking() / (2 * turns_left))
-        if self._recurred:  # but seldom: keep the length at which it shows
+        if self._recurred:  # but seldom, so keep the number of repeats at which it shows
             wanted = last.runs.count * (1 if self._turns[-1].strayed else 4)
         repeats = min(wanted, _affordable(self._evidence, last))
         return repeats if repeats > self._turns[0].peer.runs.count else 0

@@ -1,1 +1,1 @@
-"""torch's switches. To add a flag, add a row in `table`."""
+"""The torch settings that a config can set. To add a flag, add a row in `table`."""

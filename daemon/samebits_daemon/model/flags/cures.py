@@ -1,6 +1,6 @@
-"""The values of flags that can remove a finding, and the cause that each points to.
+"""The flag values that can remove a finding, and the cause that each points to.
 
-None lowers precision. `nondet_tol` and `warn_only` are not here, since they only hide a finding.
+No cure lowers precision. `nondet_tol` and `warn_only` are not cures: they only hide a finding.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,7 +11,7 @@ from samebits_daemon.model.flags.values import FLAGS, Flags
 
 
 class Cause(StrEnum):
-    """Where flags point to several, the earlier says more."""
+    """When flags point to several causes, the one listed first is the most informative."""
 
     UNINITIALISED_MEMORY = "uninitialised_memory"
     RANDOM_NUMBERS = "random_numbers"
@@ -39,13 +39,13 @@ class Cause(StrEnum):
 @dataclass(frozen=True)
 class Cure:
     flags: Flags
-    steady: Cause | None  # of a result that is the same in every run; None: it cures no such thing
-    unsteady: Cause | None  # of one that is not
-    ops: tuple[str, ...] = ()  # parts of the names of the ops that it reaches; empty: any op
-    dtypes: tuple[str, ...] = ()  # likewise
+    steady: Cause | None  # the cause if every run gives the same result; None: no cure for that
+    unsteady: Cause | None  # the cause if runs differ
+    ops: tuple[str, ...] = ()  # substrings of the names of the ops that it affects; empty: any op
+    dtypes: tuple[str, ...] = ()  # the dtypes that it affects; empty: any
     narrows: str = ""  # a broader flag: this is tried only if that one helps
     feature: str = ""  # what a device needs for it, beyond what the flag itself needs
-    vendors: tuple[str, ...] = ()  # likewise
+    vendors: tuple[str, ...] = ()  # the vendors that it is limited to, beyond the flag's own limits
 
     def reaches(self, ops: Collection[str], dtypes: Collection[str]) -> bool:
         right_op = not self.ops or any(part in op for op in ops for part in self.ops)
@@ -66,12 +66,12 @@ def _restoring_precision() -> Iterator[Cure]:
     for flag in FLAGS.values():
         if lowerings := flag.lowers.values():
             dtypes = tuple({dtype for each in lowerings for dtype in each.dtypes})
-            # Under autocast an op is given the lower type, and not the one that it lowers.
+            # Under autocast an op sees the lower dtype, so do not filter by op or dtype.
             narrowed = ((), ()) if flag.name == "autocast" else (_MATMUL + _CONV, dtypes)
             yield Cure({flag.name: flag.off}, Cause.LOWER_PRECISION, None, *narrowed)
 
 
-# The likeliest and cheapest first.
+# The likeliest and fastest cures come first.
 CURES = (
     Cure({"compile": False}, Cause.COMPILER, Cause.COMPILER),
     Cure({"emulate_precision_casts": True}, Cause.COMPILER, None),
@@ -105,7 +105,7 @@ CURES = (
 
 
 def cause_of_flag(name: str) -> Cause:
-    """Of a steady difference between two values of this flag."""
+    """Return the cause of a steady difference between two values of this flag."""
     if FLAGS[name].needs == "compile":
         return Cause.COMPILER
     if FLAGS[name].feature == "tf32":

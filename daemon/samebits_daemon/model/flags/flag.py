@@ -1,4 +1,4 @@
-"""What there is to say about one flag. `flag_table` lists them all."""
+"""The description of one flag. `table` lists them all."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,31 +16,31 @@ Flags = Mapping[str, FlagValue]
 
 @dataclass(frozen=True)
 class Lowering:
-    """A precision that a flag allows in place of the case's own."""
+    """A lower precision that a flag allows instead of the case's own."""
 
-    precision: str  # the dtype with that eps
-    families: tuple[str, ...]  # of the ops that it reaches: see Traits.families
-    dtypes: tuple[str, ...] = ("float32",)  # of the work that it lowers
+    precision: str  # a dtype that has the same eps
+    families: tuple[str, ...]  # the op families that it affects: see Traits.families
+    dtypes: tuple[str, ...] = ("float32",)  # the dtypes that it lowers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flag:
-    """The setters and getters are handed the `torch` module, so that the table loads without it."""
+    """One flag. Its setter and getter take `torch` as an argument, so the table needs no torch."""
 
     name: str
     type: type[bool] | type[int] | type[float] | type[str]
     help: str
     set_by: str
-    read_by: str = ""  # "": it is samebits' own, and torch holds nothing to read back
+    read_by: str = ""  # "" for a flag of samebits itself, which torch cannot read back
     choices: tuple[str, ...] = ()
     bounds: tuple[float, float] = (0, math.inf)
     vendors: tuple[str, ...] = ()  # empty: all
     feature: str = ""  # what a device must have for the flag to mean anything
     needs: str = ""  # another flag that must be on
-    refines: tuple[str, ...] = ()  # broader flags that it wins over
+    refines: tuple[str, ...] = ()  # broader flags that it overrides
     lowers: Mapping[FlagValue, Lowering] = field(default_factory=dict)  # by the value read back
     off: FlagValue = False  # the value that lowers nothing
-    unset: FlagValue | None = None  # what holds when it is not given and cannot be read back
+    unset: FlagValue | None = None  # the value to assume if it is not given and cannot be read back
     environment: Callable[[Any], Mapping[str, str]] | None = None  # set before torch starts
     apply: Callable[[Any, Any], object] | None = None
     read: Callable[[Any, Device], FlagValue | None] | None = None  # None: unset, or unknown
@@ -61,7 +61,7 @@ class Flag:
         return f"{kind} from {low:g} " + ("up" if high == math.inf else f"to {high:g}")
 
     def parse(self, value: FlagValue) -> FlagValue:
-        """The typed value, from text as people write it or from a settings file's own types."""
+        """Convert text, or a value from a settings file, to the flag's type."""
         text = str(value).strip().lower()
         if self.type is bool and text in TRUTH:
             return TRUTH[text]

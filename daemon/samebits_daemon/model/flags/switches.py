@@ -1,4 +1,4 @@
-"""Sets and reads those of torch's switches that take more than one assignment."""
+"""Setters and getters for the torch settings that need more than one assignment."""
 
 import importlib
 import sys

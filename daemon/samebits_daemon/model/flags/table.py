@@ -13,7 +13,7 @@ DEFAULT_THREADS = 2  # not the core count, so that nodes of different sizes stay
 
 _CPU, _NVIDIA, _AMD, _GPU = ("cpu",), ("nvidia",), ("amd",), ("nvidia", "amd")
 _MATMUL, _CONV, _BOTH = ("matmul",), ("conv",), ("matmul", "conv")
-_TF32 = "float16"  # has the same eps
+_TF32 = "float16"  # TF32 has the same eps
 # ATen's variable alone changes neither matmul (MKL) nor convolution (oneDNN).
 _ISA_VARIABLES = ("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_CBWR")
 _ISA_VALUES = {
@@ -30,13 +30,13 @@ INDUCTOR_OPTIONS = {
 
 
 def _attribute(name: str, path: str, help: str, **more: Any) -> Flag:
-    """A switch that is assigned and read under one name, somewhere below `torch`."""
+    """Make a boolean flag for an attribute below `torch`, such as `backends.cudnn.enabled`."""
     *owners, last = path.split(".")
     value_in = attrgetter(path)
 
     def apply(torch: Any, on: bool) -> None:
         owner = reduce(getattr, owners, torch)
-        getattr(owner, last)  # an assignment alone would take a name that this torch lacks
+        getattr(owner, last)  # raises if this torch lacks it; an assignment would not
         setattr(owner, last, on)
 
     return Flag(
@@ -52,7 +52,7 @@ def _attribute(name: str, path: str, help: str, **more: Any) -> Flag:
 
 
 def _variable(name: str, variable: str, help: str, *choices: str, **more: Any) -> Flag:
-    """An environment variable that takes one of the choices, or 0 or 1 if there are none."""
+    """Make a flag for an environment variable. Without choices, its value is 0 or 1."""
 
     def read(*_: object) -> FlagValue | None:
         text = os.environ.get(variable)

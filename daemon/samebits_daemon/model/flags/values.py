@@ -1,4 +1,4 @@
-"""What a set of flags comes to on a device."""
+"""Works out what a set of flags means on a device."""
 
 from samebits.records import Device, FlagValue
 from samebits_daemon.model.flags.flag import Flags
@@ -34,7 +34,7 @@ def environment(flags: Flags) -> dict[str, str]:
 
 
 def impossible(flags: Flags, device: Device) -> str:
-    """Why no runner can start with these flags on this device, or ""."""
+    """Say why no runner can start with these flags on this device. Empty if one can."""
     isa = environment(effective(flags, device)).get("ATEN_CPU_CAPABILITY", "default")
     if isa != "default" and isa not in device.features:  # it would die of SIGILL
         return f"cpu_isa={isa}: this processor does not have that instruction set"
@@ -42,7 +42,7 @@ def impossible(flags: Flags, device: Device) -> str:
 
 
 def turned_off(flags: Flags, name: str) -> dict[str, FlagValue]:
-    """The same flags, with one that lowers precision off and nothing left to win over it."""
+    """Turn off a flag that lowers precision, and remove the flags that would override it."""
     kept = {other: value for other, value in flags.items() if name not in FLAGS[other].refines}
     return kept | {name: FLAGS[name].off}
 
@@ -52,5 +52,5 @@ def spell(value: FlagValue) -> str:
 
 
 def spelt(flags: Flags) -> str:
-    """As `--config` takes them."""
+    """Format the flags as `--config` takes them."""
     return ",".join(f"{name}={spell(value)}" for name, value in flags.items())

@@ -18,7 +18,7 @@ from samebits_daemon.server.logs import hiding
 log = logging.getLogger(__name__)
 
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["SamebitsService"]
-# A caller can make up any name, so only these become labels.
+# A caller can send any method name, so only these become labels.
 _METHODS = {f"/{_SERVICE.full_name}/{method.name}": method.name for method in _SERVICE.methods} | {
     "/grpc.health.v1.Health/Check": "Health",
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": "Reflection",
@@ -34,7 +34,7 @@ _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
 class CallMeter(grpc.ServerInterceptor, Collector):
-    """List it before the guard, so that it sees the calls that are refused."""
+    """List it before the guard, so that it also counts the calls that are refused."""
 
     def __init__(self) -> None:
         self._calls = Counter(
@@ -65,7 +65,7 @@ class CallMeter(grpc.ServerInterceptor, Collector):
         kind = next(kind for kind in _KINDS if getattr(handler, kind))
         behaviour = getattr(handler, kind)
         if getattr(behaviour, "experimental_non_blocking", False):
-            return handler  # a watch of the health service: wrapped, it would hold a thread
+            return handler  # a health watch; if wrapped, it would hold a thread
         metered = partial(self._metered, _METHODS.get(details.method, "unknown"))
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:
@@ -109,7 +109,7 @@ class CallMeter(grpc.ServerInterceptor, Collector):
 
 
 def _code(context: Any, raised: bool) -> StatusCode:
-    if not context.is_active():  # the caller has gone, and hears nothing that is said now
+    if not context.is_active():  # the caller has gone, so it never gets the status
         late = context.time_remaining() == 0
         return StatusCode.DEADLINE_EXCEEDED if late else StatusCode.CANCELLED
     code: StatusCode | None = context.code()

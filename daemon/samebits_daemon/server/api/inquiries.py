@@ -83,7 +83,7 @@ class InquiryCalls(Calls):
         work: Callable[[Inquiry], Result],
         response: Callable[..., Response],
     ) -> Generator[Response, None, Result]:
-        """The work has a thread of its own, so that a slow reader does not hold the fleet."""
+        """Run the work in its own thread, so that a slow client does not hold up the fleet."""
         listed = {file.stem for file in self._settings().suite_files}
         for suite in self._store.sweeps.get_plan(sweep_id).suites:
             require_listed(suite, sweep_id, listed)

@@ -1,4 +1,4 @@
-"""What every call has to hand, and how it fails."""
+"""The base class of the gRPC calls, and how their errors become status codes."""
 
 import logging
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Calls:
         queue: SweepQueue,
         scheduler: Scheduler,
     ) -> None:
-        self._settings = settings  # those in force now
+        self._settings = settings  # call it for the current settings
         self._store = store
         self._fleet = fleet
         self._queue = queue

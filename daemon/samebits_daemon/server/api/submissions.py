@@ -1,4 +1,4 @@
-"""Gives every call with one request id the same sweep, whose id is made from it."""
+"""Makes StartSweep idempotent: a sweep's id is derived from the request id."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,13 +17,13 @@ _LONGEST_ID = 200
 def submit_once(
     store: Store, queue: SweepQueue, request_id: str, asked: SweepRequest, plan: Callable[[], Plan]
 ) -> Sweep:
-    """A repeat is not planned again: its files, or what "latest" means, may have changed."""
+    """Submit a sweep once. A retry is not planned again, since its files may have changed."""
     if not request_id:
         return queue.submit(plan())
     if len(request_id) > _LONGEST_ID:
         raise InvalidRequestError(f"a request id has at most {_LONGEST_ID} characters")
     sweep_id = stable_id("request", request_id)[:ID_DIGITS]
-    # Without its defaults, so that a release which adds a field still knows it.
+    # Leave out defaults, so that the digest stays the same when a release adds a field.
     given = {k: value for k, value in vars(asked).items() if value != getattr(SweepRequest, k)}
     submission = stable_id(request_id, given)
 

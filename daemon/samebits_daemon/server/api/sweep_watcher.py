@@ -1,4 +1,4 @@
-"""Follows sweeps for any number of watchers, at the cost of one."""
+"""Follows sweeps for any number of watchers, with one shared poll of the store."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ class SweepWatcher:
         self._expiry = 0.0
 
     def follow(self, sweep_id: str, gone: threading.Event) -> Iterator[Sweep]:
-        """The sweep now and as it changes, until it is finished or the watcher is `gone`."""
+        """Yield the sweep now and at each change, until it finishes or `gone` is set."""
         sweep = self._store.sweeps.get_sweep(sweep_id)
         yield sweep
         while not sweep.state.finished and not gone.wait(_POLL_SECONDS):

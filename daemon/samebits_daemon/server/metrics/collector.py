@@ -1,4 +1,4 @@
-"""Prometheus metrics, made from the store at each scrape: a restart changes none of them."""
+"""Prometheus metrics, read from the store at each scrape, so that a restart changes none."""
 
 import threading
 import time
@@ -37,7 +37,7 @@ class StoreCollector(Collector):
         self._store = store
         self._schedules = schedules
         self._one_at_a_time = threading.Lock()
-        self._counting = threading.Lock()  # side by side, counts fight over the interpreter
+        self._counting = threading.Lock()  # parallel counts would only compete for the GIL
         self._kept = _Kept()
 
     def describe(self) -> Iterable[Metric]:
@@ -58,7 +58,7 @@ class StoreCollector(Collector):
                 add_sweep(gauges, sweep)
                 self._add_news(gauges, sweep)
             add_configs(gauges, oldest_first)
-            # A sweep that found none of its devices failed, and yet knows them to be absent.
+            # Include sweeps that failed because all their devices were absent.
             attempts = self._newest(names, _JUDGED + _FAILED).values()
             deserted = [each for each in attempts if each.absent and not each.coverage.planned]
             described = {each.id: each for each in (*oldest_first, *deserted)}
@@ -103,7 +103,7 @@ class StoreCollector(Collector):
         add_new_findings(gauges, sweep, new, between_peers)
 
     def _peer_mismatches(self, sweep: Sweep) -> Counter[Severity]:
-        """By kind and severity alone, they look like a mismatch that TF32 explains."""
+        """Count new mismatches between peers, which otherwise look like those that TF32 causes."""
         groups = {each.id: each.peer_group or each.id for each in self._devices(sweep.id)}
         return Counter(
             each.severity
@@ -142,12 +142,12 @@ class StoreCollector(Collector):
         return {device_id: described.get(device_id) for device_id in accused_in}
 
     def _swept(self, sweeps: Sequence[Sweep]) -> list[DeviceSweep]:
-        """A very large sweep is counted over several scrapes, none of which waits for long."""
+        """Count in the background, so that a very large sweep does not make a scrape time out."""
         counting = [
             self._kept.get(("counts", sweep.id), partial(self._start_counting, sweep.id))
             for sweep in sweeps
         ]
-        # Only at first: every later scrape would be as slow.
+        # Wait only just after a count starts, or every later scrape would be slow too.
         until = max((started for started, _ in counting), default=0.0) + _COUNTING_SECONDS
         wait([counts for _, counts in counting], max(until - time.monotonic(), 0.0))
         swept = []
@@ -176,7 +176,7 @@ class StoreCollector(Collector):
 
 
 class _Kept:
-    """What was worked out for one scrape, for as long as each later one asks for it."""
+    """A cache that drops each value after the first scrape that does not use it."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}

@@ -1,4 +1,4 @@
-"""Metrics about the daemon itself. No scrape of them waits for the store, or fails with it."""
+"""Metrics about the daemon itself. They are served even if the store is slow or down."""
 
 import math
 import platform
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 0.5
 
 
 class DaemonCollector(Collector):
-    """`sweeps` counts those that the daemon holds, by state."""
+    """`sweeps` returns the number of queued and running sweeps, by state."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class DaemonCollector(Collector):
         self._measuring = threading.Lock()
 
     def describe(self) -> Iterable[Metric]:
-        """So that registering it does not measure the store."""
+        """Defined so that registering the collector does not measure the store."""
         return self._families({})
 
     def collect(self) -> Iterable[Metric]:

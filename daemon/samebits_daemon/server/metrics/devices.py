@@ -1,7 +1,7 @@
 """The metrics that have a series for each device.
 
-They are nearly all of a large fleet's scrape, so none is by schedule or config as well, and a
-zero is left out where another series implies it.
+They are nearly all of a large fleet's scrape. So they have no schedule or config label, and a zero
+is left out where another series implies it.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ class DeviceSweep:
 def device_gauges(
     oldest_first: Sequence[DeviceSweep], suspects: Mapping[str, Device | None]
 ) -> Gauges:
-    """`suspects` describes each as it was when accused, for those that no newer sweep has."""
+    """`suspects` describes each suspect as it was when found, in case no newer sweep has it."""
     gauges = Gauges()
     known = dict(suspects)
     absent: dict[str, Device] = {}
@@ -40,7 +40,7 @@ def device_gauges(
             gauges.add("device_absent", 1, **labels)
         if described:
             gauges.add("device_info", 1, **labels, **_description(described))
-    # The sum of only some schedules would show a fall that never happened.
+    # Wait for all counts: a sum over only some schedules would look like a drop.
     counted = [(swept, swept.counts) for swept in oldest_first if swept.counts is not None]
     if len(counted) == len(oldest_first):
         _add_counts(gauges, [counts for _, counts in counted])
@@ -86,7 +86,7 @@ def _add_counts(gauges: Gauges, sweeps: Sequence[DeviceCounts]) -> None:
 
 
 def _add_examined(gauges: Gauges, oldest_first: Sequence[tuple[DeviceSweep, DeviceCounts]]) -> None:
-    """Without an ok observation and a peer, a device cannot have been found suspect."""
+    """Show which devices could have been found suspect: that takes an ok run and a peer."""
     last_ok: dict[str, float] = {}
     peers: dict[str, int] = {}
     for swept, counts in oldest_first:

@@ -1,4 +1,4 @@
-"""Metrics as text. Most of a large fleet's do not change between scrapes, and are written once."""
+"""Encodes metrics as text, and caches the families that do not change between scrapes."""
 
 import gzip
 from collections.abc import Iterable
@@ -19,10 +19,10 @@ class _Only(Collector):
 
 
 class Exposition:
-    """A collector that gives the very same object again promises that it has not changed."""
+    """Reuses a family's text while the collector keeps returning the same object."""
 
     def __init__(self) -> None:
-        # By media type and name. A client chooses the rest of the content type, so it is no key.
+        # By media type and name. Clients choose the rest of the content type, so it is not a key.
         self._written: dict[tuple[str, str], tuple[Metric, str, bytes]] = {}
 
     def write(self, source: Collector, accept: str, *, packed: bool) -> tuple[str, bytes]:

@@ -42,9 +42,9 @@ class Gauges:
 
     def add(self, name: str, value: float, /, **labels: str) -> None:
         family = self.families[name]
-        # To Prometheus an empty label is no label, and a scrape's cost is in its labels.
+        # Prometheus treats an empty label as absent, and labels are most of a scrape's cost.
         family.add_sample(family.name, {key: text for key, text in labels.items() if text}, value)
 
     def extend(self, other: "Gauges") -> None:
-        """Take over its families that have samples, which these must lack."""
+        """Take the other's families that have samples. Ours must have none in those families."""
         self.families |= {name: each for name, each in other.families.items() if each.samples}

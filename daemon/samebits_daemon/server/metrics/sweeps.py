@@ -22,7 +22,7 @@ def add_sweep(gauges: Gauges, sweep: Sweep) -> None:
     if sweep.started_at is not None and sweep.finished_at is not None:
         seconds = (sweep.finished_at - sweep.started_at).total_seconds()
         gauges.add("sweep_duration_seconds", seconds, schedule=sweep.schedule)
-    # One of them names the absent devices, which have a metric and an alert of their own.
+    # One problem lists the absent devices, which have their own metric and alert.
     problems = max(len(sweep.problems) - bool(sweep.absent), 0)
     gauges.add("sweep_problems", problems, schedule=sweep.schedule)
     gauges.add("sweep_left_out_cases", sweep.coverage.left_out, schedule=sweep.schedule)
@@ -50,7 +50,7 @@ def add_new_findings(
 
 
 def _add_findings(gauges: Gauges, name: str, sweep: Sweep, counts: _Counts) -> None:
-    """Zeros included: a series that is absent cannot be seen to rise."""
+    """Zeros are included, since Prometheus cannot see an absent series rise."""
     for config, kind, severity in product(sweep.configs, Kind, Severity):
         labels = {"config": config.name, "kind": kind.value, "severity": severity.value}
         count = counts.get((config.name, kind, severity), 0)

@@ -22,12 +22,13 @@ from samebits_daemon.sweep.planning.device_selection import selected
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60.0  # each attempt to reach Ray may start a driver
-_MOST_SETTLINGS = 30  # an autoscaled cluster may never settle
+# the longest wait, in `settle_seconds`: an autoscaled cluster may never settle
+_MOST_SETTLINGS = 30
 
 
 class WatchedFleet(Fleet, Protocol):
     def members(self) -> frozenset[str]:
-        """An id for each live node, new whenever that restarts. Probes nothing."""
+        """Return an id for each live node, without probing. A restarted node has a new id."""
 
 
 class FleetWatch:
@@ -78,7 +79,7 @@ class FleetWatch:
 
     def _is_time(self) -> bool:
         ray, now = self._settings().ray, self._clock()
-        if self._joined_at is None:  # torch can be upgraded beneath a Ray node that stays up
+        if self._joined_at is None:  # torch can be upgraded while a Ray node stays up
             return now - self._probed_at >= ray.reprobe_seconds
         # While some nodes are back and others are down, a rolling restart is under way.
         settled = len(self._members) >= len(self._probed)
@@ -87,7 +88,7 @@ class FleetWatch:
         return now - self._joined_at >= _MOST_SETTLINGS * ray.settle_seconds
 
     def _look(self, schedules: tuple[ScheduleSettings, ...]) -> None:
-        # A probe opens every card, so it waits for the sweeps, and they for it.
+        # A probe opens every card, so it takes its turn in the queue of sweeps.
         with self._queue.turn(threading.Event(), lambda: None):
             members = self._fleet.members()
             inventory = self._fleet.discover()
@@ -99,7 +100,7 @@ class FleetWatch:
     def _answer(self, schedule: ScheduleSettings, inventory: Inventory) -> None:
         name, memory = schedule.name, self._store.schedules.schedule_memory(schedule.name)
         present = selected(inventory.devices, schedule.devices)
-        if (known := memory.known) is None:  # a first start is no change
+        if (known := memory.known) is None:  # the first start does not count as a change
             found = _software(present)
             self._store.schedules.change_schedule_memory(
                 name, lambda old: replace(old, known=found)

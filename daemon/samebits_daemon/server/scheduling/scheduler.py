@@ -1,4 +1,4 @@
-"""Starts the schedules' sweeps: when they are due, once after downtime, and when asked."""
+"""Starts scheduled sweeps: when they are due, once after downtime, and on request."""
 
 import logging
 import threading
@@ -22,8 +22,8 @@ from samebits_daemon.sweep.planning.absent_devices import excused
 log = logging.getLogger(__name__)
 
 _LATE = timedelta(minutes=1)  # a firing that is later than this was missed
-# A clock that goes back by less repeats no firing. One that goes back by more was wrong, and
-# waiting for it to catch up could take years. Debian's cron draws the same line.
+# If the clock goes back by less than this, no firing is repeated. If by more, the clock was wrong,
+# and waiting for it to catch up could take years. Debian's cron uses the same limit.
 _CORRECTION = timedelta(hours=3)
 
 
@@ -31,7 +31,7 @@ _CORRECTION = timedelta(hours=3)
 class _Timer:
     timing: tuple[str, str]  # cron and zone
     fired_until: datetime
-    skipped_for: str = ""  # the last sweep that a firing has given way to
+    skipped_for: str = ""  # the last unfinished sweep that caused a firing to be skipped
 
     @property
     def next_at(self) -> datetime | None:
@@ -68,7 +68,7 @@ class Scheduler:
                     self._troubles.pop(schedule.name, None)
 
     def trigger(self, name: str, why: str = "request") -> Sweep:
-        """Queue the schedule's sweep, or give the one that is queued or running already."""
+        """Queue the schedule's sweep, or return the one that is already queued or running."""
         schedules = {schedule.name: schedule for schedule in self._settings().schedules}
         if not schedules:
             raise NotFoundError("the daemon's settings name no schedule")
@@ -118,7 +118,7 @@ class Scheduler:
             self._advance(schedule.name, timer, timing, now)
         if (due := timer.next_at) is None or due > now:
             return
-        # From the store, which also knows a sweep that an earlier daemon began.
+        # Ask the store, which also knows sweeps that an earlier daemon began.
         if (running := self._store.sweeps.unfinished_sweep(schedule.name)) is None:
             self._start(schedule, "catch_up" if now - due > _LATE else "cron")
         elif timer.skipped_for != running.id:
@@ -127,7 +127,7 @@ class Scheduler:
         self._advance(schedule.name, timer, timing, now)
 
     def _timer(self, schedule: ScheduleSettings) -> _Timer:
-        """On first meeting a schedule, makes up once for all that the downtime cost it."""
+        """Return the schedule's timer. On first use, start one sweep for all missed firings."""
         if schedule.name not in self._timers:
             memory, now = self._store.schedules.schedule_memory(schedule.name), self._clock()
             timing = (schedule.cron, schedule.timezone)
@@ -176,7 +176,7 @@ class Scheduler:
     def _unplanned(
         self, name: str, why: str, request: SweepRequest, state: State, error: str
     ) -> Sweep:
-        """A sweep all the same, so that listings and metrics show that the schedule is broken."""
+        """Record a sweep that could not be planned, so that listings and metrics show it."""
         sweep = lifecycle.submit(self._store, Plan(request=request, suites=(), configs=()), name)
         log.error("sweep %s of schedule %s %s: %s", sweep.id, name, state, error)
         try:

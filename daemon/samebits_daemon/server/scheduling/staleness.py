@@ -1,4 +1,4 @@
-"""When a schedule is stale, judged by its own pace."""
+"""Works out when a schedule counts as stale, from how often it fires."""
 
 from datetime import datetime, timedelta
 
@@ -12,11 +12,11 @@ _AFTER_FIRING = timedelta(minutes=1)  # a sweep is created within this of its fi
 def deadline(
     schedule: Schedule, fired_until: datetime, judged: Sweep | None, unjudged: Sweep | None
 ) -> datetime | None:
-    """When its next sweep should have been judged. None if it will never fire again.
+    """Return when the schedule's next sweep must be judged, or None if it never fires again.
 
-    `judged` is its newest sweep with results, and `unjudged` the first after that one. Without
-    such an attempt, nothing up to `fired_until` is owed, though its cron may just have changed.
-    It may miss one firing, and the next may take twice as long as `judged` did.
+    `judged` is its newest sweep with results, and `unjudged` is the first sweep after that. If
+    there is none, no firing up to `fired_until` is due, even if the cron has just changed. The
+    schedule may miss one firing, and the next may take twice as long as `judged` did.
     """
     since = unjudged.created_at - _AFTER_FIRING if unjudged else fired_until
     took = timedelta()

@@ -29,7 +29,7 @@ _OUSTED = "another daemon has taken this store over, so this one runs nothing un
 
 @dataclass(frozen=True, eq=False)
 class _QueueEntry:
-    """A place in the queue for work that is no sweep, and is done by the thread that asked."""
+    """A place in the queue for work other than a sweep. The thread that asked does the work."""
 
     stop: threading.Event
     begun: threading.Event = field(default_factory=threading.Event)
@@ -41,13 +41,13 @@ class SweepQueue:
         self._settings = settings
         self._store = store
         self._fleet = fleet
-        self._waiting: deque[str | _QueueEntry] = deque()  # a sweep is here by its id
+        self._waiting: deque[str | _QueueEntry] = deque()  # a string is a sweep's id
         self._current: str | _QueueEntry | None = None
-        self._adhoc: set[str] = set()  # those of the waiting sweeps that are no schedule's
+        self._adhoc: set[str] = set()  # the waiting sweeps that belong to no schedule
         self._patient_until: dict[str, float] = {}  # by sweep, on the monotonic clock
         self._prune = True
-        self._serving = False  # whether the store is this daemon's
-        self._changed = threading.Condition()  # guards all those
+        self._serving = False  # whether this daemon holds the store's lock
+        self._changed = threading.Condition()  # guards all the fields above
         self._trouble = ""
         self._stop = threading.Event()
         self._threads = [
@@ -56,7 +56,7 @@ class SweepQueue:
         ]
 
     def start(self) -> None:
-        """Takes up what an earlier daemon left. Raises InvalidRequestError if that still runs."""
+        """Resume what an earlier daemon left. Raises InvalidRequestError if that one still runs."""
         self._store.sweeps.begin_serving()
         self._serving = True
         self._tidy_once()
@@ -70,7 +70,7 @@ class SweepQueue:
     def submit(
         self, plan: Plan, *, schedule: str = "adhoc", trigger: str = "", sweep_id: str = ""
     ) -> Sweep:
-        """A schedule's sweep is always let in, so that clients cannot starve it."""
+        """Queue a sweep. Scheduled ones ignore the limit, so that clients cannot starve them."""
         with self._changed:
             if self._stop.is_set():
                 raise UnavailableError(STOPPING)
@@ -90,23 +90,25 @@ class SweepQueue:
         return sweep
 
     def counts(self) -> dict[str, int]:
-        """Its sweeps by state. It takes no lock: its holder may be waiting for the store."""
+        """Count the sweeps by state.
+
+        It takes no lock, whose holder may be waiting for the store.
+        """
         queued = sum(isinstance(entry, str) for entry in self._waiting.copy())
         return {"queued": queued, "running": int(isinstance(self._current, str))}
 
     def prune_soon(self) -> None:
-        """Once nothing is running."""
+        """Prune the store as soon as nothing is running."""
         with self._changed:
             self._prune = True
             self._changed.notify()
 
     @contextmanager
     def turn(self, stop: threading.Event, on_wait: Callable[[], object]) -> Iterator[None]:
-        """Have the fleet to oneself, in order among the sweeps. `on_wait` is called once, if
-        something is ahead.
+        """Wait in the queue, and then use the fleet alone.
 
-        Raises UnavailableError if `stop` is set before the turn comes. Sets `stop` when the daemon
-        is stopping.
+        `on_wait` is called once if something is ahead. Raises UnavailableError if `stop` is set
+        before the turn comes. Sets `stop` when the daemon is stopping.
         """
         turn = _QueueEntry(stop)
         with self._changed:
@@ -155,12 +157,12 @@ class SweepQueue:
         self._changed.notify()
         if sweep.schedule == "adhoc":
             self._adhoc.add(sweep.id)
-        # Whatever took the daemon down may have taken the cluster too. An embedded one is whole.
+        # An external cluster may have gone down with the daemon, so give its nodes time.
         if after_downtime and (ray := self._settings().ray).address:
             self._patient_until[sweep.id] = time.monotonic() + _SETTLINGS * ray.settle_seconds
 
     def _is_serving(self) -> bool:
-        """Raises StoreError."""
+        """Whether this daemon still holds the store's lock. Raises StoreError."""
         with self._changed:
             was, self._serving = (
                 self._serving,
@@ -231,7 +233,7 @@ class SweepQueue:
             self._store.sweeps.abandon([sweep_id])
 
     def _run_through_trouble(self, sweep_id: str) -> Sweep | None:
-        """While the store cannot even be told that the sweep has failed, it waits to go on."""
+        """Run the sweep, and retry for as long as the store is unreachable."""
         until, told = self._patient_until.pop(sweep_id, 0.0), ""
         while True:
             try:
@@ -258,7 +260,7 @@ class SweepQueue:
             self._tidy_once()
 
     def _tidy_once(self) -> None:
-        """Other processes share the store: `samebits cancel` writes to it, and `run` may die."""
+        """Notice what other processes did to the store: a `samebits cancel`, or a dead `run`."""
         try:
             with self._changed:
                 if not self._is_serving():

@@ -1,4 +1,4 @@
-"""Reads the settings file, and words what is wrong with it."""
+"""Reads the settings file, and explains what is wrong with it."""
 
 import re
 import tomllib
@@ -44,7 +44,7 @@ def read_settings(path: Path) -> Settings:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    """TOML, in which `True` and `on` pass for `true`. Its own parser says where they stand."""
+    """Parse TOML, accepting `True` and `on` for `true`. The parser's errors locate them."""
     lines = text.split("\n")
     while True:
         try:

@@ -87,7 +87,7 @@ class ScheduleSettings(values.Table):
         return replace(asked, suites=tuple(names))
 
     def with_files_found(self, listed: Iterable[Path], info: ValidationInfo) -> Self:
-        """Its paths made absolute. A listed file may be given by its file name alone."""
+        """Return a copy with absolute paths. A listed file may be given by its file name alone."""
         by_name = {file.name: file for file in listed}
 
         def found(suite: str) -> Path:
@@ -100,7 +100,7 @@ class ScheduleSettings(values.Table):
 
     def check(self, files: Iterable[Path], configs: Mapping[str, Flags]) -> None:
         """Plan its sweep as it will be planned when it fires. Raises InvalidRequestError."""
-        # Only a request that names other sweeps is planned with the store.
+        # Planning needs the store only for a request that names other sweeps.
         alone = replace(self.request, baseline="", cases_from="")
         suites = {file.stem: read_suite(file) for file in files}
         make_plan(alone, cast(Store, None), suites=suites, configs=configs)

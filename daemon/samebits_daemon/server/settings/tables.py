@@ -72,7 +72,7 @@ _InterpreterName = Annotated[str, AfterValidator(interpreters.check_name)]
 
 
 class NodeSettings(Table):
-    """A further node of the embedded Ray, on this machine."""
+    """An extra node of the embedded Ray, on this machine."""
 
     name: Annotated[str, AfterValidator(_node_name)]
     cpu_isa: Annotated[str, BeforeValidator(values.FLAGS["cpu_isa"].parse)] = ""
@@ -98,7 +98,7 @@ class RaySettings(Table):
     gpu_wait_seconds: Wait = WAIT_SECONDS
     # For schedules with `on_change`:
     settle_seconds: Wait = 30.0  # how long the nodes must stay the same before they are probed
-    reprobe_seconds: Amount = 3600.0  # how often they are probed though none has joined
+    reprobe_seconds: Amount = 3600.0  # how often they are probed even if none has joined
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -139,7 +139,7 @@ class _StoreTable(Table):
 
 
 class _LimitsTable(Table):
-    queued_sweeps: Count = 100  # of clients; a schedule has one at most
+    queued_sweeps: Count = 100  # from clients; a schedule has at most one
     watches: Annotated[Count, Field(le=MAX_WATCHES)] = 256  # each holds a thread
     observations: Count = 50_000_000  # planned in one sweep
 
@@ -188,7 +188,7 @@ class Settings(Table):
     def _runnable(
         cls, schedules: tuple[ScheduleSettings, ...], info: ValidationInfo
     ) -> tuple[ScheduleSettings, ...]:
-        if not {"suites", "configs"} <= info.data.keys():  # their mistakes are told first
+        if not {"suites", "configs"} <= info.data.keys():  # their errors are reported first
             return schedules
         refuse_repeats("schedules", (schedule.name for schedule in schedules))
         found = []
@@ -204,7 +204,7 @@ class Settings(Table):
 
 
 def _suite_files(listed: Iterable[Path], schedules: Iterable[ScheduleSettings]) -> list[Path]:
-    """Each file once, however its path was spelt."""
+    """Return each file once, even if it was given by different paths."""
     files = [*listed, *(file for schedule in schedules for file in schedule.files)]
     return list({(file.stem, file.resolve()): file for file in files}.values())
 

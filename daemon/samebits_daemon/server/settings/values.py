@@ -39,7 +39,7 @@ class Table(BaseModel):
 
 
 def path(text: object, info: ValidationInfo) -> Path:
-    """Relative to the settings file, whose folder is the context."""
+    """Resolve a path relative to the settings file, whose folder is the validation context."""
     if not isinstance(text, str | Path):
         raise ValueError(f"expected a path in quotes, not {text!r}")
     home_expanded = os.path.expanduser(text)  # noqa: PTH111  (Path's raises on an unknown user)

@@ -1,4 +1,4 @@
-"""The daemon's pages. However many are asked for, one is made at a time, and few are kept."""
+"""The daemon's HTML pages. They are rendered one at a time, and a few are cached."""
 
 import gzip
 import threading
@@ -40,7 +40,7 @@ def packed(page: str) -> bytes:
 
 
 class Pages:
-    """Its pages come gzipped. It raises NoPageError, and the store's errors."""
+    """Returns gzipped pages. Raises NoPageError, and the store's errors."""
 
     def __init__(self, store: Store) -> None:
         self.server = "HOST:PORT"  # the gRPC address, for the commands that a page suggests
@@ -72,7 +72,7 @@ class Pages:
 
     @contextmanager
     def giving_way(self) -> Iterator[None]:
-        """Meanwhile a page that is being made pauses, since it would hog the interpreter."""
+        """Pause page rendering inside this block, since it would hog the GIL."""
         with self._scraped:
             self._scrapes += 1
         try:
@@ -90,7 +90,7 @@ class Pages:
             yield item
 
     def _key(self, sweep: Sweep) -> Hashable:
-        """Whatever the page depends on. A finished sweep changes only with the waivers."""
+        """Return the page's cache key. A finished sweep's page changes only with the waivers."""
         if not sweep.state.finished:
             return sweep.id, sweep.state, time.monotonic() // _UNFINISHED_SECONDS
         now = datetime.now(UTC)
@@ -105,7 +105,7 @@ class Pages:
             instead = command("show", sweep.id, "--html", "report.html", server=self.server)
             reason = f"This sweep is too large for the daemon to draw. Run: {instead}"
             raise NoPageError(HTTPStatus.UNPROCESSABLE_ENTITY, reason)
-        # Not `get_report`, which holds every gap, and a cancelled sweep is mostly gaps.
+        # `get_report` would load every gap, and a cancelled sweep is mostly gaps.
         report = Report(
             sweep=sweep,
             devices=tuple(self._store.sweeps.list_devices(sweep.id)),

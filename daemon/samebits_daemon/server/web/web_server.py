@@ -33,7 +33,7 @@ from samebits_daemon.store import Store
 log = logging.getLogger(__name__)
 
 PAGE_REQUESTS = 8  # at once
-SILENT_CONNECTIONS = 128  # that have yet to finish their request
+SILENT_CONNECTIONS = 128  # connections that have not sent a whole request yet
 _SILENT_SECONDS = 30  # a silent client must not keep its thread
 _TLS_HELLO = b"\x16"  # the first byte of a handshake, and of no HTTP request
 _UNAUTHORIZED = (
@@ -71,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(error.status, packed(page))
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes would fill the log."""
+        """Log nothing, since scrapes would fill the log."""
 
     def _metrics(self, registry: CollectorRegistry, query: str) -> None:
         names = parse_qs(query).get("name[]")
@@ -104,12 +104,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _admit(self) -> None:
         if self.server.tls and not isinstance(self.request, ssl.SSLSocket):
-            # Not a challenge, which would have a browser send its token in the clear.
+            # Do not answer 401, which would make a browser send its token unencrypted.
             raise NoPageError(HTTPStatus.FORBIDDEN, "Pages are served at https:// on this port.")
         guard = self.server.guard
         if guard and not guard.may_read_pages(self.headers.get("Authorization", "")):
             raise NoPageError(HTTPStatus.UNAUTHORIZED, _UNAUTHORIZED)
-        # Any web site can point a name of its own at 127.0.0.1, and have a browser read from it.
+        # Prevent DNS rebinding: any web site can point its own name at 127.0.0.1.
         open_to_all = guard is None or guard.may_read_pages("")
         if open_to_all and self.server.loopback and _is_foreign(self.headers.get("Host", "")):
             reason = "Without tokens, pages are served only to localhost or to an IP address."
@@ -175,10 +175,10 @@ def _is_foreign(host_header: str) -> bool:
 
 
 class WebServer(ThreadingTCPServer):
-    """Not an `http.server.HTTPServer`, which asks DNS for its own name as it binds.
+    """The HTTP server. It avoids `http.server.HTTPServer`, which queries DNS when it binds.
 
-    With `tls` it speaks HTTPS as well, and pages need that; a scraper can stay with plain HTTP.
-    Assign a new context to `tls` to renew the certificate.
+    With `tls` it also speaks HTTPS. Pages then require HTTPS, but a scraper can still use plain
+    HTTP. Assign a new context to `tls` to renew the certificate.
     """
 
     allow_reuse_address = True
@@ -201,7 +201,7 @@ class WebServer(ThreadingTCPServer):
         self._silent_lock = threading.Lock()
         self.exposition = Exposition()
         self.registry = CollectorRegistry(auto_describe=True)
-        self.daemon_registry = CollectorRegistry(auto_describe=True)  # what needs no store
+        self.daemon_registry = CollectorRegistry(auto_describe=True)  # metrics without the store
         for collector in [StoreCollector(store)] if collectors is None else collectors:
             self.registry.register(collector)
             if not isinstance(collector, StoreCollector):
@@ -210,13 +210,13 @@ class WebServer(ThreadingTCPServer):
         super().__init__((address.host, address.port), _Handler)
 
     def suggest(self, grpc: Address) -> None:
-        """Name the address, as bound, that the pages' commands give to `--server`."""
+        """Set the address that the commands on the pages give to `--server`."""
         everywhere = grpc.host in ("0.0.0.0", "::")
         self.pages.server = str(grpc._replace(host=socket.gethostname()) if everywhere else grpc)
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, peer = super().get_request()
-        # Threads are bounded by dropping the longest silent, since refusing would refuse scrapes.
+        # To limit threads, drop the oldest silent connection. Refusing would block scrapes too.
         with self._silent_lock:
             self._silent[peer] = connection
             if len(self._silent) > SILENT_CONNECTIONS:
@@ -229,7 +229,7 @@ class WebServer(ThreadingTCPServer):
             self._silent.pop(peer, None)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        """In the request's own thread, so that a slow handshake holds up nobody else."""
+        """Do the TLS handshake in the request's own thread, so that a slow one blocks no other."""
         try:
             request.settimeout(_SILENT_SECONDS)
             if (tls := self.tls) and request.recv(1, socket.MSG_PEEK) == _TLS_HELLO:
@@ -241,6 +241,6 @@ class WebServer(ThreadingTCPServer):
             self.complete(client_address)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        # A client that gave up, or that does not speak our TLS, is no fault here.
+        # A client that disconnects or fails the TLS handshake is not worth logging.
         if not isinstance(sys.exception(), ConnectionError | TimeoutError | ssl.SSLError):
             log.exception("an HTTP request failed")

@@ -19,9 +19,9 @@ _WRITER = 0x73616D6562697473  # the advisory lock that PostgreSQL's writers take
 class Backend(Protocol):
     name: str  # for messages: it holds no password
     engine: sa.Engine
-    file: Path | None  # that of the records, if they are on this machine
+    file: Path | None  # the database file, if it is on this machine
     begin_reading: str
-    begin_writing: str  # writers take turns, so what one has read stays true until it commits
+    begin_writing: str  # locks out other writers, so what it has read stays true until it commits
 
     def prepare(self) -> None:
         """Called before a migration, outside any transaction."""
@@ -48,7 +48,8 @@ class Sqlite:
         connection.execute("PRAGMA foreign_keys = ON")
         # With WAL, a killed process loses nothing and a power cut only the last moments.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA cache_size = -16384")  # KiB: a page or more for each lane
+        # KiB: a page or more for each row of `lanes`
+        connection.execute("PRAGMA cache_size = -16384")
 
     def prepare(self) -> None:
         with self.engine.connect() as connection:
@@ -67,7 +68,7 @@ class Postgres:
                 "In a checkout of samebits, run: pip install '.[postgres]'"
             )
         self.name = url.set(query={}).render_as_string(hide_password=True)
-        # Without these, a server that vanishes holds its callers for a quarter of an hour.
+        # Without these, a server that vanishes blocks its callers for a quarter of an hour.
         patience = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
         self.engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg", query={**patience, **url.query}),
@@ -83,7 +84,7 @@ class Postgres:
 
 
 def parse_url(text: str) -> sa.URL:
-    """Raises InvalidRequestError, which never quotes the text: it may hold a password."""
+    """Raises InvalidRequestError. The message never quotes the URL, which may hold a password."""
     forms = "write postgresql://USER:PASSWORD@HOST/DATABASE, or sqlite:////PATH/TO/FILE"
     try:
         url = sa.make_url(text.strip())
@@ -108,7 +109,7 @@ def backend_for(home: Path, text: str) -> Backend:
 
 @contextmanager
 def opening_alone(home: Path) -> Iterator[None]:
-    """Switching SQLite to WAL ignores the busy timeout, so openers take turns."""
+    """Let one process open the store at a time: switching to WAL ignores the busy timeout."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (home / "store.lock").open("a") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)

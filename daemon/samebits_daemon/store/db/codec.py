@@ -1,4 +1,4 @@
-"""Records to bytes and back.
+"""Encodes records to bytes, and decodes them.
 
 Everything is MessagePack by field name, so a field that is added with a default needs no migration.
 """
@@ -19,7 +19,7 @@ _DIGEST = re.compile("[0-9a-f]{32}")
 
 class _Detail(msgspec.Struct, omit_defaults=True):
     reason: str = ""
-    runs: dict[str, Any] = {}  # the fields of `Runs` that `_usual` gets wrong
+    runs: dict[str, Any] = {}  # the fields of `Runs` that differ from `_usual`
 
 
 def encode(record: object) -> bytes:
@@ -38,15 +38,15 @@ def unreadable(error: Exception) -> UnavailableError:
 
 
 def _usual(count: int, digest: bytes | None) -> Runs:
-    """Runs that all gave the same result. Nearly every observation is one of these."""
+    """Return runs that all gave the same result, as nearly every observation's do."""
     digests = (digest.hex(),) if digest else ()
     return Runs(count=count, digests=digests, kept=digests)
 
 
-# Devices that agree have equal runs, so in a fleet most calls are repeats.
+# Devices that agree have equal runs, so in a fleet most calls hit the cache.
 @lru_cache(maxsize=4096)
 def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
-    """An observation's `digest` and `detail` columns."""
+    """Return an observation's `digest` and `detail` columns."""
     first = runs.digests[0] if runs.digests else ""
     digest = bytes.fromhex(first) if _DIGEST.fullmatch(first) else None
     usual = _usual(runs.count, digest)
@@ -62,7 +62,7 @@ def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
 
 @lru_cache(maxsize=4096)
 def unpack_runs(count: int, digest: bytes | None, detail: bytes | None) -> tuple[Runs, str]:
-    """The runs and the reason that `pack_runs` was given."""
+    """Return the runs and the reason that were given to `pack_runs`."""
     usual = _usual(count, digest)
     if detail is None:
         return usual, ""

@@ -1,4 +1,4 @@
-"""The connection: transactions, migration on opening, and the one place where SQL errors end."""
+"""The database connection: transactions, migration on opening, and translation of SQL errors."""
 
 import re
 import sqlite3
@@ -25,7 +25,7 @@ _migrating = threading.Lock()  # alembic keeps the migration in progress in modu
 
 
 class StoreError(UnavailableError):
-    """Trouble that may pass: the database is away, or its disk is `full`."""
+    """A failure that may be temporary: the database is unreachable, or its disk is `full`."""
 
     def __init__(self, message: str, *, full: bool = False) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class Database:
         self._engine = self.backend.engine
         # SQLite makes a waiting writer sleep and retry, so threads queue here instead.
         self._writer = threading.Lock()
-        self._thread = threading.local()  # its `writing` connection, while it has one
+        self._thread = threading.local()  # holds the thread's open `writing` connection
         self.reserve = DiskReserve(self.backend.file.parent if self.backend.file else home)
         try:
             try:
@@ -47,7 +47,7 @@ class Database:
                 if not error.full:
                     raise
                 self.close()
-                self._open(home)  # in the room that the reserve has left
+                self._open(home)  # the disk reserve has now been freed
         except BaseException:
             self.close()
             raise
@@ -70,14 +70,14 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        """One snapshot, which blocks no writer."""
+        """Read from one snapshot, without blocking writers."""
         with self.trouble(), self._engine.connect() as connection:
             connection.exec_driver_sql(self.backend.begin_reading)
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """One transaction. Within another of the same thread, it is part of that."""
+        """Write in one transaction. A nested call in the same thread joins the outer one."""
         if outer := getattr(self._thread, "connection", None):
             yield outer
             return
@@ -108,7 +108,7 @@ class Database:
         return bool(found == REVISION)
 
     def _migrate(self) -> None:
-        # Imported late: it costs more than everything else that a reading command does.
+        # Imported late, since it takes longer than all the rest of a read-only command.
         from alembic import command
         from alembic.config import Config
 
@@ -148,10 +148,10 @@ def _upsert_text(dialect: str, table: sa.Table, rows: int) -> str:
 
 
 def upsert_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
-    """Whole rows of plain values, straight to the driver: several times as fast as `upsert`."""
+    """Pass whole rows of plain values straight to the driver: several times as fast as `upsert`."""
     dialect, whole = connection.dialect.name, 0
     if dialect == "sqlite" and (whole := len(rows) - len(rows) % _ROWS_AT_ONCE):
-        # Its driver gives up the GIL for each statement, and must then wait for it again.
+        # sqlite3 releases the GIL for each statement and must wait to get it back, so use few.
         parts = [tuple(chain.from_iterable(some)) for some in chunks(rows[:whole], _ROWS_AT_ONCE)]
         connection.exec_driver_sql(_upsert_text(dialect, table, _ROWS_AT_ONCE), parts)
     if rows[whole:]:
@@ -165,5 +165,5 @@ def plain_rows(connection: sa.Connection, query: sa.Executable) -> Sequence[Any]
 
 
 def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
-    """Slices that fit in one `IN (...)`."""
+    """Split the items into slices that fit in one `IN (...)`."""
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,4 +1,4 @@
-"""Who runs a sweep, or serves a store: whoever holds its lock, which any death frees."""
+"""Locks that say which process runs a sweep or serves a store. A dead process loses its locks."""
 
 import fcntl
 import threading
@@ -11,14 +11,14 @@ import xxhash
 
 from samebits_daemon.store.db.backends import Backend
 
-# Or the server would keep the locks of a machine that lost its power for two hours.
+# Without keepalives, the server keeps the locks of a powered-off machine for two hours.
 _NOTICE_DEATH = (
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"
 )
 
 
 class Ownership:
-    lingers_seconds = 0.0  # how long the lock of a process that has just died may still stand
+    lingers_seconds = 0.0  # how long a dead process's lock may still be held
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -29,7 +29,7 @@ class Ownership:
         return self._folder / xxhash.xxh3_128_hexdigest(sweep_id.encode())
 
     def take(self, sweep_id: str) -> bool:
-        """False if the sweep has an owner, even this one."""
+        """Take the sweep's lock. Return False if it is held, even by this object."""
         self._folder.mkdir(exist_ok=True)
         with self._guard:
             if sweep_id in self._held:
@@ -49,15 +49,15 @@ class Ownership:
         return sweep_id in self._held
 
     def release(self, sweep_id: str) -> None:
-        """Let go, for another to take."""
+        """Release the lock, so that another process can take it."""
         with self._guard:
             if file := self._held.pop(sweep_id, None):
                 file.close()
 
     def retire(self, sweep_id: str) -> None:
-        """Let go of a sweep that will never run again.
+        """Release the lock of a sweep that will never run again, and remove its file.
 
-        Only then may its file be removed: two processes could lock two files of one name.
+        Removing the file any earlier would let two processes lock two files of the same name.
         """
         with self._guard:
             if sweep_id in self._held:
@@ -72,7 +72,7 @@ class Ownership:
 
 
 class _SharedOwnership(Ownership):
-    """Machines that share a PostgreSQL share no files, so an owner holds a lock there as well."""
+    """Also takes a PostgreSQL lock, since machines that share the server share no files."""
 
     lingers_seconds = 3.0
 
@@ -88,7 +88,7 @@ class _SharedOwnership(Ownership):
         return bool(self._session.exec_driver_sql(f"SELECT {function}({key})").scalar())
 
     def _connect(self) -> None:
-        """The locks end with their connection, so a new one takes them again."""
+        """Connect if needed. Locks end with their connection, so a new one takes them again."""
         if self._session is not None:
             with suppress(sa.exc.SQLAlchemyError):
                 self._session.exec_driver_sql("SELECT 1")
@@ -128,7 +128,7 @@ class _SharedOwnership(Ownership):
             return super().holds(sweep_id)
 
     def release(self, sweep_id: str) -> None:
-        """At once: the server ends a session in its own time."""
+        """Unlock explicitly, since the server may take a while to end a closed session."""
         with self._guard:
             if sweep_id in self._held and self._session is not None:
                 try:
@@ -146,5 +146,5 @@ class _SharedOwnership(Ownership):
 def ownership_for(folder: Path, backend: Backend) -> Ownership:
     if backend.file is None:
         return _SharedOwnership(folder, backend.engine)
-    # Beside the records, which several homes may share.
+    # The locks go next to the database file, which several homes may share.
     return Ownership(backend.file.resolve().with_name(folder.name))

@@ -1,4 +1,4 @@
-"""Keyset paging and filters. A token names the last row given, so late pages are cheap too."""
+"""Keyset paging and filters. A token names the last row returned, so late pages are fast too."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -37,7 +37,7 @@ def check_size(size: int) -> None:
 
 
 def follow(page_after: Callable[[str], Page[T]]) -> Iterator[T]:
-    """Every item of every page. Errors in the request are raised here, not on iterating."""
+    """Iterate over all pages. A bad request raises here, and not during iteration."""
 
     def items(page: list[T], token: str) -> Iterator[T]:
         yield from page
@@ -49,13 +49,13 @@ def follow(page_after: Callable[[str], Page[T]]) -> Iterator[T]:
 
 
 def values(given: Iterable[str], enum: type[StrEnum] | None = None) -> list[str]:
-    """A filter's values as plain text. One string is one value, not its letters."""
+    """Validate a filter's values, and return them as text. A single string is one value."""
     texts = [str(given)] if isinstance(given, str) else list(dict.fromkeys(map(str, given)))
     if len(texts) > _MOST_FILTER_VALUES:
         raise InvalidRequestError(
             f"a filter takes at most {_MOST_FILTER_VALUES} values, not {len(texts)}"
         )
-    if any("\0" in text for text in texts):  # PostgreSQL would call it a fault of its own
+    if any("\0" in text for text in texts):  # PostgreSQL would fail with a database error
         raise InvalidRequestError("a filter's value cannot hold a NUL character")
     if enum is not None:
         known = [member.value for member in enum]

@@ -1,4 +1,4 @@
-"""Run by alembic, inside the transaction that `store.database` holds."""
+"""Run by alembic, inside the transaction that `store.db.database` holds."""
 
 from alembic import context
 

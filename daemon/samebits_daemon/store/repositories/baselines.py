@@ -1,4 +1,4 @@
-"""Pinned baselines, and each sweep's difference from its own."""
+"""Pinned baselines, and each sweep's diff against its baseline."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -44,12 +44,15 @@ class BaselineRepository:
     _database: Database
 
     def list_baselines(self) -> list[Baseline]:
-        """By the schedule's name."""
+        """Return the baselines, sorted by schedule name."""
         with self._database.reading() as connection:
             return list(_pinned(connection).values())
 
     def pin_baseline(self, sweep_id: str, *, schedule: str = "") -> Baseline:
-        """In place of any other. The schedule is by default the sweep's own."""
+        """Pin the sweep, replacing any earlier baseline.
+
+        The default schedule is the sweep's own.
+        """
         if not schedule.isprintable() or schedule != schedule.strip() or len(schedule) > 200:
             raise InvalidRequestError(f"{schedule[:200]!r} is not the name of a schedule")
         with self._database.writing() as connection:
@@ -70,7 +73,7 @@ class BaselineRepository:
         return baseline
 
     def find_baseline(self, name: str) -> Sweep:
-        """The sweep that is pinned for a schedule of this name, or else that with this id."""
+        """Return the baseline of the schedule with this name, or else the sweep with this id."""
         with self._database.reading() as connection:
             pinned = _pinned(connection).get(name)
             return _sweep(connection, sweep_key(connection, pinned.sweep if pinned else name))
@@ -95,7 +98,7 @@ class BaselineRepository:
         return replace(diff, changed=changed, new=new, gone=gone)
 
     def flags_read_back(self, sweep_id: str) -> dict[tuple[str, str], Flags]:
-        """By device and config, wherever a runner started."""
+        """Return the flags that each runner read back, by device and config."""
         query = sa.select(lanes.c.device, lanes.c.config, lanes.c.flags)
         with self._database.reading() as connection:
             own = query.where(lanes.c.sweep_key == sweep_key(connection, sweep_id))
@@ -106,7 +109,7 @@ class BaselineRepository:
             }
 
     def stored_references(self, case_ids: Iterable[str]) -> dict[tuple[str, Check], Reference]:
-        """By case and check: whichever CPU made it, the one of which most has been measured."""
+        """Return references by case and check. Of several, take the one with the most floors."""
         table = reference_results
         with self._database.reading() as connection:
             found = [

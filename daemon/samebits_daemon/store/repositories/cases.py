@@ -45,7 +45,7 @@ def keys_of_sweep(
 
 
 def _put(connection: sa.Connection, cases: Iterable[Case]) -> dict[str, int]:
-    """Writes only those that are new or have changed."""
+    """Write the cases that are new or changed, and return the keys of all of them."""
     records = {case.id: (case, encode(case)) for case in cases}
     keys: dict[str, int] = {}
     for some in chunks(list(records)):
@@ -64,7 +64,7 @@ def _put(connection: sa.Connection, cases: Iterable[Case]) -> dict[str, int]:
 
 @dataclass
 class CaseRepository:
-    """An `origin` is the caller's name for one version of one suite."""
+    """Stores cases. An `origin` is the caller's name for one version of one suite."""
 
     _database: Database
 
@@ -80,7 +80,7 @@ class CaseRepository:
             upsert(connection, workload_lists, [row])
 
     def get_frozen(self, origin: str) -> dict[tuple[str, str], tuple[Case, ...]]:
-        """By workload and requested dtype, in sample order."""
+        """Return the cases by workload and requested dtype, in sample order."""
         with self._database.reading() as connection:
             rows = connection.execute(frozen.select().where(frozen.c.origin == origin)).all()
             keys = {(row.workload, row.dtype): decode(row.record, list[int]) for row in rows}
@@ -117,7 +117,10 @@ class CaseRepository:
         return [found[key] for key in keys]
 
     def last_swept(self, schedule: str) -> dict[str, int]:
-        """For each case that the schedule has judged, by id, a number that is higher if later."""
+        """Return, by case id, the key of the schedule's last judged sweep of it.
+
+        Higher is later.
+        """
         sweeps = schema.sweeps
         own = (sweeps.c.schedule == schedule, sweeps.c.state.in_(_JUDGED))
         query = sa.select(_table.c.id, sa.func.max(sweeps.c.key)).select_from(sweep_cases)
@@ -132,7 +135,7 @@ class CaseRepository:
             return sorted(connection.scalars(names.where(own)))
 
     def cases_by_id(self, case_ids: Iterable[str]) -> dict[str, Case]:
-        """Those of them that are stored."""
+        """Return those of the cases that are stored, by id."""
         with self._database.reading() as connection:
             found = cases_by_key(connection, case_keys(connection, case_ids).values())
         return {case.id: case for case in found.values()}

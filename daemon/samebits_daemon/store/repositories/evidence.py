@@ -30,7 +30,7 @@ _NAMED_LANES = sa.select(lanes.c.device, lanes.c.config, lanes.c.key).where(
 
 
 def select_rows(sweep: int, *, scored: bool = True) -> Any:
-    """Whole observations in key order, each with its error units. The caller picks the lanes."""
+    """Select observations in key order, with their error units. The caller filters the lanes."""
     if not scored:
         return sa.select(observations, sa.null()).order_by(*observations.primary_key)
     own, usual = accuracy.alias(), accuracy.alias()
@@ -76,14 +76,14 @@ def observed_from(row: Sequence[Any], case: str, lane: tuple[str, str]) -> Obser
 
 @dataclass
 class _Keys:
-    """The keys of one sweep's lanes and cases, as far as they have been needed."""
+    """A cache of the row keys of one sweep's lanes and cases."""
 
     sweep: int
     lanes: dict[tuple[str, str], int] = field(default_factory=dict)  # by device and config
     cases: dict[str, int] = field(default_factory=dict)
 
     def learn(self, connection: sa.Connection, observed: Sequence[Observed]) -> None:
-        """Lanes are made on first use."""
+        """Look up the keys that these observations need, creating any new lanes."""
         unknown = {one.case for one in observed}.difference(self.cases)
         self.cases |= case_keys(connection, unknown)
         wanted = dict.fromkeys(map(attrgetter("device", "config"), observed))
@@ -110,7 +110,7 @@ class EvidenceRepository:
     ) -> Iterator[tuple[sa.Connection, _Keys]]:
         with self._database.writing() as connection:
             sweep = sweep_key(connection, sweep_id)
-            # Put back only once committed, since a rollback takes new lanes with it.
+            # Restore the cache only after the commit, since a rollback removes new lanes.
             keys, self._keys = self._keys, None
             if keys is None or keys.sweep != sweep:
                 keys = _Keys(sweep)
@@ -125,9 +125,9 @@ class EvidenceRepository:
         observed: Sequence[Observed],
         read_back: Mapping[tuple[str, str], Flags] | None = None,
     ) -> None:
-        """All or none. One that is given again replaces the first, so nothing counts twice.
+        """Add the observations in one transaction. A repeated one replaces the earlier copy.
 
-        `read_back` has the flags as runners read them, by device and config.
+        `read_back` has the flags as the runners read them, by device and config.
         """
         with self._recording(sweep_id, observed) as (connection, keys):
             named = [
@@ -152,9 +152,9 @@ class EvidenceRepository:
             upsert_in_bulk(connection, accuracy, scored)
 
     def set_error_units(self, sweep_id: str, judged: Iterable[Sequence[Observed]]) -> None:
-        """Keep the `error_units` of observations that were added before.
+        """Store the `error_units` of observations that were added before.
 
-        Each of `judged` has all the observations of one check of one case.
+        Each item of `judged` has all the observations of one check of one case.
         """
         usual, unusual, status = [], [], Status.OK
         for observations_of_one in judged:
@@ -170,7 +170,7 @@ class EvidenceRepository:
     def observations_by_case(
         self, sweep_id: str, workloads: Container[str] | None = None, *, scored: bool = True
     ) -> Iterator[tuple[Case, list[Observed]]]:
-        """The sweep's cases, or those of some workloads, in order. No transaction stays open."""
+        """Yield each case with its observations, in order. No transaction stays open meanwhile."""
         with self._database.reading() as connection:
             sweep = sweep_key(connection, sweep_id)
             keys = keys_of_sweep(connection, sweep, workloads)
@@ -178,7 +178,7 @@ class EvidenceRepository:
             named = connection.execute(own_lanes.add_columns(lanes.c.device, lanes.c.config))
             names = {key: (device, config) for key, device, config in named}
         query = select_rows(sweep, scored=scored).where(observations.c.lane_key.in_(own_lanes))
-        if names:  # a lane that is made from now on has no name here
+        if names:  # skip lanes that are created after this point
             query = query.where(observations.c.lane_key <= max(names))
         for some in chunks(keys, min(500, 1 + _LANES_BY_CASES_IN_MEMORY // (len(names) or 1))):
             with self._database.reading() as connection:

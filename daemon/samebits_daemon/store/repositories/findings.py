@@ -29,7 +29,7 @@ class StoredFindingFilters(TypedDict, total=False):
     severities: Iterable[Severity | str]
     checks: Iterable[Check | str]
     configs: Iterable[str]
-    devices: Iterable[str]  # any of a finding's
+    devices: Iterable[str]  # matches any of a finding's devices
     dtypes: Iterable[str]
     match: Iterable[str]  # globs on workload names
 
@@ -37,7 +37,7 @@ class StoredFindingFilters(TypedDict, total=False):
 def _scan(
     connection: sa.Connection, sweep: int, filters: StoredFindingFilters, start: str, after: int
 ) -> Generator[tuple[int, Finding], None, None]:
-    """Matching findings with their keys, from key `after` of severity `start` on."""
+    """Yield matching findings with their keys, starting after key `after` of severity `start`."""
     query = sa.select(_table.c.key, _table.c.workload, _table.c.record)
     query = query.where(_table.c.sweep_key == sweep).order_by(_table.c.key)
     for column, chosen in (
@@ -89,7 +89,10 @@ class FindingRepository:
             upsert(connection, _table, list(rows.values()), by=["id", "sweep_key"])
 
     def get_finding(self, finding_id: str, sweep_id: str = "") -> tuple[str, Finding]:
-        """A sweep's id and its finding of this id, or unique prefix: by default the newest's."""
+        """Return (sweep id, finding) for an id or a unique prefix.
+
+        The default sweep is the newest.
+        """
         if not re.fullmatch("[0-9a-f]{1,16}", finding_id):
             raise NotFoundError(f"there is no finding {finding_id!r}: an id is 16 hex digits")
         among: list[sa.ColumnElement[bool]] = [
@@ -131,13 +134,13 @@ class FindingRepository:
         return paging.follow(lambda token: self.page_findings(sweep_id, 2000, token, **filters))
 
     def stored_findings(self, sweep_id: str) -> list[Finding]:
-        """All of them, as they were made: with no waiver applied."""
+        """Return all of the sweep's findings, with no waiver applied."""
         with self._database.reading() as connection:
             scan = _scan(connection, sweep_key(connection, sweep_id), {}, _WORST_FIRST[0], 0)
             return [finding for _, finding in scan]
 
     def count_new_findings(self, sweep_id: str) -> Counter[tuple[str, Kind, Severity]]:
-        """Those that are new and not waived now, by config, kind and severity."""
+        """Count the findings that are new and not waived, by config, kind and severity."""
         with self._database.reading() as connection:
             new = (_table.c.sweep_key == sweep_key(connection, sweep_id), _table.c.is_new)
             if waivers := in_force(connection):

@@ -1,4 +1,4 @@
-"""The tensors that a sweep refers to. Listing them reads every observation, so it is done once."""
+"""Lists the tensors that a sweep uses. That reads every observation, so the list is stored."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _DIGEST_BYTES = 16
 @dataclass(frozen=True)
 class Manifest:
     inputs: list[str]
-    results: list[str]  # with the references of its cases
+    results: list[str]  # including the references of its cases
 
 
 def manifest_of(database: Database, sweep: int) -> Manifest:

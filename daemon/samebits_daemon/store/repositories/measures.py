@@ -1,4 +1,4 @@
-"""What is measured once for every later sweep: references, and distances between digests."""
+"""Measurements that later sweeps reuse: references, and distances between results."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class MeasureRepository:
     def get_references(
         self, origin: str, case_ids: Iterable[str]
     ) -> dict[tuple[str, Check], Reference]:
-        """By case and check."""
+        """Return the references by case id and check."""
         query = sa.select(reference_results.c.record).where(reference_results.c.origin == origin)
         with self._database.reading() as connection:
             found = [
@@ -43,7 +43,7 @@ class MeasureRepository:
             upsert(connection, reference_results, rows)
 
     def get_distances(self, results: Sequence[str]) -> dict[tuple[str, str], Measured]:
-        """How far these results are from any others. In each key, the one given comes first."""
+        """Return the stored distances from these results to any others, by (result, other)."""
         with self._database.reading() as connection:
             found = {
                 (result, other): decode(record, Measured)

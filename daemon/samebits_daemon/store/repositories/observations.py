@@ -30,7 +30,7 @@ class StoredObservationFilters(TypedDict, total=False):
 def _query(
     connection: sa.Connection, sweep: int, filters: StoredObservationFilters, after: int
 ) -> Any:
-    """The matching rows in key order, from lane `after` on."""
+    """Select the matching rows in key order, from lane `after` on."""
     own_lanes = sa.select(lanes.c.key).where(lanes.c.sweep_key == sweep, lanes.c.key >= after)
     if configs := paging.values(filters.get("configs", ())):
         own_lanes = own_lanes.where(lanes.c.config.in_(configs))
@@ -94,7 +94,7 @@ class ObservationRepository:
     def page_observations(
         self, sweep_id: str, size: int, token: str = "", **filters: Unpack[StoredObservationFilters]
     ) -> paging.Page[Observation]:
-        """Those of one device and config together, in a stable order."""
+        """Return one page, grouped by device and config, in a stable order."""
         paging.check_size(size)
         parts = (paging.NUMBER, paging.NUMBER, paging.WORD)
         with self._database.reading() as connection:

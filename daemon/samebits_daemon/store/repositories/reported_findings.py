@@ -31,7 +31,7 @@ def _put(connection: sa.Connection, schedule: str, seen: Iterable[ReportedFindin
 
 
 def mark_waived(connection: sa.Connection, waiver: Waiver) -> None:
-    """So that its findings are due again when it ends, even if no sweep runs before then."""
+    """Mark the findings it covers, so that they are reported when it ends, whenever that is."""
     query = reported_findings.select().where(reported_findings.c.schedule != _NO_SCHEDULE)
     rows = [
         row._asdict() | {"record": encode(replace(reported, waived=True))}
@@ -55,7 +55,7 @@ class ReportedFindingRepository:
     def update_reported(
         self, schedule: str, seen: Iterable[ReportedFinding], forgotten: Sequence[str]
     ) -> None:
-        """Add or replace some, and remove those of the findings with these ids."""
+        """Add or replace those in `seen`, and remove those whose ids are in `forgotten`."""
         own = reported_findings.delete().where(reported_findings.c.schedule == schedule)
         with self._database.writing() as connection:
             for some in chunks(forgotten):

@@ -1,4 +1,4 @@
-"""Bounds the store: which sweeps and tensors stay, and the deleting of the rest."""
+"""Limits the store's size by deleting old sweeps and tensors."""
 
 import time
 from collections import Counter
@@ -29,9 +29,9 @@ class Retention:
 
 @dataclass(frozen=True)
 class _Sorted:
-    """Sweeps' keys, newest first."""
+    """The keys of all sweeps, newest first, by what pruning does with them."""
 
-    needed: list[int]  # whatever their age, with all their tensors
+    needed: list[int]  # kept at any age, with all their tensors
     kept: list[int]
     old: list[int]
 
@@ -54,7 +54,7 @@ def _sort(connection: sa.Connection, retention: Retention, now: float) -> _Sorte
     found = _Sorted([], [], [])
     seen: Counter[tuple[str, str]] = Counter()
     for key, sweep_id, schedule, state, finished_at in rows:
-        # The metrics speak of a schedule's newest judged sweep, and of its newest complete one.
+        # The metrics need each schedule's newest judged sweep, and its newest complete one.
         ranks = ["finished"] * (finished_at is not None)
         ranks += ["judged"] * (state in (State.COMPLETE, State.PARTIAL))
         ranks += ["complete"] * (state == State.COMPLETE)
@@ -104,7 +104,10 @@ class Pruner:
     _tensors: BlobStore
 
     def prune(self, retention: Retention, *, now: float | None = None) -> str:
-        """Delete what is past these bounds. Says what was done, or "" if nothing was."""
+        """Delete what is over these limits.
+
+        Return a summary, which is empty if nothing was done.
+        """
         now = time.time() if now is None else now
         with self._tensors.alone() as alone:
             if not alone:
@@ -113,7 +116,8 @@ class Pruner:
                 order = _sort(connection, retention, now)
                 for some in chunks(order.old):
                     connection.execute(sweeps.delete().where(sweeps.c.key.in_(some)))
-                # A sweep that runs from another home may have frozen cases and not listed them.
+                # A sweep running from another home may have frozen cases that it has not listed
+                # yet.
                 running = sa.select(sweeps.c.key).where(sweeps.c.state == State.RUNNING.value)
                 if connection.scalar(running.limit(1)) is None:
                     _drop_unused_cases(connection)
@@ -134,7 +138,7 @@ class Pruner:
         return (manifest_of(self._database, key) for key in keys)
 
     def _prune_tensors(self, order: _Sorted, most: int) -> tuple[list[int], int]:
-        """The sizes of those deleted, and by how much those that must stay are too large."""
+        """Return the sizes of the deleted tensors, and the bytes by which needed ones are over."""
         with self._database.trouble():
             unclaimed = self._tensors.sizes()
         present = set(unclaimed)
@@ -142,7 +146,7 @@ class Pruner:
         for manifest in self._manifests(order.needed):
             room -= sum(unclaimed.pop(d, 0) for d in (*manifest.inputs, *manifest.results))
         excess = max(-room, 0)
-        # Inputs come first: with them a finding can still be explained, and its results made again.
+        # Keep inputs before results: they are enough to explain a finding and redo its results.
         for part in ("inputs", "results"):
             for manifest in self._manifests(order.kept):
                 digests = getattr(manifest, part)

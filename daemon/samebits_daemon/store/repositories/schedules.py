@@ -14,7 +14,7 @@ from samebits_daemon.store.schema import schedules, sweeps
 
 @dataclass(frozen=True)
 class Expected:
-    """A device, as and when a schedule last found it."""
+    """A device that a schedule expects, and when it last saw it."""
 
     device: Device
     seen_at: datetime
@@ -22,13 +22,13 @@ class Expected:
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleState:
-    """It outlives restarts, and the sweeps that retention deletes."""
+    """A schedule's stored state. It survives restarts and the deletion of old sweeps."""
 
-    timing: tuple[str, str] = ("", "")  # the cron and zone that `fired_until` goes by
-    fired_until: datetime | None = None  # no firing up to then is owed
+    timing: tuple[str, str] = ("", "")  # the cron and zone that `fired_until` refers to
+    fired_until: datetime | None = None  # all firings up to this time are dealt with
     expected: dict[str, Expected] = field(default_factory=dict)  # by id
-    proven: tuple[str, ...] = ()  # globs that once matched a device, so are no typing mistakes
-    # The software of each device, by id:
+    proven: tuple[str, ...] = ()  # globs that once matched a device, and so are not typos
+    # The next two hold a digest of each device's software, by device id.
     known: dict[str, str] | None = None  # as the last sweep found it; None before any probe
     answered: dict[str, str] = field(default_factory=dict)  # changes that have started a sweep
 
@@ -49,14 +49,14 @@ class ScheduleRepository:
     def change_schedule_memory(
         self, name: str, change: Callable[[ScheduleState], ScheduleState]
     ) -> ScheduleState:
-        """In one transaction: the scheduler and a running sweep both write here."""
+        """Read, change and write in one transaction, since the scheduler and a sweep both write."""
         with self._database.writing() as connection:
             memory = change(_read(connection, name))
             upsert(connection, schedules, [{"name": name, "record": encode(memory)}])
         return memory
 
     def last_sweep_ids(self) -> dict[str, str]:
-        """Each schedule's newest, finished or not."""
+        """Return the id of each schedule's newest sweep, finished or not."""
         newest = sa.select(sa.func.max(sweeps.c.key)).group_by(sweeps.c.schedule)
         query = sa.select(sweeps.c.schedule, sweeps.c.id).where(sweeps.c.key.in_(newest))
         with self._database.reading() as connection:

@@ -1,4 +1,4 @@
-"""The accusations that stand, and the history that settles them."""
+"""The open suspects, and the earlier results that help to decide about new ones."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ from samebits_daemon.store.repositories.sweeps import sweep_key
 from samebits_daemon.store.repositories.waivers import in_force, waived
 from samebits_daemon.store.schema import findings, lanes, observations, suspects, sweep_cases
 
-_REMEMBERED = 20  # the newest finished sweeps of these cases
+_REMEMBERED = 20  # how many of a case's newest finished sweeps are read
 
 # A case's key, and a check, device, config and digest.
 _Seen = tuple[int, Check, str, str, str]
@@ -33,7 +33,7 @@ def _standing(connection: sa.Connection) -> list[SuspectRecord]:
 
 
 def _races(connection: sa.Connection, sweep: int, cases: dict[int, Case]) -> Iterator[_Seen]:
-    """From its findings, which leave out a suspect's runs and take in what reruns showed."""
+    """Read races from the findings, which exclude suspects and include what reruns showed."""
     keys = {(c.suite, c.workload, c.sample, c.dtype): key for key, c in cases.items()}
     query = sa.select(findings.c.record).where(
         findings.c.sweep_key == sweep,
@@ -93,7 +93,7 @@ class SuspectRepository:
     _database: Database
 
     def list_suspects(self) -> list[Suspect]:
-        """By device, and for each the oldest accusation first."""
+        """Return the suspects by device, and for each device the oldest first."""
         with self._database.reading() as connection:
             standing, waivers = (
                 [each.suspect for each in _standing(connection)],
@@ -111,8 +111,7 @@ class SuspectRepository:
         suspect_findings: Sequence[SuspectFinding],
         cleared: Iterable[Suspect] = (),
     ) -> None:
-        """Record a sweep's accusations, and drop those that it cleared. One that stands already
-        keeps its date."""
+        """Add a sweep's suspects, and remove those it cleared. An existing one keeps its date."""
         now = datetime.now(UTC)
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
@@ -134,7 +133,7 @@ class SuspectRepository:
     def get_earlier_results(
         self, cases: Sequence[Case], *, races: bool
     ) -> dict[str, list[EarlierResult]]:
-        """Where the cases raced in recent sweeps, or else their steady results. By case id."""
+        """Return the cases' races in recent sweeps, or else their steady results, by case id."""
         found: dict[str, list[EarlierResult]] = defaultdict(list)
         with self._database.reading() as connection:
             for some in chunks(cases):

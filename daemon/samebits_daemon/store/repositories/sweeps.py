@@ -48,7 +48,7 @@ def sweep_key(connection: sa.Connection, sweep_id: str) -> int:
 def paged_sweep(
     connection: sa.Connection, sweep_id: str, token: str, listing: str, *patterns: str
 ) -> tuple[int, tuple[str, ...]]:
-    """The sweep that a page belongs to, and the rest of its token, if there is one."""
+    """Return the key of the sweep that a page belongs to, and the rest of its token."""
     key = sweep_key(connection, sweep_id)
     if not token:
         return key, ()
@@ -84,7 +84,7 @@ class SweepRepository:
         taken = False
         try:
             with self._database.writing() as connection:
-                # Owned before it is visible, or another process could take it for abandoned.
+                # Lock it before it is visible, or another process could claim it as abandoned.
                 exists = connection.scalar(_KEY_BY_ID, {"id": sweep.id}) is not None
                 if exists or not (taken := self._ownership.take(sweep.id)):
                     raise InvalidRequestError(f"there is a sweep {sweep.id!r} already")
@@ -99,7 +99,7 @@ class SweepRepository:
             self._ownership.retire(sweep.id)
 
     def save_sweep(self, sweep: Sweep, along: Callable[[], object] = lambda: None) -> None:
-        """What `along` writes to this store is saved with it, or not at all."""
+        """Save the sweep. Whatever `along` writes to the store is in the same transaction."""
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep.id)
             connection.execute(sweeps.update().where(sweeps.c.key == key), _columns(sweep))
@@ -113,14 +113,14 @@ class SweepRepository:
             connection.execute(own, {"record": encode(plan)})
 
     def discard_verdicts(self, sweep_id: str) -> None:
-        """Remove what a judging that was cut off has left."""
+        """Remove the partial results of judging that was interrupted."""
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
             for table in (schema.findings, schema.accuracy, schema.diffs):
                 connection.execute(table.delete().where(table.c.sweep_key == key))
 
     def keep_reserve(self) -> None:
-        """Hold back a little disk space, which is given up when the disk is full."""
+        """Reserve a little disk space, which is freed when the disk is full."""
         self._database.reserve.keep()
 
     def discard_sweep(self, sweep_id: str) -> None:
@@ -142,7 +142,7 @@ class SweepRepository:
             return decode(connection.execute(query).scalar_one(), Plan)
 
     def page_sweeps(self, size: int, token: str = "") -> paging.Page[Sweep]:
-        """Newest first."""
+        """Return one page of sweeps, newest first."""
         paging.check_size(size)
         query = sa.select(sweeps.c.key, sweeps.c.record).order_by(sweeps.c.key.desc())
         if token:
@@ -154,7 +154,7 @@ class SweepRepository:
         return [decode(row.record, Sweep) for row in rows[:size]], following
 
     def list_sweeps(self, *, limit: int | None = None) -> Iterator[Sweep]:
-        """Newest first."""
+        """Iterate over the sweeps, newest first."""
         if limit is not None and limit < 0:
             raise InvalidRequestError(f"limit must be 0 or more, not {limit}")
         size = min(limit or 200, 200)
@@ -188,7 +188,7 @@ class SweepRepository:
             return bool(connection.scalar(query))
 
     def unfinished_sweep(self, schedule: str) -> Sweep | None:
-        """The schedule's oldest that is queued or running."""
+        """Return the schedule's oldest sweep that is queued or running."""
         own = (sweeps.c.state.in_(_UNFINISHED), sweeps.c.schedule == schedule)
         query = sa.select(sweeps.c.record).where(*own).order_by(sweeps.c.key).limit(1)
         with self._database.reading() as connection:
@@ -196,7 +196,7 @@ class SweepRepository:
         return None if record is None else decode(record, Sweep)
 
     def claim_abandoned(self, wanted: Callable[[str], bool] = lambda _: True) -> list[Sweep]:
-        """Unfinished sweeps that nobody owns, oldest first. This object now owns them."""
+        """Take ownership of unfinished sweeps that nobody owns, and return them oldest first."""
         unfinished = sa.select(sweeps.c.id).where(sweeps.c.state.in_(_UNFINISHED))
         with self._database.reading() as connection:
             candidates = connection.scalars(unfinished.order_by(sweeps.c.key)).all()
@@ -207,7 +207,7 @@ class SweepRepository:
                     if not self._ownership.take(sweep_id):
                         continue
                 taken.append(sweep_id)
-                # Read again under the lock: its owner may have let go because it finished.
+                # Read it again under the lock, since its owner may have just finished it.
                 still = unfinished.with_only_columns(sweeps.c.record).where(sweeps.c.id == sweep_id)
                 with self._database.reading() as connection:
                     record = connection.scalar(still)
@@ -226,7 +226,7 @@ class SweepRepository:
             self._ownership.release(sweep_id)
 
     def begin_serving(self) -> None:
-        """Become the store's one daemon. Raises InvalidRequestError if it has one."""
+        """Become the store's only daemon. Raises InvalidRequestError if it already has one."""
         deadline = time.monotonic() + self._ownership.lingers_seconds
         while not self.keep_serving():
             if time.monotonic() >= deadline:
@@ -237,7 +237,7 @@ class SweepRepository:
             time.sleep(0.1)
 
     def keep_serving(self) -> bool:
-        """False while another daemon has the store: one can take it as its server comes back."""
+        """Whether we hold the daemon lock. Another can take it after a database restart."""
         with self._database.trouble():
             return self._ownership.holds(self._seat) or self._ownership.take(self._seat)
 

@@ -26,7 +26,7 @@ class TotalsRepository:
     _database: Database
 
     def count_by_device(self, sweep_id: str) -> DeviceCounts:
-        """It reads every observation and finding of the sweep, so keep the result."""
+        """Count by device. It reads the whole sweep, so cache the result."""
         counts = DeviceCounts(Counter(), Counter())
         # A column for each status: grouping by status would sort all the sweep's observations.
         each_status = [sa.func.count().filter(observations.c.status == s.value) for s in Status]
@@ -46,7 +46,7 @@ class TotalsRepository:
         return counts
 
     def sweep_following(self, schedule: str, sweep_id: str = "") -> Sweep | None:
-        """The schedule's next sweep in any state, or with no id its oldest."""
+        """Return the schedule's next sweep after this one, in any state. With no id, its oldest."""
         with self._database.reading() as connection:
             after = sweep_key(connection, sweep_id) if sweep_id else 0
             later = sa.select(sweeps.c.record).where(

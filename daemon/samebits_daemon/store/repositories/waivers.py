@@ -27,21 +27,21 @@ def _read(connection: sa.Connection) -> list[Waiver]:
 
 
 def in_force(connection: sa.Connection) -> list[Waiver]:
-    """The one that lasts longest first: that says when a finding will be heard of again."""
+    """Return the unexpired waivers, longest first: that one decides when a finding returns."""
     now = datetime.now(UTC)
     unexpired = (each for each in _read(connection) if each.expires_at > now)
     return sorted(unexpired, key=lambda each: each.expires_at, reverse=True)
 
 
 def waived(finding: Finding, among: Sequence[Waiver]) -> Finding:
-    """A waived finding is not new, and what is stored makes it so once the waiver ends."""
+    """Apply the waivers. A waived finding is not new, but the stored one is when they end."""
     if waiver := next((each for each in among if covers(each, finding)), None):
         return replace(finding, waiver=waiver.id, new=False)
     return replace(finding, waiver="") if finding.waiver else finding
 
 
 def _whole_id(connection: sa.Connection, start: str) -> str:
-    """Of the one finding that begins so, even if its sweeps have been deleted."""
+    """Expand a unique prefix to a finding's id, even if its sweeps have been deleted."""
     if not re.fullmatch("[0-9a-f]{1,16}", start):
         raise NotFoundError(f"there is no finding {start!r}: an id is 16 hex digits")
     ids: set[str] = set()
@@ -89,7 +89,7 @@ class WaiverRepository:
     _database: Database
 
     def list_waivers(self) -> list[Waiver]:
-        """Oldest first, expired ones included."""
+        """Return all waivers, oldest first, including expired ones."""
         with self._database.reading() as connection:
             return _read(connection)
 
@@ -126,7 +126,7 @@ class WaiverRepository:
         return waiver
 
     def remove_waiver(self, waiver_id: str) -> Waiver:
-        """By its id, or a unique prefix of that."""
+        """Remove the waiver with this id, or with this unique prefix."""
         with self._database.writing() as connection:
             found = [each for each in _read(connection) if each.id.startswith(waiver_id)]
             if not waiver_id or not found:

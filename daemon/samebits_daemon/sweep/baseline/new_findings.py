@@ -1,4 +1,4 @@
-"""Marks a sweep's new findings, and has its schedule remember them."""
+"""Marks a sweep's new findings, and stores them in its schedule's history."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ class NewFindingMarker:
         )
 
     def mark(self) -> None:
-        """Before the sweep is finished, and so before any metric shows it."""
+        """Store which findings are new. Call it before the sweep finishes and metrics show it."""
         new = {each.id for each in self._findings if self._memory.is_new(each)}
 
         def marked(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
@@ -40,7 +40,7 @@ class NewFindingMarker:
             )
 
     def update(self, *, all_judged: bool = True) -> Update:
-        """What the schedule is to remember. A finding that may have gone unjudged has not gone."""
+        """Return the changes to the history. Without `all_judged`, nothing counts as fixed."""
         side = ComparedSweep(sweep=self._sweep, devices=self._devices)
         unpaired = self._comparison.pairing.unpaired if self._comparison else ()
         # A waiver that came or went since `mark` counts as well.
@@ -54,7 +54,7 @@ class NewFindingMarker:
         return self._memory.update(findings, looks if all_judged else lambda _: iter(()), unpaired)
 
     def remember(self, update: Update | None = None) -> None:
-        """Only of a sweep that the metrics show."""
+        """Store the changes. Call it only for a sweep that the metrics show."""
         update = update or self.update()
         self._store.reported_findings.update_reported(
             self._sweep.schedule, update.seen, update.forgotten

@@ -13,7 +13,7 @@ from samebits_daemon.sweep.progress import Progress
 
 
 def diff_sweeps(store: Store, before: str, after: str) -> Diff:
-    """Nothing runs. `before` may be the name of a schedule, for its baseline."""
+    """Compare two stored sweeps without running anything. `before` may name a schedule."""
     earlier, later = store.baselines.find_baseline(before), store.sweeps.get_sweep(after)
     for sweep in (earlier, later):
         if not sweep.state.finished:
@@ -37,7 +37,7 @@ def diff_sweeps(store: Store, before: str, after: str) -> Diff:
 
 
 def _stored_references(store: Store, comparison: Comparison) -> dict[tuple[str, Check], Reference]:
-    """The earlier case's floors will do where only the source differs and they alone exist."""
+    """Return the stored references. The earlier case's is used if it has more floors."""
     earlier = comparison.earlier_ids
     found = store.baselines.stored_references({*earlier, *earlier.values()})
     chosen = {}

@@ -1,4 +1,4 @@
-"""Two sweeps side by side: what drifted, what is new, what went, and what was left over."""
+"""Compares two sweeps: what drifted, what is new, what is fixed and what was not compared."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ _UNMEASURED = Reason(
 def later_observations(
     store: Store, side: ComparedSweep, findings: Iterable[Finding]
 ) -> Iterator[tuple[Finding, LaterObservations]]:
-    """Each finding whose case this sweep ran, with what it saw there."""
+    """Yield each finding whose case this sweep ran, with the sweep's observations of that case."""
     by_slot: dict[Slot, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_slot[slot(finding)].append(finding)
@@ -61,7 +61,7 @@ def _side(store: Store, sweep: Sweep) -> ComparedSweep:
 
 
 class Comparison:
-    """Made by pairing all the digests. Only what differs is then measured, and kept in memory."""
+    """Pairs the digests of two sweeps. Only what differs is measured and kept in memory."""
 
     def __init__(self, store: Store, before: Sweep, after: Sweep) -> None:
         self._store, self._distances = store, Distances(store)
@@ -70,7 +70,7 @@ class Comparison:
         self._environment = Environment(self.matching)
         self._compared = 0
         self._moved: dict[tuple[str, Check], tuple[CheckEvidence, list[Pair]]] = {}
-        self.earlier_ids: dict[str, str] = {}  # of the cases that moved, by their later ids
+        self.earlier_ids: dict[str, str] = {}  # of the cases that changed, by their later ids
         self.drifted: list[tuple[Case, list[Finding]]] = []  # filled in with `diff`
         later = self.matching.after
         self._context = JudgeContext(
@@ -93,7 +93,7 @@ class Comparison:
             set(map(frozen, self._store.cases.get_cases(sweep))) for sweep in (after, before)
         )
         redone = {each for each, _, _ in ours - theirs} & {each for each, _, _ in theirs}
-        # Both sweeps mostly have their cases in one order, so little is ever read ahead.
+        # The two sweeps mostly list their cases in the same order, so this buffer stays small.
         ahead: dict[tuple[Slot, str, str], tuple[Case, list[Observed]]] = {}
         unread = self._store.evidence.observations_by_case(before)
 
@@ -138,7 +138,7 @@ class Comparison:
 
     @property
     def to_measure(self) -> list[tuple[Case, Check]]:
-        """Those whose references' floors may be needed."""
+        """The checks that changed, and that may need the floors of a reference."""
         evidences = (evidence for evidence, _ in self._moved.values())
         return [(d.case, d.check) for d in evidences if takes_reference(d.case, d.check)]
 
@@ -147,7 +147,7 @@ class Comparison:
             evidence.reference = references.get(key)
 
     def measure(self, references: References) -> None:
-        """Gets whatever evidence could change a verdict."""
+        """Gather any evidence that could change a verdict."""
         evidences = [evidence for evidence, _ in self._moved.values()]
         repeats = self.matching.after.sweep.request.repeats
         deque(references.settle(evidences, self._judge, repeats), maxlen=0)
@@ -165,7 +165,7 @@ class Comparison:
 
     @cached_property
     def diff(self) -> Diff:
-        """On the evidence so far."""
+        """The diff, judged on the evidence gathered so far."""
         for evidence, pairs in self._moved.values():
             findings = []
             for pair, verdict in zip(pairs, assess(evidence, self._judge).conclusion, strict=True):
@@ -208,7 +208,7 @@ class Comparison:
         )
 
     def problems(self) -> Iterator[str]:
-        """What keeps a sweep that ran against its baseline from being clean."""
+        """Yield a problem for each part of the sweep that should have been compared and was not."""
         baseline = self.matching.before.sweep.id
         uncompared = list(self.pairing.uncompared())
         for reason, each in uncompared:

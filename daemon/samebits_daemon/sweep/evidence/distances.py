@@ -1,4 +1,4 @@
-"""Distances between stored results. Each pair of digests is measured once, ever."""
+"""Distances between stored results. They are stored too, so each pair is measured only once."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,7 +21,7 @@ _UNSAVED_MOST = 5000
 
 
 class Distances:
-    """What measures raises DamagedTensorError."""
+    """Caches distances. Any method that measures may raise DamagedTensorError."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,7 +34,7 @@ class Distances:
         self.met_damage = False
 
     def expect(self, results: Iterable[str]) -> None:
-        """Read in one go what is stored about the results that will be asked about next."""
+        """Prefetch, in one query, the stored distances of the results that are needed next."""
         self._expected = set(results)
         self._stored = self._store.measures.get_distances(list(self._expected))
 
@@ -75,7 +75,7 @@ class Distances:
             return list(map(self._result, digests))
         except DamagedTensorError:
             self.met_damage = True
-            for digest in digests:  # set aside now, or each would cost a sweep of its own
+            for digest in digests:  # find all the damaged ones now, and not one in each sweep
                 self._store.tensors.is_whole(digest)
             raise
 

@@ -9,10 +9,10 @@ from samebits_daemon.store import Store
 
 
 class KnownReferences:
-    """Those that it made itself, and the stored ones of the built-in suites.
+    """The references made by this sweep, and the stored ones of the built-in suites.
 
-    A user's workload may import any code and read any file, so its stored reference may be that
-    of other code.
+    A user's workload may import any code and read any file, so its stored reference may be out of
+    date.
     """
 
     def __init__(self, store: Store, suites: Iterable[Suite]) -> None:
@@ -21,13 +21,13 @@ class KnownReferences:
         self._made: dict[tuple[str, Check], Reference] = {}
 
     def get(self, origin: str, cases: Sequence[Case]) -> dict[tuple[str, Check], Reference]:
-        """By case and check."""
+        """Return the known references, by case id and check."""
         lasting = [case.id for case in cases if case.suite in self.built_in]
         ids = {case.id for case in cases}
         own = {key: each for key, each in self._made.items() if each.case in ids}
         return self._store.measures.get_references(origin, lasting) | own
 
     def put(self, origin: str, references: Sequence[Reference]) -> None:
-        """All are stored, since `samebits diff` reads their floors."""
+        """Store them all, even those of a user's workload: `samebits diff` reads their floors."""
         self._store.measures.put_references(origin, references)
         self._made |= {(each.case, each.check): each for each in references}

@@ -38,7 +38,7 @@ from samebits_daemon.sweep.evidence.known_references import KnownReferences
 from samebits_daemon.sweep.evidence.reruns import Reruns
 from samebits_daemon.sweep.observation.observe import ObservationPlan, Planned, observe
 
-# Raise this when references, floors or flips come to be computed otherwise.
+# Raise this whenever the way of computing references, floors or flips changes.
 _METHOD = 5
 
 
@@ -60,7 +60,7 @@ class References:
     def for_observed(
         self, planned: Planned, ran: Container[tuple[str, Check]]
     ) -> dict[tuple[str, Check], Reference]:
-        """For those that can be compared with one. `ran` has those that were ok somewhere."""
+        """Return references for the checks that take one and are in `ran` (ok on some device)."""
         return self.for_all(
             [
                 (case, check)
@@ -79,8 +79,9 @@ class References:
         missing = [(case, check) for case, check in planned if (case.id, check) not in known]
         made = list(self._make(self._cpu, [each for each in missing if each[1] not in PAIRED]))
         self._known.put(self._origin, [each for each in made if each.digest])
-        # Forms are compared with each other, and need only the floors. A transform has formulas
-        # of its own, which cancel in other elements than the plain form's do.
+        # Variants are compared with each other, so they need only the floors. A transform has its
+        # own formulas, which cancel in other elements than those of the plain call, so it is not
+        # judged element by element.
         made += [
             Reference(
                 case=case.id, check=check, device=self._cpu.id, elementwise=check is Check.VARIANTS
@@ -113,10 +114,10 @@ class References:
         repeats: int,
         each_round: Callable[[Iterable[CheckEvidence]], Iterable[CheckEvidence]] = iter,
     ) -> Iterator[tuple[CheckEvidence, Conclusion]]:
-        """Applies the rule, supplies what it needs, and applies it again until it needs no more.
+        """Apply the rule, supply what it needs, and repeat until it needs nothing more.
 
-        Dockets come out as they are settled. Most are in the first round, and none is given the
-        same thing twice.
+        Each check is yielded as soon as it is settled, which is mostly in the first round. No need
+        is supplied twice.
         """
         while True:
             waiting = []
@@ -171,7 +172,7 @@ class References:
                     by_key[made.case, made.check].second_references[need] = made
 
     def _replace(self, evidences: dict[tuple[str, Check], CheckEvidence], cpu: Device) -> None:
-        """In the store too, or the suspect's reference would outlive its fault."""
+        """Make the references again on this CPU, and store them in place of the suspect's."""
         for made in self._make(cpu, [(each.case, each.check) for each in evidences.values()]):
             evidence = evidences[made.case, made.check]
             if evidence.reference and made.digest:
@@ -210,7 +211,7 @@ class References:
     def lacking(
         self, planned: Planned, made: Mapping[tuple[str, Check], Reference]
     ) -> dict[str, str]:
-        """A problem for each user's workload that could have no reference, by its name."""
+        """Return a problem for each user's workload that has no reference, by workload name."""
         return {
             case.workload: f"The accuracy of {case.workload} was not judged, since it has no "
             f"reference: {reference.reason}. Give it reference=FUNCTION, which computes the right "

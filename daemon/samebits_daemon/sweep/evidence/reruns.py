@@ -1,4 +1,4 @@
-"""Makes the reruns that the judge asks for: rationed, and many cases to each fresh process."""
+"""Makes the reruns that the judge asks for, within a quota, with many cases in each process."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,8 +13,8 @@ from samebits_daemon.messages import Observe, Ran
 from samebits_daemon.model.evidence import Observed, Runs
 from samebits_daemon.model.names import listed
 
-# The checks that are rerun for the sake of one device in a sweep: once, and more than once. Its
-# steady and its unsteady observations have a ration each, so that races cannot crowd out a fault.
+# How many checks a sweep reruns for one device: in the first round, and in later rounds. Steady and
+# unsteady observations have separate quotas, so that many races cannot hide a fault.
 _FIRST_TURN, _LATER_TURNS = 256, 32
 
 _Process = list[tuple[CheckEvidence, Rerun]]
@@ -27,7 +27,7 @@ class Reruns:
         self._failures: dict[tuple[str, str], dict[str, None]] = {}  # workloads, by device and why
 
     def supply(self, waiting: Iterable[tuple[CheckEvidence, Assessment[Any]]]) -> None:
-        """Devices work side by side. A evidence that is over the ration gets nothing."""
+        """Make the reruns, on all devices in parallel. Checks over the quota get none."""
         processes: dict[str, dict[object, _Process]] = defaultdict(lambda: defaultdict(list))
         for evidence, assessment in waiting:
             needs = [need for need in assessment.needs if isinstance(need, Rerun)]
@@ -58,7 +58,7 @@ class Reruns:
         tasks = [Observe(each.case, each.check, one.repeats, first=False) for each, one in process]
         results = [r for batch in self._dispatcher.batches(device, flags, tasks) for _, r in batch]
         for (evidence, need), result in zip(process, results, strict=True):
-            # A refusal is an answer: the case holds an op that torch knows to race.
+            # A refusal is a useful answer: the case has an op that torch knows to race.
             if result.status not in (Status.OK, Status.REFUSED):
                 self._failures.setdefault((device.id, result.reason), {})[
                     evidence.case.workload

@@ -1,4 +1,4 @@
-"""Keeps the standing accusations in step with a sweep's verdicts."""
+"""Updates the stored suspects from a sweep's verdicts."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -15,20 +15,20 @@ class SuspectTracker:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._before = store.suspects.list_suspect_records()
-        # By name, like a finding's id: a case's own id changes with any edit of its file.
+        # Keyed by name, like a finding's id, because a case's id changes with any edit of its file.
         self._by_check: dict[tuple[object, ...], list[SuspectRecord]] = defaultdict(list)
         for each in self._before:
             one = each.suspect.finding
             self._by_check[one.suite, one.workload, one.sample, one.dtype, one.check].append(each)
         self._suspect_findings: list[SuspectFinding] = []
         self._cleared: list[Suspect] = []
-        self.candidate: set[str] = set()  # in this sweep, so far
+        self.candidate: set[str] = set()  # the suspects found in this sweep so far
 
     def standing(self, case: Case, check: Check) -> list[SuspectRecord]:
         return self._by_check.get((case.suite, case.workload, case.sample, case.dtype, check), [])
 
     def note_suspects(self, verdict: Verdict) -> None:
-        """Note whom it accuses, though it may yet come to accuse others."""
+        """Note the suspects of a verdict that may not be final yet."""
         self.candidate.update(finding.devices[0] for finding, _ in verdict.suspect_findings)
 
     def add(self, verdict: Verdict) -> None:
@@ -41,7 +41,7 @@ class SuspectTracker:
             self._store.suspects.record_suspects(sweep_id, self._suspect_findings, self._cleared)
 
     def notes(self, swept: Collection[str]) -> Iterator[str]:
-        """On the earlier suspects that no finding of this sweep names."""
+        """Yield notes on earlier suspects that no finding of this sweep names."""
         before = {each.suspect.device for each in self._before if each.suspect.device in swept}
         cleared = {each.finding.id for each in self._cleared}
         still = {a.suspect.device for a in self._before if a.suspect.finding.id not in cleared}

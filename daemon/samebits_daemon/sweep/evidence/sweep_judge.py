@@ -1,4 +1,4 @@
-"""Puts the recorded observations before the judge, and records the verdicts."""
+"""Passes the recorded observations to the judge, and stores the verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
@@ -42,7 +42,7 @@ class SweepJudge:
         self, context: JudgeContext, made: Mapping[tuple[str, Check], Reference], count: int
     ) -> None:
         self._close(self._evidences(context, made), count, last=False)
-        # What got no reruns is judged last, by what the other cases showed of its devices.
+        # Checks that got no reruns are judged last, when the other cases have shown the suspects.
         known_suspects = frozenset(self.suspect_tracker.candidate)
         for evidence in self._without_reruns:
             evidence.known_suspects = known_suspects
@@ -73,7 +73,7 @@ class SweepJudge:
                 )
 
     def _prepared(self, evidences: Iterable[CheckEvidence]) -> Iterator[CheckEvidence]:
-        """With their distances read ahead, and counted as steps, some at a time."""
+        """Yield the checks in batches, prefetching their distances and reporting progress."""
         rest = iter(evidences)
         for first in rest:
             some = [first, *islice(rest, _AT_A_TIME // (len(first.observations) or 1))]
@@ -112,7 +112,7 @@ class SweepJudge:
 
 
 def _judged(evidence: CheckEvidence) -> Verdict | None:
-    """None if a result is damaged in the store."""
+    """Return the verdict, or None if a result is damaged in the store."""
     try:
         return judge(evidence)
     except DamagedTensorError:

@@ -1,6 +1,6 @@
-"""Fits a sweep into its time: it runs its cases in rounds, each sized by what the last ones took.
+"""Fits a sweep into its time budget by running cases in rounds, each sized from the last ones.
 
-Every device and config runs every case of a round, so that all that ran can be compared.
+Every device and config runs every case of a round, so that all results can be compared.
 """
 
 import math
@@ -18,7 +18,7 @@ clock = time.monotonic
 
 _FOR_FREEZING, _FOR_JUDGING = 1 / 3, 0.1  # shares of the budget
 _FIRST_ROUND, _LATER_ROUND = 0.1, 0.7  # shares of the time that is left
-_MOST_GROWTH = 30  # a round beside all before it, since their pace may not have been typical
+_MOST_GROWTH = 30  # the largest ratio of a round to all earlier ones, whose speed may mislead
 _LEAST_WEIGHT = 1e-3
 
 
@@ -26,7 +26,7 @@ class Budget:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._began = seconds, clock()
         self.waiting: list[Case] = []
-        self.worked = 0.0  # the caller keeps it: the seconds so far that grow with the cases
+        self.worked = 0.0  # seconds spent on cases, without start-up; the caller updates it
 
     def allows_freezing(self) -> bool:
         return clock() - self._began < _FOR_FREEZING * self._seconds
@@ -34,7 +34,7 @@ class Budget:
     def rounds(
         self, store: Store, sweep: Sweep, cases: Sequence[Case], most_checks: float = math.inf
     ) -> Iterator[list[Case]]:
-        """Run each before asking for the next. Meanwhile the other cases are `waiting`."""
+        """Yield each round's cases, to be run before the next round. The rest are `waiting`."""
         request = sweep.request
         checks = {case.id: len(case.checks(request.checks)) for case in cases}
 
@@ -52,7 +52,7 @@ class Budget:
             _baselines_cases(store, request.baseline),
             weight,
         )
-        # Seconds for each unit of weight, until a round has shown better.
+        # A first guess at the seconds for each unit of weight. Each round corrects it.
         pace = float(request.repeats * request.processes * len(sweep.configs))
         room, weighed = _FIRST_ROUND * self._left() / pace, 0.0
         while True:
@@ -70,12 +70,12 @@ class Budget:
             began, worked = clock(), self.worked
             yield taken
             weighed += sum(map(weight, taken))
-            starting = max(clock() - began - (self.worked - worked), 0.0)  # its fresh processes
+            starting = max(clock() - began - (self.worked - worked), 0.0)  # process start-up
             pace, free = max(self.worked / weighed, 1e-6), self._left() - starting
             all_of_them = sum(map(weight, self.waiting))
-            if free < min(starting, pace * all_of_them):  # not worth another round's processes
+            if free < min(starting, pace * all_of_them):  # not worth starting processes again
                 return
-            # Where no further round would be worth it, this one takes what there is.
+            # If another round would not be worth its start-up, this one takes all the time left.
             share = _LATER_ROUND if (1 - _LATER_ROUND) * free > 2 * starting else 1.0
             taken, room = [], min(share * free / pace, _MOST_GROWTH * weighed)
 
@@ -86,5 +86,5 @@ class Budget:
 def _baselines_cases(store: Store, baseline: str) -> set[Slot]:
     try:
         return set(map(slot, store.cases.get_cases(baseline))) if baseline else set()
-    except NotFoundError:  # the comparison will say so
+    except NotFoundError:  # the comparison reports it
         return set()

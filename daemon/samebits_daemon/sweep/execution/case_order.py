@@ -17,11 +17,11 @@ def in_turn(
     of_baseline: Container[Slot],
     weight: Callable[[Case], float],
 ) -> tuple[list[Case], list[Case]]:
-    """Those that run whatever they cost, and the others, the most telling first.
+    """Return the cases that run whatever they cost, and the others in order of priority.
 
-    Cases with a finding, those of the baseline and the rest share the time equally, so that none
-    can stop the rotation. In each queue those that have waited longest come first, and the first
-    runs whatever it costs, or a dear case would never have its turn.
+    There are three queues: cases with a finding, cases of the baseline, and the rest. They share
+    the time equally, so that none starves the others. In each queue the cases that have waited
+    longest come first. The first always runs, or a slow case would never run at all.
     """
     seen: Counter[tuple[str, str]] = Counter()
     ranks = {}
@@ -30,8 +30,8 @@ def in_turn(
         seen[case.suite, case.workload] += 1
 
     def turn(case: Case) -> tuple[object, ...]:
-        # One case of every workload before a second of any. Products and convolutions take the
-        # most paths through a device, so they are the likeliest to meet a fault.
+        # Take one case of every workload before a second of any. Matmuls and convolutions use the
+        # most parts of a device, so they are the likeliest to hit a fault.
         plain = not (case.traits and case.traits.families)
         return last_swept.get(case.id, 0), ranks[case.id], plain, weight(case)
 

@@ -1,4 +1,4 @@
-"""The middle of a sweep: settles its cases, and observes them, at once or within a budget."""
+"""Chooses a sweep's cases and runs them, all at once or within a time budget."""
 
 import math
 from collections import defaultdict
@@ -37,7 +37,7 @@ class CaseRuns:
     configs: Sequence[Config]
 
     def resume(self) -> tuple[Planned, Recorded]:
-        """The cases are those that an earlier attempt had settled, budget or not."""
+        """Continue with the cases that an earlier attempt chose, with or without a budget."""
         return self._observe(self.store.cases.get_cases(self.progress.sweep.id), resumed=True)
 
     def begin(self, budget: Budget | None) -> tuple[Planned, Recorded]:
@@ -79,7 +79,7 @@ class CaseRuns:
         return cases
 
     def _settle(self, cases: Sequence[Case], left_out: Sequence[str] = ()) -> None:
-        """Records the cases, and how many observations are planned. `left_out` has workloads."""
+        """Store the cases and the number of planned observations. `left_out` names workloads."""
         sweep = self.progress.sweep
         planned = self._lanes * sum(len(case.checks(sweep.request.checks)) for case in cases)
         require_within_limit(self.plan, planned)
@@ -115,14 +115,14 @@ class CaseRuns:
         most_checks = (self.plan.most_observations or math.inf) / self._lanes
         references = References(self.store, self.known, self.dispatcher, self.selection.cpus)
         taken: list[Case] = []
-        earlier = 0  # of the planned checks, those of earlier rounds
+        earlier = 0  # how many of the planned checks belong to earlier rounds
         for more in budget.rounds(self.store, self.progress.sweep, cases, most_checks):
             resumed, taken = bool(taken), taken + more
             self._settle(taken, [*(case.workload for case in budget.waiting), *unfrozen])
             planned, recorded = self._observe(taken, resumed=resumed)
             if not budget.waiting or self.progress.stopped():
                 break
-            # Now, and not when judging, so that their cost is known when the next round is sized.
+            # Make the references now, so that their cost is known when the next round is sized.
             began = budgeting.clock()
             references.for_observed(planned[earlier:], recorded.ran)
             budget.worked += self._longest_work(recorded) + budgeting.clock() - began
@@ -130,7 +130,7 @@ class CaseRuns:
         return planned, recorded
 
     def _longest_work(self, recorded: Recorded) -> float:
-        """Of any card or CPU. Its installs take turns, and its runners work side by side."""
+        """Return the busiest device's seconds. Installs take turns; runners run in parallel."""
         seconds: dict[str, float] = defaultdict(float)
         for device in self.selection.devices:
             seconds[hardware_id(device)] += (

@@ -1,4 +1,4 @@
-"""Takes up a sweep that a daemon's end cut off, from what the store holds of it."""
+"""Resumes a sweep that was interrupted when a daemon stopped, from what the store holds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,9 +14,9 @@ _MOST_STALLS = 3
 
 
 def take_up(store: Store, sweep: Sweep) -> Plan:
-    """Note one more attempt, before any work that could kill the daemon again.
+    """Record one more attempt, before any work that could kill the daemon again.
 
-    Raises UnavailableError if the sweep is not to go on.
+    Raises UnavailableError if the sweep must not continue.
     """
     plan = store.sweeps.get_plan(sweep.id)
     if not plan.resumable:
@@ -26,7 +26,7 @@ def take_up(store: Store, sweep: Sweep) -> Plan:
         raise UnavailableError(
             f"samebits {then.version} began this sweep, so {version()} cannot finish it"
         )
-    # A daemon that stops in good order leaves its sweep queued.
+    # A clean shutdown leaves the sweep queued, so a running one means that the daemon died.
     stalls = 0 if recorded > then.recorded else then.stalls + (sweep.state is State.RUNNING)
     if stalls >= _MOST_STALLS:
         raise UnavailableError(
@@ -39,14 +39,14 @@ def take_up(store: Store, sweep: Sweep) -> Plan:
 
 
 def select_again(recorded: Sequence[Device], inventory: Inventory) -> Selection:
-    """The devices as they were, whatever has become of them, and CPUs as they are now."""
+    """Select the recorded devices, even if they are gone, and the CPUs that exist now."""
     cpus = select(inventory, SweepRequest(), recorded[0].id).cpus
     cpus = tuple(sorted(cpus, key=lambda cpu: (bool(cpu.interpreter), cpu not in recorded)))
     return Selection(devices=tuple(recorded), cpus=cpus, problems=())
 
 
 def unfit(recorded: Sequence[Device], inventory: Inventory) -> Iterator[tuple[Device, str]]:
-    """Those whose further runs could not be compared with their earlier ones, each with why."""
+    """Yield the recorded devices that are gone or have changed, each with the reason."""
     present = {device.id: device for device in inventory.devices}
     for then in recorded:
         if (now := present.get(then.id)) is None:

@@ -21,7 +21,7 @@ from samebits_daemon.sweep.progress import Progress
 
 Planned = Sequence[tuple[Case, Check]]
 
-_WORTH_A_RUNNER = 100  # checks: fewer take less time than starting one does
+_WORTH_A_RUNNER = 100  # the fewest checks that justify the start-up time of another runner
 _joined = lru_cache(1 << 14)(Runs.then)  # devices that agree have equal runs
 
 
@@ -35,15 +35,15 @@ def observe_all(
     *,
     resumed: bool,
 ) -> Recorded:
-    """Devices work side by side. What is recorded already stays.
+    """Run the checks on all devices in parallel, skipping those that are recorded already.
 
-    A card runs one config at a time. A CPU runs as many as its node can hold, and with room to
-    spare it shares each config's cases among several runners.
+    A card runs one config at a time. A CPU runs as many as its node can hold, and if there is room
+    left it splits each config's cases among several runners.
     """
     sweep = progress.sweep
     recorded = Recorded(read_back=store.baselines.flags_read_back(sweep.id))
     processes = sweep.request.processes
-    # For each device and config, a byte for each of `planned`: there may be many millions.
+    # One byte for each planned check, device and config, since there may be many millions.
     done = {(d.id, c.name): bytearray(len(planned)) for d in devices for c in configs}
     places = {(case.id, check): place for place, (case, check) in enumerate(planned)}
     statuses: Counter[Status] = Counter()
@@ -76,7 +76,7 @@ def observe_all(
             for made in observe(dispatcher, device, config, share, on_read_back):
                 recorder.add(*made)
         except BaseException as error:
-            progress.abort(error)  # or the other devices would work on for a sweep that has failed
+            progress.abort(error)  # stop the other devices too
             raise
 
     def observe_device(device: Device) -> None:
@@ -105,7 +105,7 @@ def _side_by_side(actions: Sequence[Callable[[], None]], most: int) -> None:
 
 
 class ObservationPlan:
-    """Checks to observe. Devices that have the same ones left share their tasks."""
+    """The checks to observe. Devices with the same checks left share one list of tasks."""
 
     def __init__(self, planned: Planned, repeats: int, processes: int) -> None:
         self.processes = processes
@@ -126,7 +126,7 @@ def observe(
     observation_plan: ObservationPlan,
     on_read_back: Callable[[Flags], None] = lambda _: None,
 ) -> Iterator[tuple[int, list[Observed]]]:
-    """Yields the steps made and the observations ended. One that is not ok ends at once."""
+    """Yield (steps done, finished observations). An observation ends at its first failure."""
     ok, name, device_id = Status.OK, config.name, device.id
     if unfrozen := [
         Observed(

@@ -1,4 +1,4 @@
-"""Writes observations to the store as they end, those of many devices in one transaction."""
+"""Writes finished observations to the store, those of many devices in one transaction."""
 
 import threading
 from collections import defaultdict
@@ -16,8 +16,8 @@ from samebits_daemon.sweep.progress import Progress
 class Recorded:
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)  # by device and config
     skipped: dict[str, dict[str, None]] = field(default_factory=dict)  # case ids, by variant
-    ran: set[tuple[str, Check]] = field(default_factory=set)  # ok somewhere, by case id
-    # By device: the time of its observations, and how many of its runners shared that.
+    ran: set[tuple[str, Check]] = field(default_factory=set)  # (case id, check), ok on some device
+    # By device: the total time of its observations, and how many runners shared the work.
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     runners: dict[str, int] = field(default_factory=dict)
 
@@ -46,15 +46,16 @@ class Recorder:
         self._adding, self._writing = threading.Lock(), threading.Lock()
 
     def note_flags(self, device: str, config: str, flags: Flags) -> None:
-        """They are written no later than the observations that ran under them."""
+        """Queue the flags. They are written no later than the observations made under them."""
         with self._adding:
             if (device, config) not in self._recorded.read_back:
                 self._recorded.read_back[device, config] = flags
                 self._unwritten.read_back[device, config] = flags
 
     def add(self, steps: int, ended: Sequence[Observed]) -> None:
-        """Returns once they are written, by this thread or by one that was ahead of it."""
-        self._progress.raise_if_cut_off()  # runners that a stopping daemon ends have not crashed
+        """Return once the observations are written, by this thread or by another."""
+        # runners that a stopping daemon kills must not be recorded as crashed
+        self._progress.raise_if_cut_off()
         with self._adding:
             ours = self._unwritten
             ours.steps += steps
@@ -72,7 +73,7 @@ class Recorder:
                     self._progress.sweep.id, due.ended, due.read_back
                 )
         except BaseException as error:
-            self._progress.abort(error)  # for the threads whose observations these were too
+            self._progress.abort(error)  # other threads had observations in this write too
             raise
         self._recorded.add(due.ended)
         self._progress.advance(due.steps, [observed.status for observed in due.ended])

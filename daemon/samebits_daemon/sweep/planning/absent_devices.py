@@ -14,10 +14,10 @@ from samebits_daemon.sweep.progress import Progress
 
 
 def record_absent_devices(store: Store, progress: Progress, inventory: Inventory) -> SweepRequest:
-    """Mark the sweep's absent devices, and give the request to select the others by.
+    """Record the sweep's absent devices, and return the request for selecting the others.
 
-    That request lacks the globs whose devices have all gone, which would be taken for typing
-    mistakes. Raises UnavailableError if that leaves nothing to sweep.
+    That request leaves out the globs whose devices are all gone, which would be rejected as typos.
+    Raises UnavailableError if that leaves nothing to sweep.
     """
     name, request = progress.sweep.schedule, progress.sweep.request
     if name == "adhoc":
@@ -57,7 +57,7 @@ def excused(
     forget_after_days: float | None,
     interpreters: Collection[str],
 ) -> ScheduleState:
-    """Without the devices that the next sweep is not to expect."""
+    """Return the state without the devices that the next sweep should not expect."""
 
     def is_expected(each: Expected) -> bool:
         device = each.device
@@ -73,7 +73,7 @@ def excused(
 
 
 def software(device: Device) -> str:
-    """Changes with the device's driver, its torch or the libraries of that."""
+    """Return a digest of the device's driver, torch version and libraries."""
     return stable_id(device.driver, device.torch, device.libraries)
 
 

@@ -1,4 +1,4 @@
-"""Puts a baseline's frozen inputs under today's source, so that results can be compared."""
+"""Runs today's source on a baseline's frozen inputs, so that the results can be compared."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
 
 
 def on_baseline_inputs(store: Store, plan: Plan, cases: Sequence[Case]) -> dict[str, Case]:
-    """A stand-in for each case whose inputs are not the baseline's and could be, by its id.
+    """Return, by case id, a replacement for each case that can take the baseline's inputs.
 
-    A stand-in has traits only if an earlier sweep has learnt them.
+    A replacement has traits only if an earlier sweep gave it a trial run.
     """
     try:
         earlier = store.cases.get_cases(plan.request.baseline) if plan.request.baseline else []
-    except NotFoundError:  # the comparison will say so
+    except NotFoundError:  # the comparison reports it
         return {}
     by_slot: dict[Slot, list[Case]] = defaultdict(list)
     for case in earlier:
@@ -50,10 +50,10 @@ def _frozen(case: Case) -> tuple[str, str]:
 
 
 def _fits(tensors: BlobStore, suite: Suite, old: Case, case: Case) -> bool:
-    """Whether only tensors' values differ: not a shape, a stride, a type or a plain argument."""
+    """Whether only tensor values differ, and no shape, stride, dtype or plain argument."""
     if not all(digest in tensors for digest in _frozen(old) if digest):
         return False
-    if suite.from_torch:  # its ops are torch's own, and take an older torch's samples
+    if suite.from_torch:  # torch's own ops accept the samples of an older torch
         return True
     try:
         then, now = (container.unpack(tensors.get(each.inputs))[0] for each in (old, case))

@@ -23,7 +23,7 @@ def find_cases(
     note: Callable[[str], object],
     lanes: int,
 ) -> list[Case]:
-    """`lanes` is the number of devices times that of configs."""
+    """Return the sweep's cases. `lanes` is the number of devices times the number of configs."""
     require_within_limit(plan, lanes, at_least=True)
     request = plan.request
     if request.cases_from:

@@ -17,7 +17,8 @@ _VENDORS = {"cpu": "cpu", "nvidia": "cuda", "amd": "cuda", "intel": "xpu"}
 @dataclass(frozen=True)
 class Selection:
     devices: tuple[Device, ...]  # the reference device first
-    cpus: tuple[Device, ...]  # selected or not; the first, under samebits' own torch, freezes
+    # all CPUs, even unselected; the first has samebits' own torch and freezes the inputs
+    cpus: tuple[Device, ...]
     problems: tuple[str, ...]
 
 
@@ -59,7 +60,7 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
 
 
 def selected(devices: Iterable[Device], globs: Sequence[str]) -> list[Device]:
-    """No globs take every device."""
+    """Return the devices that match any glob, or all of them if there are no globs."""
     return [each for each in devices if not globs or any(matches(glob, each) for glob in globs)]
 
 
@@ -71,7 +72,7 @@ def default_configs(devices: Sequence[Device]) -> tuple[Config, ...]:
 
 
 def idle_flags(configs: Sequence[Config], devices: Sequence[Device]) -> Iterator[str]:
-    """Notes on the flags that change nothing somewhere."""
+    """Yield notes on the flags that have no effect on some device."""
     names_by_place: dict[str, dict[str, None]] = {}
     for config in configs:
         for name in config.flags:
@@ -101,7 +102,7 @@ def matches(glob: str, device: Device) -> bool:
 
 
 def might_match(glob: str, unreached: Unreached) -> bool:
-    """Only its node and perhaps its vendor and install are known."""
+    """Whether the glob could match a device of which only node, vendor and install are known."""
     names = [unreached.node, *filter(None, [unreached.interpreter])]
     suffix = f"@{unreached.interpreter}" if unreached.interpreter else ""
     for vendor in [unreached.vendor] if unreached.vendor else _VENDORS:

@@ -1,4 +1,4 @@
-"""Probes the fleet for a sweep, which meanwhile can still be stopped."""
+"""Probes the fleet for a sweep, in a way that the sweep can still be cancelled."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ _PROBE_AGAIN_SECONDS = 5.0
 
 
 def discover(fleet: Fleet, progress: Progress, expected: set[str], until: float) -> Inventory:
-    """Up to the monotonic time `until`, it waits for the cluster and the `expected` devices."""
+    """Probe the fleet. Retry for the cluster and `expected` devices up to monotonic `until`."""
     while time.monotonic() < until:
         try:
             inventory = _probe(fleet, progress)
@@ -31,7 +31,7 @@ def discover(fleet: Fleet, progress: Progress, expected: set[str], until: float)
 
 
 def _probe(fleet: Fleet, progress: Progress) -> Inventory:
-    """In a thread, since starting Ray or probing a node may outlast the user's patience."""
+    """Probe in a thread, so that a slow Ray start or node does not block a cancellation."""
     found: Future[Inventory] = Future()
 
     def probe() -> None:

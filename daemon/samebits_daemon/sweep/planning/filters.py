@@ -1,4 +1,4 @@
-"""A listing's filters, spelt as the sweep spells them. A slip must not read as "no findings"."""
+"""Validates and normalises a listing's filters, so that a typo does not read as "no findings"."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ def resolve_filters(
     dtypes: Sequence[str] = (),
     match: Sequence[str] = (),
 ) -> dict[str, list[str]]:
-    """Raises InvalidRequestError. What a sweep has not chosen yet is taken as it is written."""
+    """Raises InvalidRequestError. A filter that the sweep cannot check yet is kept as written."""
     configs, devices, dtypes, match = map(paging.values, (configs, devices, dtypes, match))
     if configs and (names := [each.name for each in sweep.configs] or sweep.request.configs):
         configs = [name for text in configs for name in _configs(text, names)]
@@ -43,7 +43,7 @@ def resolve_filters(
 def _configs(text: str, names: Sequence[str]) -> list[str]:
     if text in names:
         return [text]
-    # A config's name spells out its flags, so those of the named ones are not needed.
+    # Only names are compared here, so the flags behind the named configs are not needed.
     bases = [*PRESETS, *(part for name in names for part in name.split(",") if "=" not in part)]
     with suppress(InvalidRequestError):
         meant = [each.name for each in parse_configs(text, {base: {} for base in bases})]

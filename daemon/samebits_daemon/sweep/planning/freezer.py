@@ -1,7 +1,7 @@
-"""Gives workloads their frozen cases, each with its trial run.
+"""Freezes the inputs of workloads into cases, and gives each case its trial run.
 
-Those of a built-in suite come from the store where it has them. A user's workload may import any
-code and read any file, so its cases are made again in every sweep.
+Cases of a built-in suite come from the store if it has them. A user's workload may import any code
+and read any file, so its cases are made again in every sweep.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,13 +16,13 @@ from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Case, Suite, WorkloadI
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.store import Store
 
-_PORTION = 16  # workloads in one dtype, between two looks at the time
+_PORTION = 16  # workloads (each in one dtype) to freeze between two checks of the time
 
 
 class Freezer:
-    """With `in_time`, it leaves workloads `unfrozen` once that says no.
+    """Freezes workloads until `in_time` returns False, and lists the rest in `unfrozen`.
 
-    It then begins with those that were swept longest ago, by `last_swept`, which has cases' ids.
+    It starts with those swept longest ago, according to `last_swept`, which is keyed by case id.
     """
 
     def __init__(
@@ -40,12 +40,12 @@ class Freezer:
         self._forward_only, self._in_time = forward_only, in_time
         self._last_swept = last_swept
         self._users_suites = {suite.name for suite in suites if suite.path}
-        self.unfrozen: list[str] = []  # a name for each of its dtypes
-        # Read whole, so that a damaged input is frozen again before anything runs on it.
+        self.unfrozen: list[str] = []  # workload names, once for each dtype
+        # Verify each file, so that a damaged input is frozen again before anything runs on it.
         self._is_stored = cache(store.tensors.is_whole)
 
     def _origin(self, suite: Suite) -> str:
-        """What a suite's frozen cases are kept under."""
+        """Return the key under which a suite's frozen cases are stored."""
         return stable_id(suite.name, suite.digest, self._cpu.torch if suite.from_torch else "")
 
     def workloads(self, suites: Sequence[Suite]) -> list[tuple[Suite, WorkloadInfo]]:
@@ -72,7 +72,7 @@ class Freezer:
         found: dict[Freeze, tuple[Case, ...] | None] = {}
         for suite, workload, dtype in wanted:
             cases = stored[suite.name].get((workload, dtype))
-            # A user's are read too, since that removes a damaged file before it is made again.
+            # Verify a user's inputs too: that removes a damaged file before it is made again.
             whole = cases is not None and all(map(self._is_whole, cases))
             found[Freeze(suite.name, workload, dtype)] = cases if whole and not suite.path else None
 
@@ -81,7 +81,7 @@ class Freezer:
         def turn(task: Freeze) -> tuple[bool, int]:
             earlier = stored[task.suite].get((task.workload, task.dtype), ())
             swept = max((self._last_swept.get(case.id, -1) for case in earlier), default=-2)
-            # One that can be reused, and only failed its trial run, would hold up the rest.
+            # Cases that lack only a trial run go last, since a failing one would delay the rest.
             return found[task] is not None, swept
 
         due.sort(key=turn)
@@ -118,10 +118,11 @@ class Freezer:
             self._store.cases.put_frozen(origins[name], entries)
 
     def trial_run(self, cases: Sequence[Case]) -> dict[str, Case]:
-        """A case whose trial run fails is swept all the same, and fails where that can be seen."""
+        """Run the trials that are due. A case that fails is still swept, so that it is reported."""
         stale = list(filter(self._is_stale, cases))
         whole: dict[str, Case] = {}
-        if self._forward_only and stale:  # under another dtype's name, it may have had a whole one
+        # it may have had a full trial run under another dtype name
+        if self._forward_only and stale:
             known = self._store.cases.cases_by_id(case.id for case in stale).values()
             whole = {c.id: c for c in known if c.traits and not c.traits.forward_only}
         tried = {case.id: case for case in whole.values() if not self._is_stale(case)}
@@ -150,7 +151,7 @@ class Freezer:
         return not case.untried_on or case.untried_on != self._cpu.peer_group
 
     def _can_run(self, cases: Sequence[Case] | None) -> bool:
-        """A case can do without traits, but not with ones that may be wrong."""
+        """Whether the cases are usable. Missing traits are fine, but stale ones are not."""
         return cases is not None and not any(c.traits and self._is_stale(c) for c in cases)
 
 

@@ -20,7 +20,7 @@ BUILT_IN = {
     "stress": "adc9c5af1051c64e3caed6c8c7549038",
     "opinfo": "2",
 }
-# A neighbour of one of these names would take the place of what the runner itself is built on.
+# A user's file with one of these names would shadow a module that the runner needs.
 _NEVER_NEIGHBOURS = {*sys.stdlib_module_names, "samebits", "samebits_daemon", "torch", "numpy"}
 
 
@@ -29,7 +29,7 @@ def built_in_suite(name: str) -> Suite:
 
 
 def read_suite(path: Path, folders: Sequence[Path] = ()) -> Suite:
-    """A user's file, with what it imports, directly or not, from beside it or from `folders`."""
+    """Read a user's file, and all that it imports from its own folder or from `folders`."""
     path = path.expanduser().absolute()
     if not str(path).isprintable():
         raise InvalidRequestError(f"the path of a workload file must be printable: {path!r}")
@@ -52,7 +52,7 @@ def suite_of_source(path: Path, source: bytes, folders: Sequence[Path]) -> Suite
 
 
 def _read(path: Path) -> bytes:
-    """As Python reads it, so that saving a file on Windows does not change its digest."""
+    """Read as Python does, so that saving a file on Windows does not change its digest."""
     try:
         return re.sub(b"\r\n?", b"\n", path.read_bytes().removeprefix(BOM_UTF8))
     except OSError as error:
@@ -63,7 +63,7 @@ def _read(path: Path) -> bytes:
 
 
 def similar_file(path: Path) -> str:
-    """The name of the Python file beside it that it may be a slip for, or ""."""
+    """Return the file in the same folder that this path may be a typo for. Empty if none."""
     try:
         stem = nearest(path.stem, (file.stem for file in path.parent.glob("*.py") if file != path))
     except OSError:
