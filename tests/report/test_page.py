@@ -16,7 +16,7 @@ from samebits_daemon.report.page.sweep import sweep_page
 from samebits_daemon.report.words import one_line
 from tests.report.browser import chromium
 from tests.report.fleets import MARKUP, grid_of, seen, troubled, with_a_suspect
-from tests.store.examples import finding
+from tests.store.examples import finding, sweep
 
 
 class Page:
@@ -83,7 +83,7 @@ def test_the_verdict_comes_first_and_everything_has_its_place(page):
     assert page.rows()["close"] == "✓ ≈ ✓ ✓ ▲ ✓"
     assert "some did not run" in page.one(".heat .partly").get_attribute("aria-label")
     assert page.texts(".detail .badge") == ["new"]
-    assert page.texts(".detail .command code") == next_commands("e1", "3f9a1c27", None)
+    assert page.texts(".detail .command code") == next_commands("e1", sweep(id="3f9a1c27"), None)
     assert page.texts("#gaps .kind") == ["error", "refused", "unsupported"]
     assert page.texts(".agreeing-group .names") == ["a/cpuc/odd", "b/cpu"]
     changes = [page.texts(f"#diff-{change} .what strong") for change in ("changed", "new", "gone")]
@@ -108,7 +108,7 @@ def test_markup_stays_text_and_commands_are_quoted(page):
     assert f"workload {one_line(MARKUP)}" in page.rows()
     assert f"RuntimeError: {one_line(MARKUP)}" in page.texts(".reason")
     suggested = [shlex.split(text) for text in page.texts("#findings .command code")]
-    for expected in next_commands(f"id {one_line(MARKUP)}", "3f9a1c27", server):
+    for expected in next_commands(f"id {one_line(MARKUP)}", sweep(id="3f9a1c27"), server):
         assert shlex.split(expected) in suggested
 
 

@@ -13,6 +13,7 @@ import samebits
 from samebits_daemon.store import Store
 from samebits_daemon.suites.pickled import source_of
 from samebits_daemon.testing.imports import uninstalled_modules
+from tests.cli.suggested import run_as_printed
 from tests.dispatch.cluster import user_cluster
 from tests.runner.storages import in_storages
 
@@ -66,10 +67,15 @@ def test_a_module_passes_and_leaves_no_trace(home):
 
 
 @pytest.mark.slow
-def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_looked_up_afterwards(home):
+def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_explained_afterwards(home):
     x = torch.randn(8, requires_grad=True)
-    with user_cluster("far") as cluster, pytest.raises(AssertionError) as raised:
-        samebits.check(lambda x: twice_its_gradient(doubled(x)), x, ray=cluster.address, **QUICKLY)
+    with user_cluster("far") as cluster:
+        with pytest.raises(AssertionError) as raised:
+            samebits.check(
+                lambda x: twice_its_gradient(doubled(x)), x, ray=cluster.address, **QUICKLY
+            )
+        suggested = str(raised.value).partition("Find the cause: ")[2]
+        assert "It showed again." in run_as_printed(suggested, home)
     report = pickle.loads(pickle.dumps(raised.value)).report
     (finding,) = report.findings
     assert (finding.kind, report.devices[0].node) == ("gradcheck_failed", "far")

@@ -16,6 +16,7 @@ from samebits_daemon.model.cases import is_path
 
 def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> Report:
     session.require_fleet(ray)
+    from samebits_daemon.dispatch.process.interpreters import parse_interpreters
     from samebits_daemon.sweep.engine import run_sweep
     from samebits_daemon.sweep.lifecycle import submit
     from samebits_daemon.sweep.planning.requests import make_plan
@@ -24,7 +25,7 @@ def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> 
     with opening.local_store() as store:
         plan = make_plan(request, store)
         with cancelling() as cancel_by, session.fleet(ray, store.tensors, pythons) as fleet:
-            sweep = submit(store, plan)
+            sweep = submit(store, plan, ray=ray or "", interpreters=parse_interpreters(pythons))
             cancel_by(stop.set)
             with progress() as on_change:
                 sweep = run_sweep(store, fleet, sweep.id, stop=stop, on_change=on_change)

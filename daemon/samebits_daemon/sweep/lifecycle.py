@@ -1,7 +1,7 @@
 """Begins a sweep, and ends one that cannot run to its end."""
 
 import secrets
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -22,8 +22,16 @@ def now() -> datetime:
 
 
 def submit(
-    store: Store, plan: Plan, schedule: str = "adhoc", *, trigger: str = "", sweep_id: str = ""
+    store: Store,
+    plan: Plan,
+    schedule: str = "adhoc",
+    *,
+    trigger: str = "",
+    sweep_id: str = "",
+    ray: str = "",
+    interpreters: Mapping[str, str] | None = None,
 ) -> Sweep:
+    """Store a new, queued sweep. Reports repeat `ray` and `interpreters` in their commands."""
     sweep = Sweep(
         id=sweep_id or secrets.token_hex(ID_DIGITS // 2),
         state=State.QUEUED,
@@ -31,6 +39,8 @@ def submit(
         request=plan.request,
         created_at=now(),
         trigger=trigger,
+        ray=ray,
+        interpreters=dict(interpreters or {}),
     )
     store.sweeps.create_sweep(sweep, plan)
     return sweep

@@ -19,6 +19,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Observation, Report, State, SweepRequest
 from samebits_daemon.local import session
 from samebits_daemon.model.cases import Draw, Suite
+from samebits_daemon.report.commands import command, rerun_options
 from samebits_daemon.store import Store, default_home
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
@@ -54,8 +55,8 @@ def sweep_suite(
             keep.set()
     variables = [f"SAMEBITS_HOME={shlex.quote(str(folder))}"]
     variables += [f"{_URL_VARIABLE}="] if os.environ.get(_URL_VARIABLE) and not home else []
-    command = shlex.join(["samebits", "explain", *(["--ray", ray] if ray else [])])
-    return Swept(report, observations, " ".join([*variables, command]), unseeded)
+    explain = command("explain", *rerun_options(report.sweep, server=None))
+    return Swept(report, observations, " ".join([*variables, explain]), unseeded)
 
 
 def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -> Report:
@@ -63,7 +64,8 @@ def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -
     stop = threading.Event()
     # In a thread, so that Ctrl-C or a test's timeout cancels it with no signal handler of ours.
     with session.fleet(ray, store.tensors, ()) as fleet, ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run_sweep, store, fleet, submit(store, plan).id, stop=stop)
+        queued = submit(store, plan, ray=ray or "")
+        running = pool.submit(run_sweep, store, fleet, queued.id, stop=stop)
         try:
             sweep = running.result()
         finally:

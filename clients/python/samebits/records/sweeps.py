@@ -225,6 +225,9 @@ class Sweep:
     left_out: tuple[str, ...] = ()  # the workloads with a case that did not fit the budget
     # Those of `problems` that concern one workload alone, by its name.
     workload_problems: dict[str, str] = field(default_factory=dict)
+    # The --ray address and the --python paths (by name) of a sweep that ran without a daemon.
+    ray: str = ""
+    interpreters: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -842,6 +842,22 @@ class Sweep(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class InterpretersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     SCHEDULE_FIELD_NUMBER: builtins.int
@@ -863,6 +879,8 @@ class Sweep(google.protobuf.message.Message):
     ABSENT_FIELD_NUMBER: builtins.int
     LEFT_OUT_FIELD_NUMBER: builtins.int
     WORKLOAD_PROBLEMS_FIELD_NUMBER: builtins.int
+    RAY_FIELD_NUMBER: builtins.int
+    INTERPRETERS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
@@ -883,6 +901,8 @@ class Sweep(google.protobuf.message.Message):
     """Why it was rejected or failed."""
     trigger: builtins.str
     """What started a schedule's sweep: cron, catch_up, change or request. Empty for any other."""
+    ray: builtins.str
+    """The Ray address that `samebits run --ray` was given. Empty for a daemon's sweep."""
     @property
     def request(self) -> global___SweepRequest:
         """What was asked for."""
@@ -929,6 +949,10 @@ class Sweep(google.protobuf.message.Message):
     def workload_problems(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Those of the problems that concern one workload alone, by its name."""
 
+    @property
+    def interpreters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The absolute paths that `samebits run --python` was given, by name. Empty for a daemon's sweep."""
+
     def __init__(
         self,
         *,
@@ -953,9 +977,11 @@ class Sweep(google.protobuf.message.Message):
         absent: collections.abc.Iterable[global___Device] | None = ...,
         left_out: collections.abc.Iterable[builtins.str] | None = ...,
         workload_problems: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        ray: builtins.str = ...,
+        interpreters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage", "created_at", b"created_at", "finished_at", b"finished_at", "request", b"request", "started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger", "workload_problems", b"workload_problems"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "interpreters", b"interpreters", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "ray", b"ray", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger", "workload_problems", b"workload_problems"]) -> None: ...
 
 global___Sweep = Sweep
 

@@ -8,6 +8,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Baseline, Severity
 from samebits_daemon.cli import opening, options
 from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.report.commands import command, rerun_options
 from samebits_daemon.report.words import one_line
 
 
@@ -99,11 +100,12 @@ def baseline(
             )
             said += "." if old == done.sweep else f", in place of {old}."
             if done.schedule == "adhoc":
-                remark("Compare with it by `samebits run --baseline adhoc`.")
+                fleet = rerun_options(source.get_sweep(done.sweep), server)
+                remark(f"Compare with it by `{command('run', '--baseline', 'adhoc', *fleet)}`.")
             elif not server and all(s.schedule != done.schedule for s in source.list_sweeps()):
                 remark(f"No schedule named {done.schedule!r} has run here yet.")
         else:
-            return _list(pinned, as_json)
+            return _list(pinned, server, as_json)
     emit(document(baseline=done) if as_json else one_line(said) + "\n")
     return None
 
@@ -122,7 +124,7 @@ def _pinning(sweep: str, pinned: list[Baseline], schedule: str | None) -> str:
     return names[0]
 
 
-def _list(pinned: list[Baseline], as_json: bool) -> None:
+def _list(pinned: list[Baseline], server: str | None, as_json: bool) -> None:
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.listings import baselines_text
 
@@ -131,4 +133,5 @@ def _list(pinned: list[Baseline], as_json: bool) -> None:
     elif pinned:
         emit(baselines_text(result_console(), pinned))
     else:
-        remark("No baseline is pinned. Pin one with `samebits baseline SWEEP`.")
+        pin = command("baseline", "SWEEP", server=server)
+        remark(f"No baseline is pinned. Pin one with `{pin}`.")

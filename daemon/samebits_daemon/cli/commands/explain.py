@@ -5,6 +5,7 @@ import click
 import samebits
 from samebits_daemon.cli import INCOMPLETE, opening, options
 from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.report.commands import fleet_options
 
 
 @click.command(short_help="Find a finding's cause, its first op, and the flags that remove it.")
@@ -44,5 +45,6 @@ def explain(
             from samebits_daemon.inquiry import explain
 
             found = explain.explain(inquiry, finding)
-    emit(document(**vars(found)) if as_json else explanation_text(result_console(), found))
+    fleet = fleet_options(server=server, ray=ray, pythons=pythons)
+    emit(document(**vars(found)) if as_json else explanation_text(result_console(), found, fleet))
     return 0 if found.reproduced else INCOMPLETE

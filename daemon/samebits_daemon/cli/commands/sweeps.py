@@ -6,6 +6,7 @@ from samebits.records import Severity
 from samebits_daemon.cli import opening, options
 from samebits_daemon.cli.exports import Exports, export_options
 from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.report.commands import command
 from samebits_daemon.report.words import one_line
 
 
@@ -30,7 +31,7 @@ def sweeps(limit: int | None, server: str | None, as_json: bool) -> None:
         most = 20 if limit is None else limit
         found = list(source.list_sweeps(limit=most + 1))
     if not found:
-        remark("There are no sweeps yet. Start one with `samebits run`.")
+        remark(f"There are no sweeps yet. Start one with `{command('run', server=server)}`.")
         return
     emit(sweeps_text(result_console(), found[:most]))
     if found[most:] and limit is None:

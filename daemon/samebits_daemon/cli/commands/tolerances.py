@@ -8,6 +8,7 @@ from samebits.records import Status, Tolerances
 from samebits_daemon.cli import INCOMPLETE, opening, options
 from samebits_daemon.cli.streams import emit, remark, result_console
 from samebits_daemon.model.gaps import DECLINED
+from samebits_daemon.report.commands import fleet_options
 
 
 @click.command(short_help="Measure atol, rtol and nondet_tol for a sweep's workloads.")
@@ -74,9 +75,8 @@ def tolerances(
         for note in found.notes:
             remark(note)
     else:
-        given = [("--server", server), ("--ray", ray), *(("--python", each) for each in pythons)]
-        place = [word for option, value in given if value for word in (option, value)]
-        emit(tolerances_text(result_console(), found, place))
+        fleet = fleet_options(server=server, ray=ray, pythons=pythons)
+        emit(tolerances_text(result_console(), found, fleet))
     return _exit_status(found)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from xml.etree.ElementTree import Element, indent, tostring
 
-from samebits.records import Finding, Report, Severity, State
+from samebits.records import Finding, Report, Severity, State, Sweep
 from samebits_daemon.model.findings import fails
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.model.names import count
@@ -67,7 +67,7 @@ def _outcomes(
     if cell.ok or cell.findings:
         outcome = []
         if failing := [each for each in cell.findings if fails(each, fail_on)]:
-            detail = _described(failing, report.sweep.id, server)
+            detail = _described(failing, report.sweep, server)
             outcome.append(_outcome("failure", failing[0].kind, failing[0].message, detail))
         elif not judged(report.sweep):
             outcome.append(_outcome("skipped", "unjudged", "it ran, and was not judged"))
@@ -86,9 +86,9 @@ def _title(finding: Finding) -> str:
     return f"{finding.severity} {finding.kind} {finding.id}{state}"
 
 
-def _described(findings: Sequence[Finding], sweep_id: str, server: str | None) -> str:
+def _described(findings: Sequence[Finding], sweep: Sweep, server: str | None) -> str:
     def paragraph(finding: Finding) -> str:
-        commands = next_commands(finding.id, sweep_id, server)
+        commands = next_commands(finding.id, sweep, server)
         return "\n".join([_title(finding), finding.message, *commands])
 
     parts = [paragraph(finding) for finding in findings[:_FINDINGS_IN_A_TEST]]

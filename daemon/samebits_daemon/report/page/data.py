@@ -8,11 +8,11 @@ from samebits.records import Finding
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.findings import RACES, affected_devices
 from samebits_daemon.model.gaps import BROKEN
-from samebits_daemon.report.commands import command, next_commands
+from samebits_daemon.report.commands import command, next_commands, rerun_commands, rerun_options
 from samebits_daemon.report.grid import EDGES, Cell, Grid, judged
 from samebits_daemon.report.markup import visible
 from samebits_daemon.report.page.marks import MARKS, cell_mark, finding_mark
-from samebits_daemon.report.words import one_line, some_of
+from samebits_daemon.report.words import one_line, printable, some_of
 
 MOST_FINDINGS = 30_000  # about 15 MB. The marks and counts rest on all of them.
 _DEVICES_BY_NAME = 6
@@ -43,6 +43,7 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
             if finding.id in changes:
                 entry["change"] = changes[finding.id]
     named = {finding.waiver for finding in findings}
+    options = rerun_options(sweep, server)
     return {
         "marks": [{"name": name, "symbol": s, "label": text} for name, (s, text) in MARKS.items()],
         "brokenStatuses": BROKEN,
@@ -72,9 +73,9 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
             for one in report.waivers
             if one.id in named
         ],
-        "commands": _templates(next_commands(_ID, sweep.id, server)),
-        # It is the earlier sweep that holds those, and there is nothing left to waive.
-        "goneCommands": _templates(next_commands(_ID, diff.before, server)[:2] if diff else []),
+        "commands": _templates(next_commands(_ID, sweep, server)),
+        # A finding that went away is in the baseline, and needs no waiver.
+        "goneCommands": _templates(rerun_commands(_ID, diff.before, options) if diff else []),
         "everything": one_line(command("show", sweep.id, "--json", server=server)),
         "edges": EDGES,
         "errors": [
@@ -86,7 +87,7 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
 
 
 def _templates(commands: Sequence[str]) -> list[list[str]]:
-    return [one_line(text).split(_ID) for text in commands]
+    return [printable(text).split(_ID) for text in commands]
 
 
 def _limit(grid: Grid, dtype: str) -> float:

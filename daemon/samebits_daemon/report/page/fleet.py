@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 from samebits.records import Agreement, ConfigSummary, Device, Diff, Report
 from samebits_daemon.model.flags.values import spell
 from samebits_daemon.model.names import count
+from samebits_daemon.report.commands import sweep_notes
 from samebits_daemon.report.markup import Content, tag
 from samebits_daemon.report.page.frame import section, table
 from samebits_daemon.report.terminal.sections import grouped
@@ -87,7 +88,7 @@ def agreement(report: Report) -> Element | None:
     return section("agreement", "Which devices agree", tag("div.card", rows), lead=lead)
 
 
-def devices(report: Report) -> Element | None:
+def devices(report: Report, server: str | None) -> Element | None:
     def rows(found: Sequence[Device], remark: str = "") -> list[list[Content]]:
         kinds = grouped(found, lambda one: (one.peer_group, hardware(one), one.torch, one.driver))
         return [
@@ -102,7 +103,7 @@ def devices(report: Report) -> Element | None:
         ]
 
     listed = rows(report.devices) + rows(report.sweep.absent, "absent: not swept")
-    notes = tag("ul.notes", (tag("li", note) for note in report.sweep.notes))
+    notes = tag("ul.notes", (tag("li", note) for note in sweep_notes(report.sweep, server)))
     if not listed and not len(notes):
         return None
     header = ["Peers", "Nodes", "Model", "torch", "Driver"]

@@ -51,7 +51,7 @@ def sweep_page(
             ),
             section("errors", "Error distributions", tag("div", id="errors-body"), lead=_UNITS),
         ]
-    fixed = [fleet.agreement(report), fleet.configs(report), fleet.devices(report)]
+    fixed = [fleet.agreement(report), fleet.configs(report), fleet.devices(report, server)]
     sections = [each for each in (*drawn, *fixed) if each is not None]
     links = (tag("a", _LINKS[each.attrib["id"]], href=f"#{each.get('id')}") for each in sections)
     whole = tag("code", command("show", report.sweep.id, "--all", server=server))

@@ -9,6 +9,7 @@ from rich.text import Text
 from samebits.records import Diff, Severity, Sweep, Waiver
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
+from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal import changes
 from samebits_daemon.report.terminal.screen import CLOSING_LINES, LINES, Screen, drawn
 from samebits_daemon.report.terminal.sections import labelled
@@ -45,8 +46,8 @@ def diff_text(
     for block in blocks:
         parts += [Text(), *drawn(block)]
     unseen = 0 if everything else len(found) + len(diff.gone) - findings.shown
-    command = f"diff {diff.before} {diff.after}"
-    return screen.close(parts, _verdict(diff, fail_on), unseen, others, command, server)
+    show_all = command("diff", diff.before, diff.after, "--all", server=server)
+    return screen.close(parts, _verdict(diff, fail_on), unseen, others, show_all)
 
 
 def _verdict(diff: Diff, fail_on: Severity) -> Text:

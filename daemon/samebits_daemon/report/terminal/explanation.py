@@ -1,5 +1,6 @@
 """An explanation, for a terminal."""
 
+import glob
 import math
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +9,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from samebits.records import Explanation, FirstOp, Fix
+from samebits.records import Explanation, FirstOp, Fix, Kind
 from samebits_daemon.model.flags.values import spelt
+from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal.screen import Screen, to_text
-from samebits_daemon.report.words import one_line
+from samebits_daemon.report.words import one_line, printable
 
 
-def explanation_text(console: Console, explanation: Explanation) -> str:
+def explanation_text(
+    console: Console, explanation: Explanation, options: Sequence[str] = ()
+) -> str:
+    """`options`, such as --ray, are added to the command that it suggests."""
     screen, finding = Screen(console, everything=True), explanation.finding
     title = Text.assemble(
         (f"{finding.kind} {one_line(finding.id)}", "bold"),
@@ -35,7 +40,12 @@ def explanation_text(console: Console, explanation: Explanation) -> str:
     if explanation.notes:
         bullet = Text("  - ")
         section("Notes", *(screen.paragraph(n, lines=1, label=bullet) for n in explanation.notes))
-    return to_text(console, Group(*parts))
+    text = to_text(console, Group(*parts))
+    if explanation.reproduced and finding.kind is Kind.NOT_REENTRANT:
+        match = glob.escape(finding.workload)
+        measure = command("tolerances", explanation.sweep, "--match", match, *options)
+        text += f"\nTo measure nondet_tol: {printable(measure)}\n"  # never wrapped, for copying
+    return text
 
 
 def _fixes(fixes: Sequence[Fix]) -> Table:

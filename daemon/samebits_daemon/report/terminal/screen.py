@@ -110,10 +110,9 @@ class Screen:
         verdict: Text,
         unseen_findings: int,
         sections: Sequence[Section],
-        command: str,
-        server: str | None,
+        show_all: str,
     ) -> str:
-        """The whole text. It ends with what was left out, and the command that shows that."""
+        """The whole text. It ends with what was left out, and then the command `show_all`."""
         left_out = [count(unseen_findings, "finding")] if unseen_findings else []
         left_out += [section.left_out() for section in sections if section.shown < section.size]
         if left_out:
@@ -121,8 +120,7 @@ class Screen:
         text = to_text(self.console, Group(*parts, Text(), verdict))
         if left_out or self.was_cut:
             # On a line of its own and never wrapped, so that it can be copied.
-            whole = f"samebits {command} --all" + f" --server {server}" * bool(server)
-            text += f"See it all: {one_line(whole)}\n"
+            text += f"See it all: {one_line(show_all)}\n"
         return text
 
 

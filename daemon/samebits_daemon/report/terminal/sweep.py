@@ -7,6 +7,7 @@ from samebits.records import Report, Severity, State
 from samebits_daemon.model.gaps import shortfalls
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
+from samebits_daemon.report.commands import command, sweep_notes
 from samebits_daemon.report.terminal import changes, sections
 from samebits_daemon.report.terminal.screen import CLOSING_LINES, LINES, Screen, drawn
 from samebits_daemon.report.terminal.suspects import agreement
@@ -31,7 +32,7 @@ def report_text(
     needed = sections.tolerances(screen, report)
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
-    notes = sections.notes(screen, report.sweep.notes)
+    notes = sections.notes(screen, sweep_notes(report.sweep, server))
     blocks = [
         [configs, agreeing],
         baseline,
@@ -51,7 +52,8 @@ def report_text(
     unseen = 0 if everything else len(report.findings) - findings.shown
     others = (problems, gaps, configs, devices, *baseline, agreeing, waived, needed, notes)
     closing = _verdict(report, fail_on)
-    return screen.close(parts, closing, unseen, others, f"show {report.sweep.id}", server)
+    show_all = command("show", report.sweep.id, "--all", server=server)
+    return screen.close(parts, closing, unseen, others, show_all)
 
 
 def _header(screen: Screen, report: Report) -> RenderableType:

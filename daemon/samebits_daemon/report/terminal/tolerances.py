@@ -11,14 +11,14 @@ from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal.listings import cells, columns
 from samebits_daemon.report.terminal.screen import Screen, to_text
 from samebits_daemon.report.terminal.sections import grouped
-from samebits_daemon.report.words import one_line, some_of
+from samebits_daemon.report.words import one_line, printable, some_of
 
 _HEADER = ("workload", "dtype", "check", "config", "atol", "rtol", "nondet_tol", "fit", "fresh")
 _INDENT = 9
 
 
-def tolerances_text(console: Console, found: Tolerances, place: Sequence[str] = ()) -> str:
-    """`place` has the options that a suggested command needs, such as --ray."""
+def tolerances_text(console: Console, found: Tolerances, options: Sequence[str] = ()) -> str:
+    """`options`, such as --ray, are added to the commands that it suggests."""
     screen = Screen(console, everything=True)
     advised = [each for each in found.tolerances if not each.refusal]
     refused = [each for each in found.tolerances if each.refusal]
@@ -32,7 +32,7 @@ def tolerances_text(console: Console, found: Tolerances, place: Sequence[str] = 
         table = columns(console, _HEADER, [_row(each, with_suite=shared) for each in kind])
         parts.append(to_text(console, Text(one_line(title), "bold")) + table)
     for same in grouped(refused, lambda one: (one.suite, one.workload, one.finding or one.refusal)):
-        parts.append(_refusal(screen, same, place))
+        parts.append(_refusal(screen, same, options))
     notes = [screen.paragraph(n, lines=1, label=Text("note"), indent=_INDENT) for n in found.notes]
     if notes:
         parts.append(to_text(console, Group(*notes)))
@@ -53,7 +53,7 @@ def _row(one: Tolerance, *, with_suite: bool) -> list[Text]:
     )
 
 
-def _refusal(screen: Screen, same: Sequence[Tolerance], place: Sequence[str]) -> str:
+def _refusal(screen: Screen, same: Sequence[Tolerance], options: Sequence[str]) -> str:
     first = same[0]
     label = Text("refused", "bold red") if first.fault else Text("none", "bold magenta")
     where = (
@@ -70,8 +70,8 @@ def _refusal(screen: Screen, same: Sequence[Tolerance], place: Sequence[str]) ->
         ),
     )
     if first.finding:  # never wrapped, so that it can be copied
-        explain = command("explain", first.finding, *place, server=None)
-        text += f"{' ' * _INDENT}{one_line(explain)}\n"
+        explain = command("explain", first.finding, *options)
+        text += f"{' ' * _INDENT}{printable(explain)}\n"
     return text
 
 
