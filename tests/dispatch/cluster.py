@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
-from samebits_daemon.dispatch.process.scratch import kill_followers
+from samebits_daemon.dispatch.process.scratch import kill_group_members
 from samebits_daemon.dispatch.ray.driver_link import ray_scratch
 from samebits_daemon.dispatch.ray.settings import NODE_OPTIONS, quiet_environment
 
@@ -65,7 +65,7 @@ def user_cluster(head="head", environment=None, *, variables=None, **options):
             with mock.patch.dict(os.environ, cluster.environment):
                 yield cluster
         finally:
-            kill_followers({process.pid})
+            kill_group_members({process.pid})
             scratch.close()
 
 

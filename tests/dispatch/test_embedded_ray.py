@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from samebits_daemon.dispatch.fleet import NodeLostError
-from samebits_daemon.dispatch.process.scratch import followers
+from samebits_daemon.dispatch.process.scratch import group_members
 from samebits_daemon.dispatch.ray import node
 from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
 from samebits_daemon.messages import Job
@@ -84,7 +84,7 @@ class TestTwoNodes:
         os.kill(agent, signal.SIGSTOP)
         with monkeypatch.context() as patch:
             patch.setattr(node, "CALL_SECONDS", 1)
-            patch.setattr(node, "PULSE_SECONDS", 0.1)
+            patch.setattr(node, "PING_SECONDS", 0.1)
             with pytest.raises(NodeLostError, match="node older was lost: no answer in 1 s"):
                 shaky.put([b"a transfer alone would be given minutes"])
         jobs.eventually(lambda: jobs.gone(agent))
@@ -116,7 +116,7 @@ class TestTwoNodes:
             driver.kill()
             with pytest.raises(NodeLostError, match="the Ray driver was killed by SIGKILL"):
                 waiting.result()
-        jobs.eventually(lambda: not followers({driver.pid}) and not folder.exists(), 30)
+        jobs.eventually(lambda: not group_members({driver.pid}) and not folder.exists(), 30)
         assert jobs.gone(*hanging)
         fleet.connect()
 
@@ -162,7 +162,7 @@ def test_nothing_is_left_behind(ending, tmp_path):
         folder = Path(driver.environ()["RAY_TMPDIR"])
         everyone = jobs.marked(mark)
         assert everyone >= {driver.pid, *hanging}
-        assert followers({owner.pid}) == [owner.pid]  # a terminal's Ctrl-C goes to this group
+        assert group_members({owner.pid}) == [owner.pid]  # a terminal's Ctrl-C goes to this group
         if ending == "kill":
             owner.kill()
             jobs.eventually(lambda: jobs.gone(*everyone), 30)

@@ -217,7 +217,7 @@ def test_a_cluster_gets_a_moment_to_come_back(suspended, tmp_path, monkeypatch):
 def test_the_wait_for_a_cluster_ends(suspended, tmp_path):
     store, sweep = suspended
     fleet = Steered(store, tmp_path, nodes="ab")
-    ran = run_sweep(store, fleet, sweep.id, patient_until=time.monotonic() + 0.2).coverage
+    ran = run_sweep(store, fleet, sweep.id, wait_for_devices_until=time.monotonic() + 0.2).coverage
     assert (ran.ok, ran.lost) == (8, 4)
 
 

@@ -83,8 +83,8 @@ def test_a_request_id_gives_one_sweep_even_across_a_kill(tmp_path):
     with child(tmp_path) as daemon, Client(daemon.address, reconnect_seconds=600) as client:
         daemon.start()
         with ThreadPoolExecutor() as pool:
-            at_once = pool.map(lambda _: client.start_sweep(request_id="job 7").id, range(8))
-            (sweep_id,) = set(at_once)
+            parallel_map = pool.map(lambda _: client.start_sweep(request_id="job 7").id, range(8))
+            (sweep_id,) = set(parallel_map)
             daemon.end()
             repeat = pool.submit(client.sweep, request_id="job 7")
             daemon.start()

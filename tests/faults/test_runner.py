@@ -74,8 +74,8 @@ def test_a_case_that_other_runners_crowd_out_gets_one_more_try(tmp_path):
         closing(Agent(os.environ, Scratch(), memory=Tight(root=tmp_path))) as node,
         subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as other,
     ):
-        allowance = node._site.memory.admit(other.pid, None)
+        memory_limit = node._resources.memory.admit(other.pid, None)
         results = jobs.run(node, jobs.deeds(CPU, tmp_path, "fine", "hang", "fine"))
-        node._site.memory.release(allowance)
+        node._resources.memory.release(memory_limit)
     assert [result.status for result in results] == ["ok", "crashed", "ok"]
     assert ("running out of memory" in results[1].reason, len(hangs)) == (True, 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from samebits_daemon.dispatch.memory.node_memory import NodeMemory, ray_threshold
-from samebits_daemon.dispatch.memory.watchdog import GIB, MemoryWatch
+from samebits_daemon.dispatch.memory.watchdog import GIB, MemoryWatchdog
 from tests.dispatch.jobs import eventually, gone
 
 MIB = 1 << 20
@@ -56,7 +56,7 @@ for child in sys.children:
     child.stdin.write(b"\\n"), child.stdin.flush()
 input()
 """
-    process, allowance = start(MemoryWatch(NodeMemory()), source, 0.1)
+    process, allowance = start(MemoryWatchdog(NodeMemory()), source, 0.1)
     children = [int(process.stdout.readline()) for _ in range(2)]
     process.stdin.write(b"\n")
     process.stdin.flush()
@@ -73,7 +73,7 @@ held = b"x" * (50 << 20)
 os.fork(), os.fork()  # as a pool of compilers does
 sys.stdin.read()
 """
-    process, allowance = start(MemoryWatch(NodeMemory()), source, 0.125)
+    process, allowance = start(MemoryWatchdog(NodeMemory()), source, 0.125)
     eventually(lambda: allowance.family.resident() > 200 * MIB)
     assert not allowance.above(allowance.limit)
     assert 50 * MIB < allowance.family.held() < 100 * MIB
@@ -83,7 +83,7 @@ sys.stdin.read()
 
 def test_the_largest_runner_goes_before_rays_monitor_would_act(start, tmp_path):
     write(tmp_path, meminfo(10 * GIB, 5 * GIB))
-    watch = MemoryWatch(NodeMemory(ray_threshold({}), tmp_path))
+    watch = MemoryWatchdog(NodeMemory(ray_threshold({}), tmp_path))
     (small, spared), (large, allowance) = (start(watch, HOLD.format(size)) for size in (1, 100))
     assert allowance.limit == 5 * GIB
     small.stdout.readline(), large.stdout.readline()

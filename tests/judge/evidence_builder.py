@@ -1,4 +1,4 @@
-"""Dockets made from plain arrays, on simulated devices."""
+"""Check evidence made from plain arrays, on simulated devices."""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 from samebits import Inventory
-from samebits_daemon.dispatch.concurrency import at_once
+from samebits_daemon.dispatch.concurrency import parallel_map
 from samebits_daemon.dispatch.node.agent import Agent
 from samebits_daemon.dispatch.process.scratch import Scratch
 
@@ -17,7 +17,7 @@ class Peers:
         self.jobs = Counter()  # by node
 
     def discover(self):
-        found = at_once(lambda agent: agent.probe(agent.name), self._agents.values())
+        found = parallel_map(lambda agent: agent.probe(agent.name), self._agents.values())
         return Inventory(
             devices=tuple(d for one in found for d in one.devices if d.vendor == "cpu")
         )

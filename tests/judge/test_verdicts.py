@@ -139,7 +139,7 @@ def test_zeros_are_never_called_rounding(evidence):
     ("moved", "wrong", "severities"),
     [(0, 1, ["error"]), (3, 5, []), (3, 90, ["error"]), (60, 100, ["info"])],
 )
-def test_integers_are_excused_only_as_far_as_a_nudge_moves_them(moved, wrong, severities):
+def test_integers_are_excused_only_as_far_as_a_perturbation_moves_them(moved, wrong, severities):
     builder = EvidenceBuilder(floor=moved)
     reference = replace(builder.reference, digest=builder.stored([0] * 100, "int64"))
     digests = (builder.stored([1] * wrong + [0] * (100 - wrong), "int64"),)

@@ -44,7 +44,9 @@ CARD = device(
 )
 PEERS = [device(f"{node}/cpu", peer_group="p") for node in "abc"]
 MATMUL = case()
-ACCUSED = finding("f", kind=Kind.SUSPECT_DEVICE, severity=Severity.ERROR, devices=("c/cpu",))
+SUSPECT_FINDING = finding(
+    "f", kind=Kind.SUSPECT_DEVICE, severity=Severity.ERROR, devices=("c/cpu",)
+)
 DAY = timedelta(days=1)
 DEFAULT = ConfigSummary(
     name="default",
@@ -119,7 +121,15 @@ def test_an_empty_store_claims_nothing(daemon):
 
 
 def test_each_metric_has_the_labels_that_the_docs_give(store, scrape):
-    swept(store, "a", 1, PEERS, [ACCUSED], schedule="hourly", absent=(replace(CARD, id="gone"),))
+    swept(
+        store,
+        "a",
+        1,
+        PEERS,
+        [SUSPECT_FINDING],
+        schedule="hourly",
+        absent=(replace(CARD, id="gone"),),
+    )
     finished(store, "b", 2, configs=(DEFAULT, NAMED), devices=[CARD])
     text = scrape()
     page = Path(__file__).parents[2] / "docs/reference/metrics.md"
@@ -208,7 +218,7 @@ def test_a_store_in_trouble_fails_the_scrape(store, daemon, monkeypatch):
 
 
 def test_a_removed_schedule_leaves_only_its_suspects(store, schedules, scrape):
-    swept(store, "s", 1, PEERS, [ACCUSED], schedule="nightly", absent=(CARD,))
+    swept(store, "s", 1, PEERS, [SUSPECT_FINDING], schedule="nightly", absent=(CARD,))
     finished(store, "t", 2, State.FAILED, schedule="nightly")
     assert value(scrape(), "sweep_failed", schedule="nightly") == 1
     schedules.pop()
@@ -249,7 +259,7 @@ def test_peers_that_disagree_are_told_from_other_mismatches(store, scrape):
 
 
 def test_a_suspect_stands_while_it_is_away_and_until_it_is_waived_or_cleared(store, scrape):
-    swept(store, "s", 1, PEERS, [ACCUSED])
+    swept(store, "s", 1, PEERS, [SUSPECT_FINDING])
     assert by_device(scrape(), "device_suspect") == {"a/cpu": 0, "b/cpu": 0, "c/cpu": 1}
     waiver = store.waivers.add_waiver("on order", datetime.now(UTC) + DAY, devices=["c/cpu"])
     assert value(scrape(), "device_suspect", device="c/cpu") == 0
@@ -295,7 +305,7 @@ def test_a_devices_figures_are_added_up_over_the_schedules(store, scrape):
 
 
 def test_a_slow_count_holds_up_no_scrape_and_is_made_once(store, scrape, monkeypatch):
-    swept(store, "s", 1, PEERS, [ACCUSED])
+    swept(store, "s", 1, PEERS, [SUSPECT_FINDING])
     count, gate, calls = store.totals.count_by_device, threading.Event(), []
 
     def slowly(sweep_id):
@@ -375,9 +385,7 @@ def test_the_deadline_goes_by_the_schedules_own_pace(
     store, schedules, scrape, cron, history, fired_until, deadline
 ):
     schedules[:] = [Schedule(name="mine", cron=cron)]
-    store.schedules.change_schedule_memory(
-        "mine", lambda old: replace(old, fired_until=fired_until)
-    )
+    store.schedules.update_schedule_state("mine", lambda old: replace(old, fired_until=fired_until))
     for number, (state, start, end) in enumerate(history):
         times = {"created_at": start, "finished_at": end}
         add_sweep(store, f"s{number}", state=state, schedule="mine", **times)

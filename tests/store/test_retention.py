@@ -44,7 +44,7 @@ def left(store):
     return {one.id for one in store.sweeps.list_sweeps()}
 
 
-def on_shelf(store, made):
+def stored_tensors(store, made):
     return {part for part, digest in made.items() if digest in store.tensors}
 
 
@@ -53,7 +53,7 @@ def test_an_old_sweep_goes_with_all_that_only_it_used(store):
     add(store, "newest", 1)
     assert prune(store) == "deleted 1 sweep and 7 tensors (0.0 MiB)"
     assert left(store) == {"recent", "newest"}
-    assert (on_shelf(store, old), on_shelf(store, recent)) == (set(), set(recent))
+    assert (stored_tensors(store, old), stored_tensors(store, recent)) == (set(), set(recent))
     assert (store.cases.get_frozen("old"), store.cases.get_workloads("old")) == ({}, None)
     assert store.cases.get_frozen("recent")
     references = store.measures.get_references("cpu", [case("old").id, case("recent").id])
@@ -86,7 +86,7 @@ def test_what_is_needed_stays_whatever_the_bounds(store):
     store.baselines.pin_baseline("pinned")
     said = prune(store, keep_days=1, keep_sweeps=1, max_tensor_gib=KIB)
     assert left(store) == {"pinned", "awaited", "complete", "partial", "failed", "queued"}
-    assert all(on_shelf(store, made) == set(made) for made in needed)
+    assert all(stored_tensors(store, made) == set(made) for made in needed)
     assert "over max_tensor_gib, and are kept" in said
 
     store.baselines.unpin_baseline("adhoc")
@@ -100,7 +100,7 @@ def test_what_is_needed_stays_whatever_the_bounds(store):
 def test_past_the_bound_the_oldest_results_go_first_and_inputs_last(store, room, second, third):
     made = [add(store, f"s{age}", age) for age in (3, 2, 1)]
     prune(store, max_tensor_gib=room * KIB)
-    assert [len(on_shelf(store, each)) for each in made] == [third, second, 7]
+    assert [len(stored_tensors(store, each)) for each in made] == [third, second, 7]
     assert sum(store.tensors.sizes().values()) <= room * 1024
     assert len(store.get_report("s3").findings) == 1
 

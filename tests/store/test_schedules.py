@@ -9,7 +9,7 @@ from tests.store.examples import NOON, PLAN, device, sweep
 def test_a_schedules_memory_is_its_own_and_loses_no_change(store):
     def meet(name):
         met = {name: Expected(device(name), NOON)}
-        store.schedules.change_schedule_memory(
+        store.schedules.update_schedule_state(
             "n", lambda old: replace(old, expected=old.expected | met)
         )
 

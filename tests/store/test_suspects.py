@@ -1,4 +1,4 @@
-"""Accusations from sweep to sweep: the real engine, judge and store, over scripted nodes."""
+"""Suspects from sweep to sweep: the real engine, judge and store, over scripted nodes."""
 
 import json
 import threading
@@ -92,7 +92,7 @@ def standing(store):
     return sorted((each.device, each.finding.workload) for each in store.suspects.list_suspects())
 
 
-def test_an_accusation_stands_until_its_own_case_agrees(store):
+def test_a_suspect_stays_until_its_own_case_agrees(store):
     first = Scripted(store, {"c": [BIT]}).sweep()
     assert standing(store) == [("cpu:c", "w0"), ("cpu:c", "w1")]
     before = store.suspects.list_suspects()
@@ -119,7 +119,7 @@ def test_an_accusation_stands_until_its_own_case_agrees(store):
 
 
 @pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
-def test_a_rerun_that_fails_accuses_nobody_and_the_sweep_does_not_pass(store):
+def test_a_rerun_that_fails_makes_no_suspect_and_the_sweep_does_not_pass(store):
     class Crashing(Scripted):
         def poll(self, job):
             batch = super().poll(job)

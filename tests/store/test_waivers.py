@@ -1,4 +1,4 @@
-"""Waivers, baselines and sightings."""
+"""Waivers, baselines and reported findings."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -102,7 +102,7 @@ def test_a_bad_waiver_is_refused_and_leaves_nothing(store):
             store.waivers.remove_waiver(unknown)
 
 
-def test_sightings_are_each_schedules_own_and_can_be_waived_without_their_sweep(store):
+def test_reported_findings_are_by_schedule_and_can_be_waived_without_their_sweep(store):
     store.reported_findings.update_reported(
         "nightly", [ReportedFinding(finding=RACE), ReportedFinding(finding=MISMATCH)], []
     )

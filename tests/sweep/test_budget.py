@@ -112,7 +112,7 @@ def test_cases_with_findings_run_every_time_and_do_not_stop_the_rotation(store):
     assert len(clean) > 10
 
 
-def test_an_accusing_case_comes_first_so_that_its_suspect_can_clear(store):
+def test_a_suspects_case_comes_first_so_that_it_can_be_cleared(store):
     Timed(store, {("c", "w9"): [BIT]}, nodes="abc", workloads=10).sweep()
     assert len(store.suspects.list_suspects()) == SAMPLES
     Timed(store, nodes="abc", workloads=10).within(80)

@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-def at_once(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+def parallel_map(action: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     pool = ThreadPoolExecutor(_MOST, "samebits-dispatch")
     try:
         return list(pool.map(action, items))

@@ -34,7 +34,7 @@ def hardware_id(device: Device) -> str:
     return device.id.removesuffix(f"@{device.interpreter}")
 
 
-def of_its_node(device: Device) -> Device:
+def with_node_in_id(device: Device) -> Device:
     """Add the node to the id, for a card whose uuid also occurs on another machine."""
     return replace(device, id=device.id.replace(":", f":{device.node}/", 1))
 

@@ -23,7 +23,7 @@ class Node(Protocol):
         """Return the digests that the node does not have yet."""
 
     def put(self, blobs: Sequence[bytes]) -> None:
-        """Make frozen tensors readable by its runners."""
+        """Send frozen tensors to the node, in one message."""
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         """Start a job, and return its id at once.

@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES
@@ -24,21 +23,22 @@ class TensorTransfer:
         self._collected = threading.Condition()
 
     def deliver(self, name: str, node: Node, digests: Sequence[str]) -> None:
-        """Send what the node of this name lacks."""
-        parcel: list[bytes] = []
+        """Send what the node lacks, in messages of at most MESSAGE_BYTES or a single tensor."""
+        message: list[bytes] = []
         size = 0
         with self._delivering[name]:
             for digest in node.missing(digests):
-                # Skip a damaged tensor. The runner reports it as missing, for the case that needs
-                # it.
-                with suppress(DamagedTensorError):
-                    parcel.append(self._tensors.get(digest))
-                    size += len(parcel[-1])
-                if size >= MESSAGE_BYTES:
-                    node.put(parcel)
-                    parcel, size = [], 0
-            if parcel:
-                node.put(parcel)
+                try:
+                    blob = self._tensors.get(digest)
+                except DamagedTensorError:
+                    continue  # the runner reports it as missing, for the case that needs it
+                if message and size + len(blob) > MESSAGE_BYTES:
+                    node.put(message)
+                    message, size = [], 0
+                message.append(blob)
+                size += len(blob)
+            if message:
+                node.put(message)
 
     def collect(self, node: Node, job: str, digests: Iterable[str]) -> None:
         """Fetch what the store lacks. If many devices agree, only one sends the tensor."""

@@ -17,7 +17,7 @@ from samebits_daemon.model.evidence import (
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.rounding import Rounding, RoundingLimits
-from samebits_daemon.model.suspects import EarlierResult, SuspectRecord
+from samebits_daemon.model.suspects import EarlierResult, SuspectRecord, peer_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +39,7 @@ class JudgeContext:
 
     @cached_property
     def groups(self) -> dict[str, str]:
-        """Each device's peer group. One that has none is a group by itself."""
-        return {name: device.peer_group or name for name, device in self.devices.items()}
+        return {name: peer_key(device) for name, device in self.devices.items()}
 
     def hardware(self, devices: Iterable[str]) -> set[str]:
         """Return their ids without the install, so that two installs on one device count once."""
@@ -95,7 +94,7 @@ class Rerun:
 
     device: str
     flags: tuple[tuple[str, FlagValue], ...]
-    turn: int  # reruns of one check in different rounds never share a process
+    round_number: int  # reruns of one check in different rounds never share a process
     long: bool = False
     repeats: int = field(default=1, compare=False)  # an estimate from timings
 
@@ -154,11 +153,9 @@ class CheckEvidence:
 
     def suspect_record(self, observed: Observed) -> SuspectRecord | None:
         """Return the open record for this observation's device and config, if there is one."""
+        key = observed.device, observed.config
         for each in self.suspect_records:
-            if (each.suspect.device, each.suspect.finding.config) == (
-                observed.device,
-                observed.config,
-            ):
+            if (each.suspect.device, each.suspect.finding.config) == key:
                 return each
         return None
 

@@ -88,40 +88,39 @@ class PeerComparison:
         """Whether two peers are unsteady, or one alternates between results that others give."""
         if len(self.unsteady) != 1:
             return bool(self.unsteady)
-        return (
-            sum(
-                agreeing_group[0].runs.digests[0] in self.unsteady[0].runs.digests
-                for agreeing_group in self.agreeing_groups
-            )
-            > 1
-        )
+        seen = self.unsteady[0].runs.digests
+        return sum(group[0].runs.digests[0] in seen for group in self.agreeing_groups) > 1
 
     def majority(self) -> AgreeingGroup | None:
         """Return the group with over half of the steady peers, or the only group of two or more."""
         votes = [
-            len(self.evidence.context.hardware(o.device for o in agreeing_group))
-            for agreeing_group in self.agreeing_groups
+            len(self.evidence.context.hardware(o.device for o in group))
+            for group in self.agreeing_groups
         ]
         most = max(votes, default=0)
         if 2 * most > sum(votes) or sum(count > 1 for count in votes) == 1:
             return self.agreeing_groups[votes.index(most)]
         return None
 
-    def settled_by_history(self) -> AgreeingGroup | None:
+    def majority_with_history(self) -> AgreeingGroup | None:
         """Return the group whose result the most devices gave, counting earlier sweeps too."""
-        voters = {
-            agreeing_group[0].runs.digests[0]: {each.device for each in agreeing_group}
-            for agreeing_group in self.agreeing_groups
+        devices_by_digest = {
+            group[0].runs.digests[0]: {each.device for each in group}
+            for group in self.agreeing_groups
         }
         for earlier in self.evidence.earlier_results(History(races=False)) or ():
             alike = (earlier.peer_group, earlier.flags) == (self.group, self.flags)
-            if alike and earlier.check is self.evidence.check and earlier.digest in voters:
-                voters[earlier.digest].add(earlier.device)
+            if (
+                alike
+                and earlier.check is self.evidence.check
+                and earlier.digest in devices_by_digest
+            ):
+                devices_by_digest[earlier.digest].add(earlier.device)
         for suspect_record in self.evidence.suspect_records:
             grounds, finding = suspect_record.grounds, suspect_record.suspect.finding
             if (grounds.peer_group, finding.config) == (self.group, self.config):
-                voters.get(grounds.expected, set()).update(finding.peers)
-        votes = [len(self.evidence.context.hardware(each)) for each in voters.values()]
+                devices_by_digest.get(grounds.expected, set()).update(finding.peers)
+        votes = [len(self.evidence.context.hardware(each)) for each in devices_by_digest.values()]
         return (
             self.agreeing_groups[votes.index(max(votes))] if votes.count(max(votes)) == 1 else None
         )
@@ -134,21 +133,25 @@ class PeerComparison:
         evidence, context = self.evidence, self.evidence.context
         for each in evidence.ok:
             peer = each.device != device and context.devices[each.device].peer_group == self.group
-            if peer and not each.runs.steady and self._as_free_as(context.configs[each.config]):
+            if (
+                peer
+                and not each.runs.steady
+                and self._allows_races_of(context.configs[each.config])
+            ):
                 return f"on {each.device} under {each.config}"
         for earlier in evidence.earlier_results(History(races=True)) or ():
             peer = earlier.device != device and earlier.peer_group == self.group
             # Every check begins with a forward pass.
             runs_it = earlier.check in (evidence.check, Check.FORWARD)
-            if peer and runs_it and self._as_free_as(earlier.flags):
+            if peer and runs_it and self._allows_races_of(earlier.flags):
                 return f"on {earlier.device} in an earlier sweep"
         return ""
 
-    def _as_free_as(self, other: Flags) -> bool:
-        return _restraints(self.flags) <= _restraints(other)
+    def _allows_races_of(self, other: Flags) -> bool:
+        return _race_preventers(self.flags) <= _race_preventers(other)
 
 
-def _restraints(flags: Flags) -> set[str]:
+def _race_preventers(flags: Flags) -> set[str]:
     """Return the settings that prevent races. A race seen without them says nothing with them."""
     held = {
         "deterministic": flags.get("deterministic") and not flags.get("warn_only"),

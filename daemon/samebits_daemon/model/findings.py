@@ -1,20 +1,22 @@
 """What a finding is about, whether a waiver covers it, and whether it fails a sweep."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from samebits.records import Check, Finding, Kind, Severity, Waiver
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.names import matches_any
 
 NO_VERDICT = "no accuracy verdict"  # the wording of an undecided finding
 RACES = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT)
 DEFECTS = (Kind.INVALID_RESULT, Kind.SIDE_EFFECT)  # found by a trial run, not by comparing
 
-Slot = tuple[str, str, int, str]  # identifies a case across sweeps, even if its inputs change
-Spot = tuple[Slot, Check, str, str]  # likewise an observation: case, check, config and device
+CaseKey = tuple[str, str, int, str]  # identifies a case across sweeps, even if its inputs change
+ObservationKey = tuple[
+    CaseKey, Check, str, str
+]  # likewise an observation: case, check, config and device
 
 
-def slot(of: Case | Finding) -> Slot:
+def case_key(of: Case | Finding) -> CaseKey:
     return of.suite, of.workload, of.sample, of.dtype
 
 
@@ -24,9 +26,10 @@ def affected_devices(finding: Finding) -> tuple[str, ...]:
     return finding.devices[:-1] if compared else finding.devices
 
 
-def spots(finding: Finding) -> list[Spot]:
+def observation_keys(finding: Finding) -> list[ObservationKey]:
     return [
-        (slot(finding), finding.check, finding.config, each) for each in affected_devices(finding)
+        (case_key(finding), finding.check, finding.config, each)
+        for each in affected_devices(finding)
     ]
 
 
@@ -42,7 +45,7 @@ def covers(waiver: Waiver, finding: Finding) -> bool:
 
 
 def _fits(name: str, globs: Sequence[str]) -> bool:
-    return not globs or any(name == glob or fnmatchcase(name, glob) for glob in globs)
+    return not globs or matches_any(name, globs)
 
 
 def fails(finding: Finding, fail_on: Severity) -> bool:

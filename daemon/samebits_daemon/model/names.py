@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from samebits.errors import InvalidRequestError
 
@@ -33,6 +34,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InvalidRequestError:
     meant = nearest(name, choices)
     hint = f"did you mean {meant!r}?" if meant else f"choose from {listed(choices, 12)}"
     return InvalidRequestError(f"unknown {what} {name!r}: {hint}")
+
+
+def matches_any(name: str, globs: Iterable[str]) -> bool:
+    """Whether a glob matches the name. A name always matches itself, even if it has brackets."""
+    return any(name == glob or fnmatchcase(name, glob) for glob in globs)
 
 
 def stable_id(*parts: object) -> str:

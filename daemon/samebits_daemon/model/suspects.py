@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
-from samebits.records import Check, Finding, Suspect
+from samebits.records import Check, Device, Finding, Suspect
 from samebits_daemon.model.flags.values import Flags
 
 PERSISTENT, TRANSIENT, UNSTEADY = "persistent", "transient", "unsteady"
+
+
+def peer_key(device: Device) -> str:
+    """Return the device's peer group. A device without one is a group by itself."""
+    return device.peer_group or device.id
 
 
 @dataclass(frozen=True, kw_only=True)

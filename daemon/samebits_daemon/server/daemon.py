@@ -69,7 +69,7 @@ class Serving:
 
 def check(settings: Settings) -> None:
     """Check that this machine can run with these settings. Raises InvalidRequestError."""
-    settings.guarded_by.check(settings.listen)
+    settings.security_policy.check(settings.listen)
     if not settings.ray.address:
         require_present(settings.interpreters)
     _fleet(settings)
@@ -118,7 +118,7 @@ def running(
     settings: Settings, store: Store, fleet: WatchedFleet, ray: RayWatch | None = None
 ) -> Iterator[Serving]:
     """Serve gRPC and HTTP. At the end the fleet is closed, and unfinished sweeps stay queued."""
-    guard = Guard(settings.guarded_by, settings.http)
+    guard = Guard(settings.security_policy, settings.http)
 
     def secure(security: Security) -> None:
         guard.update(security)

@@ -41,7 +41,7 @@ class Slots:
                 self._taken -= 1
 
 
-def require_modest(request: SweepRequest) -> None:
+def check_request_size(request: SweepRequest) -> None:
     """Reject an oversized request before planning it, which would take long."""
     for field in dataclasses.fields(request):
         items = getattr(request, field.name)

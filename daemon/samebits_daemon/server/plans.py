@@ -7,7 +7,7 @@ from pathlib import Path
 from samebits.records import SweepRequest
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.plan import Plan
-from samebits_daemon.server.limits import require_modest
+from samebits_daemon.server.limits import check_request_size
 from samebits_daemon.server.settings import Settings
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning.requests import make_plan
@@ -17,7 +17,7 @@ from samebits_daemon.sweep.planning.sources import read_suite
 def plan_for(
     request: SweepRequest, settings: Settings, store: Store, *, inherit: bool = True
 ) -> Plan:
-    require_modest(request)
+    check_request_size(request)
     if not request.reference_device:
         request = dataclasses.replace(request, reference_device=settings.reference_device)
     suites = _SuiteFiles(settings.suite_files)

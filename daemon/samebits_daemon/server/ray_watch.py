@@ -34,15 +34,15 @@ class RayWatch:
         self._nodes: int | None = None  # None while Ray is down
         self._up_since = self._next_attempt = clock()
         self._pause = 0.0
-        self._trouble = ""
-        self._tell: Callable[[bool], None] = lambda _: None
+        self._last_error = ""
+        self._on_change: Callable[[bool], None] = lambda _: None
         self._over = threading.Event()
 
     @contextmanager
-    def watching(self, tell: Callable[[bool], None]) -> Iterator[None]:
-        """Call `tell` with whether Ray is up, now and at each change. Leave before closing Ray."""
-        self._tell = tell
-        tell(False)
+    def watching(self, on_change: Callable[[bool], None]) -> Iterator[None]:
+        """Report whether Ray is up, now and at each change. Leave this before closing Ray."""
+        self._on_change = on_change
+        on_change(False)
         threading.Thread(target=self._watch, name="ray", daemon=True).start()
         try:
             yield
@@ -86,20 +86,20 @@ class RayWatch:
             self._over.wait(TICK_SECONDS)
 
     def _up(self, nodes: int) -> None:
-        before, self._nodes, self._trouble = self._nodes, nodes, ""
+        before, self._nodes, self._last_error = self._nodes, nodes, ""
         if before is None:
             self._up_since = self._clock()
-            self._tell(True)
+            self._on_change(True)
             log.info("Ray is ready (nodes: %d)", nodes)
         elif before != nodes:
             log.info("Ray's nodes went from %d to %d", before, nodes)
         if self._clock() - self._up_since >= _STEADY_SECONDS:
             self._pause = 0.0
 
-    def _down(self, trouble: str) -> None:
+    def _down(self, reason: str) -> None:
         before, self._nodes = self._nodes, None
         if before is not None:
-            self._tell(False)
-        if trouble != self._trouble and not self._over.is_set():
-            log.error("%s (samebits keeps trying)", trouble)
-        self._trouble = trouble
+            self._on_change(False)
+        if reason != self._last_error and not self._over.is_set():
+            log.error("%s (samebits keeps trying)", reason)
+        self._last_error = reason

@@ -50,10 +50,12 @@ class LiveSettings(Collector):
             fixed = _needing_a_restart(old, new)
             for key in fixed:
                 new = _with(new, key, attrgetter(key)(old))
-            new.guarded_by.check(old.listen)
-            if old.guarded_by.has_tokens and not new.guarded_by.has_tokens:  # such as an empty file
+            new.security_policy.check(old.listen)
+            if (
+                old.security_policy.has_tokens and not new.security_policy.has_tokens
+            ):  # such as an empty file
                 raise InvalidRequestError("it names no token file: to stop using tokens, restart")
-            self._secure(new.guarded_by)
+            self._secure(new.security_policy)
         except Exception as error:  # whatever the file holds, the daemon must stay up
             self.reloaded = False
             unforeseen = not isinstance(error, SamebitsError)

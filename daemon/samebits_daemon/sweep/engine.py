@@ -26,7 +26,7 @@ from samebits_daemon.sweep.evidence.references import References
 from samebits_daemon.sweep.evidence.sweep_judge import SweepJudge
 from samebits_daemon.sweep.execution.budget import Budget
 from samebits_daemon.sweep.execution.case_runs import CaseRuns
-from samebits_daemon.sweep.execution.resume import select_again, take_up, unfit
+from samebits_daemon.sweep.execution.resume import gone_or_changed, record_attempt, select_again
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.observation.observe import Planned
 from samebits_daemon.sweep.observation.recorder import Recorded
@@ -34,7 +34,7 @@ from samebits_daemon.sweep.planning.absent_devices import record_absent_devices
 from samebits_daemon.sweep.planning.device_selection import (
     Selection,
     default_configs,
-    idle_flags,
+    ineffective_flags,
     select,
 )
 from samebits_daemon.sweep.planning.discovery import discover
@@ -53,14 +53,14 @@ def run_sweep(
     stop: threading.Event | None = None,
     on_change: Callable[[Sweep], None] | None = None,
     suspend: threading.Event | None = None,
-    patient_until: float = 0.0,
+    wait_for_devices_until: float = 0.0,
 ) -> Sweep:
     """Run a sweep until it is finished. `on_change` may be called from any thread.
 
     Setting `stop` cancels the sweep. A caller that can run the sweep again passes `suspend`.
     Setting that leaves the sweep queued, and if the database is unreachable the sweep is left as it
     is and StoreError is raised. The sweep waits for missing devices until the monotonic time
-    `patient_until`.
+    `wait_for_devices_until`.
     """
     stop, on_change = stop or threading.Event(), on_change or (lambda _: None)
     if (sweep := store.sweeps.get_sweep(sweep_id)).state.finished:
@@ -68,9 +68,9 @@ def run_sweep(
     progress = Progress(store, sweep, stop, on_change, suspend)
     try:
         store.sweeps.keep_reserve()
-        plan = take_up(store, sweep)
+        plan = record_attempt(store, sweep)
         with closing(TaskDispatcher(fleet, store.tensors, plan, progress)) as dispatcher:
-            sweep = _run(store, fleet, plan, dispatcher, progress, patient_until)
+            sweep = _run(store, fleet, plan, dispatcher, progress, wait_for_devices_until)
     except Exception as error:
         progress.abort(error)
         if suspend is not None and suspend.is_set():
@@ -149,7 +149,7 @@ def _choose(
     if sweep.configs:
         devices = store.sweeps.list_devices(sweep.id)
         inventory = discover(fleet, progress, {device.id for device in devices}, until)
-        for device, why in unfit(devices, inventory):
+        for device, why in gone_or_changed(devices, inventory):
             dispatcher.exclude(device, why)
             progress.add(notes=[f"Device {why}, so nothing more ran on it."])
         return select_again(devices, inventory)
@@ -164,7 +164,7 @@ def _choose(
     selection = select(inventory, asked, last.reference_device if last else "")
     configs = plan.configs or default_configs(selection.devices)
     store.sweeps.set_devices(sweep.id, selection.devices)
-    idle = idle_flags(configs, selection.devices)
+    idle = ineffective_flags(configs, selection.devices)
     progress.add(problems=selection.problems, notes=[*inventory.notes, *idle])
     progress.change(
         reference_device=selection.devices[0].id,
@@ -207,9 +207,9 @@ def _judge(
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
 
     sweep = totals.onto(progress.sweep)
-    news = NewFindingMarker(store, sweep, comparison)
-    news.mark()
-    update = news.update(all_judged=not distances.met_damage)
+    marker = NewFindingMarker(store, sweep, comparison)
+    marker.mark()
+    update = marker.update(all_judged=not distances.found_damage)
     state = State.PARTIAL if sweep.coverage.lost else State.COMPLETE
     state = State.CANCELLED if progress.stopped() else state
 
@@ -217,6 +217,6 @@ def _judge(
         """Runs in the sweep's last transaction, so that a retry starts from the same state."""
         judging.suspect_tracker.save(sweep.id)
         if state is not State.CANCELLED:
-            news.remember(update)
+            marker.remember(update)
 
     return finish(store, sweep, state, remember)

@@ -42,7 +42,7 @@ class Progress:
 
     def change(self, **fields: Any) -> None:
         with self._lock:
-            self.raise_if_cut_off()
+            self.raise_if_interrupted()
             self.sweep = replace(self.sweep, revision=self.sweep.revision + 1, **fields)
             self._store.sweeps.save_sweep(self.sweep)
             self._saved_at, self._behind = time.monotonic(), False
@@ -82,14 +82,14 @@ class Progress:
         with self._lock:
             self._failure = self._failure or failure
 
-    def raise_if_cut_off(self) -> None:
+    def raise_if_interrupted(self) -> None:
         if self._failure is not None:
             raise self._failure
         if self._suspend.is_set():
             raise SuspendedError
 
     def stopped(self) -> bool:
-        self.raise_if_cut_off()
+        self.raise_if_interrupted()
         if not self._cancelled and time.monotonic() - self._asked_at >= _INTERVAL_SECONDS:
             self._asked_at = time.monotonic()
             self._catch_up()  # or the steps before a slow case would not show until it ends

@@ -1,4 +1,4 @@
-"""When an accusation ends."""
+"""When a suspect is cleared."""
 
 import pytest
 from msgspec import structs
@@ -14,7 +14,10 @@ from tests.judge.scripted_peers import ScriptedPeers, always, sound
         ({**TWO, "p3": sound}, True),
         ({"p3": sound}, True),  # the bits that its peers gave
         ({"p1": always(7), "p3": always(7)}, True),  # all have been upgraded
-        ({"p1": faulty, "p3": faulty}, True),  # so much so that an accuser gives its bits
+        (
+            {"p1": faulty, "p3": faulty},
+            True,
+        ),  # so much so that a peer that disagreed now gives its bits
         ({"p3": always(7)}, False),
         ({"p3": faulty}, False),
         ({"p3": faulty, "p9": faulty}, False),
@@ -24,7 +27,7 @@ from tests.judge.scripted_peers import ScriptedPeers, always, sound
         (TWO, False),
     ],
 )
-def test_an_accusation_clears_only_on_agreement(scripts, cleared):
+def test_a_suspect_is_cleared_only_on_agreement(scripts, cleared):
     suspect_records = rating(ScriptedPeers(**TWO, p3=faulty))
     assert (
         bool(ScriptedPeers(**scripts).verdict(suspect_records=suspect_records).cleared) == cleared

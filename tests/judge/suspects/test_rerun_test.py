@@ -1,4 +1,4 @@
-"""What the reruns must rule out before an odd device is accused."""
+"""What the reruns must rule out before a differing device becomes a suspect."""
 
 import math
 import random
@@ -88,7 +88,7 @@ def test_a_single_lapse_takes_thousands_of_runs_to_believe():
         ("deterministic", earlier("p1"), False),
         ("threads=1", earlier("p1"), False),
         ("default", earlier("p1", compile=True), False),
-        ("default", earlier("p3"), False),  # its own fault, too rare to accuse it then
+        ("default", earlier("p3"), False),  # its own fault, too rare to make it a suspect then
         ("default", earlier("q1", group="q"), False),
         ("default", earlier("p1", check=Check.BACKWARD), False),
     ],
@@ -122,7 +122,7 @@ def test_a_race_under_default_hides_no_fault_under_deterministic():
 @pytest.mark.parametrize(
     ("race", "rate"), [(per_run, 0.02), (per_run, 0.06), (per_run, 0.1), (per_process, 0.5)]
 )
-def test_a_race_on_every_peer_accuses_none(race, rate):
+def test_a_race_on_every_peer_makes_no_suspect(race, rate):
     script = race(rate, random.Random(0))
     courts = [ScriptedPeers(p1=script, p2=script, p3=script) for _ in range(100)]
     assert not any(scripted.suspects() for scripted in courts)
@@ -144,7 +144,7 @@ def test_the_chance_of_a_framing_is_the_worst_over_all_rates(rate, strayed, more
     assert sum(terms) * (1 - rate) ** clean <= odds.chance_by_race(strayed, among, clean) + 1e-12
 
 
-def test_a_cards_race_that_survives_warn_only_accuses_nobody():
+def test_a_cards_race_that_survives_warn_only_makes_no_suspect():
     """As in fused attention, on a card that is busier than its peers."""
 
     def racy(process, flags, runs):
@@ -166,7 +166,7 @@ TUNED = [
 
 
 @pytest.mark.parametrize(("vendor", "family", "flags", "off"), TUNED)
-def test_a_tuned_kernel_accuses_only_if_the_difference_survives_without(vendor, family, flags, off):
+def test_a_tuned_kernel_is_suspect_only_if_it_differs_with_tuning_off(vendor, family, flags, off):
     more = {"traits": Traits(families=(family,)), "read_back": {("p3", "default"): flags}}
     tuned = ScriptedPeers(vendor=vendor, more=more, **TWO, p3=unless(faulty, **off))
     assert tuned.findings() == [("device_mismatch", "info", "p3", "p1")]
@@ -180,7 +180,7 @@ def test_a_tuned_kernel_accuses_only_if_the_difference_survives_without(vendor, 
 
 
 @pytest.mark.parametrize("reruns", [None, Status.LOST, Status.CRASHED])
-def test_without_reruns_only_a_device_convicted_elsewhere_is_accused(reruns):
+def test_without_reruns_only_a_known_suspect_is_reported(reruns):
     scripted = ScriptedPeers(**TWO, p3=faulty)
     assert scripted.findings(reruns=reruns) == [("device_mismatch", "warning", "p3", "p1")]
     assert scripted.suspects(reruns=reruns, known_suspects={"p3"}) == [("p3", "")]

@@ -72,7 +72,7 @@ def test_two_that_agree_outweigh_any_number_that_each_differ():
     assert len(ScriptedPeers(**TWO, p3=always(1), p4=always(2), p5=always(3)).suspects()) == 3
 
 
-def test_two_installs_on_one_device_are_one_witness():
+def test_two_installs_on_one_device_count_once():
     scripted = ScriptedPeers(**{"p1": faulty, "p1@new": faulty, "p2": sound})
     scripted.context.devices["p1@new"] = replace(
         scripted.context.devices["p1@new"], interpreter="new"
@@ -162,7 +162,7 @@ def test_history_settles_a_tie_only_if_it_is_of_the_same_thing(history, suspects
     assert [device for device, _ in scripted.suspects()] == suspects
 
 
-def test_a_standing_accusation_settles_a_tie():
+def test_an_open_suspect_settles_a_tie():
     suspect_records = rating(ScriptedPeers(**TWO, p3=faulty))
     assert ScriptedPeers(p1=sound, p3=faulty).suspects(suspect_records=suspect_records) == [
         ("p3", "persistent")

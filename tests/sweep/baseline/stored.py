@@ -14,7 +14,7 @@ from samebits_daemon.model.evidence import Reference, Runs
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.sweep.baseline.new_findings import NewFindingMarker
-from samebits_daemon.sweep.baseline.sweep_diff import Comparison
+from samebits_daemon.sweep.baseline.sweep_diff import SweepDiffer
 from samebits_daemon.tensors.results import pack_result
 from tests.judge.evidence_builder import off_by
 from tests.store import examples
@@ -86,15 +86,15 @@ class Archive:
 
         comparison = None
         if request.baseline:
-            comparison = Comparison(store, store.sweeps.get_sweep(request.baseline), sweep)
+            comparison = SweepDiffer(store, store.sweeps.get_sweep(request.baseline), sweep)
             comparison.use(references)
             store.findings.put_findings(sweep.id, comparison.diff.changed)
             sweep = replace(sweep, problems=tuple(comparison.problems()))
-        news = NewFindingMarker(store, sweep, comparison)
-        news.mark()
+        marker = NewFindingMarker(store, sweep, comparison)
+        marker.mark()
         store.sweeps.save_sweep(replace(sweep, state=state, finished_at=examples.NOON))
         if state is not State.CANCELLED:
-            news.remember()
+            marker.remember()
         return sweep.id
 
     def _record(self, sweep_id, observations, source, floor, case_fields):
@@ -118,7 +118,7 @@ class Archive:
         self.store.measures.put_references("a cpu", references.values())
         return references
 
-    def news(self, *observations, **options):
+    def new_ids(self, *observations, **options):
         """The ids of one more sweep's new findings."""
         findings = list(
             self.store.findings.list_findings(sweep_id := self.sweep(*observations, **options))

@@ -136,10 +136,10 @@ def test_precision_that_was_asked_for_is_a_warning_as_far_as_it_reaches(diff):
 def test_a_suspects_flipped_bit_is_one_cause_on_either_side(diff):
     sound = [saw(0, device=each) for each in (A, B, C)]
     faulty = [saw(1), *sound[1:]]
-    accused = {"findings": [found(Kind.SUSPECT_DEVICE, peers=(B, C))]}
-    result = diff(sound, faulty, later=accused)
+    with_suspect = {"findings": [found(Kind.SUSPECT_DEVICE, peers=(B, C))]}
+    result = diff(sound, faulty, later=with_suspect)
     assert (drifts(result), [each.kind for each in result.new]) == ([], [Kind.SUSPECT_DEVICE])
-    result = diff(faulty, sound, earlier=accused)
+    result = diff(faulty, sound, earlier=with_suspect)
     assert (drifts(result), result.compared, len(result.gone)) == ([], 3, 1)
 
 

@@ -19,25 +19,25 @@ def waive(archive, **selectors):
 
 def test_a_finding_is_new_once_for_each_schedule(archive):
     for schedule in ("nightly", "adhoc", "weekly"):
-        news = [archive.news(saw(0), findings=[WRONG], schedule=schedule) for _ in range(2)]
-        assert news == [[WRONG.id], []]
+        new = [archive.new_ids(saw(0), findings=[WRONG], schedule=schedule) for _ in range(2)]
+        assert new == [[WRONG.id], []]
 
 
 def test_what_was_reported_outlives_its_sweeps(archive):
     archive.store.sweeps.discard_sweep(archive.sweep(saw(0), findings=[WRONG]))
-    assert not archive.news(saw(0), findings=[WRONG])
+    assert not archive.new_ids(saw(0), findings=[WRONG])
 
 
 def test_worse_is_new_and_better_is_not(archive):
     severities = [WARNING, ERROR, ERROR, WARNING, ERROR]
-    news = [bool(archive.news(saw(0), findings=[found(severity=each)])) for each in severities]
-    assert news == [True, True, False, False, True]
+    new = [bool(archive.new_ids(saw(0), findings=[found(severity=each)])) for each in severities]
+    assert new == [True, True, False, False, True]
 
 
 def test_a_verdict_that_could_not_be_reached_is_no_improvement(archive):
     archive.sweep(saw(0), findings=[WRONG])
     archive.sweep(saw(0), findings=[found(severity=INFO, undecided=True)])
-    assert not archive.news(saw(0), findings=[WRONG])
+    assert not archive.new_ids(saw(0), findings=[WRONG])
 
 
 @pytest.mark.parametrize(
@@ -53,12 +53,12 @@ def test_a_verdict_that_could_not_be_reached_is_no_improvement(archive):
 def test_a_finding_that_comes_back_is_new_only_if_it_had_really_gone(archive, between, is_new):
     archive.sweep(saw(0), findings=[WRONG])
     archive.sweep(between)
-    assert bool(archive.news(saw(0), findings=[WRONG])) == is_new
+    assert bool(archive.new_ids(saw(0), findings=[WRONG])) == is_new
 
 
 def test_a_flickering_race_is_silent_in_all_its_disguises(archive):
     both = [saw(0), saw(0, device=B), saw(0, config="strict")]
-    assert archive.news(*both, findings=[RACE])
+    assert archive.new_ids(*both, findings=[RACE])
     for findings in (
         [],
         [found(Kind.CONFIG_MISMATCH, INFO, config="strict", other_config="default")],
@@ -67,14 +67,14 @@ def test_a_flickering_race_is_silent_in_all_its_disguises(archive):
         [found(Kind.NONDETERMINISTIC, WARNING, B)],
         [RACE],
     ):
-        assert not archive.news(*both, findings=findings), findings
+        assert not archive.new_ids(*both, findings=findings), findings
 
 
 def test_one_racy_gradient_is_reported_once(archive):
     archive.sweep(saw(0), findings=[found(Kind.NONDETERMINISTIC, WARNING, check=Check.BACKWARD)])
     again = found(Kind.NOT_REENTRANT, WARNING, check=Check.GRADCHECK)
     in_a_form = found(Kind.NONDETERMINISTIC, WARNING, check=Check.VARIANTS)
-    assert archive.news(saw(0), findings=[again, in_a_form, RACE]) == [RACE.id]
+    assert archive.new_ids(saw(0), findings=[again, in_a_form, RACE]) == [RACE.id]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_one_racy_gradient_is_reported_once(archive):
 def test_a_known_race_hides_nothing_else(archive, other):
     devices = [device(A), device(B, vendor="amd")]
     archive.sweep(saw(0), findings=[RACE], devices=devices)
-    assert archive.news(saw(0), findings=[other], devices=devices) == [other.id]
+    assert archive.new_ids(saw(0), findings=[other], devices=devices) == [other.id]
 
 
 @pytest.mark.parametrize(("quiet", "is_new"), [(QUIET_SWEEPS - 1, False), (QUIET_SWEEPS, True)])
@@ -99,48 +99,48 @@ def test_a_race_that_was_long_mended_is_news_when_it_returns(archive, quiet, is_
     archive.sweep(saw(0), findings=[RACE])
     for _ in range(quiet):
         archive.sweep(saw(0))
-    assert bool(archive.news(saw(0), findings=[RACE])) == is_new
+    assert bool(archive.new_ids(saw(0), findings=[RACE])) == is_new
 
 
 def test_a_mismatch_is_not_new_for_losing_the_device_that_gave_it_its_id(archive):
     fleet = [saw(0, device=each) for each in (A, B, "ref")]
     archive.sweep(*fleet, findings=[found(Kind.DEVICE_MISMATCH, ERROR, A, B, "ref")])
-    assert not archive.news(*fleet[1:], findings=[found(Kind.DEVICE_MISMATCH, ERROR, B, "ref")])
+    assert not archive.new_ids(*fleet[1:], findings=[found(Kind.DEVICE_MISMATCH, ERROR, B, "ref")])
 
 
 def test_a_cancelled_sweep_swallows_nothing(archive):
-    assert archive.news(saw(0), findings=[WRONG], state=State.CANCELLED)
-    assert archive.news(saw(0), findings=[WRONG])
+    assert archive.new_ids(saw(0), findings=[WRONG], state=State.CANCELLED)
+    assert archive.new_ids(saw(0), findings=[WRONG])
 
 
 def test_the_baselines_findings_are_not_new_unless_they_had_gone(archive):
     baseline = archive.sweep(saw(0), findings=[WRONG])
     nightly = {"schedule": "nightly", "request": {"baseline": baseline}}
-    assert not archive.news(saw(0), findings=[WRONG], **nightly)
+    assert not archive.new_ids(saw(0), findings=[WRONG], **nightly)
     archive.sweep(RIGHT, **nightly)
-    assert archive.news(saw(0), findings=[WRONG], **nightly) == [WRONG.id]
+    assert archive.new_ids(saw(0), findings=[WRONG], **nightly) == [WRONG.id]
 
     weekly = nightly | {"schedule": "weekly"}
     archive.sweep(RIGHT, **weekly)
-    assert archive.news(saw(0), findings=[WRONG], **weekly) == [WRONG.id]
-    assert not archive.news(saw(0), findings=[WRONG], **weekly)
+    assert archive.new_ids(saw(0), findings=[WRONG], **weekly) == [WRONG.id]
+    assert not archive.new_ids(saw(0), findings=[WRONG], **weekly)
 
 
 def test_drift_is_new_once_for_each_baseline(archive):
     first = {"request": {"baseline": archive.sweep(saw(0))}}
-    news = [bool(archive.news(saw(units), **first)) for units in (1, 1, 0, 1)]
-    assert news == [True, False, False, True]
+    new = [bool(archive.new_ids(saw(units), **first)) for units in (1, 1, 0, 1)]
+    assert new == [True, False, False, True]
     archive.sweep(saw(0), case={"inputs": "other"}, **first)  # not compared, so not gone
-    assert not archive.news(saw(1), **first)
-    assert archive.news(saw(2), request={"baseline": archive.sweep(saw(1))})
+    assert not archive.new_ids(saw(1), **first)
+    assert archive.new_ids(saw(2), request={"baseline": archive.sweep(saw(1))})
     assert archive.store.baselines.get_diff("latest").changed[0].new
 
 
 def test_drift_among_kernels_chosen_by_timing_may_come_and_go(archive):
     compiled = {"read_back": {(A, "default"): {"compile": True}}}
     compiled["request"] = {"baseline": archive.sweep(saw(0), **compiled)}
-    news = [bool(archive.news(saw(units), **compiled)) for units in (1, 0, 1, 9000)]
-    assert news == [True, False, False, True]
+    new = [bool(archive.new_ids(saw(units), **compiled)) for units in (1, 0, 1, 9000)]
+    assert new == [True, False, False, True]
 
 
 def test_a_waived_finding_alerts_when_its_waiver_ends(archive):
@@ -148,10 +148,10 @@ def test_a_waived_finding_alerts_when_its_waiver_ends(archive):
     archive.sweep(saw(0), findings=[WRONG])
     waiver = waive(archive, findings=[WRONG.id])
     assert not store.findings.count_new_findings("latest")
-    assert not archive.news(saw(0), findings=[WRONG])
+    assert not archive.new_ids(saw(0), findings=[WRONG])
     store.waivers.remove_waiver(waiver.id)
     assert store.findings.count_new_findings("latest") == {("default", Kind.INACCURATE, ERROR): 1}
-    assert [archive.news(saw(0), findings=[WRONG]) for _ in range(2)] == [[WRONG.id], []]
+    assert [archive.new_ids(saw(0), findings=[WRONG]) for _ in range(2)] == [[WRONG.id], []]
 
 
 def test_also_if_no_sweep_ran_while_it_lasted_and_if_the_baseline_has_it(archive):
@@ -159,6 +159,6 @@ def test_also_if_no_sweep_ran_while_it_lasted_and_if_the_baseline_has_it(archive
         "findings": [WRONG],
         "request": {"baseline": archive.sweep(saw(0), findings=[WRONG])},
     }
-    assert not archive.news(saw(0), **options)
+    assert not archive.new_ids(saw(0), **options)
     archive.store.waivers.remove_waiver(waive(archive, match="w").id)
-    assert [archive.news(saw(0), **options) for _ in range(2)] == [[WRONG.id], []]
+    assert [archive.new_ids(saw(0), **options) for _ in range(2)] == [[WRONG.id], []]

@@ -27,33 +27,35 @@ class ProcessTree:
 
     def __init__(self, leader: int) -> None:
         self.leader = leader
-        self._born = {leader: _stat(leader)[2]}  # start times by pid, to detect a reused pid
+        self._start_times = {leader: _stat(leader)[2]}  # start times by pid, to detect a reused pid
 
-    def adopt(self, newcomers: Iterable[int]) -> None:
+    def adopt(self, new_pids: Iterable[int]) -> None:
         """Add the new processes that belong to the tree, and drop those that have exited."""
-        born = {pid: when for pid, when in self._born.items() if _stat(pid)[2] == when}
-        stats = {pid: _stat(pid) for pid in newcomers}
+        start_times = {
+            pid: when for pid, when in self._start_times.items() if _stat(pid)[2] == when
+        }
+        stats = {pid: _stat(pid) for pid in new_pids}
         for pid in sorted(stats, key=lambda pid: (stats[pid][2], pid)):  # parents first
             parent, group, when = stats[pid]
-            if parent in born or group == self.leader:
-                born[pid] = when
-        self._born = born
+            if parent in start_times or group == self.leader:
+                start_times[pid] = when
+        self._start_times = start_times
 
     def resident(self) -> int:
         """Return the memory in bytes. Fast, but counts a shared page once for each process."""
-        return sum(_bytes(pid, "status", _RESIDENT) for pid in self._born)
+        return sum(_bytes(pid, "status", _RESIDENT) for pid in self._start_times)
 
     def held(self) -> int:
         """Return the memory in bytes, counting each page once. Slow: it walks the page tables."""
-        if len(self._born) == 1:
+        if len(self._start_times) == 1:
             return self.resident()
         return sum(
             _bytes(pid, "smaps_rollup", _PROPORTIONAL) or _bytes(pid, "status", _RESIDENT)
-            for pid in self._born
+            for pid in self._start_times
         )
 
     def kill(self) -> None:
-        for pid, when in self._born.items():
+        for pid, when in self._start_times.items():
             if when >= 0 and _stat(pid)[2] == when:
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)

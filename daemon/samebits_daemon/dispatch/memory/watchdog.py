@@ -23,35 +23,35 @@ _MARGIN_SHARE, _LEAST_MARGIN = 0.03, GIB // 4
 class MemoryLimit:
     """One runner's memory limit and use."""
 
-    def __init__(self, family: ProcessTree, limit: int, kernel_kills: int) -> None:
-        self.family, self.limit, self.kernel_kills = family, limit, kernel_kills
-        self.verdict = ""  # why the watchdog killed it
-        self.many_threads = False  # whether it was killed because other runners held the memory
+    def __init__(self, processes: ProcessTree, limit: int, kernel_kills: int) -> None:
+        self.processes, self.limit, self.kernel_kills = processes, limit, kernel_kills
+        self.kill_reason = ""  # why the watchdog killed it
+        self.evicted = False  # whether it was killed because other runners held the memory
         self._shared, self._counted_at = 0, 0.0
 
     def above(self, amount: float) -> int:
         """Return the bytes that the runner holds if they exceed `amount`, and otherwise 0."""
-        resident, now = self.family.resident(), time.monotonic()
+        resident, now = self.processes.resident(), time.monotonic()
         if resident <= amount:
             return 0
         # Writing to a shared page takes memory, and changes no resident size.
         if resident - self._shared <= amount and now - self._counted_at < _RECOUNT_SECONDS:
             return 0
-        held = self.family.held()
+        held = self.processes.held()
         self._shared, self._counted_at = resident - held, now
         return held if held > amount else 0
 
-    def kill(self, verdict: str) -> None:
-        self.verdict = verdict
-        self.family.kill()
+    def kill(self, kill_reason: str) -> None:
+        self.kill_reason = kill_reason
+        self.processes.kill()
 
 
-class MemoryWatch:
+class MemoryWatchdog:
     """Watches all runners of one node, from a thread that lives while there are runners."""
 
     def __init__(self, node: NodeMemory) -> None:
         self._node = node
-        self._allowances: list[MemoryLimit] = []
+        self._memory_limits: list[MemoryLimit] = []
         self._seen: set[int] = set()
         self._newest = b""
         self._watching = False
@@ -65,56 +65,56 @@ class MemoryWatch:
             Path(f"/proc/{runner}/oom_score_adj").write_text("1000")
         total = self._node.total
         limit = total * DEFAULT_SHARE if limit_gib is None else min(limit_gib * GIB, total)
-        allowance = MemoryLimit(ProcessTree(runner), int(limit), self._node.kernel_kills())
+        memory_limit = MemoryLimit(ProcessTree(runner), int(limit), self._node.kernel_kills())
         with self._lock:
-            self._allowances.append(allowance)
+            self._memory_limits.append(memory_limit)
             self._seen, self._newest = set(), b""  # it may have a child already
             if not self._watching:
                 threading.Thread(target=self._watch, name="samebits-memory", daemon=True).start()
                 self._watching = True
-        return allowance
+        return memory_limit
 
-    def release(self, allowance: MemoryLimit) -> None:
+    def release(self, memory_limit: MemoryLimit) -> None:
         with self._lock:
-            self._allowances.remove(allowance)
+            self._memory_limits.remove(memory_limit)
 
-    def why_killed(self, allowance: MemoryLimit) -> str:
+    def why_killed(self, memory_limit: MemoryLimit) -> str:
         """Explain a runner's SIGKILL if memory caused it. Empty otherwise."""
-        if not allowance.verdict and self._node.kernel_kills() > allowance.kernel_kills:
+        if not memory_limit.kill_reason and self._node.kernel_kills() > memory_limit.kernel_kills:
             return "was killed by SIGKILL, probably by the kernel for want of memory"
-        return allowance.verdict
+        return memory_limit.kill_reason
 
     def _watch(self) -> None:
         while True:
             time.sleep(TICK_SECONDS)
             with self._lock:
-                if not self._allowances:
+                if not self._memory_limits:
                     self._watching = False
                     return
                 with suppress(OSError):  # such as too many open files, which may pass
-                    self._look()
+                    self._check()
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         if (newest := newest_pid()) != self._newest or not newest:
             self._newest, pids = newest, all_pids()
-            newcomers, self._seen = pids - self._seen, pids
-            for each in self._allowances:
-                each.family.adopt(newcomers)
-        for each in self._allowances:
-            if each.verdict:
-                each.family.kill()  # any process that it started while being killed
+            new_pids, self._seen = pids - self._seen, pids
+            for each in self._memory_limits:
+                each.processes.adopt(new_pids)
+        for each in self._memory_limits:
+            if each.kill_reason:
+                each.processes.kill()  # any process that it started while being killed
             elif each.above(each.limit):
                 each.kill(f"was killed at its memory limit of {_gib(each.limit)}")
         left = self._node.left()
         if left < max(_MARGIN_SHARE * self._node.total, _LEAST_MARGIN):
-            self._relieve(max(left, 0))
+            self._kill_largest(max(left, 0))
 
-    def _relieve(self, left: int) -> None:
-        if any(each.verdict and each.family.resident() for each in self._allowances):
+    def _kill_largest(self, left: int) -> None:
+        if any(each.kill_reason and each.processes.resident() for each in self._memory_limits):
             return  # a killed runner is still freeing its memory
-        largest = max(self._allowances, key=lambda each: each.family.resident())
-        if not largest.verdict and (held := largest.above(left)):
-            largest.many_threads = len(self._allowances) > 1
+        largest = max(self._memory_limits, key=lambda each: each.processes.resident())
+        if not largest.kill_reason and (held := largest.above(left)):
+            largest.evicted = len(self._memory_limits) > 1
             largest.kill(
                 f"was killed as the largest ({_gib(held)}) on a node that was running out of "
                 f"memory ({_gib(left)} of {_gib(self._node.total)} to spare)"

@@ -16,10 +16,10 @@ from samebits_daemon.dispatch.device_ids import hardware_id
 from samebits_daemon.dispatch.device_masks import mask_entry
 from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.memory.node_memory import NodeMemory
-from samebits_daemon.dispatch.memory.watchdog import MemoryWatch
+from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
 from samebits_daemon.dispatch.node.cores import usable_cores
 from samebits_daemon.dispatch.node.device_locks import DeviceLocks
-from samebits_daemon.dispatch.node.input_cache import NodeInputs
+from samebits_daemon.dispatch.node.input_cache import InputCache
 from samebits_daemon.dispatch.node.job import START_SECONDS, NodeResources, RunningJob
 from samebits_daemon.dispatch.node.probing import Prober
 from samebits_daemon.dispatch.process.interpreters import Interpreters
@@ -29,7 +29,7 @@ from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
 
 POLL_SECONDS = 0.2
 MESSAGE_BYTES = 32 << 20
-_ROOM_FOR_A_RUNNER = 4 << 30
+_BYTES_PER_RUNNER = 4 << 30
 
 
 def node_name(environment: Mapping[str, str]) -> str:
@@ -48,16 +48,16 @@ class Agent:
         memory: NodeMemory | None = None,
     ) -> None:
         self.name = node_name(environment)
-        self._own_inputs = NodeInputs(scratch.folder / "inputs")
+        self._input_cache = InputCache(scratch.folder / "inputs")
         self._memory = memory or NodeMemory()
         self._cards = 0
-        self._site = NodeResources(
+        self._resources = NodeResources(
             environment=dict(environment),
-            inputs=inputs or self._own_inputs.blob_store,
+            inputs=inputs or self._input_cache.blob_store,
             scratch=scratch,
             interpreters=interpreters or {},
-            turns=DeviceLocks(),
-            memory=MemoryWatch(self._memory),
+            device_locks=DeviceLocks(),
+            memory=MemoryWatchdog(self._memory),
         )
         self._jobs: dict[str, RunningJob] = {}
         self._lock = threading.Lock()
@@ -66,14 +66,18 @@ class Agent:
     def probe(self, name: str) -> Inventory:
         """Find this node's devices. `name` is the fleet's name for the node."""
         if not self._jobs:  # each sweep begins here
-            self._own_inputs.prune()
+            self._input_cache.prune()
 
         def ask(interpreter: str, mask: Mapping[str, str]) -> Result:
-            def run(site: NodeResources, outputs: BlobStore) -> RunningJob:
-                site = replace(site, environment={**site.environment, **mask})
+            def run(resources: NodeResources, outputs: BlobStore) -> RunningJob:
+                resources = replace(resources, environment={**resources.environment, **mask})
                 tasks = [Probe(name)]
                 return RunningJob(
-                    site, outputs, tasks, timeout_seconds=START_SECONDS, interpreter=interpreter
+                    resources,
+                    outputs,
+                    tasks,
+                    timeout_seconds=START_SECONDS,
+                    interpreter=interpreter,
                 )
 
             job = self._begin(run)
@@ -83,16 +87,20 @@ class Agent:
                 self.finish(job)
 
         try:
-            usable_cores(self._site.environment)
+            usable_cores(self._resources.environment)
         except ValueError as error:
             raise NodeLostError(str(error)) from None
-        found = Prober(name, self._site.environment, self._site.interpreters, ask).inventory()
+        found = Prober(
+            name, self._resources.environment, self._resources.interpreters, ask
+        ).inventory()
         self._cards = len({hardware_id(each) for each in found.devices if each.vendor != "cpu"})
         return found
 
     def cpu_runners(self, threads: int) -> int:
-        cores = usable_cores(self._site.environment) - self._cards  # each card's runner needs one
-        return max(1, min(cores // threads, self._memory.left() // _ROOM_FOR_A_RUNNER))
+        cores = (
+            usable_cores(self._resources.environment) - self._cards
+        )  # each card's runner needs one
+        return max(1, min(cores // threads, self._memory.left() // _BYTES_PER_RUNNER))
 
     def machine(self) -> str:
         """Return an id that all nodes and containers of one machine share."""
@@ -101,18 +109,18 @@ class Agent:
         return socket.gethostname()
 
     def mask_entry(self, card: Device) -> str:
-        return mask_entry(card, self._site.environment)
+        return mask_entry(card, self._resources.environment)
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         with self._disk():
-            if self._site.inputs is self._own_inputs.blob_store:
-                return self._own_inputs.missing(digests)
-            return [digest for digest in digests if digest not in self._site.inputs]
+            if self._resources.inputs is self._input_cache.blob_store:
+                return self._input_cache.missing(digests)
+            return [digest for digest in digests if digest not in self._resources.inputs]
 
     def put(self, blobs: Sequence[bytes]) -> None:
         with self._disk():
             for blob in blobs:
-                self._site.inputs.put(blob)
+                self._resources.inputs.put(blob)
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if job.continues:
@@ -138,10 +146,8 @@ class Agent:
         batch = running.take(seconds)
         while not (batch.results or batch.flags or batch.done) and time.monotonic() < until:
             batch = running.take(seconds)
-        if (
-            store := self._site.inputs
-            # a local store: move the results there, to save fetching them
-        ) is not self._own_inputs.blob_store:
+        store = self._resources.inputs
+        if store is not self._input_cache.blob_store:  # a local store: move the results there
             for digest in (digest for result in batch.results for digest in result.tensors):
                 store.take_from(running.outputs, digest)
         return batch
@@ -152,7 +158,7 @@ class Agent:
         size = 0
         with self._disk():
             for digest in digests:
-                blob = (outputs if digest in outputs else self._site.inputs).get(digest)
+                blob = (outputs if digest in outputs else self._resources.inputs).get(digest)
                 size += len(blob)
                 if blobs and size > MESSAGE_BYTES:
                     break
@@ -177,13 +183,13 @@ class Agent:
             running.cancel()
         for running in jobs:
             running.join()
-        self._site.scratch.close()
+        self._resources.scratch.close()
 
     def _begin(self, run: Callable[[NodeResources, BlobStore], RunningJob]) -> str:
         job = uuid.uuid4().hex
         with self._lock:
             self._require_open()
-            self._jobs[job] = run(self._site, BlobStore(self._site.scratch.folder / job))
+            self._jobs[job] = run(self._resources, BlobStore(self._resources.scratch.folder / job))
         return job
 
     def _job(self, job: str) -> RunningJob:

@@ -16,7 +16,7 @@ MOST_OF_DISK = 0.1  # a temporary folder may be small, or be memory
 RECENT_SECONDS = 600.0
 
 
-class NodeInputs:
+class InputCache:
     def __init__(self, folder: Path) -> None:
         self.blob_store = BlobStore(folder)
         self._wanted_at: dict[str, float] = {}
@@ -28,7 +28,7 @@ class NodeInputs:
         """Return the digests that are absent or damaged, so that they are sent again."""
         with self._lock:
             self._wanted_at |= dict.fromkeys(digests, time.monotonic())
-        return [digest for digest in digests if not self._sound(digest)]
+        return [digest for digest in digests if not self._is_intact(digest)]
 
     def prune(self) -> None:
         """Remove the least recently used inputs, except those that a job may be about to use.
@@ -51,7 +51,7 @@ class NodeInputs:
             }
             self._verified = {name: self._verified[name] for name in sizes.keys() & self._verified}
 
-    def _sound(self, digest: str) -> bool:
+    def _is_intact(self, digest: str) -> bool:
         """Whether the file is intact. It is read only if it changed or was not read lately."""
         now = time.monotonic()
         try:

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from samebits.records import Device, FlagValue, Status
 from samebits_daemon.dispatch.device_masks import mask_for
-from samebits_daemon.dispatch.memory.watchdog import MemoryWatch
+from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
 from samebits_daemon.dispatch.node.device_locks import DeviceLocks
 from samebits_daemon.dispatch.process import interpreters
 from samebits_daemon.dispatch.process.runner_process import Answer, RunnerProcess
@@ -36,8 +36,8 @@ class NodeResources:
     inputs: BlobStore
     scratch: Scratch
     interpreters: interpreters.Interpreters
-    turns: DeviceLocks
-    memory: MemoryWatch
+    device_locks: DeviceLocks
+    memory: MemoryWatchdog
 
 
 class RunningJob:
@@ -45,7 +45,7 @@ class RunningJob:
 
     def __init__(
         self,
-        site: NodeResources,
+        resources: NodeResources,
         outputs: BlobStore,
         tasks: Sequence[Task],
         *,
@@ -58,7 +58,7 @@ class RunningJob:
         memory_limit_gib: float | None = None,
     ) -> None:
         self.outputs = outputs
-        self._site = site
+        self._resources = resources
         self._waiting: SimpleQueue[Sequence[Task] | None] = SimpleQueue()  # None: no more
         self._waiting.put(tasks)
         if not keep_alive:
@@ -67,7 +67,7 @@ class RunningJob:
         self._memory_limit_gib = memory_limit_gib
         self._device = device
         self._interpreter = interpreter
-        self._lingers = keep_alive
+        self._keep_alive = keep_alive
         self._wanted = wanted or {}
         self._suites = {suite.name: suite for suite in suites}
 
@@ -105,53 +105,51 @@ class RunningJob:
     def _work(self) -> None:
         try:
             while (tasks := self._waiting.get()) is not None:
-                with self._turn():
+                with self._device_lock():
                     self._run(tasks)
                     self._done.set()
-                    if not self._lingers:
+                    if not self._keep_alive:
                         self._retire()  # only now is the card's memory free
         finally:
             self._done.set()
             self._retire()
 
-    def _turn(self) -> AbstractContextManager[None]:
+    def _device_lock(self) -> AbstractContextManager[None]:
         if self._device is None:
             return nullcontext()
-        return self._site.turns.taken(self._device, self._cancelled)
+        return self._resources.device_locks.taken(self._device, self._cancelled)
 
     def _run(self, tasks: Sequence[Task]) -> None:
         place = 0
         # a crash can give a task its result before an earlier task has one
         early: dict[int, Result] = {}
-        many_threads: set[int] = set()  # killed to make room for other runners, so tried once more
+        evicted: set[int] = set()  # killed to make room for other runners, so tried once more
         while place < len(tasks):
-            for answered, result in self._guarded(tasks, place, early, many_threads):
+            for answered, result in self._guarded(tasks, place, early, evicted):
                 early[answered] = result
                 while place in early:
                     self._results.append(early.pop(place))
                     place += 1
 
     def _guarded(
-        self, tasks: Sequence[Task], start: int, answered: Container[int], many_threads: set[int]
+        self, tasks: Sequence[Task], start: int, answered: Container[int], evicted: set[int]
     ) -> Iterator[tuple[int, Result]]:
         """Run some tasks from `start` on, and yield each result with its task's index."""
         try:
             if result := self._without_running(tasks[start]):
                 yield start, result
                 return
-            if start in many_threads:
-                with self._site.memory.second_try:
+            if start in evicted:
+                with self._resources.memory.second_try:
                     yield from ((start, each.result) for each in self._ask_all([tasks[start]]))
                 return
             places = takewhile(
-                lambda at: (
-                    at not in answered and at not in many_threads and self._is_ready(tasks[at])
-                ),
+                lambda at: at not in answered and at not in evicted and self._is_ready(tasks[at]),
                 range(start, len(tasks)),
             )
             for answer in self._ask_all(tasks[at] for at in places):
-                if answer.many_threads:
-                    many_threads.add(start + answer.place)
+                if answer.evicted:
+                    evicted.add(start + answer.place)
                 else:
                     yield start + answer.place, answer.result
         except Exception as error:
@@ -170,7 +168,7 @@ class RunningJob:
         suite = suite_of(task)
         if suite in self._load_failures:
             return self._load_failures[suite]
-        if self._start_failure is None and self._runner is not None and self._runner.spent():
+        if self._start_failure is None and self._runner is not None and self._runner.is_unusable():
             self._retire()
         if self._start_failure is None and self._runner is None:
             self._start_failure = self._start()
@@ -189,7 +187,7 @@ class RunningJob:
 
     def _start(self) -> Result | None:
         """Start a runner. If that fails, return the result that all remaining tasks get."""
-        environment = dict(self._site.environment)
+        environment = dict(self._resources.environment)
         effective: dict[str, FlagValue] = {}
         if self._device is not None:
             if reason := values.impossible(self._wanted, self._device):
@@ -200,18 +198,20 @@ class RunningJob:
                 environment |= _WARN_OF_FALLBACKS
         command: Sequence[str] = interpreters.OWN_COMMAND
         if self._interpreter:
-            command = interpreters.bootstrap_command(self._site.interpreters[self._interpreter])
+            command = interpreters.bootstrap_command(
+                self._resources.interpreters[self._interpreter]
+            )
             environment = interpreters.guest_environment(environment)
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
         self._runner = RunnerProcess(
             environment,
-            self._site.scratch,
+            self._resources.scratch,
             self._cancelled,
             command,
-            self._site.memory,
+            self._resources.memory,
             self._memory_limit_gib,
         )
-        folders = str(self._site.inputs.folder.absolute()), str(self.outputs.folder)
+        folders = str(self._resources.inputs.folder.absolute()), str(self.outputs.folder)
         result = self._ask(
             Setup(self._device, effective, *folders), START_SECONDS, "while starting"
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samebits.records import Device, Inventory, Status, Unreached
-from samebits_daemon.dispatch.concurrency import at_once
+from samebits_daemon.dispatch.concurrency import parallel_map
 from samebits_daemon.dispatch.device_ids import hardware_id, identified
 from samebits_daemon.dispatch.device_masks import NO_CARD, card_mask
 from samebits_daemon.dispatch.node.unseen_cards import listed_cards, unseen_cards
@@ -26,16 +26,16 @@ class Prober:
     root: Path = Path("/")  # holds sys, proc and dev
 
     def inventory(self) -> Inventory:
-        installs = at_once(self._install, ["", *self.interpreters])
+        installs = parallel_map(self._install, ["", *self.interpreters])
         devices = [device for install in installs for device in install.devices]
         unreached = [each for install in installs for each in install.unreached]
         if devices:
             # A card counts as seen if any install sees it, even if another is a CPU-only build.
             seen = list({hardware_id(device): device for device in reversed(devices)}.values())
             seen.sort(key=devices.index)
-            told = {each.vendor for each in unreached}
+            reported = {each.vendor for each in unreached}
             unseen = unseen_cards(self.node, seen, self.environment, self.root)
-            unreached += [each for each in unseen if each.vendor not in told]
+            unreached += [each for each in unseen if each.vendor not in reported]
         return Inventory(devices=tuple(devices), unreached=tuple(unreached))
 
     def _install(self, name: str) -> Inventory:
@@ -57,7 +57,7 @@ class Prober:
                 problem = self._unreached(name, "could not be probed for cards", result.reason)
                 return Inventory(devices=tuple(identified(devices, name)), unreached=(problem,))
 
-        retried = at_once(lambda card: self._alone(name, card), broken)
+        retried = parallel_map(lambda card: self._alone(name, card), broken)
         devices += [each for each in retried if isinstance(each, Device)]
         return Inventory(
             devices=tuple(identified(devices, name)),

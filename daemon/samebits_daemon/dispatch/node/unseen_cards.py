@@ -47,15 +47,15 @@ def unseen_cards(
         cards = _cards(vendor_id, folders, root)
         visible = [device for device in seen if device.vendor == vendor.name]
         slots = {_slot(device.pci_address) for device in visible}
-        suspects = [card for card in cards if _slot(card.address) not in slots]
+        unmatched = [card for card in cards if _slot(card.address) not in slots]
         allowed = cards_allowed(vendor.name, len(cards), environment)
         if allowed == len(cards) and slots <= {_slot(folder.name) for folder in folders}:
-            count = len(suspects)
+            count = len(unmatched)
         else:
             # Masks count in the runtime's order, and not every runtime gives true addresses.
-            count = min(len(suspects), allowed - len(visible))
+            count = min(len(unmatched), allowed - len(visible))
         if count > 0:
-            reason = _explain(node, vendor, suspects, count, seen)
+            reason = _explain(node, vendor, unmatched, count, seen)
             unreached.append(Unreached(node=node, vendor=vendor.name, reason=reason))
     return unreached
 
@@ -83,14 +83,14 @@ def _cards(vendor_id: str, folders: Sequence[Path], root: Path) -> list[_Card]:
 
 
 def _explain(
-    node: str, vendor: _Vendor, suspects: Sequence[_Card], count: int, seen: Sequence[Device]
+    node: str, vendor: _Vendor, unmatched: Sequence[_Card], count: int, seen: Sequence[Device]
 ) -> str:
     torch = seen[0].torch if seen else ""
     causes = [
         f"{card.address} is bound to {card.driver}, not {' or '.join(vendor.drivers)}"
         if card.driver
         else f"no driver is bound to {card.address}"
-        for card in suspects
+        for card in unmatched
         if card.driver not in vendor.drivers
     ]
     if torch.endswith("+cpu"):
@@ -102,7 +102,7 @@ def _explain(
             f"check that torch is a {vendor.build} build that suits the driver, "
             "and that this user may open the device files"
         )
-    where = ("" if count == len(suspects) else "among ") + ", ".join(c.address for c in suspects)
+    where = ("" if count == len(unmatched) else "among ") + ", ".join(c.address for c in unmatched)
     cards = f"{count} {vendor.title} card{'s' * (count > 1)}"
     return f"Node {node} has {cards} ({where}) that torch {torch} cannot see: {'; '.join(causes)}."
 

@@ -34,7 +34,7 @@ def abi() -> str:
     return str(sysconfig.get_config_var("EXT_SUFFIX"))
 
 
-def _borrow(folders: "Mapping[str, str]", their_abi: str) -> str:
+def _add_agent_packages(folders: "Mapping[str, str]", their_abi: str) -> str:
     """Make the agent's packages importable. Return why no runner can start, or an empty string."""
     version = ".".join(map(str, sys.version_info[:2]))
     if sys.hexversion < 0x030B0000:
@@ -42,9 +42,11 @@ def _borrow(folders: "Mapping[str, str]", their_abi: str) -> str:
     torch = find_spec("torch")
     if torch is None or torch.origin is None:
         return "it has no torch"
-    lent = PURE + (COMPILED if their_abi == abi() else ())
+    from_agent = PURE + (COMPILED if their_abi == abi() else ())
     sys.meta_path.insert(0, _PackageFinder({name: folders[name] for name in OURS}))
-    sys.meta_path.append(_PackageFinder({name: folders[name] for name in lent if name in folders}))
+    sys.meta_path.append(
+        _PackageFinder({name: folders[name] for name in from_agent if name in folders})
+    )
     missing = " ".join(name for name in COMPILED if find_spec(name) is None)
     if missing:
         return (
@@ -58,8 +60,8 @@ def _main() -> None:
     # This folder's modules must not shadow a user's.
     here = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
     sys.path[:] = [folder for folder in sys.path if folder != here]
-    loan = json.loads(sys.argv.pop(1))
-    refusal = _borrow(loan["folders"], loan["abi"])
+    libraries = json.loads(sys.argv.pop(1))
+    refusal = _add_agent_packages(libraries["folders"], libraries["abi"])
     if refusal:
         sys.exit(REFUSAL + refusal)
     from runpy import run_module

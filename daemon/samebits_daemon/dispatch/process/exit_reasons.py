@@ -30,8 +30,8 @@ def fallbacks(output: bytes) -> list[str]:
 def telling_lines(output: bytes, count: int = 1) -> str:
     """Return the last informative lines, joined into one line of printable text."""
     lines = _ESCAPE.sub("", output.decode(errors="replace")).splitlines()
-    telling = [line.strip() for line in lines if not _NOISE.match(line)][-count:]
-    text = " | ".join(line[:LINE_CHARACTERS] for line in telling)
+    informative = [line.strip() for line in lines if not _NOISE.match(line)][-count:]
+    text = " | ".join(line[:LINE_CHARACTERS] for line in informative)
     return "".join(character if character.isprintable() else " " for character in text)
 
 

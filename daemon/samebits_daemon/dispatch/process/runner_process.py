@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from samebits.records import Status
-from samebits_daemon.dispatch.memory.watchdog import MemoryWatch
+from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
 from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
 from samebits_daemon.dispatch.process.message_frames import MessageFrames
 from samebits_daemon.dispatch.process.runner_output import RunnerOutput
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
     place: int  # the task's index among those that were sent
     result: Result
     fell_back: list[str]  # the task's ops that ran on the CPU
-    many_threads: bool = False  # it was killed to make room for other runners
+    evicted: bool = False  # it was killed to make room for other runners
 
 
 class RunnerProcess:
@@ -46,7 +46,7 @@ class RunnerProcess:
         scratch: Scratch,
         cancelled: threading.Event,
         command: Sequence[str],
-        memory: MemoryWatch,
+        memory: MemoryWatchdog,
         memory_limit_gib: float | None,
     ) -> None:
         self._memory = memory
@@ -55,7 +55,7 @@ class RunnerProcess:
         self._scratch = scratch
         self._cancelled = cancelled
         self._decoder = msgspec.msgpack.Decoder(Result)
-        self._transcript = RunnerOutput()
+        self._printed = RunnerOutput()
         self._answered = 0
         ours, theirs = socket.socketpair()
         try:
@@ -74,7 +74,7 @@ class RunnerProcess:
         finally:
             theirs.close()
         scratch.watch(self._process.pid)
-        self._allowance = memory.admit(self._process.pid, memory_limit_gib)
+        self._memory_limit = memory.admit(self._process.pid, memory_limit_gib)
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
@@ -87,9 +87,9 @@ class RunnerProcess:
     def ask(self, message: Setup | Load, seconds: float, doing: str) -> Result:
         """Return the runner's answer. If none comes, kill the runner and say why in the result."""
         payload = message if isinstance(message, Setup) else [message]
-        (answer,) = self._converse(iter([(payload, 1)]), seconds, doing)
+        (answer,) = self._exchange(iter([(payload, 1)]), seconds, doing)
         if self.alive:
-            self._held_when_loaded = self._allowance.family.held()
+            self._held_when_loaded = self._memory_limit.processes.held()
         return answer.result
 
     def ask_all(self, tasks: Iterable[Task], seconds: float) -> Iterator[Answer]:
@@ -100,15 +100,15 @@ class RunnerProcess:
         """
         rest = iter(tasks)
         lists = iter(lambda: list(islice(rest, _TASKS_AT_ONCE)), [])
-        return self._converse(((some, len(some)) for some in lists), seconds, "")
+        return self._exchange(((some, len(some)) for some in lists), seconds, "")
 
-    def _converse(
+    def _exchange(
         self, messages: Iterator[tuple[object, int]], seconds: float, doing: str
     ) -> Iterator[Answer]:
         """Send the messages and yield the answers. Each comes with its number of results."""
-        frames, transcript = self._frames, self._transcript
+        frames, printed = self._frames, self._printed
         first = asked = self._answered
-        since, running, self._stopped_since = time.monotonic(), transcript.running, None
+        since, running, self._stopped_since = time.monotonic(), printed.running, None
         message, unreadable = next(messages, None), ""
         while True:
             if message and not frames.unsent:
@@ -118,8 +118,8 @@ class RunnerProcess:
             exited = self._exited()  # a grandchild may hold the socket open
             answers = frames.exchange()
             self._drain_all()  # whatever it printed before it answered is in the pipe by now
-            if transcript.running != running:
-                since, running = time.monotonic(), transcript.running
+            if printed.running != running:
+                since, running = time.monotonic(), printed.running
             for answer in answers:
                 try:
                     result = self._decoder.decode(answer)
@@ -127,7 +127,7 @@ class RunnerProcess:
                     unreadable = f"sent an answer that cannot be read ({error})"
                     break
                 number, self._answered = self._answered, self._answered + 1
-                yield Answer(number - first, result, transcript.take_fallbacks(number))
+                yield Answer(number - first, result, printed.take_fallbacks(number))
                 if result.retire:
                     return
             if self._answered == asked and not message:
@@ -152,16 +152,16 @@ class RunnerProcess:
         blamed = self._answered if unreadable else max(running, self._answered)
         if blamed == first or blamed <= running:  # or else it ended between two tasks
             reason = f"the runner {what} {doing}".rstrip()
-            if status is not Status.LOST and (line := telling_lines(transcript.tail)):
+            if status is not Status.LOST and (line := telling_lines(printed.tail)):
                 reason += f"; its last output: {line}"
             place = min(blamed, asked - 1) - first
-            yield Answer(place, Result(status, reason, took), [], self._allowance.many_threads)
+            yield Answer(place, Result(status, reason, took), [], self._memory_limit.evicted)
 
     def _why_silent(self, seconds: float, late: bool) -> tuple[Status, str]:
         if self._cancelled.is_set():
             return Status.LOST, "was cancelled"
-        if self._allowance.verdict:
-            return Status.CRASHED, self._allowance.verdict
+        if self._memory_limit.kill_reason:
+            return Status.CRASHED, self._memory_limit.kill_reason
         if self._stopped_too_long():
             return (
                 Status.TIMEOUT,
@@ -173,16 +173,16 @@ class RunnerProcess:
             return Status.CRASHED, "closed its connection"
         self.kill()
         killed = self._process.returncode == -signal.SIGKILL
-        for_memory = self._memory.why_killed(self._allowance) if killed else ""
+        for_memory = self._memory.why_killed(self._memory_limit) if killed else ""
         return Status.CRASHED, for_memory or ending(self._process.returncode)
 
-    def spent(self) -> bool:
+    def is_unusable(self) -> bool:
         """Whether the runner has died or leaked memory, so that the next task would be blamed."""
         return self._exited() or self._leaks()
 
     def _leaks(self) -> bool:
-        halfway = (self._held_when_loaded + self._allowance.limit) / 2
-        return bool(self._allowance.verdict or self._allowance.above(halfway))
+        halfway = (self._held_when_loaded + self._memory_limit.limit) / 2
+        return bool(self._memory_limit.kill_reason or self._memory_limit.above(halfway))
 
     def close(self) -> None:
         """Let an idle runner tidy up and exit, then kill whatever is left of its group."""
@@ -202,7 +202,7 @@ class RunnerProcess:
         if not chunk:
             self._events.unregister(self._output)
             self._printing = False
-        self._transcript.add(chunk)
+        self._printed.add(chunk)
         return bool(chunk)
 
     def _drain_all(self) -> None:
@@ -241,11 +241,11 @@ class RunnerProcess:
         self.alive = False
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._allowance.family.kill()
+        self._memory_limit.processes.kill()
         self._scratch.forget(self._process.pid)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(KILL_SECONDS)
-        self._memory.release(self._allowance)
+        self._memory.release(self._memory_limit)
         self._drain_all()
         self._output.close()
         self._frames.socket.close()

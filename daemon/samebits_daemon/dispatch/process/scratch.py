@@ -61,7 +61,7 @@ class Scratch:
             self._janitor.wait(KILL_SECONDS)
 
 
-def followers(leaders: Collection[int]) -> list[int]:
+def group_members(leaders: Collection[int]) -> list[int]:
     """Return the live processes in the groups and sessions of these leaders."""
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
@@ -72,9 +72,9 @@ def followers(leaders: Collection[int]) -> list[int]:
     return found
 
 
-def kill_followers(leaders: Collection[int]) -> None:
+def kill_group_members(leaders: Collection[int]) -> None:
     deadline = time.monotonic() + KILL_SECONDS
-    while leaders and (living := followers(leaders)) and time.monotonic() < deadline:
+    while leaders and (living := group_members(leaders)) and time.monotonic() < deadline:
         for pid in living:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -93,7 +93,7 @@ def _janitor(folder: str, detach: bool) -> None:
                 leaders.add(leader)
             else:
                 leaders.discard(-leader)
-    kill_followers(leaders)
+    kill_group_members(leaders)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -16,7 +16,7 @@ from samebits_daemon.dispatch.memory.node_memory import NodeMemory, ray_threshol
 from samebits_daemon.dispatch.node.agent import Agent
 from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.dispatch.ray.compression import pack_batch
-from samebits_daemon.dispatch.ray.messages import Opening
+from samebits_daemon.dispatch.ray.messages import AgentOptions
 from samebits_daemon.messages import Batch, Job
 
 _STOPPED_SECONDS = 60
@@ -36,8 +36,8 @@ _ARGUMENTS: Mapping[str, Any] = {
 
 
 class AgentEndpoint:
-    def __init__(self, opening: bytes) -> None:
-        given = msgpack.decode(opening, type=Opening)
+    def __init__(self, options: bytes) -> None:
+        given = msgpack.decode(options, type=AgentOptions)
         raylet = psutil.Process(int(os.environ.get("RAY_RAYLET_PID") or os.getppid()))
         if given.environment is None:
             environment = _node_environment(raylet.pid)

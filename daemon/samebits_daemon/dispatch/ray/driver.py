@@ -34,7 +34,7 @@ class SamebitsAgent:
     It must therefore use nothing else from this module, and return plain values: (answer, error).
     """
 
-    def open(self, version: str, opening: bytes) -> tuple[bytes, str]:
+    def open(self, version: str, options: bytes) -> tuple[bytes, str]:
         """Start the agent. The answer is the node's name, even if there is an error."""
         name = (os.environ.get("NODE_NAME", "").strip() or os.uname().nodename).encode()
         try:
@@ -44,7 +44,7 @@ class SamebitsAgent:
                 return name, f"it has samebits {found}, and this is samebits {version}"
             from samebits_daemon.dispatch.ray.actor import AgentEndpoint
 
-            self.endpoint = AgentEndpoint(opening)
+            self.endpoint = AgentEndpoint(options)
         except ImportError as error:
             return name, f"samebits[runner] is not installed for {sys.executable} ({error})"
         except Exception as error:
@@ -93,7 +93,7 @@ class Driver:
                     max_concurrency=_THREADS,
                     enable_task_events=False,
                 ).remote()
-                self._relay(request, agent.open.remote(request.version, request.opening))
+                self._relay(request, agent.open.remote(request.version, request.options))
             case wire.ReserveGpus():
                 holder = self._agents[request.agent] = self._reservation_class.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(request.node_id, soft=False),

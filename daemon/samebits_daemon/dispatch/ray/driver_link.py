@@ -20,7 +20,7 @@ from msgspec import msgpack
 
 from samebits.errors import UnavailableError
 from samebits_daemon.dispatch.process.exit_reasons import TAIL_BYTES, ending, telling_lines
-from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch, kill_followers
+from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch, kill_group_members
 from samebits_daemon.dispatch.ray.messages import (
     Connect,
     ListNodes,
@@ -174,7 +174,7 @@ class DriverLink:
             with self._lock:
                 self._waiting.pop(number, None)
 
-    def dismiss(self, agent: str, why: str) -> None:
+    def stop_agent(self, agent: str, why: str) -> None:
         """Kill an agent, and fail the calls that wait for it."""
         self._outbox.put(msgpack.encode(StopAgent(next(self._ids), agent)))
         self._fail(why, agent)
@@ -239,7 +239,7 @@ class DriverLink:
                 self.failure = failure
         self._fail(self.failure)
         # An embedded Ray holds nothing worth saving, and parts of it stay unless they are killed.
-        kill_followers({self._process.pid})
+        kill_group_members({self._process.pid})
         self._scratch.forget(self._process.pid)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(KILL_SECONDS)

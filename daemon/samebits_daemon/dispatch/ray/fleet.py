@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, Inventory, Unreached
-from samebits_daemon.dispatch.concurrency import at_once
-from samebits_daemon.dispatch.device_ids import of_its_node
+from samebits_daemon.dispatch.concurrency import parallel_map
+from samebits_daemon.dispatch.device_ids import with_node_in_id
 from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.node.agent import POLL_SECONDS
 from samebits_daemon.dispatch.process.interpreters import Interpreters
 from samebits_daemon.dispatch.ray.driver_link import DriverLink, check_reachable
 from samebits_daemon.dispatch.ray.gpu_reservation import WAIT_SECONDS
-from samebits_daemon.dispatch.ray.messages import Opening, RayNodeInfo
+from samebits_daemon.dispatch.ray.messages import AgentOptions, RayNodeInfo
 from samebits_daemon.dispatch.ray.node import RayNode
 from samebits_daemon.dispatch.ray.settings import find_address, parse_address
 
@@ -72,11 +72,11 @@ class RayFleet:
         with self._discovering:
             link, members = self._members()
             for node_id in self._nodes.keys() - {member.node_id for member in members}:
-                self._nodes[node_id].dismiss("it left the cluster")
-            nodes = at_once(lambda member: self._staffed(link, member), members)
+                self._nodes[node_id].stop_agent("it left the cluster")
+            nodes = parallel_map(lambda member: self._with_agent(link, member), members)
             self._nodes = {m.node_id: node for m, node in zip(members, nodes, strict=True)}
             notes = self._name_nodes()
-            inventories = at_once(_probe, nodes)
+            inventories = parallel_map(_probe, nodes)
             if link.failure:
                 raise UnavailableError(link.failure)
             inventory = self._merge(zip(nodes, inventories, strict=True), notes)
@@ -110,7 +110,7 @@ class RayFleet:
             return
         try:
             if self._auto or self._address:  # an embedded Ray's agents go with the rest of it
-                at_once(_close, self._nodes.values())
+                parallel_map(_close, self._nodes.values())
         finally:
             link.close()
 
@@ -148,23 +148,23 @@ class RayFleet:
         # try again with a new connection, since the head may have been replaced
         return self._members()
 
-    def _staffed(self, link: DriverLink, member: RayNodeInfo) -> RayNode:
+    def _with_agent(self, link: DriverLink, member: RayNodeInfo) -> RayNode:
         """Return the node with its current agent if that still answers, or else with a new one."""
         if (node := self._nodes.get(member.node_id)) is not None:
             with suppress(NodeLostError):
                 node.missing([])
                 return node
-            node.dismiss("its agent was replaced")
+            node.stop_agent("its agent was replaced")
         node = RayNode(link, member, self._gpu_wait_seconds)
-        opening = Opening(interpreters=self._interpreters)
+        options = AgentOptions(interpreters=self._interpreters)
         if member.embedded is not None:
             environment = dict(os.environ)
             if member.embedded:
                 extra = self._extra_nodes[member.embedded - 1]
                 environment |= {**extra.environment, "NODE_NAME": extra.name}
             encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
-            opening = Opening(encoded, str(link.folder), self._interpreters)
-        node.hire(opening)
+            options = AgentOptions(encoded, str(link.folder), self._interpreters)
+        node.start_agent(options)
         return node
 
     def _name_nodes(self) -> list[str]:
@@ -202,7 +202,7 @@ class RayFleet:
                 # Two nodes of one machine see the same cards. One of them sweeps each.
                 if (device.uuid or device.pci_address) and seen_by.setdefault(card, node) != node:
                     continue
-                unique = of_its_node(device) if device.id in devices else device
+                unique = with_node_in_id(device) if device.id in devices else device
                 devices[unique.id] = unique
                 self._by_device[unique.id] = node
         return Inventory(

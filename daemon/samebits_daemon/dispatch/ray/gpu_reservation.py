@@ -53,7 +53,7 @@ class _Claim:
     def release(self) -> None:
         self._refuse("they are no longer wanted")
         for holder in self._holders:
-            self._link.dismiss(holder, self._refusal)
+            self._link.stop_agent(holder, self._refusal)
 
     def _ask(self, holder: str, gpus: float, seconds: float) -> Reply:
         node_id = self._member.node_id
@@ -64,7 +64,9 @@ class _Claim:
         with self._changed:
             if reply.error or self._refusal:
                 self._refuse(reply.error)
-                self._link.dismiss(holder, self._refusal)  # it may have started after the refusal
+                self._link.stop_agent(
+                    holder, self._refusal
+                )  # it may have started after the refusal
                 return
             self._pending.remove(holder)
             self._given.update(filter(None, reply.answer.decode().split(",")))
@@ -78,9 +80,9 @@ class _Claim:
             return
         # An actor that waits for a GPU looks like one that is slow to start. To rule out slowness,
         # start another that needs no GPU, and wait until it is up.
-        scout = uuid.uuid4().hex
-        reply = self._ask(scout, 0, _START_SECONDS)
-        self._link.dismiss(scout, "it has answered")
+        control_actor = uuid.uuid4().hex
+        reply = self._ask(control_actor, 0, _START_SECONDS)
+        self._link.stop_agent(control_actor, "it has answered")
         self._answered_at = time.monotonic()
         while (left := self._answered_at + SETTLE_SECONDS - time.monotonic()) > 0:
             if self._ends_within(left):
@@ -97,7 +99,7 @@ class _Claim:
             if not self._refusal:
                 self._refusal = why
                 for holder in self._pending:
-                    self._link.dismiss(holder, why)
+                    self._link.stop_agent(holder, why)
                 self._tell()
 
     def _tell(self) -> None:

@@ -28,7 +28,7 @@ class StartAgent(Request, frozen=True):
     agent: str
     node_id: str
     version: str
-    opening: bytes
+    options: bytes
 
 
 class ReserveGpus(Request, frozen=True):
@@ -69,7 +69,7 @@ class RayNodeInfo(Struct, frozen=True):
     gpus: float = 0  # as Ray counts them
 
 
-class Opening(Struct, frozen=True):
+class AgentOptions(Struct, frozen=True):
     """An agent's start-up options.
 
     Nodes of a user's cluster use their own environment and folder.

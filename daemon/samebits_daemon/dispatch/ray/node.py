@@ -12,18 +12,24 @@ from msgspec import msgpack
 
 from samebits.records import Inventory, Status
 from samebits_daemon.dispatch.fleet import NodeLostError
-from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES, POLL_SECONDS
+from samebits_daemon.dispatch.node.agent import POLL_SECONDS
 from samebits_daemon.dispatch.node.job import START_SECONDS
 from samebits_daemon.dispatch.ray.compression import pack_job, unpack_batch
 from samebits_daemon.dispatch.ray.driver_link import DriverLink
 from samebits_daemon.dispatch.ray.gpu_reservation import ALL, Reservation
-from samebits_daemon.dispatch.ray.messages import Call, Opening, RayNodeInfo, StartAgent, version
+from samebits_daemon.dispatch.ray.messages import (
+    AgentOptions,
+    Call,
+    RayNodeInfo,
+    StartAgent,
+    version,
+)
 from samebits_daemon.messages import Batch, Job, Result
 
 CALL_SECONDS = 60.0
-HIRE_SECONDS = 120.0
+AGENT_START_SECONDS = 120.0
 TRANSFER_SECONDS = 300.0
-PULSE_SECONDS = 5.0
+PING_SECONDS = 5.0
 _CLOSE_SECONDS = 5.0
 _IDLE_POLL_SECONDS = 1.0  # each call costs the driver milliseconds, and a cancellation waits for it
 
@@ -56,17 +62,17 @@ class RayNode:
         self._card_by_card = False  # whether each of Ray's GPUs is known to be one card
         self._card_jobs: dict[str, _CardJob] = {}
 
-    def hire(self, opening: Opening) -> None:
+    def start_agent(self, options: AgentOptions) -> None:
         """Start the agent. If that fails, the node is lost and `failure` says why."""
-        encoded = msgpack.encode(opening)
+        encoded = msgpack.encode(options)
         reply = self._link.ask(
             lambda number: StartAgent(number, self._agent, self._node_id, version(), encoded),
-            HIRE_SECONDS,
+            AGENT_START_SECONDS,
             self._agent,
         )
         self.name = reply.answer.decode() or self.name
         if reply.error:
-            self.dismiss(reply.error)
+            self.stop_agent(reply.error)
         else:
             self.own_name = self.name
 
@@ -88,25 +94,16 @@ class RayNode:
         return self._call("missing", list[str], list(digests), seconds=seconds)
 
     def put(self, blobs: Sequence[bytes]) -> None:
-        portion: list[bytes] = []
-        size = 0
-        for blob in blobs:
-            if portion and size + len(blob) > MESSAGE_BYTES:
-                self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
-                portion, size = [], 0
-            portion.append(blob)
-            size += len(blob)
-        if portion:
-            self._call("put", type(None), portion, seconds=TRANSFER_SECONDS)
+        self._call("put", type(None), list(blobs), seconds=TRANSFER_SECONDS)
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if self._reservation is None or job.device.vendor == "cpu":
             return self._call("start", str, pack_job(job))
         gpu = self._call("mask_entry", str, job.device) if self._card_by_card else ALL
         seconds = self._gpu_wait_seconds if gpu_wait_seconds is None else gpu_wait_seconds
-        ticket = uuid.uuid4().hex
-        self._card_jobs[ticket] = _CardJob(job, self._reservation.enter(gpu, seconds))
-        return ticket
+        job_id = uuid.uuid4().hex
+        self._card_jobs[job_id] = _CardJob(job, self._reservation.enter(gpu, seconds))
+        return job_id
 
     def poll(self, job: str) -> Batch:
         if (card_job := self._card_jobs.get(job)) is not None and not card_job.started:
@@ -134,27 +131,27 @@ class RayNode:
 
     def close(self) -> None:
         self._call("close", type(None), seconds=_CLOSE_SECONDS)
-        self.dismiss("the fleet was closed")
+        self.stop_agent("the fleet was closed")
 
-    def dismiss(self, why: str) -> None:
+    def stop_agent(self, why: str) -> None:
         if not self.failure:
             self.failure = why
-            self._link.dismiss(self._agent, why)
+            self._link.stop_agent(self._agent, why)
 
     def _agents_id(self, job: str) -> str:
         return self._card_jobs[job].started if job in self._card_jobs else job
 
     @contextmanager
-    def _taking_its_pulse(self) -> Iterator[None]:
+    def _pinging(self) -> Iterator[None]:
         """Ping the agent during a long call, so that a hang is noticed within CALL_SECONDS."""
         over = threading.Event()
 
-        def take() -> None:
+        def ping() -> None:
             with suppress(NodeLostError):
-                while not over.wait(PULSE_SECONDS):
+                while not over.wait(PING_SECONDS):
                     self.missing([])
 
-        threading.Thread(target=take, name="samebits-pulse", daemon=True).start()
+        threading.Thread(target=ping, name="samebits-pulse", daemon=True).start()
         try:
             yield
         finally:
@@ -163,7 +160,7 @@ class RayNode:
     def _call(self, method: str, kind: type[Answer], *arguments: Any, seconds: float = 0) -> Answer:
         if not self.failure:
             encoded = msgpack.encode(arguments)
-            with self._taking_its_pulse() if seconds > CALL_SECONDS else nullcontext():
+            with self._pinging() if seconds > CALL_SECONDS else nullcontext():
                 reply = self._link.ask(
                     lambda number: Call(number, self._agent, method, encoded),
                     seconds or CALL_SECONDS,
@@ -173,5 +170,5 @@ class RayNode:
                 return msgpack.decode(reply.answer, type=kind)
             if not reply.fatal:
                 raise NodeLostError(reply.error)
-            self.dismiss(reply.error)
+            self.stop_agent(reply.error)
         raise NodeLostError(f"node {self.name} was lost: {self.failure}")

@@ -27,7 +27,7 @@ def moved(pairs: Sequence[Pair]) -> Iterator[Pair]:
     """Yield the pairs of one case that may have drifted, going by their digests alone."""
     # The gradchecks keep only digests. Where the backward check already shows the change or a race,
     # leave them out.
-    told = {
+    shown_by_backward = {
         (pair.now.config, pair.now.device)
         for pair in pairs
         if pair.now.check is Check.BACKWARD and (pair.racy or not _share_bits(pair))
@@ -38,7 +38,7 @@ def moved(pairs: Sequence[Pair]) -> Iterator[Pair]:
         if pair.now.check not in GRADCHECKS:
             if any(_differing(pair)):
                 yield pair
-        elif (pair.now.config, pair.now.device) not in told:
+        elif (pair.now.config, pair.now.device) not in shown_by_backward:
             yield pair
 
 

@@ -10,7 +10,7 @@ from samebits_daemon.judge.baseline.known_findings import (
     as_reported,
     identities,
 )
-from samebits_daemon.model.findings import Spot, affected_devices, spots
+from samebits_daemon.model.findings import ObservationKey, affected_devices, observation_keys
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.reported_findings import ReportedFinding
 
@@ -18,7 +18,7 @@ from samebits_daemon.model.reported_findings import ReportedFinding
 # that shows in a fifth of all sweeps hides for that long once in 800 times.
 QUIET_SWEEPS = 30
 
-Looks = Callable[[Iterable[Finding]], Iterator[tuple[Finding, LaterObservations]]]
+ObservationLookup = Callable[[Iterable[Finding]], Iterator[tuple[Finding, LaterObservations]]]
 
 
 @dataclass
@@ -45,14 +45,16 @@ class FindingHistory:
                 self._outdated += [each.finding.id] if baseline else []
             else:
                 self._reported_findings[each.finding.id] = each
-        self._standing = [each for each in self._reported_findings.values() if not each.gone]
+        self._open = [each for each in self._reported_findings.values() if not each.gone]
         gone = {
             identities(each.finding)[0] for each in self._reported_findings.values() if each.gone
         }
-        apart = (each for finding in accepted for each in _by_device(finding))
-        self._accepted = {key: each for each in apart if (key := identities(each)[0]) not in gone}
+        per_device = (each for finding in accepted for each in _by_device(finding))
+        self._accepted = {
+            key: each for each in per_device if (key := identities(each)[0]) not in gone
+        }
         self._reported = [
-            *self._standing,
+            *self._open,
             *(as_reported(f, devices) for f in self._accepted.values()),
         ]
         self._known = KnownFindings(self._reported, devices)
@@ -63,7 +65,10 @@ class FindingHistory:
         return bool(finding.waiver or (own and own.waived)) or not self._known.has(finding)
 
     def update(
-        self, findings: Sequence[Finding], looks: Looks, unpaired: Collection[Spot] = ()
+        self,
+        findings: Sequence[Finding],
+        lookup: ObservationLookup,
+        unpaired: Collection[ObservationKey] = (),
     ) -> Update:
         """`unpaired` are the sweep's observations that were not compared with its baseline."""
         now = [as_reported(finding, self._devices) for finding in findings]
@@ -71,18 +76,20 @@ class FindingHistory:
         update = Update([self._seen_again(each, known) for each in now], list(self._outdated))
 
         present = {identity for finding in findings for identity in identities(finding)}
-        unseen = self._accepted | {identities(s.finding)[0]: s.finding for s in self._standing}
-        for finding, look in looks(f for identity, f in unseen.items() if identity not in present):
+        unseen = self._accepted | {identities(s.finding)[0]: s.finding for s in self._open}
+        for finding, later_runs in lookup(
+            f for identity, f in unseen.items() if identity not in present
+        ):
             reported = self._reported_findings.get(finding.id)
-            if finding.kind is Kind.DRIFT and spots(finding)[0] in unpaired:
+            if finding.kind is Kind.DRIFT and observation_keys(finding)[0] in unpaired:
                 continue
-            if known.is_chancy(finding):
-                if reported and look.looked(finding):
+            if known.is_intermittent(finding):
+                if reported and later_runs.was_checked(finding):
                     if reported.quiet + 1 < QUIET_SWEEPS:
                         update.seen.append(replace(reported, quiet=reported.quiet + 1))
                     else:
                         self._forget(finding, update)
-            elif look.clears(finding):
+            elif later_runs.shows_fixed(finding):
                 self._forget(finding, update)
         return update
 
@@ -90,7 +97,7 @@ class FindingHistory:
         finding, earlier = reported.finding, self._reported_findings.get(reported.finding.id)
         # Keep the earlier severity if the drop may be chance. After a real drop, the finding is
         # reported again if it gets worse.
-        if earlier and not earlier.gone and (finding.undecided or known.is_chancy(finding)):
+        if earlier and not earlier.gone and (finding.undecided or known.is_intermittent(finding)):
             worst = max(finding.severity, earlier.finding.severity, key=lambda each: each.rank)
             finding = replace(finding, severity=worst)
         return replace(

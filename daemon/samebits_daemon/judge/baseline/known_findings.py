@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from samebits.records import Check, Device, Finding, Kind, Severity, Status
 from samebits_daemon.model.checks import PAIRED
 from samebits_daemon.model.evidence import Observed
-from samebits_daemon.model.findings import RACES, affected_devices, slot, spots
+from samebits_daemon.model.findings import RACES, affected_devices, case_key, observation_keys
 from samebits_daemon.model.reported_findings import ReportedFinding
 
 # One racy backward kernel may show under any of these checks, so they count as one.
@@ -17,7 +17,7 @@ _ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}
 def identities(finding: Finding) -> list[Hashable]:
     """Return one key for each affected device. The finding's id covers only the first device."""
     form = finding.variant if finding.kind is Kind.VARIANT_MISMATCH else ""
-    return [(finding.kind, spot, form) for spot in spots(finding)]
+    return [(finding.kind, spot, form) for spot in observation_keys(finding)]
 
 
 def as_reported(finding: Finding, devices: Mapping[str, Device]) -> ReportedFinding:
@@ -40,7 +40,7 @@ class KnownFindings:
             if finding.kind in RACES:
                 for check in {_pass(finding), *_ALSO_IN.get(_pass(finding), ())}:
                     keys.append(_race(finding, check, vendor))
-                    self._racy.add((slot(finding), check, finding.config, vendor))
+                    self._racy.add((case_key(finding), check, finding.config, vendor))
             for key in keys:
                 self._ranks[key] = max(self._ranks.get(key, 0), finding.severity.rank)
 
@@ -65,7 +65,7 @@ class KnownFindings:
         lesser = finding.kind not in RACES and finding.severity is not Severity.ERROR
         return lesser and self._races(finding)
 
-    def is_chancy(self, finding: Finding) -> bool:
+    def is_intermittent(self, finding: Finding) -> bool:
         """Whether it can come and go while nothing changes."""
         if finding.kind is Kind.SUSPECT_DEVICE:
             return False
@@ -75,7 +75,7 @@ class KnownFindings:
 
     def _races(self, finding: Finding) -> bool:
         return any(
-            (slot(finding), _pass(finding), config, vendor) in self._racy
+            (case_key(finding), _pass(finding), config, vendor) in self._racy
             for config in (finding.config, finding.other_config)
             for vendor in self._vendors(finding)
         )
@@ -97,19 +97,19 @@ class LaterObservations:
         self._devices = devices
         self._ok = {(o.check, o.config, o.device): o for o in observations if o.status is Status.OK}
 
-    def looked(self, finding: Finding) -> bool:
+    def was_checked(self, finding: Finding) -> bool:
         return all(
             (finding.check, finding.config, each) in self._ok for each in affected_devices(finding)
         )
 
-    def clears(self, finding: Finding) -> bool:
+    def shows_fixed(self, finding: Finding) -> bool:
         """Whether the observations show that it is fixed. Its mere absence is not enough."""
-        return self.looked(finding) and all(
-            self._refutes(self._ok[finding.check, finding.config, device], finding)
+        return self.was_checked(finding) and all(
+            self._contradicts(self._ok[finding.check, finding.config, device], finding)
             for device in affected_devices(finding)
         )
 
-    def _refutes(self, observed: Observed, finding: Finding) -> bool:
+    def _contradicts(self, observed: Observed, finding: Finding) -> bool:
         runs = observed.runs
 
         def agrees(config: str, device: str) -> bool:

@@ -44,11 +44,11 @@ class SweepMatching:
             for each in earlier_results
         )
 
-    def carried_over(self) -> Iterator[Finding]:
+    def earlier_findings(self) -> Iterator[Finding]:
         """Yield the earlier sweep's findings, with the later sweep's device and config names."""
-        heirs = defaultdict(list)
+        successors = defaultdict(list)
         for later, earlier in self.devices.items():
-            heirs[earlier].append(later)
+            successors[earlier].append(later)
         renamed = {earlier: later for later, earlier in self.configs.items()}
         renamed |= {name: name for name in self.after.configs}
         for finding in self.before.findings:
@@ -56,7 +56,7 @@ class SweepMatching:
             if finding.kind is Kind.SUSPECT_DEVICE:  # it applies to that one device only
                 devices = list(own)
             else:
-                devices = [heir for device in own for heir in heirs[device]]
+                devices = [successor for device in own for successor in successors[device]]
             if devices and finding.config in renamed:
                 yield replace(
                     finding,
@@ -96,12 +96,12 @@ def _devices(before: Mapping[str, Device], after: Mapping[str, Device]) -> dict[
     # Devices with an earlier peer choose first, so that they get a match with the same software.
     for device in sorted(new, key=lambda each: each.peer_group not in peers):
         if alike := left[_hardware(device)]:
-            likest = max(
+            closest = max(
                 alike,
                 key=lambda old: (old.peer_group == device.peer_group, old.node == device.node),
             )
-            alike.remove(likest)
-            matched[device.id] = likest.id
+            alike.remove(closest)
+            matched[device.id] = closest.id
         elif device.peer_group and device.peer_group in peers:
             matched[device.id] = peers[device.peer_group]
     return matched

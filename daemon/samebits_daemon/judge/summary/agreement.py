@@ -39,9 +39,9 @@ class Agreements:
         """Return the sets of agreeing devices, largest first, without devices never compared."""
         patterns = sorted(self._patterns, key=lambda each: (each[0], each[1].count(None)))
         compared = [
-            place
-            for place in range(len(self._devices))
-            if any(pattern[place] is not None for _, pattern in patterns)
+            index
+            for index in range(len(self._devices))
+            if any(pattern[index] is not None for _, pattern in patterns)
         ]
         classes = [compared] if compared else []
         for _, pattern in patterns:
@@ -49,38 +49,38 @@ class Agreements:
         # Split any set whose members were never all compared. Only missing results kept it
         # together, or random cases, which compare only peers.
         keys: Sequence[Callable[[int], Hashable]] = (
-            lambda place: tuple(pattern[place] for _, pattern in patterns),
-            lambda place: self._devices[place].peer_group,
+            lambda index: tuple(pattern[index] for _, pattern in patterns),
+            lambda index: self._devices[index].peer_group,
         )
         for key in keys:
             parts = ([each] if self._compared(each) else _parts(each, key) for each in classes)
             classes = list(chain.from_iterable(parts))
         return tuple(
             Agreement(
-                devices=tuple(self._devices[place].id for place in members),
+                devices=tuple(self._devices[index].id for index in members),
                 compared=self._compared(members),
             )
             for members in sorted(classes, key=len, reverse=True)
         )
 
     def _compared(self, members: Sequence[int]) -> int:
-        peers = len({self._devices[place].peer_group for place in members}) == 1
+        peers = len({self._devices[index].peer_group for index in members}) == 1
         return sum(
             count
             for (random, pattern), count in self._patterns.items()
-            if (peers or not random) and all(pattern[place] is not None for place in members)
+            if (peers or not random) and all(pattern[index] is not None for index in members)
         )
 
 
 def _split(members: list[int], pattern: Pattern) -> list[list[int]]:
     """Split by result. If results differ, the devices without one form a part of their own."""
-    if len({pattern[place] for place in members} - {None}) < 2:
+    if len({pattern[index] for index in members} - {None}) < 2:
         return [members]
-    return _parts(members, lambda place: pattern[place])
+    return _parts(members, lambda index: pattern[index])
 
 
 def _parts(members: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
     parts = defaultdict(list)
-    for place in members:
-        parts[key(place)].append(place)
+    for index in members:
+        parts[key(index)].append(index)
     return list(parts.values())

@@ -34,7 +34,7 @@ class _VendorTotals:
 
 
 @dataclass
-class _Config:
+class _ConfigTotals:
     statuses: Counter[Status] = field(default_factory=Counter)
     unjudged: int = 0
     findings: Counter[tuple[Kind, Severity]] = field(default_factory=Counter)
@@ -48,7 +48,7 @@ class SweepTotals:
         self._groups = {device.id: device.peer_group for device in devices}
         self._agreements: dict[str, Agreements] = defaultdict(lambda: Agreements(devices))
         self._reference = reference_device
-        self._configs: dict[str, _Config] = defaultdict(_Config)
+        self._configs: dict[str, _ConfigTotals] = defaultdict(_ConfigTotals)
         self._with_evidence: set[str] = set()
 
     def add(
@@ -71,29 +71,33 @@ class SweepTotals:
         vendors = map(self._vendors.__getitem__, ok)
         alike = Counter(zip(vendors, map(_OUTCOME, ok.values()), strict=True))
         has_accuracy = observations[0].check in (Check.FORWARD, Check.BACKWARD)
-        anchor = None if case.random else self._anchor(ok, findings)
+        compared_with = None if case.random else self._compared_with(ok, findings)
         for (vendor_name, (runs, error_units)), count in alike.items():
             config.unjudged += count * (has_accuracy and error_units is None)
             vendor = config.vendors[vendor_name]
             vendor.counts["runs_compared"] += count * (runs.count > 1)
             vendor.counts["runs_differed"] += count * (not runs.steady)
-            if anchor and runs.steady:
+            if compared_with and runs.steady:
                 vendor.counts["devices_compared"] += count
-                vendor.counts["devices_differed"] += count * (runs.digests != anchor.runs.digests)
-            _raise_to(vendor.max_error_units, case.dtype, error_units)
-            _raise_to(vendor.nondet_tol, case.dtype, runs.nondet_tol)
-        if anchor:  # it is not compared with itself
-            config.vendors[self._vendors[anchor.device]].counts["devices_compared"] -= 1
+                vendor.counts["devices_differed"] += count * (
+                    runs.digests != compared_with.runs.digests
+                )
+            _update_max(vendor.max_error_units, case.dtype, error_units)
+            _update_max(vendor.nondet_tol, case.dtype, runs.nondet_tol)
+        if compared_with:  # it is not compared with itself
+            config.vendors[self._vendors[compared_with.device]].counts["devices_compared"] -= 1
         if len(ok) > 1:
             self._agreements[name].add(self._results(ok, findings), random=case.random)
 
-    def _anchor(self, ok: Mapping[str, Observed], findings: Sequence[Finding]) -> Observed | None:
+    def _compared_with(
+        self, ok: Mapping[str, Observed], findings: Sequence[Finding]
+    ) -> Observed | None:
         """Return the reference device's observation, or a peer's if that device is a suspect."""
         device = next(
             (f.peers[0] for f in findings if f.peers and self._reference in f.devices), ""
         )
-        anchor = ok.get(device or self._reference)
-        return anchor if anchor and anchor.runs.steady else None
+        compared_with = ok.get(device or self._reference)
+        return compared_with if compared_with and compared_with.runs.steady else None
 
     def _results(
         self, ok: Mapping[str, Observed], findings: Sequence[Finding]
@@ -111,7 +115,7 @@ class SweepTotals:
         return [device for device in self._vendors if device not in self._with_evidence]
 
     def onto(self, sweep: Sweep) -> Sweep:
-        def coverage(*configs: _Config) -> Coverage:
+        def coverage(*configs: _ConfigTotals) -> Coverage:
             statuses = sum((config.statuses for config in configs), Counter[Status]())
             unjudged = sum(config.unjudged for config in configs)
             counts = {status.value: statuses[status] for status in Status}
@@ -145,6 +149,6 @@ class SweepTotals:
         return replace(sweep, coverage=coverage(*self._configs.values()), configs=tuple(summaries))
 
 
-def _raise_to(largest: dict[str, float], dtype: str, value: float | None) -> None:
+def _update_max(largest: dict[str, float], dtype: str, value: float | None) -> None:
     if value is not None:
         largest[dtype] = max(largest.get(dtype, 0.0), value)

@@ -22,7 +22,7 @@ from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.suspects import UNSTEADY, SuspectDigests, SuspectFinding, SuspectRecord
 
-_LIKE_A_FAULT = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT, Kind.DEVICE_MISMATCH)
+_FAULT_LIKE_KINDS = (Kind.NONDETERMINISTIC, Kind.NOT_REENTRANT, Kind.DEVICE_MISMATCH)
 _BEFORE_ANY_TEST = -1  # the round number of a rerun outside any rerun test
 
 
@@ -47,7 +47,9 @@ class SuspectFinder:
 
     def _compare(self, comparison: PeerComparison) -> None:
         others = (
-            comparison.majority() or comparison.settled_by_history() or self._break_tie(comparison)
+            comparison.majority()
+            or comparison.majority_with_history()
+            or self._break_tie(comparison)
         )
         if others is None:
             tie = "No majority and no earlier sweep says which is right, so none is blamed"
@@ -56,14 +58,14 @@ class SuspectFinder:
         for candidate in comparison.peers:
             if candidate.runs.digests == others[0].runs.digests:
                 continue
-            rerun_verdict = RerunTest(comparison, candidate, others).rule()
-            self.lacks_reruns |= not rerun_verdict.complete
-            if rerun_verdict.suspect:
+            verdict = RerunTest(comparison, candidate, others).rule()
+            self.lacks_reruns |= not verdict.complete
+            if verdict.suspect:
                 self.suspect_findings.append(
-                    self._suspect_finding(comparison, candidate, others, rerun_verdict)
+                    self._suspect_finding(comparison, candidate, others, verdict)
                 )
             else:
-                remark = f"The device is not a suspect: {rerun_verdict.reason}"
+                remark = f"The device is not a suspect: {verdict.reason}"
                 self._remarks[candidate.device, candidate.config] = remark
 
     def _break_tie(self, comparison: PeerComparison) -> AgreeingGroup | None:
@@ -71,16 +73,12 @@ class SuspectFinder:
         if comparison.autotuning_off or History(races=False) not in self._evidence.history:
             return None
         with suppress(RerunMissingError):
-            sides = [agreeing_group[0].device for agreeing_group in comparison.agreeing_groups[:2]]
+            sides = [group[0].device for group in comparison.agreeing_groups[:2]]
             again = rerun(
                 self._evidence, comparison.agreeing_groups[1][0], sides, 0, comparison.flags
             )
             pairs = zip(comparison.agreeing_groups, again, strict=False)
-            kept = [
-                agreeing_group
-                for agreeing_group, later in pairs
-                if later.runs.digests == agreeing_group[0].runs.digests
-            ]
+            kept = [group for group, later in pairs if later.runs.digests == group[0].runs.digests]
             # With more peers the reruns can still show a race, but they cover only two devices.
             if len(kept) == 1 and len(comparison.peers) == 2:
                 return kept[0]
@@ -91,7 +89,7 @@ class SuspectFinder:
         comparison: PeerComparison,
         candidate: Observed,
         others: AgreeingGroup,
-        rerun_verdict: RerunVerdict,
+        verdict: RerunVerdict,
     ) -> SuspectFinding:
         expected, peers = others[0].runs.digests[0], tuple(each.device for each in others)
         gap = peer_gap(self._evidence, candidate, others[0])
@@ -100,19 +98,15 @@ class SuspectFinder:
             "it differs" if expected not in candidate.runs.digests else "some of its runs differ"
         )
         amount = gap.amount() if gap else "in its gradients"
-        label = (
-            f"The fault is {rerun_verdict.persistence}"
-            if rerun_verdict.persistence
-            else "It is a suspect"
-        )
+        label = f"The fault is {verdict.persistence}" if verdict.persistence else "It is a suspect"
         finding = self._evidence.finding(
             Kind.SUSPECT_DEVICE,
             Severity.ERROR,
             candidate,
             f"{which} from {who} {amount}, and peers must agree bit for bit. "
-            f"{label}: {rerun_verdict.reason}",
+            f"{label}: {verdict.reason}",
             peers=peers,
-            persistence=rerun_verdict.persistence,
+            persistence=verdict.persistence,
             **(gap.figures if gap else {}),
         )
         wrong = tuple(digest for digest in candidate.runs.digests if digest != expected)
@@ -141,7 +135,7 @@ class SuspectFinder:
         """Add to the message why the device is not a suspect, if it looked like one."""
         remark = self._remarks.get((finding.devices[0], finding.config))
         groups = {self._evidence.context.devices[each].peer_group for each in finding.devices}
-        if remark and finding.kind in _LIKE_A_FAULT and len(groups) == 1:
+        if remark and finding.kind in _FAULT_LIKE_KINDS and len(groups) == 1:
             return replace(finding, message=f"{finding.message} {remark}.")
         return finding
 
@@ -167,8 +161,8 @@ class SuspectFinder:
         if digests[0] in grounds.wrong:
             agreeing &= set(suspect_record.suspect.finding.peers)
         hardware = self._evidence.context.hardware
-        candidate = hardware(each.suspect.device for each in self._evidence.suspect_records)
-        return bool(hardware(agreeing) - candidate)
+        suspects = hardware(each.suspect.device for each in self._evidence.suspect_records)
+        return bool(hardware(agreeing) - suspects)
 
     def _retested(self, own: Observed) -> Observed | None:
         """Add more runs if the device is an unsteady suspect. Return None if that is not possible.

@@ -14,7 +14,7 @@ from samebits_daemon.inquiry.explain import explain
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.repro import reproduce
 from samebits_daemon.inquiry.tolerances import measure_tolerances
-from samebits_daemon.server.api.service_base import Calls, answering, required
+from samebits_daemon.server.api.service_base import ServiceBase, errors_as_status, required
 from samebits_daemon.sweep.planning.requests import require_listed
 
 Response = TypeVar("Response")
@@ -23,11 +23,11 @@ Result = TypeVar("Result")
 _PIECE_BYTES = 1 << 20  # well within what any gRPC client takes by default
 
 
-class InquiryCalls(Calls):
+class InquiryCalls(ServiceBase):
     def ExplainFinding(
         self, request: api.ExplainFindingRequest, context: ServicerContext
     ) -> Iterator[api.ExplainFindingResponse]:
-        with answering(context):
+        with errors_as_status(context):
             sweep_id, finding = self._store.findings.get_finding(
                 request.finding_id, request.sweep_id
             )
@@ -42,7 +42,7 @@ class InquiryCalls(Calls):
     def WriteReproducer(
         self, request: api.WriteReproducerRequest, context: ServicerContext
     ) -> Iterator[api.WriteReproducerResponse]:
-        with answering(context):
+        with errors_as_status(context):
             sweep_id, finding = self._store.findings.get_finding(
                 request.finding_id, request.sweep_id
             )
@@ -62,7 +62,7 @@ class InquiryCalls(Calls):
     def MeasureTolerances(
         self, request: api.MeasureTolerancesRequest, context: ServicerContext
     ) -> Iterator[api.MeasureTolerancesResponse]:
-        with answering(context):
+        with errors_as_status(context):
             tolerances = yield from self._inquire(
                 context,
                 self._store.sweeps.get_sweep(required(request.sweep_id)).id,
@@ -90,20 +90,22 @@ class InquiryCalls(Calls):
         stop = threading.Event()
         if not context.add_callback(stop.set):
             stop.set()
-        said: SimpleQueue[str | None] = SimpleQueue()
+        progress_lines: SimpleQueue[str | None] = SimpleQueue()
 
         def in_turn() -> Result:
             with (
-                self._queue.turn(stop, lambda: said.put("waiting for the sweeps ahead")),
-                Inquiry(self._store, self._fleet, sweep_id, stop=stop, say=said.put) as inquiry,
+                self._queue.turn(stop, lambda: progress_lines.put("waiting for the sweeps ahead")),
+                Inquiry(
+                    self._store, self._fleet, sweep_id, stop=stop, say=progress_lines.put
+                ) as inquiry,
             ):
                 return work(inquiry)
 
         with self._inquiries.taken(), ThreadPoolExecutor(1, "inquiry") as thread:
             outcome = thread.submit(in_turn)
-            outcome.add_done_callback(lambda _: said.put(None))
+            outcome.add_done_callback(lambda _: progress_lines.put(None))
             try:
-                while (line := said.get()) is not None:
+                while (line := progress_lines.get()) is not None:
                     yield response(progress=line.encode(errors="backslashreplace").decode())
             finally:
                 stop.set()

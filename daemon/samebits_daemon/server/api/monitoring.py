@@ -7,27 +7,27 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Kind, Waiver
 from samebits.v1 import service_pb2 as api
 from samebits_daemon.model.names import unknown
-from samebits_daemon.server.api.service_base import Calls, answering, required
+from samebits_daemon.server.api.service_base import ServiceBase, errors_as_status, required
 from samebits_daemon.sweep.baseline.service import diff_sweeps
 
 
-class MonitoringCalls(Calls):
+class MonitoringCalls(ServiceBase):
     def DiffSweeps(
         self, request: api.DiffSweepsRequest, context: ServicerContext
     ) -> api.DiffSweepsResponse:
-        with answering(context), self._inquiries.taken():
+        with errors_as_status(context), self._inquiries.taken():
             diff = diff_sweeps(self._store, required(request.before), required(request.after))
             return api.DiffSweepsResponse(diff=to_proto(diff))
 
     def GetDiff(self, request: api.GetDiffRequest, context: ServicerContext) -> api.GetDiffResponse:
-        with answering(context):
+        with errors_as_status(context):
             diff = self._store.baselines.get_diff(required(request.sweep_id))
             return api.GetDiffResponse(diff=to_proto(diff) if diff else None)
 
     def ListBaselines(
         self, request: api.ListBaselinesRequest, context: ServicerContext
     ) -> api.ListBaselinesResponse:
-        with answering(context):
+        with errors_as_status(context):
             return api.ListBaselinesResponse(
                 baselines=map(to_proto, self._store.baselines.list_baselines())
             )
@@ -35,7 +35,7 @@ class MonitoringCalls(Calls):
     def PinBaseline(
         self, request: api.PinBaselineRequest, context: ServicerContext
     ) -> api.PinBaselineResponse:
-        with answering(context):
+        with errors_as_status(context):
             known = ["adhoc", *(schedule.name for schedule in self._settings().schedules)]
             if request.schedule and request.schedule not in known:
                 raise unknown("schedule", request.schedule, known)
@@ -47,14 +47,14 @@ class MonitoringCalls(Calls):
     def UnpinBaseline(
         self, request: api.UnpinBaselineRequest, context: ServicerContext
     ) -> api.UnpinBaselineResponse:
-        with answering(context):
+        with errors_as_status(context):
             baseline = self._store.baselines.unpin_baseline(request.schedule)
             return api.UnpinBaselineResponse(baseline=to_proto(baseline))
 
     def ListWaivers(
         self, request: api.ListWaiversRequest, context: ServicerContext
     ) -> api.ListWaiversResponse:
-        with answering(context):
+        with errors_as_status(context):
             return api.ListWaiversResponse(
                 waivers=map(to_proto, self._store.waivers.list_waivers())
             )
@@ -62,7 +62,7 @@ class MonitoringCalls(Calls):
     def AddWaiver(
         self, request: api.AddWaiverRequest, context: ServicerContext
     ) -> api.AddWaiverResponse:
-        with answering(context):
+        with errors_as_status(context):
             if not request.waiver.HasField("expires_at"):
                 raise InvalidRequestError("a waiver needs an expiry")
             asked = from_proto(request.waiver, Waiver)
@@ -80,14 +80,14 @@ class MonitoringCalls(Calls):
     def RemoveWaiver(
         self, request: api.RemoveWaiverRequest, context: ServicerContext
     ) -> api.RemoveWaiverResponse:
-        with answering(context):
+        with errors_as_status(context):
             waiver = self._store.waivers.remove_waiver(request.waiver_id)
             return api.RemoveWaiverResponse(waiver=to_proto(waiver))
 
     def ListSuspects(
         self, request: api.ListSuspectsRequest, context: ServicerContext
     ) -> api.ListSuspectsResponse:
-        with answering(context):
+        with errors_as_status(context):
             return api.ListSuspectsResponse(
                 suspects=map(to_proto, self._store.suspects.list_suspects())
             )

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _MAX_DETAILS = 2000  # bytes; they travel percent-encoded in a header, which clients cap at 8 KiB
 
 
-class Calls:
+class ServiceBase:
     def __init__(
         self,
         settings: LiveSettings,
@@ -42,7 +42,7 @@ class Calls:
 
 
 @contextmanager
-def answering(context: ServicerContext) -> Iterator[None]:
+def errors_as_status(context: ServicerContext) -> Iterator[None]:
     """Turns an exception into the call's status."""
     try:
         yield

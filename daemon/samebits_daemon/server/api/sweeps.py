@@ -13,7 +13,7 @@ from samebits._convert import from_proto, known_members, to_proto
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, Inventory, Kind, Severity, Status, Sweep, SweepRequest
 from samebits.v1 import service_pb2 as api
-from samebits_daemon.server.api.service_base import Calls, answering, required
+from samebits_daemon.server.api.service_base import ServiceBase, errors_as_status, required
 from samebits_daemon.server.api.submissions import submit_once
 from samebits_daemon.server.plans import plan_for
 from samebits_daemon.store import Store
@@ -29,11 +29,11 @@ _STALE_SETTINGS = (
 )
 
 
-class SweepCalls(Calls):
+class SweepCalls(ServiceBase):
     def StartSweep(
         self, request: api.StartSweepRequest, context: ServicerContext
     ) -> api.StartSweepResponse:
-        with answering(context):
+        with errors_as_status(context):
             known_members(Check, request.request.checks)
             asked = from_proto(request.request, SweepRequest)
             plan = partial(plan_for, asked, self._settings(), self._store)
@@ -46,21 +46,21 @@ class SweepCalls(Calls):
         gone = threading.Event()
         if not context.add_callback(gone.set):
             return
-        with answering(context), self._watches.taken():
+        with errors_as_status(context), self._watches.taken():
             for sweep in self._watching.follow(required(request.sweep_id), gone):
                 yield api.WatchSweepResponse(sweep=to_proto(sweep))
 
     def GetSweep(
         self, request: api.GetSweepRequest, context: ServicerContext
     ) -> api.GetSweepResponse:
-        with answering(context):
+        with errors_as_status(context):
             sweep = self._store.sweeps.get_sweep(required(request.sweep_id))
             return api.GetSweepResponse(sweep=to_proto(sweep))
 
     def ListSweeps(
         self, request: api.ListSweepsRequest, context: ServicerContext
     ) -> api.ListSweepsResponse:
-        with answering(context):
+        with errors_as_status(context):
             sweeps, token = self._store.sweeps.page_sweeps(_page_size(request), request.page_token)
             return api.ListSweepsResponse(
                 sweeps=[to_proto(sweep) for sweep in sweeps], next_page_token=token
@@ -69,14 +69,14 @@ class SweepCalls(Calls):
     def CancelSweep(
         self, request: api.CancelSweepRequest, context: ServicerContext
     ) -> api.CancelSweepResponse:
-        with answering(context):
+        with errors_as_status(context):
             sweep = self._queue.cancel(required(request.sweep_id))
             return api.CancelSweepResponse(sweep=to_proto(sweep))
 
     def ListDevices(
         self, request: api.ListDevicesRequest, context: ServicerContext
     ) -> api.ListDevicesResponse:
-        with answering(context):
+        with errors_as_status(context):
             if request.sweep_id:
                 devices = self._store.sweeps.list_devices(request.sweep_id)
             else:
@@ -86,13 +86,13 @@ class SweepCalls(Calls):
     def GetInventory(
         self, request: api.GetInventoryRequest, context: ServicerContext
     ) -> api.GetInventoryResponse:
-        with answering(context):
+        with errors_as_status(context):
             return api.GetInventoryResponse(inventory=to_proto(self._discover()))
 
     def ListFindings(
         self, request: api.ListFindingsRequest, context: ServicerContext
     ) -> api.ListFindingsResponse:
-        with answering(context):
+        with errors_as_status(context):
             sweep = self._store.sweeps.get_sweep(required(request.sweep_id))
             findings, token = self._store.findings.page_findings(
                 sweep.id,
@@ -112,7 +112,7 @@ class SweepCalls(Calls):
     def ListObservations(
         self, request: api.ListObservationsRequest, context: ServicerContext
     ) -> api.ListObservationsResponse:
-        with answering(context):
+        with errors_as_status(context):
             if request.gaps_only and request.statuses:
                 raise InvalidRequestError("give gaps_only or statuses, not both")
             gaps = tuple(status for status in Status if status is not Status.OK)

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from samebits.errors import NotFoundError
 from samebits.records import Device, Kind, Schedule, Severity, State, Sweep
+from samebits_daemon.model.suspects import peer_key
 from samebits_daemon.server.metrics.devices import DeviceSweep, device_gauges
 from samebits_daemon.server.metrics.gauges import Gauges
 from samebits_daemon.server.metrics.sweeps import add_configs, add_new_findings, add_sweep
@@ -38,7 +39,7 @@ class StoreCollector(Collector):
         self._schedules = schedules
         self._one_at_a_time = threading.Lock()
         self._counting = threading.Lock()  # parallel counts would only compete for the GIL
-        self._kept = _Kept()
+        self._cache = _ScrapeCache()
 
     def describe(self) -> Iterable[Metric]:
         return Gauges().families.values()
@@ -56,14 +57,14 @@ class StoreCollector(Collector):
             oldest_first = sorted(judged.values(), key=_end)
             for sweep in oldest_first:
                 add_sweep(gauges, sweep)
-                self._add_news(gauges, sweep)
+                self._add_new_findings(gauges, sweep)
             add_configs(gauges, oldest_first)
             # Include sweeps that failed because all their devices were absent.
             attempts = self._newest(names, _JUDGED + _FAILED).values()
-            deserted = [each for each in attempts if each.absent and not each.coverage.planned]
-            described = {each.id: each for each in (*oldest_first, *deserted)}
+            all_absent = [each for each in attempts if each.absent and not each.coverage.planned]
+            described = {each.id: each for each in (*oldest_first, *all_absent)}
             self._add_devices(gauges, sorted(described.values(), key=_end))
-            self._kept.forget_unused()
+            self._cache.forget_unused()
         return gauges.families.values()
 
     def _newest(self, names: set[str], states: Iterable[State]) -> dict[str, Sweep]:
@@ -82,18 +83,18 @@ class StoreCollector(Collector):
         gauges.add(
             "schedule_info", 1, schedule=name, cron=schedule.cron, timezone=schedule.timezone
         )
-        first_seen = self._kept.get(("seen", name), partial(datetime.now, UTC))
+        first_seen = self._cache.get(("seen", name), partial(datetime.now, UTC))
         fired_until = self._store.schedules.schedule_memory(name).fired_until or first_seen
         unjudged = self._store.totals.sweep_following(name, judged.id if judged else "")
         if (moment := deadline(schedule, fired_until, judged, unjudged)) is not None:
             gauges.add("sweep_deadline_timestamp_seconds", moment.timestamp(), schedule=name)
 
-    def _add_news(self, gauges: Gauges, sweep: Sweep) -> None:
+    def _add_new_findings(self, gauges: Gauges, sweep: Sweep) -> None:
         now = datetime.now(UTC)
         in_force = tuple(
             each.id for each in self._store.waivers.list_waivers() if each.expires_at > now
         )
-        new, between_peers = self._kept.get(
+        new, between_peers = self._cache.get(
             ("new", sweep.id, in_force),
             lambda: (
                 self._store.findings.count_new_findings(sweep.id),
@@ -104,7 +105,7 @@ class StoreCollector(Collector):
 
     def _peer_mismatches(self, sweep: Sweep) -> Counter[Severity]:
         """Count new mismatches between peers, which otherwise look like those that TF32 causes."""
-        groups = {each.id: each.peer_group or each.id for each in self._devices(sweep.id)}
+        groups = {each.id: peer_key(each) for each in self._devices(sweep.id)}
         return Counter(
             each.severity
             for each in self._store.findings.list_findings(sweep.id, kinds=[Kind.DEVICE_MISMATCH])
@@ -115,36 +116,36 @@ class StoreCollector(Collector):
         swept, suspects = self._swept(oldest_first), self._suspects()
         counted = tuple((each.sweep.id, each.counts is not None) for each in swept)
         key = ("by device", counted, frozenset(suspects))
-        gauges.extend(self._kept.get(key, partial(device_gauges, swept, suspects)))
+        gauges.extend(self._cache.get(key, partial(device_gauges, swept, suspects)))
 
     def _devices(self, sweep_id: str) -> list[Device]:
         try:
-            return self._kept.get(
+            return self._cache.get(
                 ("devices", sweep_id), lambda: self._store.sweeps.list_devices(sweep_id)
             )
         except NotFoundError:  # deleted a moment ago
             return []
 
     def _suspects(self) -> dict[str, Device | None]:
-        standing = self._store.suspects.list_suspects()
-        findings = self._store.waivers.with_waivers(each.finding for each in standing)
-        accused_in = {
+        suspects = self._store.suspects.list_suspects()
+        findings = self._store.waivers.with_waivers(each.finding for each in suspects)
+        found_in = {
             each.device: each.sweep
-            for each, finding in zip(standing, findings, strict=True)
+            for each, finding in zip(suspects, findings, strict=True)
             if not finding.waiver
         }
         described = {
             device.id: device
-            for sweep_id in set(accused_in.values())
+            for sweep_id in set(found_in.values())
             for device in self._devices(sweep_id)
-            if accused_in.get(device.id) == sweep_id
+            if found_in.get(device.id) == sweep_id
         }
-        return {device_id: described.get(device_id) for device_id in accused_in}
+        return {device_id: described.get(device_id) for device_id in found_in}
 
     def _swept(self, sweeps: Sequence[Sweep]) -> list[DeviceSweep]:
         """Count in the background, so that a very large sweep does not make a scrape time out."""
         counting = [
-            self._kept.get(("counts", sweep.id), partial(self._start_counting, sweep.id))
+            self._cache.get(("counts", sweep.id), partial(self._start_counting, sweep.id))
             for sweep in sweeps
         ]
         # Wait only just after a count starts, or every later scrape would be slow too.
@@ -154,7 +155,7 @@ class StoreCollector(Collector):
         for sweep, (_, counts) in zip(sweeps, counting, strict=True):
             done = counts.done()
             if done and counts.exception():
-                self._kept.forget(("counts", sweep.id))  # the next scrape tries again
+                self._cache.forget(("counts", sweep.id))  # the next scrape tries again
             swept.append(
                 DeviceSweep(sweep, self._devices(sweep.id), counts.result() if done else None)
             )
@@ -175,7 +176,7 @@ class StoreCollector(Collector):
         return time.monotonic(), counts
 
 
-class _Kept:
+class _ScrapeCache:
     """A cache that drops each value after the first scrape that does not use it."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from samebits.errors import SamebitsError
 from samebits_daemon.store import Store
 
 _FRESH_SECONDS = 60.0  # measuring the store looks at every tensor's file
-_PATIENCE_SECONDS = 0.5
+_WAIT_SECONDS = 0.5
 
 
 class DaemonCollector(Collector):
@@ -45,7 +45,7 @@ class DaemonCollector(Collector):
         if self._clock() - self._measured_at >= _FRESH_SECONDS and self._measuring.acquire(False):
             thread = threading.Thread(target=self._measure, name="store size", daemon=True)
             thread.start()
-            thread.join(_PATIENCE_SECONDS)
+            thread.join(_WAIT_SECONDS)
         return self._families(self._sizes)
 
     def _families(self, sizes: Mapping[str, int]) -> Iterable[Metric]:

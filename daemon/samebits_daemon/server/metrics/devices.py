@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from samebits.records import Device, Severity, Status, Sweep
+from samebits_daemon.model.suspects import peer_key
 from samebits_daemon.server.metrics.gauges import Gauges
 from samebits_daemon.store.repositories.totals import DeviceCounts
 
@@ -92,10 +93,10 @@ def _add_examined(gauges: Gauges, oldest_first: Sequence[tuple[DeviceSweep, Devi
     for swept, counts in oldest_first:
         finished = (swept.sweep.finished_at or swept.sweep.created_at).timestamp()
         examined = [each for each in swept.devices if (each.id, Status.OK) in counts.observations]
-        sizes = Counter(each.peer_group or each.id for each in examined)
+        sizes = Counter(map(peer_key, examined))
         for device in examined:
             last_ok[device.id] = finished
-            others = sizes[device.peer_group or device.id] - 1
+            others = sizes[peer_key(device)] - 1
             peers[device.id] = max(peers.get(device.id, 0), others)
     for device_id, finished in last_ok.items():
         gauges.add("device_last_ok_timestamp_seconds", finished, device=device_id)

@@ -16,7 +16,7 @@ _HELP = {
     "observations": "Observations of the schedule's newest sweep, by how they ended.",
     "config_info": "Always 1. The labels hold the flags that a config sets.",
     "device_info": "Always 1. The labels describe a device.",
-    "device_suspect": "1 while an accusation stands against the device, and no waiver covers it.",
+    "device_suspect": "1 while the device is a suspect, and no waiver covers it.",
     "device_absent": "Always 1: a schedule missed the device, and no sweep has found it since.",
     "device_peers": "Peers that were examined in one sweep with the device.",
     "device_last_ok_timestamp_seconds": "When a sweep last had an ok observation on the device.",

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60.0  # each attempt to reach Ray may start a driver
 # the longest wait, in `settle_seconds`: an autoscaled cluster may never settle
-_MOST_SETTLINGS = 30
+_MAX_SETTLE_PERIODS = 30
 
 
 class WatchedFleet(Fleet, Protocol):
@@ -51,24 +51,24 @@ class FleetWatch:
         self._probed: frozenset[str] = frozenset()
         self._probed_for: tuple[ScheduleSettings, ...] = ()
         self._probed_at = self._failed_at = -math.inf
-        self._trouble = ""
+        self._last_error = ""
 
     def tick(self) -> None:
         schedules = tuple(each for each in self._settings().schedules if each.on_change)
         if not schedules or self._clock() - self._failed_at < _RETRY_SECONDS:
             return
         try:
-            self._count_heads()
+            self._update_members()
             if schedules != self._probed_for or self._is_time():
-                self._look(schedules)
+                self._probe(schedules)
         except SamebitsError as error:
-            if str(error) != self._trouble and not self._queue.stopping:
+            if str(error) != self._last_error and not self._queue.stopping:
                 log.error("cannot watch the fleet for changes: %s", error)
-            self._failed_at, self._trouble = self._clock(), str(error)
+            self._failed_at, self._last_error = self._clock(), str(error)
         else:
-            self._trouble = ""
+            self._last_error = ""
 
-    def _count_heads(self) -> None:
+    def _update_members(self) -> None:
         members, now = self._fleet.members(), self._clock()
         if members != self._members:
             self._members, self._changed_at = members, now
@@ -85,37 +85,35 @@ class FleetWatch:
         settled = len(self._members) >= len(self._probed)
         if settled and now - self._changed_at >= ray.settle_seconds:
             return True
-        return now - self._joined_at >= _MOST_SETTLINGS * ray.settle_seconds
+        return now - self._joined_at >= _MAX_SETTLE_PERIODS * ray.settle_seconds
 
-    def _look(self, schedules: tuple[ScheduleSettings, ...]) -> None:
+    def _probe(self, schedules: tuple[ScheduleSettings, ...]) -> None:
         # A probe opens every card, so it takes its turn in the queue of sweeps.
         with self._queue.turn(threading.Event(), lambda: None):
             members = self._fleet.members()
             inventory = self._fleet.discover()
             for schedule in schedules:
-                self._answer(schedule, inventory)
+                self._trigger_if_changed(schedule, inventory)
         self._probed, self._probed_for, self._probed_at = members, schedules, self._clock()
         self._joined_at = None
 
-    def _answer(self, schedule: ScheduleSettings, inventory: Inventory) -> None:
-        name, memory = schedule.name, self._store.schedules.schedule_memory(schedule.name)
+    def _trigger_if_changed(self, schedule: ScheduleSettings, inventory: Inventory) -> None:
+        name, state = schedule.name, self._store.schedules.schedule_memory(schedule.name)
         present = selected(inventory.devices, schedule.devices)
-        if (known := memory.known) is None:  # the first start does not count as a change
+        if (known := state.known) is None:  # the first start does not count as a change
             found = _software(present)
-            self._store.schedules.change_schedule_memory(
-                name, lambda old: replace(old, known=found)
-            )
+            self._store.schedules.update_schedule_state(name, lambda old: replace(old, known=found))
             return
         # A change starts one sweep, even if that fails, or the device is gone again by then.
         changed = {
             device_id: now
             for device_id, now in _software(present).items()
-            if now not in (known.get(device_id), memory.answered.get(device_id))
+            if now not in (known.get(device_id), state.answered.get(device_id))
         }
         if changed:
             log.info("schedule %s: new or changed: %s", name, listed(list(changed)))
             self._scheduler.trigger(name, "change")
-            self._store.schedules.change_schedule_memory(
+            self._store.schedules.update_schedule_state(
                 name, lambda old: replace(old, answered=old.answered | changed)
             )
 

@@ -17,7 +17,7 @@ from samebits_daemon.server.settings import ScheduleSettings, Settings
 from samebits_daemon.store import Store
 from samebits_daemon.store.repositories.schedules import ScheduleState
 from samebits_daemon.sweep import lifecycle
-from samebits_daemon.sweep.planning.absent_devices import excused
+from samebits_daemon.sweep.planning.absent_devices import without_retired_devices
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Scheduler:
     ) -> None:
         self._settings, self._store, self._queue, self._clock = settings, store, queue, clock
         self._timers: dict[str, _Timer] = {}
-        self._troubles: dict[str, str] = {}
+        self._last_errors: dict[str, str] = {}
         self._stopped = False
         self._lock = threading.Lock()
 
@@ -60,12 +60,12 @@ class Scheduler:
                 try:
                     self._tick(schedule)
                 except Exception as error:  # it stays due, and the others must still fire
-                    if self._troubles.get(schedule.name) != str(error):
+                    if self._last_errors.get(schedule.name) != str(error):
                         unforeseen = not isinstance(error, SamebitsError)
                         log.error("schedule %s: %s", schedule.name, error, exc_info=unforeseen)
-                    self._troubles[schedule.name] = str(error)
+                    self._last_errors[schedule.name] = str(error)
                 else:
-                    self._troubles.pop(schedule.name, None)
+                    self._last_errors.pop(schedule.name, None)
 
     def trigger(self, name: str, why: str = "request") -> Sweep:
         """Queue the schedule's sweep, or return the one that is already queued or running."""
@@ -129,11 +129,11 @@ class Scheduler:
     def _timer(self, schedule: ScheduleSettings) -> _Timer:
         """Return the schedule's timer. On first use, start one sweep for all missed firings."""
         if schedule.name not in self._timers:
-            memory, now = self._store.schedules.schedule_memory(schedule.name), self._clock()
+            state, now = self._store.schedules.schedule_memory(schedule.name), self._clock()
             timing = (schedule.cron, schedule.timezone)
             timer = _Timer(timing, now)
-            if memory.fired_until is not None and memory.timing == timing:
-                timer.fired_until = memory.fired_until
+            if state.fired_until is not None and state.timing == timing:
+                timer.fired_until = state.fired_until
             due = timer.next_at
             if (
                 due is not None
@@ -147,19 +147,21 @@ class Scheduler:
 
     def _advance(self, name: str, timer: _Timer, timing: tuple[str, str], until: datetime) -> None:
         timer.timing, timer.fired_until = timing, until
-        self._store.schedules.change_schedule_memory(
-            name, lambda memory: replace(memory, timing=timing, fired_until=until)
+        self._store.schedules.update_schedule_state(
+            name, lambda state: replace(state, timing=timing, fired_until=until)
         )
 
     def _start(self, schedule: ScheduleSettings, why: str) -> Sweep:
         name, settings = schedule.name, self._settings()
 
-        def subject(memory: ScheduleState) -> ScheduleState:
-            memory = replace(memory, answered=memory.answered if why == "change" else {})
-            excuses = dict(settings.absence)
-            return excused(memory, self._clock(), interpreters=settings.interpreters, **excuses)
+        def before_sweep(state: ScheduleState) -> ScheduleState:
+            state = replace(state, answered=state.answered if why == "change" else {})
+            absence = dict(settings.absence)
+            return without_retired_devices(
+                state, self._clock(), interpreters=settings.interpreters, **absence
+            )
 
-        self._store.schedules.change_schedule_memory(name, subject)
+        self._store.schedules.update_schedule_state(name, before_sweep)
         request = replace(schedule.request, baseline=self._pinned().get(name, schedule.baseline))
         try:
             plan = plan_for(request, settings, self._store, inherit=False)

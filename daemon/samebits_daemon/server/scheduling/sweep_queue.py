@@ -21,10 +21,12 @@ from samebits_daemon.sweep.engine import run_sweep
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 1.0
-_LOOK_SECONDS = 0.1
-_SETTLINGS = 4  # how long a cluster has to come back after downtime, in `settle_seconds`
+_POLL_SECONDS = 0.1
+_SETTLE_PERIODS = 4  # how long a cluster has to come back after downtime, in `settle_seconds`
 STOPPING = "the daemon is stopping"
-_OUSTED = "another daemon has taken this store over, so this one runs nothing until that ends"
+_STORE_TAKEN_OVER = (
+    "another daemon has taken this store over, so this one runs nothing until that ends"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,11 @@ class SweepQueue:
         self._waiting: deque[str | _QueueEntry] = deque()  # a string is a sweep's id
         self._current: str | _QueueEntry | None = None
         self._adhoc: set[str] = set()  # the waiting sweeps that belong to no schedule
-        self._patient_until: dict[str, float] = {}  # by sweep, on the monotonic clock
+        self._wait_for_devices_until: dict[str, float] = {}  # by sweep, on the monotonic clock
         self._prune = True
         self._serving = False  # whether this daemon holds the store's lock
         self._changed = threading.Condition()  # guards all the fields above
-        self._trouble = ""
+        self._last_error = ""
         self._stop = threading.Event()
         self._threads = [
             threading.Thread(target=self._work, name="sweeps", daemon=True),
@@ -75,7 +77,7 @@ class SweepQueue:
             if self._stop.is_set():
                 raise UnavailableError(STOPPING)
             if not self._is_serving():
-                raise UnavailableError(_OUSTED)
+                raise UnavailableError(_STORE_TAKEN_OVER)
             if schedule == "adhoc" and len(self._adhoc) >= self._settings().limits.queued_sweeps:
                 raise LimitError(
                     f"the queue is full, with {len(self._adhoc)} waiting: try again later,"
@@ -121,7 +123,7 @@ class SweepQueue:
         try:
             if behind:
                 on_wait()
-            while not stop.is_set() and not turn.begun.wait(_LOOK_SECONDS):
+            while not stop.is_set() and not turn.begun.wait(_POLL_SECONDS):
                 pass
             if stop.is_set():
                 raise UnavailableError(STOPPING if self._stop.is_set() else "it was cancelled")
@@ -159,7 +161,9 @@ class SweepQueue:
             self._adhoc.add(sweep.id)
         # An external cluster may have gone down with the daemon, so give its nodes time.
         if after_downtime and (ray := self._settings().ray).address:
-            self._patient_until[sweep.id] = time.monotonic() + _SETTLINGS * ray.settle_seconds
+            self._wait_for_devices_until[sweep.id] = (
+                time.monotonic() + _SETTLE_PERIODS * ray.settle_seconds
+            )
 
     def _is_serving(self) -> bool:
         """Whether this daemon still holds the store's lock. Raises StoreError."""
@@ -169,11 +173,11 @@ class SweepQueue:
                 not self.stopping and self._store.sweeps.keep_serving(),
             )
             if was and not self._serving and not self.stopping:
-                log.error("%s", _OUSTED)
-                self._let_go()
+                log.error("%s", _STORE_TAKEN_OVER)
+                self._abandon_waiting()
             return self._serving
 
-    def _let_go(self) -> None:
+    def _abandon_waiting(self) -> None:
         with self._changed:
             self._store.sweeps.abandon(waiting := self._waiting_sweeps())
             for sweep_id in waiting:
@@ -182,7 +186,7 @@ class SweepQueue:
     def _forget(self, sweep_id: str) -> None:
         self._waiting.remove(sweep_id)
         self._adhoc.discard(sweep_id)
-        self._patient_until.pop(sweep_id, None)
+        self._wait_for_devices_until.pop(sweep_id, None)
 
     def _waiting_sweeps(self) -> list[str]:
         with self._changed:
@@ -203,7 +207,7 @@ class SweepQueue:
                 self._current = None
                 self._changed.wait_for(lambda: self._prune or self._waiting or self.stopping)
                 if self.stopping:
-                    self._let_go()
+                    self._abandon_waiting()
                     self._store.sweeps.end_serving()
                     return
                 entry = self._current = None if self._prune else self._waiting.popleft()
@@ -220,7 +224,7 @@ class SweepQueue:
     def _run(self, sweep_id: str) -> None:
         log.info("sweep %s started", sweep_id)
         try:
-            if sweep := self._run_through_trouble(sweep_id):
+            if sweep := self._run_with_retries(sweep_id):
                 outcome = sweep.state if sweep.state.finished else "left for the next start"
                 log.info("sweep %s %s%s", sweep.id, outcome, sweep.error and f": {sweep.error}")
         except Exception as error:  # whatever became of this sweep, the next must still run
@@ -232,20 +236,24 @@ class SweepQueue:
         finally:
             self._store.sweeps.abandon([sweep_id])
 
-    def _run_through_trouble(self, sweep_id: str) -> Sweep | None:
+    def _run_with_retries(self, sweep_id: str) -> Sweep | None:
         """Run the sweep, and retry for as long as the store is unreachable."""
-        until, told = self._patient_until.pop(sweep_id, 0.0), ""
+        until, logged = self._wait_for_devices_until.pop(sweep_id, 0.0), ""
         while True:
             try:
                 if not self._is_serving():
                     return None
                 return run_sweep(
-                    self._store, self._fleet, sweep_id, suspend=self._stop, patient_until=until
+                    self._store,
+                    self._fleet,
+                    sweep_id,
+                    suspend=self._stop,
+                    wait_for_devices_until=until,
                 )
             except StoreError as error:
-                if str(error) != told:
+                if str(error) != logged:
                     log.error("sweep %s waits for its store: %s", sweep_id, error)
-                told = str(error)
+                logged = str(error)
                 self._stop.wait(_TIDY_SECONDS)
 
     def _apply_retention(self) -> None:
@@ -273,8 +281,8 @@ class SweepQueue:
                 self._end_if_waiting(sweep_id)
             lifecycle.close_abandoned(self._store, but=own)
         except Exception as error:
-            if str(error) != self._trouble:
+            if str(error) != self._last_error:
                 log.error("%s", error, exc_info=not isinstance(error, SamebitsError))
-            self._trouble = str(error)
+            self._last_error = str(error)
         else:
-            self._trouble = ""
+            self._last_error = ""

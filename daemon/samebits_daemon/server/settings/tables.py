@@ -174,7 +174,7 @@ class Settings(Table):
         return _suite_files(self.suites, self.schedules)
 
     @property
-    def guarded_by(self) -> Security:
+    def security_policy(self) -> Security:
         return Security(**dict(self.security))
 
     @field_validator("suites")
@@ -193,12 +193,12 @@ class Settings(Table):
         refuse_repeats("schedules", (schedule.name for schedule in schedules))
         found = []
         for schedule in schedules:
-            with _blaming(schedule):
+            with _naming_in_errors(schedule):
                 found.append(schedule.with_files_found(info.data["suites"], info))
         files = _suite_files(info.data["suites"], found)
         refuse_repeats("suites", (file.stem for file in files))
         for schedule in found:
-            with _blaming(schedule):
+            with _naming_in_errors(schedule):
                 schedule.check(files, info.data["configs"])
         return tuple(found)
 
@@ -210,7 +210,7 @@ def _suite_files(listed: Iterable[Path], schedules: Iterable[ScheduleSettings]) 
 
 
 @contextmanager
-def _blaming(schedule: ScheduleSettings) -> Iterator[None]:
+def _naming_in_errors(schedule: ScheduleSettings) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

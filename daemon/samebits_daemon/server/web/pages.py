@@ -71,7 +71,7 @@ class Pages:
             self._making.release()
 
     @contextmanager
-    def giving_way(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """Pause page rendering inside this block, since it would hog the GIL."""
         with self._scraped:
             self._scrapes += 1
@@ -82,7 +82,7 @@ class Pages:
                 self._scrapes -= 1
                 self._scraped.notify_all()
 
-    def _politely(self, items: Iterable[T]) -> Iterator[T]:
+    def _pausing_for_scrapes(self, items: Iterable[T]) -> Iterator[T]:
         for number, item in enumerate(items):
             if self._scrapes and not number % 500:
                 with self._scraped:
@@ -109,10 +109,12 @@ class Pages:
         report = Report(
             sweep=sweep,
             devices=tuple(self._store.sweeps.list_devices(sweep.id)),
-            findings=tuple(self._politely(self._store.findings.list_findings(sweep.id))),
+            findings=tuple(self._pausing_for_scrapes(self._store.findings.list_findings(sweep.id))),
             diff=self._store.baselines.get_diff(sweep.id),
             waivers=tuple(self._store.waivers.list_waivers()),
         )
         grid = Grid(report, folded(report))
-        fill([grid], self._politely(self._store.observations.list_observations(sweep.id)))
+        fill(
+            [grid], self._pausing_for_scrapes(self._store.observations.list_observations(sweep.id))
+        )
         return sweep_page(grid, server=self.server, home="../")

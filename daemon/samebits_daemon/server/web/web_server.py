@@ -78,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         source = registry.restricted_registry(names) if names else registry
         accept, zipped = self.headers.get("Accept", ""), self._takes_gzip()
         try:
-            with self.server.pages.giving_way():
+            with self.server.pages.paused():
                 kind, body = self.server.exposition.write(source, accept, packed=zipped)
         except SamebitsError as error:
             # Prometheus must see a failed scrape, not a fleet without findings.

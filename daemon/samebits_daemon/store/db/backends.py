@@ -69,9 +69,9 @@ class Postgres:
             )
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # Without these, a server that vanishes blocks its callers for a quarter of an hour.
-        patience = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
+        timeouts = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
         self.engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**patience, **url.query}),
+            url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query}),
             isolation_level="READ COMMITTED",
             client_encoding="utf8",
             pool_pre_ping=True,
@@ -108,9 +108,9 @@ def backend_for(home: Path, text: str) -> Backend:
 
 
 @contextmanager
-def opening_alone(home: Path) -> Iterator[None]:
+def open_lock(home: Path) -> Iterator[None]:
     """Let one process open the store at a time: switching to WAL ignores the busy timeout."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (home / "store.lock").open("a") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with (home / "store.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield

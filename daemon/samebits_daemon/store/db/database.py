@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from samebits.errors import UnavailableError
-from samebits_daemon.store.db.backends import backend_for, opening_alone
+from samebits_daemon.store.db.backends import backend_for, open_lock
 from samebits_daemon.store.db.disk_reserve import DiskReserve
 from samebits_daemon.store.schema import REVISION
 
@@ -63,7 +63,7 @@ class Database:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error, OSError) as error:
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             reason = str(cause).strip().partition("\n")[0]
-            if full := self.reserve.spend_on(cause):
+            if full := self.reserve.free_if_disk_full(cause):
                 reason = "its disk is full. Free some space, as `samebits prune` does"
             message = f"cannot use the store {self.backend.name}: {reason}"
             raise StoreError(message, full=full) from error
@@ -90,7 +90,7 @@ class Database:
                 self._thread.connection = None
 
     def _open(self, home: Path) -> None:
-        with self.trouble(), opening_alone(home):
+        with self.trouble(), open_lock(home):
             if not self._is_current():
                 self._migrate()
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _BYTES = 2 << 20
-_NEXT_TO_NOTHING = 64 << 10
+_NEARLY_FULL_BYTES = 64 << 10
 
 
 class DiskReserve:
@@ -22,7 +22,7 @@ class DiskReserve:
                 with self._path.open("wb") as file:
                     os.posix_fallocate(file.fileno(), 0, _BYTES)
 
-    def spend_on(self, cause: BaseException | None) -> bool:
+    def free_if_disk_full(self, cause: BaseException | None) -> bool:
         """Return whether a full disk caused the error. If so, free the reserve."""
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
         full = code == sqlite3.SQLITE_FULL
@@ -30,7 +30,7 @@ class DiskReserve:
         with suppress(OSError):
             # SQLite gives only a generic error when it cannot create its WAL or journal.
             if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
-                full = shutil.disk_usage(self._path.parent).free < _NEXT_TO_NOTHING
+                full = shutil.disk_usage(self._path.parent).free < _NEARLY_FULL_BYTES
             if full:
                 self._path.unlink()
         return full

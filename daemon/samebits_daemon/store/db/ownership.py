@@ -12,13 +12,13 @@ import xxhash
 from samebits_daemon.store.db.backends import Backend
 
 # Without keepalives, the server keeps the locks of a powered-off machine for two hours.
-_NOTICE_DEATH = (
+_SET_KEEPALIVES = (
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"
 )
 
 
 class Ownership:
-    lingers_seconds = 0.0  # how long a dead process's lock may still be held
+    stale_lock_seconds = 0.0  # how long a dead process's lock may still be held
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -74,7 +74,7 @@ class Ownership:
 class _SharedOwnership(Ownership):
     """Also takes a PostgreSQL lock, since machines that share the server share no files."""
 
-    lingers_seconds = 3.0
+    stale_lock_seconds = 3.0
 
     def __init__(self, folder: Path, engine: sa.Engine) -> None:
         super().__init__(folder)
@@ -96,7 +96,7 @@ class _SharedOwnership(Ownership):
             self._disconnect()
         self._session = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         try:
-            self._session.exec_driver_sql(_NOTICE_DEATH)
+            self._session.exec_driver_sql(_SET_KEEPALIVES)
             for sweep_id in list(self._held):
                 if not self._ask("pg_try_advisory_lock", sweep_id):
                     super().release(sweep_id)  # another took it meanwhile

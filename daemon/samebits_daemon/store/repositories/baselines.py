@@ -12,9 +12,9 @@ from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.store.db.codec import decode, encode
 from samebits_daemon.store.db.database import Database, chunks, upsert
-from samebits_daemon.store.repositories.sweeps import sweep_key
+from samebits_daemon.store.repositories.sweeps import read_sweep, sweep_key
 from samebits_daemon.store.repositories.waivers import in_force, waived
-from samebits_daemon.store.schema import baselines, diffs, lanes, reference_results, sweeps
+from samebits_daemon.store.schema import baselines, diffs, lanes, reference_results
 
 
 def require_usable(baseline: Sweep) -> None:
@@ -32,11 +32,6 @@ def require_usable(baseline: Sweep) -> None:
 def _pinned(connection: sa.Connection) -> dict[str, Baseline]:
     rows = connection.execute(sa.select(baselines.c.schedule, baselines.c.record)).all()
     return {schedule: decode(record, Baseline) for schedule, record in sorted(map(tuple, rows))}
-
-
-def _sweep(connection: sa.Connection, key: int) -> Sweep:
-    query = sa.select(sweeps.c.record).where(sweeps.c.key == key)
-    return decode(connection.execute(query).scalar_one(), Sweep)
 
 
 @dataclass
@@ -57,7 +52,7 @@ class BaselineRepository:
             raise InvalidRequestError(f"{schedule[:200]!r} is not the name of a schedule")
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
-            require_usable(sweep := _sweep(connection, key))
+            require_usable(sweep := read_sweep(connection, key))
             baseline = Baseline(
                 schedule=schedule or sweep.schedule, sweep=sweep.id, pinned_at=datetime.now(UTC)
             )
@@ -76,7 +71,7 @@ class BaselineRepository:
         """Return the baseline of the schedule with this name, or else the sweep with this id."""
         with self._database.reading() as connection:
             pinned = _pinned(connection).get(name)
-            return _sweep(connection, sweep_key(connection, pinned.sweep if pinned else name))
+            return read_sweep(connection, sweep_key(connection, pinned.sweep if pinned else name))
 
     def put_diff(self, diff: Diff) -> None:
         with self._database.writing() as connection:

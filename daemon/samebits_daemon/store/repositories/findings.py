@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from samebits.errors import NotFoundError
 from samebits.records import Check, Finding, Kind, Severity
+from samebits_daemon.model.names import matches_any
 from samebits_daemon.store import schema
 from samebits_daemon.store.db import paging
 from samebits_daemon.store.db.codec import decode, encode
@@ -57,7 +58,7 @@ def _scan(
         unseen = _table.c.key > (after if severity == start else 0)
         with connection.execute(query.where(_table.c.severity == severity, unseen)) as rows:
             for key, workload, record in rows:
-                if not globs or paging.matches(workload, globs):
+                if not globs or matches_any(workload, globs):
                     finding = decode(record, Finding)
                     if not devices or devices.intersection(finding.devices):
                         yield key, finding

@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 import sqlalchemy as sa
 
 from samebits.records import Check, FlagValue, Observation, Status
+from samebits_daemon.model.names import matches_any
 from samebits_daemon.store.db import paging
 from samebits_daemon.store.db.codec import decode
 from samebits_daemon.store.db.database import Database, chunks
@@ -46,7 +47,7 @@ def _query(
         own_cases = own_cases.where(cases.c.dtype.in_(dtypes))
     if globs := paging.values(filters.get("match", ())):
         names = connection.scalars(own_cases.with_only_columns(cases.c.workload).distinct())
-        chosen = [name for name in names if paging.matches(name, globs)]
+        chosen = [name for name in names if matches_any(name, globs)]
         own_cases = own_cases.where(cases.c.workload.in_(chosen))
     if dtypes or globs:
         query = query.where(observations.c.case_key.in_(own_cases))

@@ -17,7 +17,7 @@ from samebits_daemon.store.schema import cases, distances, frozen, sweep_cases, 
 from samebits_daemon.tensors.blob_store import BlobStore
 
 _DAY = 86_400
-_SIGHTING_DAYS = 400  # longer than any schedule's period, or old findings would alert again
+_REPORTED_FINDING_DAYS = 400  # longer than any schedule's period, or old findings would alert again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def _drop_unused_cases(connection: sa.Connection) -> None:
 
 
 def _drop_stale_notes(connection: sa.Connection, retention: Retention, now: float) -> None:
-    long_ago = now - max(retention.keep_days, _SIGHTING_DAYS) * _DAY
+    long_ago = now - max(retention.keep_days, _REPORTED_FINDING_DAYS) * _DAY
     connection.execute(
         schema.reported_findings.delete().where(schema.reported_findings.c.seen_at < long_ago)
     )

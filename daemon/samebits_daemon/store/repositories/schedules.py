@@ -46,14 +46,14 @@ class ScheduleRepository:
         with self._database.reading() as connection:
             return _read(connection, name)
 
-    def change_schedule_memory(
+    def update_schedule_state(
         self, name: str, change: Callable[[ScheduleState], ScheduleState]
     ) -> ScheduleState:
         """Read, change and write in one transaction, since the scheduler and a sweep both write."""
         with self._database.writing() as connection:
-            memory = change(_read(connection, name))
-            upsert(connection, schedules, [{"name": name, "record": encode(memory)}])
-        return memory
+            state = change(_read(connection, name))
+            upsert(connection, schedules, [{"name": name, "record": encode(state)}])
+        return state
 
     def last_sweep_ids(self) -> dict[str, str]:
         """Return the id of each schedule's newest sweep, finished or not."""

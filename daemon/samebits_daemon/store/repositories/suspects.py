@@ -25,7 +25,7 @@ _REMEMBERED = 20  # how many of a case's newest finished sweeps are read
 _Seen = tuple[int, Check, str, str, str]
 
 
-def _standing(connection: sa.Connection) -> list[SuspectRecord]:
+def _open_records(connection: sa.Connection) -> list[SuspectRecord]:
     found = [
         decode(each, SuspectRecord) for each in connection.scalars(sa.select(suspects.c.record))
     ]
@@ -59,7 +59,7 @@ def _results(connection: sa.Connection, sweep: int, cases: dict[int, Case]) -> I
             yield row.case_key, Check(row.check_name), row.device, row.config, digests[0]
 
 
-def _precedents(
+def _earlier_results(
     connection: sa.Connection, cases: Sequence[Case], races: bool
 ) -> Iterator[tuple[str, EarlierResult]]:
     keys = case_keys(connection, [case.id for case in cases])
@@ -95,15 +95,15 @@ class SuspectRepository:
     def list_suspects(self) -> list[Suspect]:
         """Return the suspects by device, and for each device the oldest first."""
         with self._database.reading() as connection:
-            standing, waivers = (
-                [each.suspect for each in _standing(connection)],
+            stored, waivers = (
+                [each.suspect for each in _open_records(connection)],
                 in_force(connection),
             )
-        return [replace(each, finding=waived(each.finding, waivers)) for each in standing]
+        return [replace(each, finding=waived(each.finding, waivers)) for each in stored]
 
     def list_suspect_records(self) -> list[SuspectRecord]:
         with self._database.reading() as connection:
-            return _standing(connection)
+            return _open_records(connection)
 
     def record_suspects(
         self,
@@ -115,7 +115,7 @@ class SuspectRepository:
         now = datetime.now(UTC)
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
-            since = {a.suspect.finding.id: a.suspect.since for a in _standing(connection)}
+            since = {a.suspect.finding.id: a.suspect.since for a in _open_records(connection)}
             for some in chunks([each.finding.id for each in cleared]):
                 connection.execute(suspects.delete().where(suspects.c.finding_id.in_(some)))
             rows = {}
@@ -137,6 +137,6 @@ class SuspectRepository:
         found: dict[str, list[EarlierResult]] = defaultdict(list)
         with self._database.reading() as connection:
             for some in chunks(cases):
-                for case_id, precedent in _precedents(connection, some, races):
-                    found[case_id].append(precedent)
+                for case_id, earlier in _earlier_results(connection, some, races):
+                    found[case_id].append(earlier)
         return found

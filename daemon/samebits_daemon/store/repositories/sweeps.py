@@ -68,7 +68,7 @@ def _columns(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _read(connection: sa.Connection, key: int) -> Sweep:
+def read_sweep(connection: sa.Connection, key: int) -> Sweep:
     query = sa.select(sweeps.c.record).where(sweeps.c.key == key)
     return decode(connection.execute(query).scalar_one(), Sweep)
 
@@ -127,13 +127,13 @@ class SweepRepository:
         """Remove a sweep and its results. Its frozen cases stay."""
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
-            whole_id = _read(connection, key).id
+            whole_id = read_sweep(connection, key).id
             connection.execute(sweeps.delete().where(sweeps.c.key == key))
         self._ownership.retire(whole_id)
 
     def get_sweep(self, sweep_id: str) -> Sweep:
         with self._database.reading() as connection:
-            return _read(connection, sweep_key(connection, sweep_id))
+            return read_sweep(connection, sweep_key(connection, sweep_id))
 
     def get_plan(self, sweep_id: str) -> Plan:
         with self._database.reading() as connection:
@@ -179,7 +179,7 @@ class SweepRepository:
             key = sweep_key(connection, sweep_id)
             unfinished = sweeps.update().where(sweeps.c.key == key, sweeps.c.state.in_(_UNFINISHED))
             connection.execute(unfinished.values(cancel_requested=True))
-            return _read(connection, key)
+            return read_sweep(connection, key)
 
     def cancel_requested(self, sweep_id: str) -> bool:
         with self._database.reading() as connection:
@@ -227,7 +227,7 @@ class SweepRepository:
 
     def begin_serving(self) -> None:
         """Become the store's only daemon. Raises InvalidRequestError if it already has one."""
-        deadline = time.monotonic() + self._ownership.lingers_seconds
+        deadline = time.monotonic() + self._ownership.stale_lock_seconds
         while not self.keep_serving():
             if time.monotonic() >= deadline:
                 raise InvalidRequestError(
@@ -239,13 +239,15 @@ class SweepRepository:
     def keep_serving(self) -> bool:
         """Whether we hold the daemon lock. Another can take it after a database restart."""
         with self._database.trouble():
-            return self._ownership.holds(self._seat) or self._ownership.take(self._seat)
+            return self._ownership.holds(self._daemon_lock) or self._ownership.take(
+                self._daemon_lock
+            )
 
     def end_serving(self) -> None:
-        self._ownership.release(self._seat)
+        self._ownership.release(self._daemon_lock)
 
     @property
-    def _seat(self) -> str:
+    def _daemon_lock(self) -> str:
         file = self._database.backend.file
         return f"the daemon of {file.resolve().name if file else 'the server'}"
 

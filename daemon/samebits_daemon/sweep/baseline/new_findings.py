@@ -7,24 +7,24 @@ from samebits.records import Finding, Sweep
 from samebits_daemon.judge.baseline.finding_history import FindingHistory, Update
 from samebits_daemon.judge.baseline.matching import ComparedSweep
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.baseline.sweep_diff import Comparison, later_observations
+from samebits_daemon.sweep.baseline.sweep_diff import SweepDiffer, later_observations
 
 
 class NewFindingMarker:
-    def __init__(self, store: Store, sweep: Sweep, comparison: Comparison | None) -> None:
+    def __init__(self, store: Store, sweep: Sweep, comparison: SweepDiffer | None) -> None:
         self._store, self._sweep, self._comparison = store, sweep, comparison
         self._devices = {device.id: device for device in store.sweeps.list_devices(sweep.id)}
         self._findings = store.waivers.with_waivers(store.findings.stored_findings(sweep.id))
-        self._memory = FindingHistory(
+        self._history = FindingHistory(
             store.reported_findings.list_reported(sweep.schedule),
             self._devices,
             sweep.request.baseline if comparison else "",
-            comparison.matching.carried_over() if comparison else (),
+            comparison.matching.earlier_findings() if comparison else (),
         )
 
     def mark(self) -> None:
         """Store which findings are new. Call it before the sweep finishes and metrics show it."""
-        new = {each.id for each in self._findings if self._memory.is_new(each)}
+        new = {each.id for each in self._findings if self._history.is_new(each)}
 
         def marked(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
             return tuple(replace(each, new=each.id in new, waiver="") for each in findings)
@@ -50,8 +50,10 @@ class NewFindingMarker:
                 self._findings, self._store.waivers.with_waivers(self._findings), strict=True
             )
         ]
-        looks = partial(later_observations, self._store, side)
-        return self._memory.update(findings, looks if all_judged else lambda _: iter(()), unpaired)
+        lookup = partial(later_observations, self._store, side)
+        return self._history.update(
+            findings, lookup if all_judged else lambda _: iter(()), unpaired
+        )
 
     def remember(self, update: Update | None = None) -> None:
         """Store the changes. Call it only for a sweep that the metrics show."""

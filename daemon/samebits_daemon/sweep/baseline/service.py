@@ -7,7 +7,7 @@ from samebits.records import Check, Diff, Uncompared
 from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.baseline.sweep_diff import Comparison
+from samebits_daemon.sweep.baseline.sweep_diff import SweepDiffer
 from samebits_daemon.sweep.evidence.references import References
 from samebits_daemon.sweep.progress import Progress
 
@@ -26,7 +26,7 @@ def diff_sweeps(store: Store, before: str, after: str) -> Diff:
     if (stored := store.baselines.get_diff(later.id)) and stored.before == earlier.id:
         return stored
 
-    comparison = Comparison(store, earlier, later)
+    comparison = SweepDiffer(store, earlier, later)
     comparison.use(_stored_references(store, comparison))
     diff = comparison.diff
     store.reported_findings.note_findings(diff.changed)
@@ -36,7 +36,7 @@ def diff_sweeps(store: Store, before: str, after: str) -> Diff:
     return replace(diff, changed=changed, new=new, gone=gone)
 
 
-def _stored_references(store: Store, comparison: Comparison) -> dict[tuple[str, Check], Reference]:
+def _stored_references(store: Store, comparison: SweepDiffer) -> dict[tuple[str, Check], Reference]:
     """Return the stored references. The earlier case's is used if it has more floors."""
     earlier = comparison.earlier_ids
     found = store.baselines.stored_references({*earlier, *earlier.values()})
@@ -50,13 +50,13 @@ def _stored_references(store: Store, comparison: Comparison) -> dict[tuple[str, 
 
 def against_baseline(
     store: Store, progress: Progress, references: References, totals: SweepTotals
-) -> Comparison | None:
+) -> SweepDiffer | None:
     """Adds drift to the findings of a sweep that has been judged. None if it has no baseline."""
     sweep = progress.sweep
     if not sweep.request.baseline:
         return None
     try:
-        comparison = Comparison(store, store.sweeps.get_sweep(sweep.request.baseline), sweep)
+        comparison = SweepDiffer(store, store.sweeps.get_sweep(sweep.request.baseline), sweep)
     except NotFoundError:
         progress.add(problems=[f"The baseline, sweep {sweep.request.baseline}, has been deleted."])
         return None

@@ -20,7 +20,7 @@ from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.checks import takes_reference
 from samebits_daemon.model.evidence import Observed, Reference
-from samebits_daemon.model.findings import Slot, slot
+from samebits_daemon.model.findings import CaseKey, case_key
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
@@ -40,14 +40,14 @@ def later_observations(
     store: Store, side: ComparedSweep, findings: Iterable[Finding]
 ) -> Iterator[tuple[Finding, LaterObservations]]:
     """Yield each finding whose case this sweep ran, with the sweep's observations of that case."""
-    by_slot: dict[Slot, list[Finding]] = defaultdict(list)
+    by_case_key: dict[CaseKey, list[Finding]] = defaultdict(list)
     for finding in findings:
-        by_slot[slot(finding)].append(finding)
-    if workloads := {own[0].workload for own in by_slot.values()}:
+        by_case_key[case_key(finding)].append(finding)
+    if workloads := {own[0].workload for own in by_case_key.values()}:
         for case, observations in store.evidence.observations_by_case(side.sweep.id, workloads):
-            if own := by_slot.pop(slot(case), None):
-                look = LaterObservations(observations, side.devices)
-                yield from ((finding, look) for finding in own)
+            if own := by_case_key.pop(case_key(case), None):
+                later_runs = LaterObservations(observations, side.devices)
+                yield from ((finding, later_runs) for finding in own)
 
 
 def _side(store: Store, sweep: Sweep) -> ComparedSweep:
@@ -60,7 +60,7 @@ def _side(store: Store, sweep: Sweep) -> ComparedSweep:
     )
 
 
-class Comparison:
+class SweepDiffer:
     """Pairs the digests of two sweeps. Only what differs is measured and kept in memory."""
 
     def __init__(self, store: Store, before: Sweep, after: Sweep) -> None:
@@ -86,22 +86,22 @@ class Comparison:
         self._recall_races()
 
     def _pair(self, before: str, after: str) -> None:
-        def frozen(case: Case) -> tuple[Slot, str, str]:
-            return slot(case), case.inputs, case.upstream
+        def frozen(case: Case) -> tuple[CaseKey, str, str]:
+            return case_key(case), case.inputs, case.upstream
 
         ours, theirs = (
             set(map(frozen, self._store.cases.get_cases(sweep))) for sweep in (after, before)
         )
         redone = {each for each, _, _ in ours - theirs} & {each for each, _, _ in theirs}
         # The two sweeps mostly list their cases in the same order, so this buffer stays small.
-        ahead: dict[tuple[Slot, str, str], tuple[Case, list[Observed]]] = {}
+        ahead: dict[tuple[CaseKey, str, str], tuple[Case, list[Observed]]] = {}
         unread = self._store.evidence.observations_by_case(before)
 
-        def read_up_to(wanted: tuple[Slot, str, str] | None) -> None:
+        def read_up_to(wanted: tuple[CaseKey, str, str] | None) -> None:
             while wanted not in ahead and (entry := next(unread, None)):
                 if frozen(entry[0]) in ours:
                     ahead[frozen(entry[0])] = entry
-                elif slot(entry[0]) not in redone:
+                elif case_key(entry[0]) not in redone:
                     self.pairing.only_earlier(*entry)
 
         for case, later in self._store.evidence.observations_by_case(after):
@@ -110,7 +110,7 @@ class Comparison:
             if entry := ahead.pop(frozen(case), None):
                 self._take(case, entry[0], self.pairing.pairs(case, entry[1], later))
             else:
-                self.pairing.only_later(case, later, other_inputs=slot(case) in redone)
+                self.pairing.only_later(case, later, other_inputs=case_key(case) in redone)
         read_up_to(None)
 
     def _take(self, case: Case, earlier: Case, pairs: Sequence[Pair]) -> None:
@@ -140,7 +140,7 @@ class Comparison:
     def to_measure(self) -> list[tuple[Case, Check]]:
         """The checks that changed, and that may need the floors of a reference."""
         evidences = (evidence for evidence, _ in self._moved.values())
-        return [(d.case, d.check) for d in evidences if takes_reference(d.case, d.check)]
+        return [(e.case, e.check) for e in evidences if takes_reference(e.case, e.check)]
 
     def use(self, references: Mapping[tuple[str, Check], Reference]) -> None:
         for key, (evidence, _) in self._moved.items():
@@ -171,11 +171,11 @@ class Comparison:
             for pair, verdict in zip(pairs, assess(evidence, self._judge).conclusion, strict=True):
                 if isinstance(verdict, Reason):
                     self._compared -= 1
-                    self.pairing.set_aside(verdict, evidence.case, pair.now)
+                    self.pairing.skip(verdict, evidence.case, pair.now)
                 elif verdict:
                     findings.append(verdict.finding)
                     if verdict.unmeasured:
-                        self.pairing.set_aside(_UNMEASURED, evidence.case, pair.now)
+                        self.pairing.skip(_UNMEASURED, evidence.case, pair.now)
             self.drifted.append((evidence.case, findings))
         self._distances.save()
         changed = [finding for _, findings in self.drifted for finding in findings]
@@ -193,15 +193,15 @@ class Comparison:
 
     def _new_and_gone(self) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
         after = self.matching.after
-        earlier = list(self.matching.carried_over())
+        earlier = list(self.matching.earlier_findings())
         then, now = (
             KnownFindings(
                 (as_reported(finding, after.devices) for finding in findings), after.devices
             )
             for findings in (earlier, after.findings)
         )
-        looks = later_observations(self._store, after, (f for f in earlier if not now.mentions(f)))
-        gone = {finding.id for finding, look in looks if look.clears(finding)}
+        lookup = later_observations(self._store, after, (f for f in earlier if not now.mentions(f)))
+        gone = {finding.id for finding, later_runs in lookup if later_runs.shows_fixed(finding)}
         return (
             tuple(finding for finding in after.findings if not then.has(finding)),
             tuple(finding for finding in self.matching.before.findings if finding.id in gone),

@@ -31,7 +31,7 @@ class Distances:
         self._result = lru_cache(3)(lambda digest: unpack_result(store.tensors.get(digest)))
         self._measured = lru_cache(1024)(self._measure)
         self.local = lru_cache(1024)(self._local)
-        self.met_damage = False
+        self.found_damage = False
 
     def expect(self, results: Iterable[str]) -> None:
         """Prefetch, in one query, the stored distances of the results that are needed next."""
@@ -74,7 +74,7 @@ class Distances:
         try:
             return list(map(self._result, digests))
         except DamagedTensorError:
-            self.met_damage = True
+            self.found_damage = True
             for digest in digests:  # find all the damaged ones now, and not one in each sweep
                 self._store.tensors.is_whole(digest)
             raise

@@ -139,15 +139,15 @@ class References:
     def _supply(
         self, waiting: Sequence[tuple[CheckEvidence, Assessment[Any]]], repeats: int
     ) -> None:
-        wanting: dict[Need, dict[tuple[str, Check], CheckEvidence]] = defaultdict(dict)
+        by_need: dict[Need, dict[tuple[str, Check], CheckEvidence]] = defaultdict(dict)
         context = waiting[0][0].context
         for evidence, assessment in waiting:
             for need in assessment.needs:
                 self._asked.add((evidence.case.id, evidence.check, need))
                 if not isinstance(need, Rerun):
-                    wanting[need][evidence.case.id, evidence.check] = evidence
+                    by_need[need][evidence.case.id, evidence.check] = evidence
         self._reruns.supply(waiting)
-        for need, by_key in wanting.items():
+        for need, by_key in by_need.items():
             planned = [(evidence.case, evidence.check) for evidence in by_key.values()]
             if isinstance(need, Floors | Flips | FloorsByElement):
                 self._perturb(by_key, need)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from samebits.records import Status
-from samebits_daemon.dispatch.concurrency import at_once
+from samebits_daemon.dispatch.concurrency import parallel_map
 from samebits_daemon.dispatch.task_dispatcher import TaskDispatcher
 from samebits_daemon.judge.assessment import Assessment
 from samebits_daemon.judge.evidence import CheckEvidence, Rerun
@@ -15,7 +15,7 @@ from samebits_daemon.model.names import listed
 
 # How many checks a sweep reruns for one device: in the first round, and in later rounds. Steady and
 # unsteady observations have separate quotas, so that many races cannot hide a fault.
-_FIRST_TURN, _LATER_TURNS = 256, 32
+_FIRST_ROUND_QUOTA, _LATER_ROUNDS_QUOTA = 256, 32
 
 _Process = list[tuple[CheckEvidence, Rerun]]
 
@@ -39,15 +39,20 @@ class Reruns:
                 processes[need.device][need.flags, earlier[lane]].append((evidence, need))
                 earlier[lane] += 1
         if processes:
-            at_once(lambda own: list(map(self._run, own.values())), processes.values())
+            parallel_map(lambda own: list(map(self._run, own.values())), processes.values())
 
     def _admits(
         self, evidence: CheckEvidence, needs: Sequence[Rerun], rerun_for: set[tuple[str, bool]]
     ) -> bool:
-        later, key = all(need.turn > 0 for need in needs), (evidence.case.id, evidence.check)
+        later, key = (
+            all(need.round_number > 0 for need in needs),
+            (evidence.case.id, evidence.check),
+        )
         for device, steady in sorted(rerun_for):
             admitted = self._admitted[device, steady, later]
-            if key in admitted or len(admitted) < (_LATER_TURNS if later else _FIRST_TURN):
+            if key in admitted or len(admitted) < (
+                _LATER_ROUNDS_QUOTA if later else _FIRST_ROUND_QUOTA
+            ):
                 admitted.add(key)
                 return True
         return False

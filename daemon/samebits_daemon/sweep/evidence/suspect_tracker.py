@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from samebits.records import Check, Suspect
 from samebits_daemon.judge.verdict import Verdict
 from samebits_daemon.model.cases import Case
+from samebits_daemon.model.findings import CaseKey, case_key
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.suspects import SuspectFinding, SuspectRecord
 from samebits_daemon.store import Store
@@ -16,20 +17,20 @@ class SuspectTracker:
         self._store = store
         self._before = store.suspects.list_suspect_records()
         # Keyed by name, like a finding's id, because a case's id changes with any edit of its file.
-        self._by_check: dict[tuple[object, ...], list[SuspectRecord]] = defaultdict(list)
+        self._by_check: dict[tuple[CaseKey, Check], list[SuspectRecord]] = defaultdict(list)
         for each in self._before:
             one = each.suspect.finding
-            self._by_check[one.suite, one.workload, one.sample, one.dtype, one.check].append(each)
+            self._by_check[case_key(one), one.check].append(each)
         self._suspect_findings: list[SuspectFinding] = []
         self._cleared: list[Suspect] = []
-        self.candidate: set[str] = set()  # the suspects found in this sweep so far
+        self.suspects: set[str] = set()  # the suspects found in this sweep so far
 
-    def standing(self, case: Case, check: Check) -> list[SuspectRecord]:
-        return self._by_check.get((case.suite, case.workload, case.sample, case.dtype, check), [])
+    def open_records(self, case: Case, check: Check) -> list[SuspectRecord]:
+        return self._by_check.get((case_key(case), check), [])
 
     def note_suspects(self, verdict: Verdict) -> None:
         """Note the suspects of a verdict that may not be final yet."""
-        self.candidate.update(finding.devices[0] for finding, _ in verdict.suspect_findings)
+        self.suspects.update(finding.devices[0] for finding, _ in verdict.suspect_findings)
 
     def add(self, verdict: Verdict) -> None:
         self.note_suspects(verdict)
@@ -45,7 +46,7 @@ class SuspectTracker:
         before = {each.suspect.device for each in self._before if each.suspect.device in swept}
         cleared = {each.finding.id for each in self._cleared}
         still = {a.suspect.device for a in self._before if a.suspect.finding.id not in cleared}
-        if free := sorted(before - still - self.candidate):
+        if free := sorted(before - still - self.suspects):
             yield f"No longer suspect: {listed(free)}."
-        if held := sorted((before & still) - self.candidate):
+        if held := sorted((before & still) - self.suspects):
             yield f"Still suspect from an earlier sweep: {listed(held)}. See `samebits suspects`."

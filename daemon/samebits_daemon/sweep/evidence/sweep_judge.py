@@ -41,13 +41,13 @@ class SweepJudge:
     def run(
         self, context: JudgeContext, made: Mapping[tuple[str, Check], Reference], count: int
     ) -> None:
-        self._close(self._evidences(context, made), count, last=False)
+        self._judge_all(self._evidences(context, made), count, last=False)
         # Checks that got no reruns are judged last, when the other cases have shown the suspects.
-        known_suspects = frozenset(self.suspect_tracker.candidate)
+        known_suspects = frozenset(self.suspect_tracker.suspects)
         for evidence in self._without_reruns:
             evidence.known_suspects = known_suspects
         if self._without_reruns:
-            self._close(self._without_reruns, len(self._without_reruns), last=True)
+            self._judge_all(self._without_reruns, len(self._without_reruns), last=True)
         self._save()
         self._progress.add(notes=self.suspect_tracker.notes(context.devices))
         if self._damaged:
@@ -69,7 +69,7 @@ class SweepJudge:
                     check=check,
                     observations=[each for each in observations if each.check is check],
                     reference=made.get((case.id, check)),
-                    suspect_records=self.suspect_tracker.standing(case, check),
+                    suspect_records=self.suspect_tracker.open_records(case, check),
                 )
 
     def _prepared(self, evidences: Iterable[CheckEvidence]) -> Iterator[CheckEvidence]:
@@ -82,7 +82,7 @@ class SweepJudge:
             yield from some
             self._progress.advance(len(some))
 
-    def _close(self, evidences: Iterable[CheckEvidence], count: int, *, last: bool) -> None:
+    def _judge_all(self, evidences: Iterable[CheckEvidence], count: int, *, last: bool) -> None:
         def each_round(waiting: Iterable[CheckEvidence]) -> Iterator[CheckEvidence]:
             self._progress.begin("judging", len(waiting) if isinstance(waiting, Sized) else count)
             return self._prepared(waiting)

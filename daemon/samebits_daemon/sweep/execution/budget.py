@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from samebits.errors import NotFoundError
 from samebits.records import Severity, Sweep
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.findings import Slot, slot
+from samebits_daemon.model.findings import CaseKey, case_key
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.execution.case_order import in_turn
+from samebits_daemon.sweep.execution.case_order import prioritised
 
 clock = time.monotonic
 
@@ -44,11 +44,15 @@ class Budget:
         reported_findings = (
             each for each in store.reported_findings.list_reported(sweep.schedule) if not each.gone
         )
-        taken, self.waiting = in_turn(
+        taken, self.waiting = prioritised(
             cases,
             store.cases.last_swept(sweep.schedule),
-            {slot(each.finding) for each in store.suspects.list_suspects()},
-            {slot(s.finding) for s in reported_findings if s.finding.severity is not Severity.INFO},
+            {case_key(each.finding) for each in store.suspects.list_suspects()},
+            {
+                case_key(s.finding)
+                for s in reported_findings
+                if s.finding.severity is not Severity.INFO
+            },
             _baselines_cases(store, request.baseline),
             weight,
         )
@@ -83,8 +87,8 @@ class Budget:
         return self._began + (1 - _FOR_JUDGING) * self._seconds - clock()
 
 
-def _baselines_cases(store: Store, baseline: str) -> set[Slot]:
+def _baselines_cases(store: Store, baseline: str) -> set[CaseKey]:
     try:
-        return set(map(slot, store.cases.get_cases(baseline))) if baseline else set()
+        return set(map(case_key, store.cases.get_cases(baseline))) if baseline else set()
     except NotFoundError:  # the comparison reports it
         return set()

@@ -6,15 +6,15 @@ from heapq import merge
 from itertools import accumulate
 
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.findings import Slot, slot
+from samebits_daemon.model.findings import CaseKey, case_key
 
 
-def in_turn(
+def prioritised(
     cases: Sequence[Case],
     last_swept: Mapping[str, int],
-    suspect_tracker: Container[Slot],
-    reported: Container[Slot],
-    of_baseline: Container[Slot],
+    suspects: Container[CaseKey],
+    reported: Container[CaseKey],
+    of_baseline: Container[CaseKey],
     weight: Callable[[Case], float],
 ) -> tuple[list[Case], list[Case]]:
     """Return the cases that run whatever they cost, and the others in order of priority.
@@ -29,22 +29,22 @@ def in_turn(
         ranks[case.id] = seen[case.suite, case.workload]
         seen[case.suite, case.workload] += 1
 
-    def turn(case: Case) -> tuple[object, ...]:
+    def priority(case: Case) -> tuple[object, ...]:
         # Take one case of every workload before a second of any. Matmuls and convolutions use the
         # most parts of a device, so they are the likeliest to hit a fault.
         plain = not (case.traits and case.traits.families)
         return last_swept.get(case.id, 0), ranks[case.id], plain, weight(case)
 
-    telling: list[Case] = []
+    with_findings: list[Case] = []
     compared: list[Case] = []
     others: list[Case] = []
-    for case in sorted(cases, key=turn):
-        if slot(case) in suspect_tracker or slot(case) in reported:
-            telling.append(case)
+    for case in sorted(cases, key=priority):
+        if case_key(case) in suspects or case_key(case) in reported:
+            with_findings.append(case)
         else:
-            (compared if slot(case) in of_baseline else others).append(case)
-    telling.sort(key=lambda case: slot(case) not in suspect_tracker)
-    queues = (telling, compared, others)
+            (compared if case_key(case) in of_baseline else others).append(case)
+    with_findings.sort(key=lambda case: case_key(case) not in suspects)
+    queues = (with_findings, compared, others)
 
     def by_time_spent(queue: list[Case]) -> Iterator[tuple[float, Case]]:
         return zip(accumulate(map(weight, queue), initial=0.0), queue, strict=False)

@@ -53,7 +53,7 @@ class CaseRuns:
         cases = self._runnable(freezer)
         if budget:
             return self._in_rounds(budget, cases, freezer.unfrozen)
-        self._settle(cases)
+        self._store_cases(cases)
         return self._observe(cases, resumed=False)
 
     @property
@@ -78,12 +78,12 @@ class CaseRuns:
         add(notes=unchecked(found, checks))
         return cases
 
-    def _settle(self, cases: Sequence[Case], left_out: Sequence[str] = ()) -> None:
+    def _store_cases(self, cases: Sequence[Case], left_out: Sequence[str] = ()) -> None:
         """Store the cases and the number of planned observations. `left_out` names workloads."""
         sweep = self.progress.sweep
         planned = self._lanes * sum(len(case.checks(sweep.request.checks)) for case in cases)
         require_within_limit(self.plan, planned)
-        self.progress.raise_if_cut_off()
+        self.progress.raise_if_interrupted()
         self.store.cases.set_cases(sweep.id, cases)
         coverage = replace(
             sweep.coverage,
@@ -118,7 +118,7 @@ class CaseRuns:
         earlier = 0  # how many of the planned checks belong to earlier rounds
         for more in budget.rounds(self.store, self.progress.sweep, cases, most_checks):
             resumed, taken = bool(taken), taken + more
-            self._settle(taken, [*(case.workload for case in budget.waiting), *unfrozen])
+            self._store_cases(taken, [*(case.workload for case in budget.waiting), *unfrozen])
             planned, recorded = self._observe(taken, resumed=resumed)
             if not budget.waiting or self.progress.stopped():
                 break

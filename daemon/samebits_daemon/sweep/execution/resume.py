@@ -13,7 +13,7 @@ from samebits_daemon.sweep.planning.device_selection import Selection, select
 _MOST_STALLS = 3
 
 
-def take_up(store: Store, sweep: Sweep) -> Plan:
+def record_attempt(store: Store, sweep: Sweep) -> Plan:
     """Record one more attempt, before any work that could kill the daemon again.
 
     Raises UnavailableError if the sweep must not continue.
@@ -45,7 +45,9 @@ def select_again(recorded: Sequence[Device], inventory: Inventory) -> Selection:
     return Selection(devices=tuple(recorded), cpus=cpus, problems=())
 
 
-def unfit(recorded: Sequence[Device], inventory: Inventory) -> Iterator[tuple[Device, str]]:
+def gone_or_changed(
+    recorded: Sequence[Device], inventory: Inventory
+) -> Iterator[tuple[Device, str]]:
     """Yield the recorded devices that are gone or have changed, each with the reason."""
     present = {device.id: device for device in inventory.devices}
     for then in recorded:

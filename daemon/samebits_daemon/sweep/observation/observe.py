@@ -16,12 +16,12 @@ from samebits_daemon.model.configs import Config
 from samebits_daemon.model.evidence import Observed, Runs
 from samebits_daemon.model.flags.values import Flags, effective
 from samebits_daemon.store import Store
-from samebits_daemon.sweep.observation.recorder import Recorded, Recorder
+from samebits_daemon.sweep.observation.recorder import ObservationWriter, Recorded
 from samebits_daemon.sweep.progress import Progress
 
 Planned = Sequence[tuple[Case, Check]]
 
-_WORTH_A_RUNNER = 100  # the fewest checks that justify the start-up time of another runner
+_MIN_CHECKS_PER_RUNNER = 100  # the fewest checks that justify the start-up time of another runner
 _joined = lru_cache(1 << 14)(Runs.then)  # devices that agree have equal runs
 
 
@@ -61,7 +61,7 @@ def observe_all(
         coverage=replace(sweep.coverage, **{status.value: statuses[status] for status in Status}),
     )
 
-    recorder = Recorder(store, progress, recorded)
+    recorder = ObservationWriter(store, progress, recorded)
 
     @lru_cache(16)
     def divided(had: bytes, count: int) -> list[ObservationPlan]:
@@ -82,20 +82,21 @@ def observe_all(
     def observe_device(device: Device) -> None:
         threads = max(int(effective(config.flags, device)["threads"]) for config in configs)
         runners = dispatcher.cpu_runners(device, threads) if device.vendor == "cpu" else 1
-        count = max(1, min(runners // len(configs), len(planned) // _WORTH_A_RUNNER))
+        count = max(1, min(runners // len(configs), len(planned) // _MIN_CHECKS_PER_RUNNER))
         shares = [
             partial(observe_share, device, config, share)
             for config in configs
             for share in divided(bytes(done[device.id, config.name]), count)
         ]
         recorded.runners[device.id] = min(runners, len(shares))
-        _side_by_side(shares, runners)
+        _run_in_threads(shares, runners)
 
-    _side_by_side([partial(observe_device, device) for device in devices], len(devices))
+    _run_in_threads([partial(observe_device, device) for device in devices], len(devices))
     return recorded
 
 
-def _side_by_side(actions: Sequence[Callable[[], None]], most: int) -> None:
+def _run_in_threads(actions: Sequence[Callable[[], None]], most: int) -> None:
+    """Unlike `parallel_map`, wait after a failure too, so that no thread outlives the sweep."""
     if most == 1:
         for action in actions:
             action()
@@ -123,7 +124,7 @@ def observe(
     dispatcher: TaskDispatcher,
     device: Device,
     config: Config,
-    observation_plan: ObservationPlan,
+    plan: ObservationPlan,
     on_read_back: Callable[[Flags], None] = lambda _: None,
 ) -> Iterator[tuple[int, list[Observed]]]:
     """Yield (steps done, finished observations). An observation ends at its first failure."""
@@ -132,15 +133,15 @@ def observe(
         Observed(
             case=c.id, check=check, config=name, device=device_id, status=c.status, reason=c.reason
         )
-        for c, check in observation_plan.unfrozen
+        for c, check in plan.unfrozen
     ]:
-        yield len(unfrozen) * observation_plan.processes, unfrozen
+        yield len(unfrozen) * plan.processes, unfrozen
 
     ended_early: set[tuple[str, Check]] = set()
     so_far: Iterator[tuple[Runs | None, float]] = repeat((None, 0.0))  # for each task
-    for process in range(observation_plan.processes):
-        tasks, carried = observation_plan.tasks(process == 0, frozenset(ended_early)), []
-        later = observation_plan.processes - process - 1
+    for process in range(plan.processes):
+        tasks, carried = plan.tasks(process == 0, frozenset(ended_early)), []
+        later = plan.processes - process - 1
         for batch in dispatcher.batches(device, config.flags, tasks, on_read_back):
             ended = []
             for (task, result), (earlier, seconds) in zip(batch, so_far, strict=False):

@@ -37,7 +37,7 @@ class _Unwritten:
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)
 
 
-class Recorder:
+class ObservationWriter:
     """Safe to share between threads. A sweep's progress shows only what has been written."""
 
     def __init__(self, store: Store, progress: Progress, recorded: Recorded) -> None:
@@ -55,7 +55,7 @@ class Recorder:
     def add(self, steps: int, ended: Sequence[Observed]) -> None:
         """Return once the observations are written, by this thread or by another."""
         # runners that a stopping daemon kills must not be recorded as crashed
-        self._progress.raise_if_cut_off()
+        self._progress.raise_if_interrupted()
         with self._adding:
             ours = self._unwritten
             ours.steps += steps

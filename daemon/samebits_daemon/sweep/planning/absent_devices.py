@@ -23,15 +23,17 @@ def record_absent_devices(store: Store, progress: Progress, inventory: Inventory
     if name == "adhoc":
         return request
     present = selected(inventory.devices, request.devices)
-    memory = store.schedules.change_schedule_memory(name, lambda old: _met(old, present, request))
+    state = store.schedules.update_schedule_state(
+        name, lambda old: _with_seen_devices(old, present, request)
+    )
     here = {device.id for device in inventory.devices}
-    gone = [each.device for key, each in sorted(memory.expected.items()) if key not in here]
+    gone = [each.device for key, each in sorted(state.expected.items()) if key not in here]
     if absent := selected(gone, request.devices):
-        progress.add(problems=[_absent([memory.expected[device.id] for device in absent])])
+        progress.add(problems=[_absent([state.expected[device.id] for device in absent])])
         progress.change(absent=tuple(absent))
 
     def vanished(glob: str) -> bool:
-        was_there = glob in memory.proven or bool(selected(gone, [glob]))
+        was_there = glob in state.proven or bool(selected(gone, [glob]))
         return was_there and not selected(present, [glob])
 
     globs = tuple(
@@ -49,8 +51,8 @@ def record_absent_devices(store: Store, progress: Progress, inventory: Inventory
     return replace(request, devices=globs, reference_device=reference)
 
 
-def excused(
-    memory: ScheduleState,
+def without_retired_devices(
+    state: ScheduleState,
     now: datetime,
     *,
     ignore: Sequence[str],
@@ -62,14 +64,14 @@ def excused(
     def is_expected(each: Expected) -> bool:
         device = each.device
         # A schedule that fires seldom must not forget a device before it has missed it once.
-        missed = device.id not in (memory.known or {})
+        missed = device.id not in (state.known or {})
         days = (now - each.seen_at) / timedelta(days=1)
         if missed and forget_after_days is not None and days >= forget_after_days:
             return False
         installed = not device.interpreter or device.interpreter in interpreters
         return installed and not any(matches(glob, device) for glob in ignore)
 
-    return replace(memory, expected={k: e for k, e in memory.expected.items() if is_expected(e)})
+    return replace(state, expected={k: e for k, e in state.expected.items() if is_expected(e)})
 
 
 def software(device: Device) -> str:
@@ -77,13 +79,15 @@ def software(device: Device) -> str:
     return stable_id(device.driver, device.torch, device.libraries)
 
 
-def _met(memory: ScheduleState, present: Sequence[Device], request: SweepRequest) -> ScheduleState:
+def _with_seen_devices(
+    state: ScheduleState, present: Sequence[Device], request: SweepRequest
+) -> ScheduleState:
     now = datetime.now(UTC)
     globs = filter(None, (*request.devices, request.reference_device))
     return replace(
-        memory,
-        expected=memory.expected | {device.id: Expected(device, now) for device in present},
-        proven=tuple(g for g in globs if g in memory.proven or selected(present, [g])),
+        state,
+        expected=state.expected | {device.id: Expected(device, now) for device in present},
+        proven=tuple(g for g in globs if g in state.proven or selected(present, [g])),
         known={device.id: software(device) for device in present},
     )
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from samebits.errors import NotFoundError
 from samebits.records import Status
 from samebits_daemon.model.cases import Case, Suite
-from samebits_daemon.model.findings import Slot, slot
+from samebits_daemon.model.findings import CaseKey, case_key
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
@@ -24,24 +24,24 @@ def on_baseline_inputs(store: Store, plan: Plan, cases: Sequence[Case]) -> dict[
         earlier = store.cases.get_cases(plan.request.baseline) if plan.request.baseline else []
     except NotFoundError:  # the comparison reports it
         return {}
-    by_slot: dict[Slot, list[Case]] = defaultdict(list)
+    by_case_key: dict[CaseKey, list[Case]] = defaultdict(list)
     for case in earlier:
-        by_slot[slot(case)] += [case] if case.status is Status.OK else []
+        by_case_key[case_key(case)] += [case] if case.status is Status.OK else []
     suites = {suite.name: suite for suite in plan.suites}
-    stand_ins = {}
+    replacements = {}
     for case in cases:
-        suite, olds = suites[case.suite], by_slot[slot(case)]
+        suite, olds = suites[case.suite], by_case_key[case_key(case)]
         if case.status is not Status.OK or any(_frozen(old) == _frozen(case) for old in olds):
             continue
         if old := next((each for each in olds if _fits(store.tensors, suite, each, case)), None):
             parts = (suite.name, suite.digest, case.workload, case.sample, case.dtype, old.inputs)
-            stand_ins[case.id] = replace(
+            replacements[case.id] = replace(
                 case, id=stable_id(*parts), inputs=old.inputs, upstream=old.upstream, traits=None
             )
-    known = store.cases.cases_by_id(case.id for case in stand_ins.values())
+    known = store.cases.cases_by_id(case.id for case in replacements.values())
     return {
         own: replace(case, traits=known[case.id].traits) if case.id in known else case
-        for own, case in stand_ins.items()
+        for own, case in replacements.items()
     }
 
 

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from samebits.errors import InvalidRequestError, LimitError
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import Case, WorkloadInfo, only_seeded_here
 from samebits_daemon.model.dtypes import CONVERTIBLE
-from samebits_daemon.model.names import listed, unknown
+from samebits_daemon.model.names import listed, matches_any, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning.baseline_inputs import on_baseline_inputs
@@ -45,12 +43,12 @@ def find_cases(
     cases = list({case.id: case for case in freezer.cases(wanted)}.values())
     if not cases:
         raise InvalidRequestError(f"no selected workload runs in {listed(request.dtypes, 6)}")
-    if stand_ins := on_baseline_inputs(store, plan, cases):
-        tried = freezer.trial_run(list(stand_ins.values()))
-        stand_ins = {own: tried.get(case.id, case) for own, case in stand_ins.items()}
-        names = list(dict.fromkeys(case.workload for case in stand_ins.values()))
+    if replacements := on_baseline_inputs(store, plan, cases):
+        tried = freezer.trial_run(list(replacements.values()))
+        replacements = {own: tried.get(case.id, case) for own, case in replacements.items()}
+        names = list(dict.fromkeys(case.workload for case in replacements.values()))
         note(f"The baseline's inputs were run in place of today's, in {listed(names)}.")
-    return [stand_ins.get(case.id, case) for case in cases]
+    return [replacements.get(case.id, case) for case in cases]
 
 
 def require_within_limit(plan: Plan, observations: int, *, at_least: bool = False) -> None:
@@ -78,12 +76,12 @@ def unchecked(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
 
 
 def _selected(request: SweepRequest, workload: str) -> bool:
-    return any(workload == glob or fnmatchcase(workload, glob) for glob in request.match or ("*",))
+    return matches_any(workload, request.match or ("*",))
 
 
 def _require_matches(request: SweepRequest, workloads: Sequence[str]) -> None:
     for glob in request.match:
-        if not any(_selected(replace(request, match=(glob,)), name) for name in workloads):
+        if not any(matches_any(name, [glob]) for name in workloads):
             raise unknown("workload", glob, dict.fromkeys(workloads))
 
 

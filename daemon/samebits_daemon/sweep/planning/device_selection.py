@@ -71,7 +71,7 @@ def default_configs(devices: Sequence[Device]) -> tuple[Config, ...]:
     return tuple(parse_config(name) for name in names)
 
 
-def idle_flags(configs: Sequence[Config], devices: Sequence[Device]) -> Iterator[str]:
+def ineffective_flags(configs: Sequence[Config], devices: Sequence[Device]) -> Iterator[str]:
     """Yield notes on the flags that have no effect on some device."""
     names_by_place: dict[str, dict[str, None]] = {}
     for config in configs:
@@ -83,8 +83,8 @@ def idle_flags(configs: Sequence[Config], devices: Sequence[Device]) -> Iterator
                 place = f"without {needs}=true" if unmet else f"to {listed(idle)}"
                 names_by_place.setdefault(place, {})[name] = None
     for place, names in names_by_place.items():
-        prepared = "flags {} do" if len(names) > 1 else "flag {} does"
-        yield f"The {prepared.format(', '.join(names))} not apply {place}."
+        subject = "flags {} do" if len(names) > 1 else "flag {} does"
+        yield f"The {subject.format(', '.join(names))} not apply {place}."
 
 
 def _any_name(glob: str, names: Iterable[str]) -> bool:

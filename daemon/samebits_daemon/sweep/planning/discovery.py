@@ -10,7 +10,7 @@ from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.task_dispatcher import CANCELLED
 from samebits_daemon.sweep.progress import Progress
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _PROBE_AGAIN_SECONDS = 5.0
 
 
@@ -26,7 +26,7 @@ def discover(fleet: Fleet, progress: Progress, expected: set[str], until: float)
         again_at = min(time.monotonic() + _PROBE_AGAIN_SECONDS, until)
         while time.monotonic() < again_at:
             _raise_if_stopped(progress)
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
     return _probe(fleet, progress)
 
 
@@ -41,7 +41,7 @@ def _probe(fleet: Fleet, progress: Progress) -> Inventory:
             found.set_exception(error)
 
     threading.Thread(target=probe, name="discover", daemon=True).start()
-    while not wait([found], timeout=_LOOK_SECONDS).done:
+    while not wait([found], timeout=_POLL_SECONDS).done:
         _raise_if_stopped(progress)
     return found.result()
 

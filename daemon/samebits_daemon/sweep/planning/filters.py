@@ -7,7 +7,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Device, Sweep
 from samebits_daemon.model.configs import PRESETS, parse_configs
 from samebits_daemon.model.dtypes import EVERY, parse_dtype
-from samebits_daemon.model.names import unknown
+from samebits_daemon.model.names import matches_any, unknown
 from samebits_daemon.store import Store
 from samebits_daemon.store.db import paging
 from samebits_daemon.sweep.planning.device_selection import no_match, selected
@@ -30,7 +30,7 @@ def resolve_filters(
         devices = _devices(devices, known)
     if match and sweep.state.finished and (workloads := store.cases.workload_names(sweep.id)):
         for glob in match:
-            if not any(paging.matches(name, [glob]) for name in workloads):
+            if not any(matches_any(name, [glob]) for name in workloads):
                 raise unknown("workload", glob, workloads)
     return {
         "configs": list(configs),

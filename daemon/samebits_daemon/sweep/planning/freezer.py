@@ -16,7 +16,7 @@ from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Case, Suite, WorkloadI
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.store import Store
 
-_PORTION = 16  # workloads (each in one dtype) to freeze between two checks of the time
+_BATCH_SIZE = 16  # workloads (each in one dtype) to freeze between two checks of the time
 
 
 class Freezer:
@@ -78,29 +78,29 @@ class Freezer:
 
         due = [t for t, cases in found.items() if cases is None or any(map(self._is_stale, cases))]
 
-        def turn(task: Freeze) -> tuple[bool, int]:
+        def priority(task: Freeze) -> tuple[bool, int]:
             earlier = stored[task.suite].get((task.workload, task.dtype), ())
             swept = max((self._last_swept.get(case.id, -1) for case in earlier), default=-2)
             # Cases that lack only a trial run go last, since a failing one would delay the rest.
             return found[task] is not None, swept
 
-        due.sort(key=turn)
-        size = _PORTION if self._in_time else len(due) or 1
+        due.sort(key=priority)
+        size = _BATCH_SIZE if self._in_time else len(due) or 1
         for start in range(0, len(due), size):
-            portion = {task: found[task] for task in due[start : start + size]}
+            batch = {task: found[task] for task in due[start : start + size]}
             if start and self._in_time and not self._in_time():
-                for task in filter(lambda task: not self._can_run(found[task]), portion):
+                for task in filter(lambda task: not self._can_run(found[task]), batch):
                     self.unfrozen.append(task.workload)
                     found[task] = None
             else:
-                found.update(self._completed(portion, origins))
+                found.update(self._completed(batch, origins))
         return [case for cases in found.values() for case in cases or ()]
 
     def _completed(
-        self, portion: dict[Freeze, tuple[Case, ...] | None], origins: dict[str, str]
+        self, batch: dict[Freeze, tuple[Case, ...] | None], origins: dict[str, str]
     ) -> Iterator[tuple[Freeze, tuple[Case, ...]]]:
-        frozen = {task: cases for task, cases in portion.items() if cases is not None}
-        missing = [task for task in portion if task not in frozen]
+        frozen = {task: cases for task, cases in batch.items() if cases is not None}
+        missing = [task for task in batch if task not in frozen]
         for task, result in self._dispatcher.prepare(self._cpu, missing, "freezing"):
             if isinstance(result.answer, Frozen):
                 frozen[task] = result.answer.cases
@@ -111,7 +111,7 @@ class Freezer:
         changed: dict[str, dict[tuple[str, str], tuple[Case, ...]]] = {}
         for task, cases in frozen.items():
             cases = tuple(tried.get(case.id, case) for case in cases)
-            if cases != portion[task]:
+            if cases != batch[task]:
                 changed.setdefault(task.suite, {})[task.workload, task.dtype] = cases
             yield task, cases
         for name, entries in changed.items():
