@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from samebits_daemon.runner.case.distinct_results import DistinctResults
 from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 
 SQUARE = torch.arange(4.0).view(2, 2)
 NAN = torch.tensor([math.nan])

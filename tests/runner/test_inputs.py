@@ -11,7 +11,7 @@ from samebits_daemon.model.dtypes import EVERY
 from samebits_daemon.runner.case.inputs import FrozenInputs, pack_inputs
 from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors.results import unpack_result
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 from tests.runner.storages import in_storages
 
 CPU = torch.device("cpu")

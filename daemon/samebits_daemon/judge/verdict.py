@@ -19,7 +19,7 @@ from samebits_daemon.judge.rules.mismatches import (
 from samebits_daemon.judge.rules.repeats import gradient_checks, nondeterministic
 from samebits_daemon.judge.rules.variants import variant_mismatches
 from samebits_daemon.judge.suspects.finder import SuspectFinder
-from samebits_daemon.model.checks import GRADCHECKS, PAIRED
+from samebits_daemon.model.checks import CHECKS, Sort
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.suspects import SuspectFinding
 
@@ -48,9 +48,10 @@ def _in_full(evidence: CheckEvidence) -> Verdict:
     finder = SuspectFinder(evidence)
     rest = finder.rest()  # one cause, one finding: a suspect's bits are not compared again
     observations = list(evidence.observations)
-    if evidence.check in GRADCHECKS:
+    sort = CHECKS[evidence.check].sort
+    if sort is Sort.GRADCHECK:
         findings = [*gradient_checks(rest), *peer_mismatches(rest)]
-    elif evidence.check in PAIRED:
+    elif sort is Sort.PAIRS:
         findings = [*nondeterministic(rest), *variant_mismatches(rest), *peer_mismatches(rest)]
     else:
         accuracy = Accuracy(evidence)

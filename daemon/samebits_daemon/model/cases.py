@@ -6,13 +6,14 @@ from enum import StrEnum
 from typing import Self
 
 from samebits.records import Check, Kind, Status
+from samebits_daemon.model.checks import CHECKS, Needs
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.names import listed, unknown
 
 TRIAL_RUN_METHOD = (
     7  # raise it when traits come to be learnt otherwise: stored ones are learnt again
 )
-DEFAULT_CHECKS = (Check.FORWARD, Check.BACKWARD, Check.GRADCHECK)
+DEFAULT_CHECKS = tuple(check for check, row in CHECKS.items() if row.by_default)
 DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 
 
@@ -175,14 +176,18 @@ class Case:
         return replace(self, traits=None)
 
     def _takes(self, check: Check) -> bool:
-        if check is Check.FORWARD:
-            return True
         traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
-        if check is Check.VARIANTS:  # what the user promised is planned for a random case too
-            promised = {"same_as", "row"} & {*traits.variants}
-            return bool(promised or (traits.variants and not traits.random))
-        # Another form would draw other random numbers.
-        return traits.differentiable and not (check is Check.TRANSFORMS and traits.random)
+        declared = {"same_as", "row"} & {*traits.variants}  # these are run for a random case too
+        met = {
+            Needs.GRADIENTS: traits.differentiable,
+            Needs.NO_RANDOM_NUMBERS: not traits.random,
+            Needs.VARIANTS: declared or (traits.variants and not traits.random),
+        }
+        return all(met[need] for need in CHECKS[check].needs)
+
+    @property
+    def irregular(self) -> dict[str, str]:
+        return self.traits.irregular if self.traits else {}
 
     @property
     def random(self) -> bool:

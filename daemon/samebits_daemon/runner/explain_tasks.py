@@ -1,4 +1,4 @@
-"""Answers the tasks of `messages.explaining`: counts results, times calls, and traces."""
+"""Answers the tasks of `messages.explain`: counts results, times calls, and traces."""
 
 import time
 from collections import Counter
@@ -12,18 +12,24 @@ import torch
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import explain as m
+from samebits_daemon.model.checks import CHECKS, Sort
 from samebits_daemon.model.traces import Trace
-from samebits_daemon.runner.case.prepared_case import PreparedCase, gradients
-from samebits_daemon.runner.checks import gradcheck, transforms, variants
+from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.checks import gradcheck
+from samebits_daemon.runner.checks.by_name import pair_named, pairs_of
 from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.tracing.op_accuracy import OpAccuracy
 from samebits_daemon.runner.tracing.tracer import Tracer
 from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.torch_core.autograd import gradients
 from samebits_daemon.torch_core.canonical import Canonical
-from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError, classify
+from samebits_daemon.torch_core.checks.backward import backward_again
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.failures import classify
 from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
-from samebits_daemon.torch_core.outputs import Tensors, dtype_name, to_result
+from samebits_daemon.torch_core.outputs import Tensors, dtype_name
+from samebits_daemon.torch_core.packing import to_result
 
 _TIMED_SECONDS, _TIMED_LEAST, _TIMED_MOST = 0.3, 3, 200
 _DIFFERING_TRACES = 5  # a rare race may come before a common one
@@ -55,19 +61,17 @@ def _repeatable(
     prepared: PreparedCase, check: Check, variant: str, plain: bool = False
 ) -> Iterator[Callable[[], Tensors]]:
     """What this check repeats."""
-    if check in (Check.FORWARD, Check.BACKWARD):
-        yield partial(prepared.evaluate, check)
-    elif check in (Check.GRADCHECK, Check.GRADGRADCHECK):
-        with gradcheck.reusable_graph(prepared, check) as (outputs, leaves):
-            yield lambda: gradients(outputs, leaves, prepared.upstream_for(outputs), retain=True)
-    else:
-        pairs = (variants if check is Check.VARIANTS else transforms).pairs(prepared)
-        if not variant:
-            yield partial(_every_form, list(pairs))
-            return
-        if (pair := next((each for each in pairs if each.name == variant), None)) is None:
-            raise UnsupportedError(f"it has no form {variant}")
-        yield pair.plain if plain else pair.form
+    match CHECKS[check].sort:
+        case Sort.REPEATS:
+            yield partial(prepared.evaluate, check)
+        case Sort.GRADCHECK:
+            with gradcheck.reusable_graph(prepared, check) as (outputs, leaves):
+                yield lambda: backward_again(outputs, leaves, prepared.upstream_for(outputs))
+        case Sort.PAIRS if variant:
+            pair = pair_named(prepared, check, variant)
+            yield pair.plain if plain else pair.form
+        case Sort.PAIRS:
+            yield partial(_every_form, list(pairs_of(prepared, check)))
 
 
 def _every_form(pairs: Sequence[FormPair]) -> Tensors:

@@ -9,13 +9,16 @@ from torch import Tensor
 
 from samebits_daemon.messages.tolerances import Answer, Bracket, Bracketed, Reentered, Task
 from samebits_daemon.model.evidence import Difference, Distance
-from samebits_daemon.runner.case.prepared_case import PreparedCase, as_gradients, gradients
-from samebits_daemon.runner.checks.gradcheck import as_torch_sends, copies, reusable_graph
+from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.checks.gradcheck import reusable_graph
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.tensors.bounds import Bounds, Result, widest
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import pack_result, unpack_result
-from samebits_daemon.torch_core.outputs import Tensors, to_result
+from samebits_daemon.torch_core.autograd import as_gradients
+from samebits_daemon.torch_core.checks.backward import as_torch_sends, backward_again
+from samebits_daemon.torch_core.outputs import Tensors
+from samebits_daemon.torch_core.packing import to_result
 
 _STEADY_SECONDS = 1.0  # what a case may cost for as long as its runs all agree
 
@@ -67,7 +70,7 @@ def _reenter(task: Task, prepared: PreparedCase) -> Reentered:
         as_swept = as_torch_sends(frozen)
 
         def backward(upstream: Tensors) -> Result:
-            made = as_gradients(gradients(outputs, leaves, copies(upstream), retain=True))
+            made = as_gradients(backward_again(outputs, leaves, upstream))
             return unpack_result(b"".join(to_result(made)))
 
         def compare(upstream: Tensors) -> float:

@@ -15,14 +15,13 @@ from samebits_daemon import messages as m
 from samebits_daemon.messages.explain import Task as ExplainingTask
 from samebits_daemon.messages.repro import Task as ReproducingTask
 from samebits_daemon.model.cases import Case, Suite
-from samebits_daemon.model.evidence import ElementFloors, Runs
+from samebits_daemon.model.evidence import ElementFloors
 from samebits_daemon.runner import explain_tasks, tolerance_tasks
 from samebits_daemon.runner.case.freezing import freeze
 from samebits_daemon.runner.case.inputs import FrozenInputs
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.case.upstream import Upstream
-from samebits_daemon.runner.checks import gradcheck, repeats, transforms, variants
-from samebits_daemon.runner.checks.pairs import observe_pairs
+from samebits_daemon.runner.checks.by_name import observe
 from samebits_daemon.runner.devices.flags import ActiveFlags, isolate_caches
 from samebits_daemon.runner.devices.health import settled
 from samebits_daemon.runner.devices.probe import open_device, probe
@@ -37,25 +36,16 @@ from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.suites.workload import Workload
 from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.torch_core.failures import PartialError, UnsupportedError, classify
-from samebits_daemon.torch_core.outputs import dtype_name, to_result
+from samebits_daemon.torch_core.errors import UnsupportedError
+from samebits_daemon.torch_core.failures import PartialError, classify
+from samebits_daemon.torch_core.outputs import dtype_name
+from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.seeding import seed_everything
 
 # What is left of a task once the device has done its part. It touches only the host's memory.
 Rest = Callable[[], m.Answer]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-CHECKS: dict[
-    Check, Callable[[PreparedCase, m.Observe, repeats.SaveTensors], Runs | Callable[[], Runs]]
-] = {
-    Check.FORWARD: repeats.observe,
-    Check.BACKWARD: repeats.observe,
-    Check.GRADCHECK: gradcheck.observe,
-    Check.GRADGRADCHECK: gradcheck.observe,
-    Check.TRANSFORMS: partial(observe_pairs, transforms.pairs),
-    Check.VARIANTS: partial(observe_pairs, variants.pairs),
-}
 
 
 class Worker:
@@ -89,7 +79,7 @@ class Worker:
     def _answer(self, task: m.Setup | m.Task, keep: ResultWriter) -> m.Answer | Rest:
         match task:
             case m.Observe():
-                runs = CHECKS[task.check](self._supported(task), task, keep)
+                runs = observe(self._supported(task), task, keep)
                 return (lambda: m.Ran(runs())) if callable(runs) else m.Ran(runs)
             case m.Setup():
                 if task.device is None:

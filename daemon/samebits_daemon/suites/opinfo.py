@@ -15,7 +15,7 @@ from samebits_daemon.model.cases import Case, WorkloadInfo
 from samebits_daemon.model.dtypes import CONVERTIBLE, OTHERS
 from samebits_daemon.suites.workload import Call, CallParts, Sample, Workload
 from samebits_daemon.torch_core import values
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.seeding import seed_everything
 
 OpInfo = Any

@@ -2,7 +2,6 @@
 
 In `def f(x): return model(x)` they are the model's weights. Each is named by its path, such as
 `model.linear.weight`, which is the same in every process.
-Reproducers carry this code, so it uses nothing but torch.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""Puts the tensors that a workload makes on the device under test. Reproducers carry a copy."""
+"""Puts the tensors that a workload makes on the device under test."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

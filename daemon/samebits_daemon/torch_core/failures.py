@@ -14,6 +14,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Status
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.tensors.blob_store import DamagedTensorError
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 _REFUSAL = "does not have a deterministic implementation"
 # Only torch's own ways of saying that a device, dtype or build cannot. A looser match would let a
@@ -34,13 +35,6 @@ _CANNOT = re.compile(
 _LONGEST_REASON = 600
 # By the system's own words, since a compiler or a library passes on only those.
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
-
-# Never to be mistaken for something that the workload cannot do.
-DEVICE_ERRORS = (torch.AcceleratorError, torch.OutOfMemoryError)
-
-
-class UnsupportedError(Exception):
-    """The check cannot be made on this case or device. The message is the whole reason."""
 
 
 class PartialError(UnsupportedError):

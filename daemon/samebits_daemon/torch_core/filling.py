@@ -1,4 +1,4 @@
-"""Gives new memory a known value. Reproducers carry this code, so it uses nothing but torch."""
+"""Gives new memory a known value."""
 
 from typing import Any
 

@@ -1,24 +1,22 @@
-"""What a workload returned, as named tensors and then as a result."""
+"""Finds the tensors in what a workload returned, and gives each a name."""
 
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from samebits_daemon.model.outputs import text_name
-from samebits_daemon.tensors.blob_store import Bytes
-from samebits_daemon.tensors.results import Output, pack_result
 
 Tensors = dict[str, Tensor]
+Function = Callable[[Tensors], Tensors]
 
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_IN_NUMPY = {torch.float32, torch.float64, torch.int64, torch.bool}  # the commonest of them
 
 
 @cache
@@ -31,6 +29,8 @@ def inexact(tensor: Tensor) -> bool:
 
 
 def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tensor]]:
+    """For example, a tuple of two tensors gives `output[0]` and `output[1]`."""
+    np = sys.modules.get("numpy")
     if isinstance(value, Tensor) and not value.is_nested:
         yield name, value
     elif isinstance(value, Tensor | tuple | list):
@@ -44,7 +44,7 @@ def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tenso
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
-    elif isinstance(value, np.ndarray | np.generic) and not isinstance(value, str | bytes):
+    elif np and isinstance(value, np.ndarray | np.generic) and not isinstance(value, str | bytes):
         yield name, torch.from_numpy(np.array(value))
     elif type(value) in _NUMBERS:
         yield name, torch.tensor(value, dtype=_NUMBERS[type(value)], device="cpu")
@@ -58,7 +58,7 @@ def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tenso
 
 
 def text_digest(text: str | bytes) -> Tensor:
-    """A dtype or a device that it names is left out: a reference or a peer has another."""
+    """Leaves out names of dtypes and devices, which differ in the reference and between devices."""
     data = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
     data = re.sub(rb"\b(b?float\d+|complex\d+|(cpu|cuda|xpu)(:\d+)?)\b", b"", data)
     return torch.tensor(int.from_bytes(hashlib.sha256(data).digest()[:6], "big"), device="cpu")
@@ -66,7 +66,7 @@ def text_digest(text: str | bytes) -> Tensor:
 
 def has_nan(tensor: Tensor) -> bool:
     values = tensor.values() if tensor.is_nested else tensor
-    return inexact(tensor) and bool(plain(values).isnan().any())
+    return inexact(tensor) and bool(materialised(values).isnan().any())
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -75,8 +75,8 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.layout is torch.strided else tensor.to_dense()
 
 
-def plain(tensor: Tensor) -> Tensor:
-    """On its own device, as values that lie in memory."""
+def materialised(tensor: Tensor) -> Tensor:
+    """Detached and dense, with any lazy conjugation or negation applied."""
     if tensor._is_zerotensor():  # a gradient that autograd knows to be zero has no memory
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     tensor = dense(tensor.detach())
@@ -84,21 +84,4 @@ def plain(tensor: Tensor) -> Tensor:
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    return plain(tensor).cpu()
-
-
-def raw_bytes(tensor: Tensor) -> Bytes:
-    """A dense CPU tensor's elements in row-major order."""
-    if not tensor.numel():
-        return b""
-    tensor = tensor.contiguous()
-    if tensor.dtype not in _IN_NUMPY:
-        tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
-    return tensor.numpy().data.cast("B")
-
-
-def to_result(tensors: Mapping[str, Tensor]) -> list[Bytes]:
-    hosted = {name: on_host(tensor) for name, tensor in tensors.items()}
-    return pack_result(
-        {n: Output(dtype_name(t.dtype), tuple(t.shape), raw_bytes(t)) for n, t in hosted.items()}
-    )
+    return materialised(tensor).cpu()

@@ -1,7 +1,4 @@
-"""Makes whatever a call changes part of its result: inputs, weights, `.grad`, optimiser state.
-
-Reproducers carry this code, so it uses nothing but torch.
-"""
+"""Makes whatever a call changes part of its result: inputs, weights, `.grad`, optimiser state."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -9,11 +6,10 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model.outputs import state_name, update_name
+from samebits_daemon.torch_core.outputs import Tensors
 
-Named = dict[str, Tensor]
 
-
-def attach_gradients(tensors: Named) -> None:
+def attach_gradients(tensors: Tensors) -> None:
     """Makes the tensor named `w.grad` the `.grad` of the one named `w`."""
     for name, gradient in tensors.items():
         owner = tensors.get(name.removesuffix(".grad")) if name.endswith(".grad") else None
@@ -22,12 +18,12 @@ def attach_gradients(tensors: Named) -> None:
 
 
 def with_changes(
-    call: Callable[[], Named],
-    given: Named,
-    held: Callable[[], Named],
+    call: Callable[[], Tensors],
+    given: Tensors,
+    held: Callable[[], Tensors],
     written: Collection[str],
     updates: Mapping[str, str],
-) -> Named:
+) -> Tensors:
     """What the call returns, and each tensor that it changes or that `written` names.
 
     `held` gives the tensors that the function holds, which it may have replaced or added to.
@@ -47,7 +43,7 @@ def with_changes(
     return outputs | found
 
 
-def state_of(outputs: Named, tensors: Named) -> Named:
+def state_of(outputs: Tensors, tensors: Tensors) -> Tensors:
     """The tensors and their gradients, but for those that are among the outputs already."""
     leaves = {name: tensor for name, tensor in tensors.items() if tensor.is_leaf}
     state = tensors | {f"{name}.grad": x.grad for name, x in leaves.items() if x.grad is not None}
@@ -71,7 +67,7 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _update(name: str, before: Tensor | None, after: Tensor | None) -> Named:
+def _update(name: str, before: Tensor | None, after: Tensor | None) -> Tensors:
     if before is None or after is None or _form(before) != _form(after):
         return {}
     if (

@@ -16,12 +16,12 @@ from samebits_daemon.runner.case.freezing import freeze
 from samebits_daemon.runner.case.inputs import FrozenInputs
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.case.upstream import Upstream
+from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.repro.files import write
-from samebits_daemon.runner.repro.forms import pairs_named
 from samebits_daemon.runner.trial_run.traits import trial_run
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.tensors.blob_store import digest_of
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.seeding import seed_everything
 
 CPU = Device(id="cpu:here", node="here", vendor="cpu", model="any", torch=torch.__version__)
@@ -88,7 +88,7 @@ class ScriptWriter:
         with one_thread():
             prepared = self.prepared(self.cases(name)[sample], check, flags)
             if variant:
-                (pair,) = pairs_named(variant, check, prepared)
+                pair = pair_named(prepared, check, variant)
             result = pair.form() if variant else prepared.evaluate(check)
             other = b"".join(to_result(result))
             return self.script(

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from samebits import Check, Kind
 from samebits_daemon.messages.repro import Limit
+from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.reference.float64 import reference
 from samebits_daemon.runner.repro.expressions import ExpressionWriter
-from samebits_daemon.runner.repro.forms import pairs_named
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.sweep.planning.sources import built_in_suite, read_suite
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 from tests.inquiry.repro.script_writer import ScriptWriter, one_thread
 from tests.runner.storages import in_storages
 
@@ -54,7 +54,7 @@ FAITHFUL = [
 def mismatch(writer, name, check, variant):
     with one_thread():
         prepared = writer.prepared(writer.cases(name)[0], check)
-        (pair,) = pairs_named(variant, check, prepared)
+        pair = pair_named(prepared, check, variant)
         limits = dict.fromkeys(pair.plain(), Limit(1e-6, 256))
         return writer.script(
             prepared,

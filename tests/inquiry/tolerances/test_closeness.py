@@ -13,7 +13,7 @@ from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.closeness import atol_for, needs, tightest
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.complex64]
 

@@ -1,16 +1,18 @@
-"""Compares each form under `transforms` and `variants` with its plain form."""
+"""Judges a check of pairs, such as `variants`: compares each form with its plain form."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from samebits.records import Finding, Kind, Severity
+from samebits.records import Check, Finding, Kind, Severity
 from samebits_daemon.judge.evidence import CheckEvidence
 from samebits_daemon.judge.rounding.lower_precision import explained_by, lowered_by
 from samebits_daemon.judge.rounding.rule import score
 from samebits_daemon.judge.rounding.scores import Rating, Score
 from samebits_daemon.judge.rules.repeats import above_noise
+from samebits_daemon.model.checks import CHECKS
 from samebits_daemon.model.evidence import Observed
 
+# The wording for particular forms. Any other form takes the wording in the table of checks.
 _SIDES = {
     "grad": "grad differs from autograd",
     "vjp": "vjp differs from autograd",
@@ -34,7 +36,7 @@ def variant_mismatches(evidence: CheckEvidence) -> Iterator[Finding]:
             if gap is None or not (observed.runs.steady or above_noise(evidence, gap, observed)):
                 continue
             severity = Severity.ERROR if gap.rating is Rating.BEYOND else Severity.INFO
-            claim = f"{_sides(variant.name)} {gap.amount()}: {gap.against_limit()}"
+            claim = f"{_sides(evidence.check, variant.name)} {gap.amount()}: {gap.against_limit()}"
             if flag := lowered_by(evidence, observed, measure):
                 severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
             yield evidence.finding(
@@ -52,7 +54,5 @@ def _gap(evidence: CheckEvidence, name: str, observed: Observed) -> Score | None
     return score(evidence, variant.results[0], variant.plain) if variant else None
 
 
-def _sides(name: str) -> str:
-    if name.startswith("vmap"):
-        return f"{name} differs from a loop"
-    return _SIDES.get(name, f"the result on {name} inputs differs from the usual one")
+def _sides(check: Check, form: str) -> str:
+    return _SIDES.get(form) or CHECKS[check].mismatch.format(form=form)

@@ -7,7 +7,7 @@ import torch
 from samebits_daemon.model.flags.table import INDUCTOR_OPTIONS
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.suites.workload import Call, Sample
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 
 def as_configured(call: Call, flags: Flags, device: torch.device) -> tuple[Call, Call]:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from samebits_daemon.tensors.blob_store import Bytes, digest_of
 from samebits_daemon.tensors.results import Output, pack_result
-from samebits_daemon.torch_core.outputs import Tensors, dtype_name, plain, raw_bytes
+from samebits_daemon.torch_core.outputs import Tensors, dtype_name, materialised
+from samebits_daemon.torch_core.packing import raw_bytes
 
 Form = list[tuple[str, torch.dtype, torch.Size]]
 
@@ -63,7 +64,7 @@ class DistinctResults:
 
 
 def _plain(tensors: Tensors) -> Tensors:
-    return {name: plain(tensor) for name, tensor in tensors.items()}
+    return {name: materialised(tensor) for name, tensor in tensors.items()}
 
 
 def _form(tensors: Tensors) -> Form:

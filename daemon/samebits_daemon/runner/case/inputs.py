@@ -13,7 +13,8 @@ from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors import container
 from samebits_daemon.tensors.blob_store import Bytes
 from samebits_daemon.torch_core import values
-from samebits_daemon.torch_core.outputs import dtype_name, inexact, raw_bytes
+from samebits_daemon.torch_core.outputs import dtype_name, inexact
+from samebits_daemon.torch_core.packing import raw_bytes
 from samebits_daemon.torch_core.state import attach_gradients
 from samebits_daemon.torch_core.views import View, zeroed_outside
 

@@ -11,15 +11,15 @@ import torch
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, Traits
 from samebits_daemon.model.flags.values import Flags
-from samebits_daemon.model.outputs import gradient_name, state_name
+from samebits_daemon.model.outputs import state_name
 from samebits_daemon.runner.case.compile_autocast import as_configured
 from samebits_daemon.runner.case.inputs import Convert, FrozenInputs
 from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.suites.workload import Call, Sample, Workload
-from samebits_daemon.torch_core.autograd import gradients_of, has_node
+from samebits_daemon.torch_core.autograd import as_gradients, gradients
 from samebits_daemon.torch_core.default_device import default_device
-from samebits_daemon.torch_core.failures import UnsupportedError
-from samebits_daemon.torch_core.outputs import Tensors, dense, named_tensors
+from samebits_daemon.torch_core.errors import UnsupportedError
+from samebits_daemon.torch_core.outputs import Tensors, named_tensors
 from samebits_daemon.torch_core.seeding import seed_everything
 from samebits_daemon.torch_core.state import state_of, with_changes
 
@@ -133,37 +133,3 @@ class PreparedCase:
         if not self.case.defects(Check.FORWARD):
             raise UnsupportedError("its output is uninitialised memory")
         return {"number of outputs": torch.tensor(len(traits.uninitialised), device="cpu")}
-
-
-def as_gradients(found: Tensors) -> Tensors:
-    return {gradient_name(name): gradient for name, gradient in found.items()}
-
-
-def gradients(
-    outputs: Tensors,
-    leaves: Tensors,
-    upstream: Tensors,
-    *,
-    retain: bool = False,
-    differentiable: bool = False,
-) -> Tensors:
-    """One backward pass. An input that the outputs do not depend on gets zeros."""
-    found = gradients_of(
-        [dense(outputs[name]) for name in upstream],
-        list(leaves.values()),
-        list(upstream.values()),
-        retain_graph=retain,
-        create_graph=differentiable,
-    )
-    return {
-        name: torch.zeros_like(leaf) if gradient is None else gradient
-        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
-    }
-
-
-def differentiable_once(found: Tensors) -> bool:
-    """Whether these gradients passed through a `once_differentiable` backward.
-
-    Autograd cuts the graph there, and a second pass would give zeros with no error.
-    """
-    return has_node("torch::autograd::Error", found.values())

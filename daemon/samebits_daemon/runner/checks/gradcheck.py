@@ -6,8 +6,11 @@ The second is the first, applied to the function from inputs and upstream gradie
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -15,68 +18,44 @@ from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.case.distinct_results import DistinctResults
-from samebits_daemon.runner.case.prepared_case import (
-    NO_MODE,
-    Mode,
-    PreparedCase,
-    as_gradients,
-    differentiable_once,
-    gradients,
-)
-from samebits_daemon.runner.checks.derivatives import Function, compare_derivatives
+from samebits_daemon.runner.case.prepared_case import NO_MODE, Mode, PreparedCase
 from samebits_daemon.runner.checks.repeats import SaveTensors
-from samebits_daemon.runner.checks.stopped import with_stops_held
 from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import pack_result
-from samebits_daemon.torch_core.autograd import has_node
-from samebits_daemon.torch_core.failures import (
-    DEVICE_ERRORS,
-    PartialError,
-    UnsupportedError,
-    classify,
+from samebits_daemon.torch_core.autograd import (
+    has_node,
 )
+from samebits_daemon.torch_core.checks.backward import (
+    as_torch_sends,
+    backward_again,
+    backward_of,
+    with_upstream,
+)
+from samebits_daemon.torch_core.checks.derivatives import Gradcheck, Uniform
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.failures import PartialError, classify
 from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, Stack, op_name, tensors_in
-from samebits_daemon.torch_core.outputs import Tensors, dense, dtype_name, inexact, on_host
+from samebits_daemon.torch_core.outputs import (
+    Function,
+    Tensors,
+    dtype_name,
+    inexact,
+)
 from samebits_daemon.torch_core.widening import WIDE, Widened, float64_default, widen
 
 _OPTIMISED_SCRIPT = "torch::jit::(anonymous namespace)::DifferentiableGraphBackward"
 
 
-class _FirstOrder:
-    def __init__(self, prepared: PreparedCase) -> None:
-        self._prepared = prepared
-
-    def leaves(self) -> Tensors:
-        return self._prepared.leaves()
-
-    def __call__(self, leaves: Tensors) -> Tensors:
-        return self._prepared.at(leaves)
+def _function(prepared: PreparedCase, check: Check) -> Function:
+    return backward_of(prepared.at) if check is Check.GRADGRADCHECK else prepared.at
 
 
-class _SecondOrder(_FirstOrder):
-    _PREFIX = "the upstream gradient of "
-
-    def leaves(self) -> Tensors:
-        upstream = self._prepared.upstream_for(self._prepared.at(super().leaves()))
-        return super().leaves() | {
-            self._PREFIX + n: t.requires_grad_() for n, t in upstream.items()
-        }
-
-    def __call__(self, leaves: Tensors) -> Tensors:
-        inputs = {n: leaf for n, leaf in leaves.items() if not n.startswith(self._PREFIX)}
-        upstream = {n.removeprefix(self._PREFIX): t for n, t in leaves.items() if n not in inputs}
-        found = gradients(self._prepared.at(inputs), inputs, upstream, differentiable=True)
-        if differentiable_once(found):
-            raise UnsupportedError("a backward pass in it is marked once_differentiable")
-        # A gradient with no graph claims to be constant, and differences must test that too.
-        found = {name: dense(gradient) for name, gradient in found.items()}
-        return as_gradients(
-            {n: t if t.requires_grad else t.detach().requires_grad_() for n, t in found.items()}
-        )
-
-
-_ORDERS = {Check.GRADCHECK: _FirstOrder, Check.GRADGRADCHECK: _SecondOrder}
+def _leaves(prepared: PreparedCase, check: Check) -> Tensors:
+    if check is not Check.GRADGRADCHECK:
+        return prepared.leaves()
+    upstream = prepared.upstream_for(prepared.at(prepared.leaves()))
+    return with_upstream(prepared.leaves(), upstream)
 
 
 @contextmanager
@@ -85,10 +64,9 @@ def reusable_graph(prepared: PreparedCase, check: Check) -> Iterator[tuple[Tenso
     if check is Check.GRADGRADCHECK:
         prepared.require_eager(check)  # compiled code has no double backward
         _require_dense(prepared)
-    function = _ORDERS[check](prepared)
     with _keeping_buffers(prepared):
-        leaves = function.leaves()
-        yield function(leaves), leaves
+        leaves = _leaves(prepared, check)
+        yield _function(prepared, check)(leaves), leaves
 
 
 def observe(prepared: PreparedCase, task: Observe, _keep: SaveTensors) -> Runs:
@@ -117,32 +95,10 @@ def _keeping_buffers(prepared: PreparedCase) -> Mode:
     return Stack([config.patch(donated_buffer=False), own_cache])
 
 
-def as_torch_sends(upstream: Tensors) -> Tensors:
-    """Positive and of length 1, as in torch's fast gradcheck.
-
-    A race's size goes with the upstream gradient: only so does `nondet_tol` mean what torch's does.
-    """
-    made = {}
-    for name, tensor in upstream.items():
-        positive = on_host(tensor).real.double().abs()
-        # In float32, so that the order of the sum, which differs between CPUs, leaves no trace.
-        length = float(positive.norm().float())
-        made[name] = (positive / length if length else positive + 1).to(tensor)
-    return made
-
-
-def copies(upstream: Tensors) -> Tensors:
-    """A backward pass may change what it is given."""
-    return {name: tensor.clone() for name, tensor in upstream.items()}
-
-
 def _reentrancy(prepared: PreparedCase, outputs: Tensors, leaves: Tensors, passes: int) -> Runs:
     """Backward passes of one graph. float64 would hide a race: its sums are often exact."""
     upstream = as_torch_sends(prepared.upstream_for(outputs))
-
-    def backward() -> Tensors:
-        return gradients(outputs, leaves, copies(upstream), retain=True)
-
+    backward = partial(backward_again, outputs, leaves, upstream)
     distinct = DistinctResults(backward())
     recent = [distinct.first]  # and the last result that differed
     widest = scale = 0.0
@@ -203,32 +159,23 @@ def _correctness(wide: PreparedCase, check: Check) -> Disagreement | None:
 
 
 def _compared(wide: PreparedCase, check: Check) -> Disagreement | None:
-    """With plain differences, and if those do not agree, with the stopped values held fixed."""
-    function, eager = _ORDERS[check](wide), _ORDERS[check](wide.eager())
-    irregular = wide.case.traits.irregular if wide.case.traits else {}
-
-    def compare(differenced: Function) -> Disagreement | None:
-        leaves = function.leaves()
-        return compare_derivatives(function, differenced, leaves, wide.upstream_for, irregular)
-
-    def differenced() -> Iterator[Function]:
-        yield function
-        yield from with_stops_held(eager, eager.leaves)  # a mode does not see inside compiled code
-
-    failures: list[Disagreement | UnsupportedError] = []
-    for each in differenced():
-        try:
-            if (disagreement := compare(each)) is None:
-                return None
-            failures.append(disagreement)
-        except UnsupportedError as error:
-            failures.append(error)
-    failure = failures[:2][-1]  # that of the first form that holds its stops, if there is one
-    if isinstance(failure, UnsupportedError):
-        raise failure
-    if _detaches_in_optimised_script(wide.eager()):
+    mismatch = Gradcheck(
+        _function(wide, check),
+        partial(_leaves, wide, check),
+        wide.upstream_for,
+        eager=_function(wide.eager(), check),
+        new_uniform=_numpy_uniform,
+        describe=lambda error: classify(error)[1],
+    ).mismatch(wide.case.irregular)
+    if mismatch and _detaches_in_optimised_script(wide.eager()):
         raise UnsupportedError("it stops a gradient in TorchScript, where no value can be held")
-    return failure
+    return Disagreement(**asdict(mismatch)) if mismatch else None
+
+
+def _numpy_uniform() -> Uniform:
+    """Baselines were recorded with these directions. Others could change a status at a kink."""
+    generator = np.random.default_rng(0)
+    return lambda shape: torch.from_numpy(generator.uniform(-1, 1, shape))
 
 
 class _Detaches(OpMode):

@@ -1,4 +1,4 @@
-"""What `transforms` and `variants` share: forms that are each compared with a plain one."""
+"""Runs a check of pairs, such as `variants`. Each pair is a form of a case and a plain form."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from samebits_daemon.runner.case.prepared_case import NO_MODE, PreparedCase
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.torch_core.canonical import Canonical
-from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError, classify
-from samebits_daemon.torch_core.outputs import Tensors, to_result
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.failures import classify
+from samebits_daemon.torch_core.outputs import Tensors
+from samebits_daemon.torch_core.packing import to_result
 
 # How torch says that an op has no batching rule or forward derivative, or takes only one layout.
 CANNOT = (RuntimeError, ValueError, AssertionError, UnsupportedError)
@@ -19,17 +21,16 @@ CANNOT = (RuntimeError, ValueError, AssertionError, UnsupportedError)
 
 @dataclass(frozen=True)
 class FormPair:
+    """Two functions that should return the same named tensors, up to rounding."""
+
     name: str
     form: Callable[[], Tensors]
     plain: Callable[[], Tensors]
-    promised: bool = False  # by the user, so that a failure to run it is an error
+    promised: bool = False  # the user declared it, so failing to run it is an error and not a skip
 
 
 def observe_pairs(
-    pairs: Callable[[PreparedCase], Iterable[FormPair]],
-    prepared: PreparedCase,
-    task: Observe,
-    keep: SaveTensors,
+    pairs: Iterable[FormPair], prepared: PreparedCase, task: Observe, keep: SaveTensors
 ) -> Runs:
     traits = prepared.case.traits
     mode = Canonical(prepared.case.dtype) if traits and traits.not_unique else NO_MODE
@@ -41,7 +42,7 @@ def observe_pairs(
 
     variants, skipped = [], []
     by_run: list[list[bytes]] = [[] for _ in range(task.repeats)]
-    for pair in pairs(prepared):
+    for pair in pairs:
         try:
             results = [run(pair.form) for _ in by_run]
             plain = run(pair.plain) if task.first else ""

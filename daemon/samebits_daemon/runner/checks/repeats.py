@@ -11,7 +11,7 @@ from samebits_daemon.tensors.blob_store import Bytes
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import Output, pack_result
 from samebits_daemon.torch_core.canonical import Canonical
-from samebits_daemon.torch_core.outputs import to_result
+from samebits_daemon.torch_core.packing import to_result
 
 SaveTensors = Callable[[list[Bytes]], str]
 

@@ -19,19 +19,13 @@ from samebits_daemon.model.outputs import (
     state_name,
 )
 from samebits_daemon.runner.case.inputs import Arrange
-from samebits_daemon.runner.case.prepared_case import (
-    NO_MODE,
-    Mode,
-    PreparedCase,
-    as_gradients,
-    gradients,
-)
-from samebits_daemon.runner.checks.layouts import LAYOUTS, not_contiguous
+from samebits_daemon.runner.case.prepared_case import NO_MODE, Mode, PreparedCase
 from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
-from samebits_daemon.runner.checks.serving import as_served
-from samebits_daemon.runner.checks.splitting import Split
-from samebits_daemon.torch_core.autograd import gradients_of
-from samebits_daemon.torch_core.failures import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.autograd import as_gradients, autograd_grad, gradients
+from samebits_daemon.torch_core.checks.layouts import LAYOUTS, not_contiguous, one_row
+from samebits_daemon.torch_core.checks.serving import as_served
+from samebits_daemon.torch_core.checks.splitting import Split
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS, UnsupportedError
 from samebits_daemon.torch_core.outputs import Tensors, dense
 from samebits_daemon.torch_core.seeding import seed_everything
 
@@ -70,7 +64,7 @@ def _has_gradients(prepared: PreparedCase, leaves: Tensors, outputs: Tensors) ->
 def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
     ends = [dense(output) for output in outputs.values() if output.requires_grad]
     weights = [torch.ones_like(end) for end in ends]
-    found = gradients_of(ends, list(leaves.values()), weights)
+    found = autograd_grad(ends, list(leaves.values()), weights)
     return {name for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
 
 
@@ -190,13 +184,7 @@ def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str
 
 
 def _cutter(dims: dict[str, int], row: int, *, repeated: bool = False) -> Arrange:
-    def cut(name: str, tensor: Tensor) -> Tensor:
-        if name not in dims:
-            return tensor
-        alone = tensor.narrow(dims[name], row, 1)
-        return tensor.clone().copy_(alone) if repeated else alone.clone()
-
-    return cut
+    return lambda name, x: one_row(x, dims[name], row, repeated) if name in dims else x
 
 
 def _next_draws(device: torch.device) -> object:

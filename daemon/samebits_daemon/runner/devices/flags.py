@@ -7,7 +7,7 @@ import torch
 
 from samebits.records import Device, FlagValue
 from samebits_daemon.model.flags.values import FLAGS, Flags, spell
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 # What torch raises for a switch that this version or build does not have.
 _LACKING = (AttributeError, RuntimeError, TypeError)

@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 
 from samebits.records import Check
+from samebits_daemon.model.checks import PAIRED
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.case.inputs import Convert
 from samebits_daemon.runner.case.prepared_case import PreparedCase
-from samebits_daemon.runner.checks import transforms, variants
+from samebits_daemon.runner.checks import variants
+from samebits_daemon.runner.checks.by_name import pairs_of
 from samebits_daemon.runner.checks.pairs import CANNOT
 from samebits_daemon.torch_core.canonical import Canonical
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.ops import OpMode, Stack
 from samebits_daemon.torch_core.outputs import Tensors
 from samebits_daemon.torch_core.widening import Widened, float64_default, own_limits, widen
@@ -54,7 +56,7 @@ def reference(
     perturb_input: Convert = lambda flat: flat,
     perturbation: OpMode | None = None,
 ) -> Tensors:
-    """For `transforms` and `variants`, their plain forms."""
+    """For a check of pairs, the reference is that of the plain forms."""
     case, own = prepared.case, prepared.workload.reference
     to_dtype = widen if dtype is torch.float64 else _to_float32
     modes: list[OpMode] = [Canonical(case.dtype)] if case.traits and case.traits.not_unique else []
@@ -65,13 +67,13 @@ def reference(
         wide = replace(wide, function=own) if own else wide
         if own and check is Check.BACKWARD:
             _require_the_same_weights(wide)
-        if check in (Check.FORWARD, Check.BACKWARD):
+        if check not in PAIRED:
             return wide.evaluate(check, mode)
         with mode:
-            if check is Check.VARIANTS:
+            if check is Check.VARIANTS:  # its pairs share one plain form, so run that only once
                 return variants.plain(wide)
             found: Tensors = {}
-            for pair in transforms.pairs(wide):
+            for pair in pairs_of(wide, check):
                 with suppress(*CANNOT):
                     found |= pair.plain()
             return found

@@ -22,7 +22,7 @@ from samebits_daemon.runner.repro.expressions import ExpressionWriter, literal
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.runner.repro.support import Support
 from samebits_daemon.suites.loading import load_suite
-from samebits_daemon.torch_core.autograd import REENTRANT_CHECKPOINT, gradients_of, has_node
+from samebits_daemon.torch_core.autograd import REENTRANT_CHECKPOINT, autograd_grad, has_node
 from samebits_daemon.torch_core.captured import Captured, module_state
 from samebits_daemon.torch_core.filling import Filling
 from samebits_daemon.torch_core.outputs import dtype_name
@@ -32,6 +32,7 @@ from samebits_daemon.torch_core.state import attach_gradients, with_changes
 _FOLDER = "workload"  # of its own, since a user's file may have any name
 _LISTED_MOST = 8
 _WIDTH = 100
+_TORCHS_GRAD = "autograd_grad = partial(torch.autograd.grad, allow_unused=True)"
 # OpInfo's defaults.
 _NO_WRAPPER, _NOTHING_AFTERWARDS = "lambda op, *args, **kwargs: op(*args, **kwargs)", "lambda x: x"
 
@@ -73,7 +74,9 @@ class CallWriter:
         """Defines `load`, `call` and `run`."""
         self._write_load()
         if self._check is not Check.FORWARD and self._has_reentrant_checkpoint():
-            self.support.imported(gradients_of)
+            self.support.imported(autograd_grad)
+        else:
+            self._source.replacements["autograd_grad"] = _TORCHS_GRAD
         if self._spec.suite.path:
             self._write_declared()
         else:
@@ -89,6 +92,11 @@ class CallWriter:
             return "run"
         self._write_run("run_plainly", "call", None)
         return "run_plainly"
+
+    def uncompiled(self) -> str:
+        """The name of a `run` with the same flags, but without torch.compile."""
+        self._write_run("run_uncompiled", "call", {**self._spec.flags, "compile": False})
+        return "run_uncompiled"
 
     def same_as(self) -> str:
         self._write_call("call_same_as", "same_as", self._call_parts.same_as)
@@ -214,7 +222,10 @@ class CallWriter:
         traits = self._prepared.case.traits
         may_draw = traits is None or traits.random or call == "call_same_as"
         seeds = may_draw and self._defect is not DefectKind.RANDOM_NUMBERS
-        lines = [f"def {name}(t):", *(["    seed()"] if seeds else [])]
+        lines = [f"def {name}(t):"]
+        if seeds:
+            device = "" if self._prepared.device.type == "cpu" else "device=DEVICE"
+            lines += [f"    seed_everything({device})"]
         if any(each.endswith(".grad") for each in self.tensors):
             lines += [f"    {self.support.imported(attach_gradients)}(t)"]
         if self._captured:
@@ -236,10 +247,10 @@ class CallWriter:
                 name = "compiled"
             self._source.define(name, f"{name} = {compiled}")
             call = name
-        outputs = f'{{"output": {call}(t)}}' if tensor else f"dict(named({call}(t)))"
+        outputs = f'{{"output": {call}(t)}}' if tensor else f"dict(named_tensors({call}(t)))"
         if self._left_out:
             left_out = self._spelt(self._left_out)
-            outputs = f"{{n: x for n, x in named({call}(t)) if n not in {left_out}}}"
+            outputs = f"{{n: x for n, x in named_tensors({call}(t)) if n not in {left_out}}}"
         if contexts := self._contexts(flags) if flags is not None else []:
             return [f"    with {', '.join(contexts)}:", f"        return {outputs}"]
         return [f"    return {outputs}"]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from samebits_daemon.runner.repro.source import Source, bindings, is_absent, parsed, text_of
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 _NAMESPACES = ("nn.functional", "linalg", "fft", "special", "", "Tensor", "sparse", "masked")
 _SUITES = "samebits_daemon.suites."

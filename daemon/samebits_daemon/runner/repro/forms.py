@@ -1,48 +1,24 @@
 """The two sides of a `variants` or `transforms` finding, as the bodies of a script's functions."""
 
-import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-
-import torch
-from torch import Tensor
+from collections.abc import Sequence
+from functools import partial
 
 from samebits.records import Check
 from samebits_daemon.model.outputs import gradient_name
 from samebits_daemon.runner.case.prepared_case import PreparedCase
-from samebits_daemon.runner.checks import layouts, serving, splitting, transforms, variants
+from samebits_daemon.runner.checks import variants
+from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.checks.pairs import FormPair
 from samebits_daemon.runner.repro.call_writer import CallWriter
 from samebits_daemon.runner.repro.expressions import ExpressionWriter
 from samebits_daemon.runner.repro.source import Source
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.checks import layouts, serving, splitting
+from samebits_daemon.torch_core.checks.transforms import Side, transform_sides
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 Body = list[str]
 
 INPUTS, UPSTREAM, TANGENTS = (f'load("{name}.pt")' for name in ("inputs", "upstream", "tangents"))
-
-# In terms of the function f, its primals x, cotangents v and tangents u.
-_AUTOGRAD = "by_autograd(f, x)(*v)"
-_LOSS = "lambda *x: sum((out * w.conj()).real.sum() for out, w in zip(f(*x), v))"
-_TRANSFORMS = {
-    "grad": (f"torch.func.grad({_LOSS}, tuple(range(len(x))))(*x)", _AUTOGRAD),
-    "vjp": ("torch.func.vjp(f, *x)[1](v)", _AUTOGRAD),
-    "jvp": ("torch.func.jvp(f, x, u)[1]", "torch.autograd.functional.jvp(f, x, u)[1]"),
-}
-_MAPPED = {
-    "vmap": "f, x",
-    "vmap_vjp": "_vjp_of(f, len(x)), x + v",
-    "vmap_jvp": "_jvp_of(f, len(x)), x + u",
-    "vmap_vjp_vjp": "_vjp_of(_vjp_of(f, len(x)), len(x + v)), x + v + u",
-    "vmap_jvp_vjp": "_jvp_of(_vjp_of(f, len(x)), len(x + v)), x + v + u + v",
-    "vmap_autograd": "by_autograd(f, x), v",
-}
-_TRANSFORMS |= {name: (f"_vmapped({on})", f"_looped({on})") for name, on in _MAPPED.items()}
-
-
-def pairs_named(variant: str, check: Check, prepared: PreparedCase) -> Iterable[FormPair]:
-    every = transforms.pairs if check is Check.TRANSFORMS else variants.pairs
-    return (pair for pair in every(prepared) if pair.name == variant)
 
 
 def sides(
@@ -53,46 +29,32 @@ def sides(
     variant: str,
     outputs: Sequence[str],
 ) -> tuple[Body, Body]:
-    """The form, and the plain one. Without `outputs`, they give all of theirs."""
-    pair = next(iter(pairs_named(variant, check, prepared)), None)
-    if pair is None:
-        raise UnsupportedError(f"the case has no form {variant!r}")
+    """The form, and the plain form. If `outputs` is empty, they return all their outputs."""
+    pair = pair_named(prepared, check, variant)
     if check is Check.TRANSFORMS:
         return _transformed(source, prepared, pair)
-    return _varied(source, call_writer, prepared, variant, outputs or list(pair.plain()))
+    if check is Check.VARIANTS:
+        return _varied(source, call_writer, prepared, variant, outputs or list(pair.plain()))
+    raise UnsupportedError(f"a reproducer cannot be written for the {check} check")
 
 
 def _transformed(source: Source, prepared: PreparedCase, pair: FormPair) -> tuple[Body, Body]:
-    form, plain = _TRANSFORMS[pair.name]
-    expected = pair.plain()
-    if pair.name == "jvp" and not _double_backward_gives(prepared, list(expected.values())):
-        plain = "by_dual_numbers(f, x, u)"
-    source.define("NAMES", f"NAMES = {ExpressionWriter(source)(list(expected))}")
+    spelt = ExpressionWriter(source)
+    source.define("NAMES", f"NAMES = {spelt(list(pair.plain()))}")
 
-    def body(expression: str) -> Body:
-        for name in re.findall(r"\b_\w+", expression):
-            source.take(transforms.__name__, name)
-        tangents = [f"u = tuple({TANGENTS}.values())"] * bool(re.search(r"\bu\b", expression))
-        return ["f, x, v = flattened()", *tangents, f"return dict(zip(NAMES, {expression}))"]
+    def body(side: Side) -> Body:
+        functions = [side.func, *side.args] if isinstance(side, partial) else [side]
+        for each in functions:
+            source.take(each.__module__, each.__name__)
+        callee, *given = (each.__name__ for each in functions)
+        return [
+            "# The workload, its inputs, cotangents for its outputs, and tangents for its inputs.",
+            f"f, x, v, u = flat_problem({INPUTS}, {UPSTREAM}, {TANGENTS})",
+            f"return dict(zip(NAMES, {callee}({', '.join([*given, 'f, x, v, u'])})))",
+        ]
 
+    form, plain = transform_sides(bool(prepared.case.irregular))[pair.name]
     return body(form), body(plain)
-
-
-def _double_backward_gives(prepared: PreparedCase, expected: list[Tensor]) -> bool:
-    """Where it does not, the sweep has held `jvp` against dual numbers."""
-    leaves = prepared.leaves()
-    names = list(prepared.upstream_for(prepared.at(prepared.leaves())))
-
-    def function(*primals: Tensor) -> tuple[Tensor, ...]:
-        outputs = prepared.at(dict(zip(leaves, primals, strict=True)))
-        return tuple(outputs[name].to_dense() for name in names)
-
-    with suppress(RuntimeError, AssertionError):
-        given = tuple(leaves.values()), tuple(prepared.weights_for(leaves).values())
-        found = torch.autograd.functional.jvp(function, *given)[1]
-        torch.testing.assert_close(list(found), expected, equal_nan=True)
-        return True
-    return False
 
 
 def _varied(
@@ -136,7 +98,7 @@ def _varied(
     if prepared.case.random:
         return [
             "# The row alone would draw other random numbers, so copies of it fill the batch.",
-            f"t = filled_with_row({INPUTS}, {spelt(dims)}, {row})",
+            f"t = row_of({INPUTS}, {spelt(dims)}, {row}, repeated=True)",
             f"return row_of({evaluated(inputs='t')}, {spelt(cuts)}, {row})",
         ], in_batch
     alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]

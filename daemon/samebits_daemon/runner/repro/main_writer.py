@@ -9,8 +9,7 @@ from samebits.records import Check, Kind
 from samebits_daemon.messages.repro import ScriptSpec
 from samebits_daemon.model.checks import GRADCHECKS, PAIRED
 from samebits_daemon.model.evidence import LocalTest
-from samebits_daemon.runner.case.prepared_case import NO_MODE, PreparedCase, as_gradients
-from samebits_daemon.runner.checks.stopped import with_stops_held
+from samebits_daemon.runner.case.prepared_case import NO_MODE, PreparedCase
 from samebits_daemon.runner.repro import defects, forms
 from samebits_daemon.runner.repro.call_writer import CallWriter
 from samebits_daemon.runner.repro.expressions import ExpressionWriter, literal
@@ -18,8 +17,11 @@ from samebits_daemon.runner.repro.forms import INPUTS, TANGENTS, UPSTREAM, Body
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import unpack_result
+from samebits_daemon.torch_core.autograd import as_gradients
 from samebits_daemon.torch_core.canonical import Canonical
-from samebits_daemon.torch_core.outputs import Tensors, to_result
+from samebits_daemon.torch_core.checks.derivatives import Gradcheck
+from samebits_daemon.torch_core.outputs import Tensors
+from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.widening import Widened, float64_default, widen
 
 _RUNS, _PROCESSES = 100, 8
@@ -165,13 +167,9 @@ class MainWriter:
     def _write_reference(self) -> None:
         run = self._call_writer.eager()
         body = [
-            't = each_changed(torch.load(HERE / "inputs.pt", weights_only=True), to_float64)',
-            "default = torch.get_default_dtype()",
-            "torch.set_default_dtype(torch.float64)",
-            "try:",
+            't = each_changed(torch.load(HERE / "inputs.pt", weights_only=True), widen)',
+            "with float64_default():",
             *(f"    {line}" for line in self._evaluated(run, "t")),
-            "finally:",
-            "    torch.set_default_dtype(default)",
         ]
         self._side("reference", body)
 
@@ -192,25 +190,39 @@ class MainWriter:
         return False
 
     def _gradient_check(self) -> Body:
-        function, inputs, upstream = "run", INPUTS, UPSTREAM
-        if self._check is Check.GRADGRADCHECK:
-            function, inputs, upstream = "first_gradients", "with_upstream()", TANGENTS
+        second_order = self._check is Check.GRADGRADCHECK
+        upstream = TANGENTS if second_order else UPSTREAM
+        leaves = f"with_upstream(leaves_of(t), {UPSTREAM})" if second_order else "leaves_of(t)"
+
+        def function(run: str, constants: str) -> str:
+            first = f"lambda leaves: {run}({constants} | leaves)"
+            return f"backward_of({first})" if second_order else first
+
+        start = [f"t = {INPUTS}", f"leaves = {leaves}"]
         if self._spec.kind is Kind.NOT_REENTRANT:
             nondet_tol = float(self._spec.flags.get("nondet_tol", 0.0))
-            return [f"return not_reentrant({function}, {inputs}, {upstream}, {nondet_tol=})"]
-        name = literal(self._spec.wrong_input)
-        body = [f"return wrong_gradient({function}, lambda: {inputs}, {upstream}, {name})"]
-        wide = self._prepared.converted(widen)
-        if not wide.flags.get("compile") and _stops_a_gradient(wide):
-            holding = self._call_writer.support.imported(with_stops_held)
-            start = f"lambda: each_changed({inputs}, to_float64)"
-            body = [
-                "# It stops a gradient, so differences must keep the stopped values fixed.",
-                "torch.set_default_dtype(torch.float64)",
-                f"held = {holding}({function}, {start})",
-                f"arguments = lambda: {inputs}, {upstream}, {name}",
-                f"return all(wrong_gradient(each, *arguments) for each in [*held, {function}])",
+            return [
+                *start,
+                f"function = {function('run', 't')}",
+                f"return not_reentrant(function(leaves), leaves, {upstream}, {nondet_tol=})",
             ]
+
+        constants, eager = f"float64_constants({INPUTS})", []
+        if self._spec.flags.get("compile"):
+            eager = [f"    eager={function(self._call_writer.uncompiled(), constants)},"]
+        name = literal(self._spec.wrong_input)
+        body = [
+            "torch.set_default_dtype(torch.float64)",
+            *start,
+            f"check = {self._call_writer.support.imported(Gradcheck)}(",
+            f"    function={function('run', constants)},",
+            "    leaves=lambda: each_changed(leaves, lambda x: widen(x).clone()),",
+            f"    upstream_for=lambda outputs: upstream_for(outputs, {upstream}),",
+            *eager,
+            ")",
+            f"return is_wrong_gradient(check.mismatch(irregular={{}}, only={name}))",
+        ]
+        wide = self._prepared.converted(widen)
         try:
             with float64_default():
                 wide.at(wide.leaves())
@@ -218,11 +230,6 @@ class MainWriter:
             why = "# The workload holds narrower tensors of its own. This widens them."
             return [why, *self._under(Widened, "float64", body)]
         return body
-
-
-def _stops_a_gradient(wide: PreparedCase) -> bool:
-    with float64_default(), Widened("float64"):
-        return any(with_stops_held(wide.at, wide.leaves))
 
 
 def _tensor(data: bytes | memoryview, dtype: str) -> torch.Tensor:

@@ -1,18 +1,18 @@
-"""The functions that scripts are made of. They are copied into a script, and never run from here.
+"""The parts of a script that load its data, compare results, and print what they found.
 
-Their readers know torch and have never seen samebits. A script may define annotated names itself.
+They are copied into a script, and never run from here. What a check computes is in `torch_core`,
+and is copied from there. Write for a reader who knows torch and has never seen samebits.
 """
 # ruff: noqa: F821
 
-import dataclasses
 import math
 import os
-import random
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial  # noqa: F401
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -21,32 +21,34 @@ from unittest import mock
 
 import torch
 
+from samebits_daemon.model.outputs import gradient_name
+from samebits_daemon.torch_core.autograd import as_gradients, gradients
+from samebits_daemon.torch_core.checks.backward import (
+    as_torch_sends,
+    backward_again,
+    backward_of,  # noqa: F401
+    with_upstream,  # noqa: F401
+)
+from samebits_daemon.torch_core.checks.derivatives import GradientMismatch
+from samebits_daemon.torch_core.checks.layouts import one_row
+from samebits_daemon.torch_core.checks.transforms import Flat, FlatFunction, copies, flattened
 from samebits_daemon.torch_core.default_device import default_device  # noqa: F401
-from samebits_daemon.torch_core.outputs import text_digest
+from samebits_daemon.torch_core.outputs import Function, Tensors, dense, named_tensors  # noqa: F401
+from samebits_daemon.torch_core.seeding import seed_everything
+from samebits_daemon.torch_core.widening import float64_default, widen  # noqa: F401
 
-Named = dict[str, torch.Tensor]
-Flat = tuple[torch.Tensor, ...]
-
+# A script may define these names for itself. The imports marked F401 are for its own code too.
 DEVICE: torch.device = torch.device("cpu")
-gradients_of: Callable[..., Flat] = torch.autograd.grad
 ENVIRONMENT: dict[str, str]
 LIMITS: dict[str, tuple[float, float]]
-load: Callable[[str], Named]
-run: Callable[[Named], Named]
+load: Callable[[str], Tensors]
+run: Function
 
 HERE = Path(__file__).resolve().parent
-UPSTREAM = "the upstream gradient of "
-
-
-def seed() -> None:
-    random.seed(0)
-    torch.manual_seed(0)
-    if sys.modules.get("numpy"):
-        sys.modules["numpy"].random.seed(0)
 
 
 def declared_in(path: Path, modules: list[str], exported: list[str]) -> dict[str, Any]:
-    """Run a workload file with a stand-in for samebits, and return its workloads by name."""
+    """Run a workload file with a mock in place of samebits, and return its workloads by name."""
     declared = {}
 
     def workload(*, name: str | None = None, same_as: Any = None, **_: Any) -> Any:
@@ -63,127 +65,62 @@ def declared_in(path: Path, modules: list[str], exported: list[str]) -> dict[str
     loader = SourceFileLoader("workload_file", str(path))
     module = module_from_spec(ModuleSpec(loader.name, loader))
     module.__file__, sys.modules[loader.name] = str(path), module
-    seed()
+    seed_everything()
     loader.exec_module(module)
     return declared
 
 
-def named(value: Any, name: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
-    """The tensors in what the workload returned."""
-    if isinstance(value, torch.Tensor) and not value.is_nested:
-        yield name, value.dequantize() if value.is_quantized else value.to_dense()
-    elif isinstance(value, (torch.Tensor, tuple, list)):
-        for index, item in enumerate(value.unbind() if isinstance(value, torch.Tensor) else value):
-            yield from named(item, f"{name}[{index}]")
-    elif isinstance(value, Mapping):
-        for key in sorted(value, key=repr):
-            yield from named(value[key], f"{name}[{key!r}]")
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from named(getattr(value, field.name), f"{name}.{field.name}")
-    elif isinstance(value, (str, bytes)):
-        yield f"the text of {name}", text_digest(value)
-    elif value is not None and not isinstance(value, torch.dtype):
-        wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
-        yield name, torch.tensor(value, dtype=wide)
-
-
-def leaves_of(t: Named) -> Named:
+def leaves_of(t: Tensors) -> Tensors:
     return {name: x for name, x in t.items() if x.requires_grad}
 
 
-def gradients(outputs: Named, leaves: Named, upstream: Named, **options: Any) -> Named:
-    found = gradients_of(
-        [outputs[name] for name in upstream],
-        list(leaves.values()),
-        [weights.to(outputs[name].device) for name, weights in upstream.items()],
-        materialize_grads=True,
-        **options,
-    )
-    return {f"gradient of {name}": found[i] for i, name in enumerate(leaves)}
+def upstream_for(outputs: Tensors, stored: Tensors) -> Tensors:
+    wanted = {name: x for name, x in outputs.items() if x.requires_grad and name in stored}
+    return {name: stored[name].to(x.device, x.dtype) for name, x in wanted.items()}
 
 
-def backward(function: Callable[[Named], Named], t: Named, upstream: Named) -> Named:
-    leaves = leaves_of(t)
-    return gradients(function(t), leaves, upstream)
-
-
-def with_gradients(function: Callable[[Named], Named], t: Named, upstream: Named) -> Named:
+def backward(function: Function, t: Tensors, stored: Tensors) -> Tensors:
     leaves, outputs = leaves_of(t), function(t)
-    upstream = {name: upstream[name] for name in upstream if name in leaves_of(outputs)}
-    return outputs | gradients(outputs, leaves, upstream) if upstream else outputs
+    upstream = {name: x.to(outputs[name].device) for name, x in stored.items()}
+    return {gradient_name(name): x for name, x in gradients(outputs, leaves, upstream).items()}
 
 
-def with_upstream() -> Named:
-    upstream = {UPSTREAM + name: x.requires_grad_() for name, x in load("upstream.pt").items()}
-    return load("inputs.pt") | upstream
+def with_gradients(function: Function, t: Tensors, stored: Tensors) -> Tensors:
+    leaves, outputs = leaves_of(t), function(t)
+    upstream = upstream_for(outputs, stored)
+    return outputs | as_gradients(gradients(outputs, leaves, upstream)) if upstream else outputs
 
 
-def first_gradients(t: Named) -> Named:
-    """The backward pass, as a function of the inputs and the upstream gradients."""
-    inputs = {name: x for name, x in t.items() if not name.startswith(UPSTREAM)}
-    upstream = {name.removeprefix(UPSTREAM): x for name, x in t.items() if name not in inputs}
-    leaves = leaves_of(inputs)
-    found = gradients(run(inputs), leaves, upstream, create_graph=True)
-    return {n: x if x.requires_grad else x.detach().requires_grad_() for n, x in found.items()}
-
-
-def each_changed(t: Named, change: Callable[[torch.Tensor], torch.Tensor]) -> Named:
+def each_changed(t: Tensors, change: Callable[[torch.Tensor], torch.Tensor]) -> Tensors:
     return {name: change(x.detach()).requires_grad_(x.requires_grad) for name, x in t.items()}
 
 
-def to_float64(x: torch.Tensor) -> torch.Tensor:
-    return x.to(torch.complex128) if x.is_complex() else x.double() if x.is_floating_point() else x
+def float64_constants(t: Tensors) -> Tensors:
+    return {name: widen(x) for name, x in t.items() if not x.requires_grad}
 
 
-def row_of(t: Named, dims: dict[str, int], row: int) -> Named:
-    cut = {name: t[name].detach().narrow(dim, row, 1).clone() for name, dim in dims.items()}
+def row_of(t: Tensors, dims: dict[str, int], row: int, repeated: bool = False) -> Tensors:
+    cut = {name: one_row(t[name].detach(), dim, row, repeated) for name, dim in dims.items()}
     return t | {name: x.requires_grad_(t[name].requires_grad) for name, x in cut.items()}
 
 
-def filled_with_row(t: Named, dims: dict[str, int], row: int) -> Named:
-    rows = row_of(t, dims, row)
-    full = {name: t[name].detach().clone().copy_(rows[name].detach()) for name in dims}
-    return t | {name: x.requires_grad_(t[name].requires_grad) for name, x in full.items()}
-
-
-def flattened() -> tuple[Callable[..., Flat], Flat, Flat]:
-    """The workload as a function of the inputs that require gradients, those, and cotangents."""
-    t, upstream = load("inputs.pt"), load("upstream.pt")
+def flat_problem(
+    t: Tensors, upstream: Tensors, tangents: Tensors
+) -> tuple[FlatFunction, Flat, Flat, Flat]:
     leaves = leaves_of(t)
 
-    def function(*primals: torch.Tensor) -> Flat:
-        constants = {name: x.clone() for name, x in t.items() if name not in leaves}
-        outputs = run(constants | {name: primals[i] for i, name in enumerate(leaves)})
-        return tuple(outputs[name] for name in upstream)
+    def function(given: Tensors) -> Tensors:
+        return run({name: x.clone() for name, x in t.items() if name not in leaves} | given)
 
-    return function, tuple(x.detach().clone() for x in leaves.values()), tuple(upstream.values())
-
-
-def by_autograd(function: Callable[..., Flat], primals: Flat) -> Callable[..., Flat]:
-    """From cotangents to gradients, on one graph."""
-    leaves = [x.detach().clone().requires_grad_() for x in primals]
-    outputs = function(*leaves)
-    return lambda *v: torch.autograd.grad(
-        outputs, leaves, v, retain_graph=True, materialize_grads=True
-    )
+    f = flattened(function, list(leaves), list(upstream))
+    return f, copies(leaves.values()), tuple(upstream.values()), tuple(tangents.values())
 
 
-def by_dual_numbers(function: Callable[..., Flat], primals: Flat, tangents: Flat) -> Flat:
-    forward_ad = torch.autograd.forward_ad
-    with forward_ad.dual_level():
-        outputs = function(*map(forward_ad.make_dual, primals, tangents))
-        parts = [forward_ad.unpack_dual(output) for output in outputs]
-        return tuple(torch.zeros_like(p) if t is None else t for p, t in parts)
-
-
-def snapshot(results: Named) -> Named:
+def snapshot(results: Tensors) -> Tensors:
     """Copies on the CPU, with a complex number as two real ones."""
-    copies = {}
-    for name, x in results.items():
-        copy = torch.empty(x.shape, dtype=x.dtype, device="cpu").copy_(x.detach().to_dense().cpu())
-        copies[name] = torch.view_as_real(copy) if x.is_complex() else copy
-    return copies
+    found = {name: dense(x.detach()).cpu() for name, x in results.items()}
+    made = {n: torch.empty(x.shape, dtype=x.dtype, device="cpu").copy_(x) for n, x in found.items()}
+    return {name: torch.view_as_real(x) if x.is_complex() else x for name, x in made.items()}
 
 
 def distance(a: torch.Tensor | None, b: torch.Tensor) -> float:
@@ -197,8 +134,8 @@ def distance(a: torch.Tensor | None, b: torch.Tensor) -> float:
     return float((a - b).abs().masked_fill(agree, 0).nan_to_num(math.inf, math.inf).max())
 
 
-def differs(result: Named, other: Named, names: Iterable[str]) -> bool:
-    """Whether any bit differs, but for those within a NaN."""
+def differs(result: Tensors, other: Tensors, names: Iterable[str]) -> bool:
+    """Whether any bit differs, not counting the bits inside a NaN."""
     for name in names:
         gap = distance(a := result.get(name), b := other[name])
         if a is None or gap:
@@ -211,7 +148,7 @@ def differs(result: Named, other: Named, names: Iterable[str]) -> bool:
     return False
 
 
-def beyond_rounding(result: Named, other: Named) -> bool:
+def beyond_rounding(result: Tensors, other: Tensors) -> bool:
     beyond = False
     for name, (unit, limit) in LIMITS.items():
         gap = distance(result.get(name), other[name])
@@ -220,7 +157,7 @@ def beyond_rounding(result: Named, other: Named) -> bool:
     return beyond
 
 
-def weighted_errors(result: Named, other: Named, name: str) -> torch.Tensor:
+def weighted_errors(result: Tensors, other: Tensors, name: str) -> torch.Tensor:
     """weights.pt has 1 / unit for each element, where a unit is what rounding can do to it."""
     weights: torch.Tensor = torch.load(HERE / "weights.pt", weights_only=True)[name]
     errors = (result[name].double() - other[name].double()).flatten()
@@ -232,7 +169,7 @@ def exceeds(what: str, units: torch.Tensor, limit: float) -> bool:
     return bool(units > limit)
 
 
-def holds_nan(result: Named, names: Iterable[str]) -> bool:
+def holds_nan(result: Tensors, names: Iterable[str]) -> bool:
     counts = {name: int(result[name].isnan().sum()) for name in names if name in result}
     for name, count in counts.items():
         print(f"{name} has {count} NaNs in {result[name].numel()} elements")
@@ -245,7 +182,7 @@ def attempts(most: int) -> Iterator[int]:
     return (n for n in range(1, most + 1) if n <= 10 or time.monotonic() < deadline)
 
 
-def changes(result: Callable[[], Named], most: int) -> bool:
+def changes(result: Callable[[], Tensors], most: int) -> bool:
     first = result()
     for count in attempts(most):
         if differs(result(), first, first):
@@ -255,31 +192,26 @@ def changes(result: Callable[[], Named], most: int) -> bool:
     return False
 
 
-def in_another_process() -> Named:
+def in_another_process() -> Tensors:
     """Runs this script again, with REPRO_RESULT naming the file for its result."""
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "result.pt"))
         command = [sys.executable, str(HERE / Path(__file__).name)]
         subprocess.run(command, env=ENVIRONMENT | {"REPRO_RESULT": path}, check=True)
-        result: Named = torch.load(path, weights_only=True)
+        result: Tensors = torch.load(path, weights_only=True)
         return result
 
 
-def hand_over(result: Named) -> bool:
+def hand_over(result: Tensors) -> bool:
     torch.save(result, os.environ["REPRO_RESULT"])
     return False
 
 
-def not_reentrant(
-    function: Callable[[Named], Named], t: Named, upstream: Named, nondet_tol: float
-) -> bool:
-    leaves, outputs = leaves_of(t), function(t)
-    # Positive and of length 1, as torch's gradcheck sends them: nondet_tol goes with their size.
-    sizes = {name: gradient.real.abs() for name, gradient in upstream.items()}
-    upstream = {n: (s / (float(s.float().norm()) or 1)).to(upstream[n]) for n, s in sizes.items()}
-    first = snapshot(gradients(outputs, leaves, upstream, retain_graph=True))
+def not_reentrant(outputs: Tensors, leaves: Tensors, stored: Tensors, nondet_tol: float) -> bool:
+    upstream = as_torch_sends(upstream_for(outputs, stored))
+    first = snapshot(backward_again(outputs, leaves, upstream))
     for count in attempts(100):
-        again = snapshot(gradients(outputs, leaves, upstream, retain_graph=True))
+        again = snapshot(backward_again(outputs, leaves, upstream))
         if (gap := max(distance(again[name], first[name]) for name in first)) > nondet_tol:
             print(f"backward passes 1 and {count + 1} of one graph differ by {gap:.3g}")
             return True
@@ -287,39 +219,10 @@ def not_reentrant(
     return False
 
 
-def wrong_gradient(
-    function: Callable[[Named], Named], inputs: Callable[[], Named], upstream: Named, name: str
-) -> bool:
-    """Compares a gradient with central differences in float64, along random directions.
-
-    torch's fast gradcheck widens its tolerance with the input's size, and passes large inputs.
-    """
-    torch.set_default_dtype(torch.float64)
-    point = to_float64(inputs()[name].detach().cpu()).resolve_conj()
-    weights = snapshot(upstream)
-
-    def at(shift: torch.Tensor | float) -> tuple[Named, Named]:
-        moved = {name: (point + shift).to(DEVICE).requires_grad_()}
-        return function(each_changed(inputs(), to_float64) | moved), moved
-
-    def agrees(direction: torch.Tensor, step: float) -> bool:
-        ahead, behind = (snapshot(at(sign * step * direction)[0]) for sign in (1, -1))
-        slopes = torch.cat([((ahead[n] - behind[n]) * w).flatten() for n, w in weights.items()])
-        slopes = slopes.nan_to_num(0, 0, 0) / (2 * step)
-        terms = gradient * snapshot({name: direction})[name]
-        print(f"step {step}: gradient {terms.sum():.6g}, finite differences {slopes.sum():.6g}")
-        allowed = 1e-4 * max(terms.nan_to_num(0, 0, 0).norm().item(), slopes.norm().item())
-        return bool((terms.sum() - slopes.sum()).abs() <= allowed)
-
-    (gradient,) = snapshot(gradients(*at(0.0), upstream)).values()
-    size = point.abs().nan_to_num(0, 0, 0)
-    size = size.clamp_min(0.01 * float(size.mean()) or 1.0)
-    square = point.dim() >= 2 and point.shape[-1] == point.shape[-2]
-    for number in range(3):
-        generator = torch.Generator().manual_seed(number)
-        direction = size * torch.randn(point.shape, dtype=point.dtype, generator=generator)
-        if square and torch.allclose(point, point.mH, atol=1e-5 * float(size.max())):
-            direction = (direction + direction.mH) / 2  # some ops read only one triangle
-        if not any(agrees(direction, step) for step in (1e-6, 1e-7, 1e-8, 1e-5, 1e-4)):
-            return True
-    return False
+def is_wrong_gradient(found: GradientMismatch | None) -> bool:
+    if found is None:
+        print("the gradient agrees with finite differences")
+        return False
+    print(f"along a random direction in {found.input}, the gradient gives {found.analytical:.6g}")
+    print(f"finite differences give {found.numerical:.6g}, with {found.allowed:.2g} allowed")
+    return True

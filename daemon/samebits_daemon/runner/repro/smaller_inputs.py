@@ -16,7 +16,7 @@ from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.trial_run.traits import trial_run
 from samebits_daemon.suites.workload import Sample
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.state import attach_gradients
 
 Sizes = Mapping[int, int]  # the new by the old

@@ -1,4 +1,4 @@
-"""A script under construction. It takes what it needs, and no more, out of real modules."""
+"""Builds the text of a script. It copies the definitions that it needs out of real modules."""
 
 import ast
 import builtins
@@ -12,11 +12,13 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 
 SCRIPT_HELPERS = "samebits_daemon.runner.repro.script_helpers"
-# A script cannot import these, so it carries what it uses of them. torch's tests need numpy.
+_HELPERS = (SCRIPT_HELPERS, "samebits_daemon.torch_core.", "samebits_daemon.model.")
+# A script cannot import these, so it copies what it uses from them. torch's tests need numpy.
 _ABSENT = re.compile(r"(samebits|samebits_daemon|torch\.testing\._internal)(\.|$)")
+_SIGNATURE = re.compile(r"^( *def \w+\()\n([\w\s,=*]+?),?\n *\):", re.MULTILINE)  # a wrapped one
 
 
 def is_absent(module: str) -> bool:
@@ -30,9 +32,10 @@ class Source:
         self._helpers: list[str] = []  # last, so that a reader meets the finding first
         self._while_importing = False  # whether what is being resolved runs before `main`
         self._origins: dict[str, str] = {}  # by name
+        self.replacements: dict[str, str] = {}  # by name: code to use in place of a copy
 
     def claim(self, name: str, origin: str) -> bool:
-        """Whether the name is new. Raises UnsupportedError if it stands for something else."""
+        """Whether the name is new. Raises UnsupportedError if it already names something else."""
         new = name not in self._origins
         if self._origins.setdefault(name, origin) != origin:
             raise UnsupportedError(f"a script cannot hold two things that are named {name}")
@@ -57,6 +60,10 @@ class Source:
 
     def take(self, module: str, name: str) -> None:
         """Copy a top-level definition, or the import that gave the module this name."""
+        if name in self.replacements:
+            self.define(name, self.replacements[name])
+            return
+        is_helper = module.startswith(_HELPERS)
         match node := bindings(module)[name]:
             case ast.Import(names=[alias]) if is_absent(alias.name):
                 raise UnsupportedError(f"it uses {alias.name} as a whole")
@@ -70,7 +77,7 @@ class Source:
                 name in self._origins or not node.value
             ):
                 pass  # the script defines it for itself
-            case ast.FunctionDef() if module == SCRIPT_HELPERS and not self._while_importing:
+            case ast.FunctionDef() if is_helper and not self._while_importing:
                 if self.claim(name, text := text_of(node, module)):
                     self.resolve(text, module)
                     self._helpers.append(text)
@@ -135,7 +142,7 @@ def bindings(module: str) -> dict[str, ast.stmt]:
 
 
 def text_of(node: ast.stmt, module: str) -> str:
-    """A statement as it was written, but for its annotations, which would bring in more."""
+    """A statement as it was written, without its annotations, which would need more imports."""
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
     text = textwrap.dedent("\n".join(parsed(module)[1][first - 1 : node.end_lineno]))
     data = text.encode()  # ast counts columns in bytes
@@ -148,7 +155,12 @@ def text_of(node: ast.stmt, module: str) -> str:
         cuts.append((start, end + 3, b"=") if tight else (start, end, b""))
     for start, end, replacement in sorted(cuts, reverse=True):
         data = data[:start].rstrip(b" ") + replacement + data[end:]
-    return data.decode()
+    return _SIGNATURE.sub(_on_one_line, data.decode())
+
+
+def _on_one_line(signature: re.Match[str]) -> str:
+    line = f"{signature[1]}{' '.join(signature[2].split())}):"
+    return line if len(line) <= 100 else signature[0]
 
 
 def _annotations(tree: ast.AST) -> Iterator[tuple[ast.expr, bytes, bool]]:

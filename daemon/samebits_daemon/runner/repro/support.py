@@ -12,10 +12,12 @@ class Support:
         self._script, self._source = script, Source()
 
     def imported(self, code: Callable[..., object]) -> str:
-        """Copy a class or a function here, and let the script import it. Gives its name."""
+        """Copy a class or a function here, and let the script import it. Returns its name."""
         name = code.__name__
         self._source.take(code.__module__, name)
-        self._script.define(name, f"sys.path.insert(0, str(HERE))\nfrom {_MODULE} import {name}")
+        self._script.define("sys.path", "sys.path.insert(0, str(HERE))")
+        self._script.replacements[name] = f"from {_MODULE} import {name}"
+        self._script.take(code.__module__, name)
         return name
 
     def files(self) -> dict[str, bytes]:

@@ -1,11 +1,10 @@
-"""Answers the tasks of `messages.reproducing`."""
+"""Answers the tasks of `messages.repro`."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 from samebits._files import write_files
@@ -20,15 +19,12 @@ from samebits_daemon.messages.repro import (
     Task,
     WriteScript,
 )
-from samebits_daemon.model.checks import GRADCHECKS, PAIRED
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.values import environment
 from samebits_daemon.runner.case.prepared_case import PreparedCase
-from samebits_daemon.runner.checks import gradcheck, repeats
-from samebits_daemon.runner.checks.pairs import observe_pairs
+from samebits_daemon.runner.checks.by_name import observe
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.repro.files import DEVICE_VARIABLE, SCRIPT, write
-from samebits_daemon.runner.repro.forms import pairs_named
 from samebits_daemon.runner.repro.smaller_inputs import cut_case
 from samebits_daemon.tensors.blob_store import digest_of
 
@@ -45,13 +41,9 @@ def answer(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Answer:
 
 
 def _repeated(task: RepeatCase, prepared: PreparedCase) -> Runs:
-    observe = Observe(task.case, task.check, task.repeats, first=False)
-    if task.check in PAIRED:
-        pairs = partial(pairs_named, task.variant, task.check)
-        return observe_pairs(pairs, prepared, observe, digest_of)
-    if task.check in GRADCHECKS:
-        return gradcheck.observe(prepared, observe, digest_of)
-    return repeats.observe(prepared, observe, digest_of)()
+    again = Observe(task.case, task.check, task.repeats, first=False)
+    runs = observe(prepared, again, digest_of, task.variant)
+    return runs() if callable(runs) else runs
 
 
 def _run(

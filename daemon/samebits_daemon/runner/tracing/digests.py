@@ -10,7 +10,8 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
 from samebits_daemon.tensors.blob_store import digest_of
-from samebits_daemon.torch_core.outputs import inexact, on_host, to_result
+from samebits_daemon.torch_core.outputs import inexact, on_host
+from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.views import View
 
 _SCALARS = (bool, int, float, complex, str)

@@ -16,9 +16,10 @@ from samebits_daemon.runner.reference.element_floors import floors_of
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.local_errors import local_errors
 from samebits_daemon.tensors.results import Output, unpack_result
-from samebits_daemon.torch_core.failures import DEVICE_ERRORS
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS
 from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, Stack, outputs_of, tensors_in
-from samebits_daemon.torch_core.outputs import Tensors, dtype_name, inexact, to_result
+from samebits_daemon.torch_core.outputs import Tensors, dtype_name, inexact
+from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.widening import Widened, widen
 
 _PERTURBED_RUNS = 3

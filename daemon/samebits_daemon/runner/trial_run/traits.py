@@ -15,8 +15,7 @@ from torch.overrides import TorchFunctionMode
 from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Traits
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.outputs import is_returned_tensor, is_state, state_name
-from samebits_daemon.runner.case.prepared_case import PreparedCase, gradients
-from samebits_daemon.runner.checks.layouts import layouts_for
+from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.trial_run.eval_mode import changed_buffers, draws_in_eval_mode
 from samebits_daemon.runner.trial_run.nans import nans_in
 from samebits_daemon.runner.trial_run.uninitialised import (
@@ -26,8 +25,10 @@ from samebits_daemon.runner.trial_run.uninitialised import (
 )
 from samebits_daemon.runner.trial_run.unseeded import unseeded_draws, users_line
 from samebits_daemon.runner.trial_run.updates import updated_outputs
+from samebits_daemon.torch_core.autograd import gradients
 from samebits_daemon.torch_core.canonical import Canonical
 from samebits_daemon.torch_core.canonical.collisions import colliding
+from samebits_daemon.torch_core.checks.layouts import layouts_for
 from samebits_daemon.torch_core.failures import classify
 from samebits_daemon.torch_core.filling import Filling
 from samebits_daemon.torch_core.ops import (

@@ -3,8 +3,6 @@
 The signs of singular vectors, the order of ties and the winner among colliding writes are up to
 the kernel. Under `Canonical`, each such op's answer is replaced by a chosen one that is equivalent
 to it, so what remains to compare is its invariants. A wrong answer stays wrong.
-
-Reproducers carry this code, so it uses nothing but torch.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Runs a model as it is served. Reproducers carry this code, so it uses nothing but torch."""
+"""Runs a model as it is served."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

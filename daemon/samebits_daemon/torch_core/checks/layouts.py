@@ -1,4 +1,4 @@
-"""The same values, laid out otherwise in memory."""
+"""Other ways to give a workload its inputs: in another memory layout, or one row at a time."""
 
 from collections.abc import Callable, Iterable
 
@@ -40,6 +40,12 @@ LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "strided": _strided,
     "misaligned": _misaligned,
 }
+
+
+def one_row(tensor: Tensor, dim: int, row: int, repeated: bool = False) -> Tensor:
+    """A batch of only this row. If `repeated`, a batch of the usual size, filled with this row."""
+    alone = tensor.narrow(dim, row, 1)
+    return tensor.clone().copy_(alone) if repeated else alone.clone()
 
 
 def layouts_for(tensors: Iterable[Tensor]) -> list[str]:

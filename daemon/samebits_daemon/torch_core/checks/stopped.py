@@ -1,7 +1,6 @@
 """Makes finite differences treat a stopped gradient as autograd does: as a constant.
 
 In `x + (x.round() - x).detach()` the gradient is 1 on purpose, and plain differences give 0.
-Reproducers carry this code, so it uses nothing but torch.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, is_view, tensors_in, written_by
-
-Named = dict[str, Tensor]
-Function = Callable[[Named], Named]
+from samebits_daemon.torch_core.outputs import Function, Tensors
 
 _TO_PYTHON = {"item", "tolist", "__float__"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
@@ -140,7 +137,7 @@ def _unoptimised() -> Any:
     return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
-def with_stops_held(function: Function, inputs: Callable[[], Named]) -> Iterator[Function]:
+def with_stops_held(function: Function, inputs: Callable[[], Tensors]) -> Iterator[Function]:
     """Forms of the function in which each stopped value stays what it is at `inputs`.
 
     There is none if it stops no gradient. A gradient is right if it agrees with any of them.
@@ -151,7 +148,7 @@ def with_stops_held(function: Function, inputs: Callable[[], Named]) -> Iterator
 
 
 def _held(
-    stops: Callable[..., Any], function: Function, inputs: Callable[[], Named]
+    stops: Callable[..., Any], function: Function, inputs: Callable[[], Tensors]
 ) -> Function | None:
     values: list[Any] = []
 
@@ -159,7 +156,7 @@ def _held(
         values.append(value.detach().clone() if isinstance(value, Tensor) else value)
         return value
 
-    def held(given: Named) -> Named:
+    def held(given: Tensors) -> Tensors:
         recorded = iter(values)
 
         def replay(value: Any) -> Any:

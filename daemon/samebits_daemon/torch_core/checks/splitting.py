@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from samebits_daemon.torch_core.failures import UnsupportedError
+from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.ops import Args, Kwargs
 
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
