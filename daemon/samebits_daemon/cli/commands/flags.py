@@ -9,7 +9,7 @@ from samebits_daemon.cli.streams import emit, result_console
 @click.command()
 @options.as_json
 @click.option(
-    "--markdown", is_flag=True, hidden=True, help="The tables of docs/reference/flags.md."
+    "--markdown", is_flag=True, hidden=True, help="Tables of docs/reference/flags.md."
 )
 def flags(as_json: bool, markdown: bool) -> None:
     """List the flags that a config can set, and the presets."""
