@@ -156,13 +156,18 @@ class _Casting(OpMode):
         super().__init__()
         self._dtype, self._own = dtype, own
 
+    def _rounded(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._own).to(tensor.dtype)
+
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        if (at := grid_place(op)) is not None:  # it rounds each position in pixels too
+            sizes = args[at].new_tensor(args[at - 1].shape[:1:-1])
+            grid = self._rounded(self._rounded(args[at] + 1) * sizes) / sizes - 1
+            args = (*args[:at], grid, *args[at + 1 :])
         result = op(*args, **kwargs)
         if op_name(op) == "_log_softmax" and result.numel():  # it rounds the sum of its powers too
             log_sum = -result.amax(args[1], keepdim=True)
-            result += (log_sum - log_sum.exp().to(self._own).to(result.dtype).log()).nan_to_num(
-                0, 0, 0
-            )
+            result += (log_sum - self._rounded(log_sum.exp()).log()).nan_to_num(0, 0, 0)
         for tensor in () if is_view(op) else outputs_of(op, args, kwargs, result):
             if (values := real_view(tensor, self._dtype)) is not None:
                 values.copy_(values.to(self._own))
