@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -98,6 +98,25 @@ def test_both_clients_have_the_same_methods_and_arguments():
         return {name: inspect.signature(method).parameters for name, method in found.items()}
 
     assert methods(samebits.Client) == methods(samebits.AsyncClient)
+
+
+def test_help_shows_the_blocking_clients_own_signatures():
+    assert inspect.signature(samebits.Client.get_sweep).return_annotation is samebits.Sweep
+    watch = samebits.Client.watch_sweep
+    assert inspect.signature(watch).return_annotation == Iterator[samebits.Sweep]
+    assert watch.__qualname__ == "Client.watch_sweep"
+    assert watch.__doc__ == samebits.AsyncClient.watch_sweep.__doc__
+    assert not inspect.iscoroutinefunction(samebits.Client.get_sweep)
+
+
+def test_a_blocking_listing_outlives_the_event_loop_in_which_it_began(daemon):
+    async def begin():
+        findings = client.list_findings("large")
+        next(findings)
+        return findings
+
+    with samebits.Client(daemon.address) as client:
+        assert len(list(asyncio.run(begin()))) == 1199
 
 
 def test_a_report_of_several_pages_equals_the_stores(client, store):

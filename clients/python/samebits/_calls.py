@@ -1,4 +1,4 @@
-"""All that the blocking and the asyncio client share: options, requests and paging."""
+"""The clients' keyword options, and the gRPC requests that are built from them."""
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -73,13 +73,13 @@ def start(
     if "suites" in options:
         raise InvalidRequestError("suites are positional, as in start_sweep('quick')")
     values = {"suites": suites, **options}
-    request = texts(service_pb2.StartSweepRequest, request_id=request_id or uuid.uuid4().hex)
+    request = text_request(service_pb2.StartSweepRequest, request_id=request_id or uuid.uuid4().hex)
     request.request.CopyFrom(build(records_pb2.SweepRequest, field_types(SweepRequest), values))
     return request
 
 
-def naming(proto: type[Proto], sweep_id: str | None) -> Proto:
-    return texts(proto, sweep_id=sweep_id)
+def sweep_request(proto: type[Proto], sweep_id: str | None) -> Proto:
+    return text_request(proto, sweep_id=sweep_id)
 
 
 def sweeps(limit: int | None) -> service_pb2.ListSweepsRequest:
@@ -89,7 +89,7 @@ def sweeps(limit: int | None) -> service_pb2.ListSweepsRequest:
 
 
 def findings(sweep_id: str, filters: Mapping[str, object]) -> service_pb2.ListFindingsRequest:
-    request = naming(service_pb2.ListFindingsRequest, sweep_id)
+    request = sweep_request(service_pb2.ListFindingsRequest, sweep_id)
     request.MergeFrom(build(service_pb2.ListFindingsRequest, _FINDING_FILTERS, filters))
     request.page_size = PAGE_SIZE
     return request
@@ -98,14 +98,14 @@ def findings(sweep_id: str, filters: Mapping[str, object]) -> service_pb2.ListFi
 def observations(
     sweep_id: str, filters: Mapping[str, object], *, gaps_only: bool = False
 ) -> service_pb2.ListObservationsRequest:
-    request = naming(service_pb2.ListObservationsRequest, sweep_id)
+    request = sweep_request(service_pb2.ListObservationsRequest, sweep_id)
     request.MergeFrom(build(service_pb2.ListObservationsRequest, _OBSERVATION_FILTERS, filters))
     request.page_size = PAGE_SIZE
     request.gaps_only = gaps_only
     return request
 
 
-def texts(proto: type[Proto], **values: object) -> Proto:
+def text_request(proto: type[Proto], **values: object) -> Proto:
     return build(proto, dict.fromkeys(values, str), values)
 
 
@@ -118,7 +118,9 @@ def waiver(
 
 
 def reproducer(finding_id: str, sweep_id: str, shrink: bool) -> service_pb2.WriteReproducerRequest:
-    request = texts(service_pb2.WriteReproducerRequest, finding_id=finding_id, sweep_id=sweep_id)
+    request = text_request(
+        service_pb2.WriteReproducerRequest, finding_id=finding_id, sweep_id=sweep_id
+    )
     request.shrink = bool(shrink)
     return request
 
@@ -132,22 +134,22 @@ def diff_of(response: service_pb2.GetDiffResponse) -> Diff | None:
     return from_proto(response.diff, Diff) if response.HasField("diff") else None
 
 
-class Gathering:
-    """Takes in the messages of an inquiry: progress, pieces of files, and last the result."""
+class InquiryResponses:
+    """Collects what explain, repro or tolerances stream back: progress, files, then the result."""
 
     def __init__(self) -> None:
         self.files: dict[str, bytearray] = {}
         self.last: Any = None
 
     def take(self, response: Any) -> str:
-        """Returns its progress, if that is what it holds."""
+        """Add a message. Return its progress text, or "" if it has none."""
         self.last = response
         if name := getattr(response, "file", ""):
             self.files.setdefault(name, bytearray()).extend(response.data)
         return str(response.progress)
 
 
-def turn_page(request: Any, page: Any) -> bool:
+def ask_for_next_page(request: Any, page: Any) -> bool:
     """Make the request ask for the page after this one. False if there is none."""
     request.page_token = page.next_page_token
     if hasattr(page, "sweep_id"):

@@ -12,7 +12,7 @@ log = logging.getLogger("samebits")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
-class Retrying:
+class Retries:
     """The attempts at one call that is safe to repeat."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -34,15 +34,15 @@ class Retrying:
         return min(pause, self._deadline - now)
 
 
-class Submitting(Retrying):
+class SubmitRetries(Retries):
     def pause_after(self, error: InterruptionError) -> float:
         if error.by_store:  # the daemon is there, and has said what is wrong
             raise error
         return super().pause_after(error)
 
 
-class Following(Retrying):
-    """One watch, over as many streams as it takes."""
+class WatchRetries(Retries):
+    """The state of one `watch_sweep`, kept across reconnections."""
 
     def __init__(self, endpoint: Endpoint, sweep_id: str) -> None:
         super().__init__(endpoint)
@@ -50,7 +50,7 @@ class Following(Retrying):
         self.finished = False
         self._revision = -1
 
-    def is_news(self, sweep: Sweep) -> bool:
+    def is_update(self, sweep: Sweep) -> bool:
         self.sweep_id = sweep.id  # "latest" may be another sweep by the next stream
         self.finished, self._endpoint.reached = sweep.state.finished, True
         self._deadline, self._pause = math.inf, _FIRST_PAUSE
@@ -59,6 +59,6 @@ class Following(Retrying):
         return news
 
     def require_finished(self) -> None:
-        """When a stream has ended."""
+        """Call this when a stream ends. It raises if the sweep has not finished."""
         if not self.finished:
             raise InterruptionError(f"the daemon at {self._endpoint.address} ended the watch")
