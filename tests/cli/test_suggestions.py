@@ -8,6 +8,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
+from samebits import Coverage
 from samebits_daemon.store import Store
 from tests.cli.suggested import run_as_printed
 from tests.dispatch.cluster import user_cluster
@@ -65,7 +66,7 @@ def test_hints_from_a_daemon_name_that_daemon(samebits):
     with Store(samebits.folder / "served") as store, in_process(store) as daemon:
         server = ("--server", daemon.address)
         assert f"`samebits run --server {daemon.address}`" in samebits("sweeps", *server).stderr
-        add_sweep(store, "first")
+        add_sweep(store, "first", coverage=Coverage(planned=1, ok=1))
         hint = samebits("baseline", *server).stderr.split("`")[1]
         pinned = run_as_printed(hint.replace("SWEEP", "first"), samebits.folder)
         assert pinned.startswith("Pinned sweep first")

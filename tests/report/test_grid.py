@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits_daemon.report.columns import MOST_COLUMNS, folded
-from samebits_daemon.report.grid import BINS, EDGES, Place, bin_of, judged
+from samebits_daemon.report.grid import BINS, EDGES, CellKey, bin_of, judged
 from samebits_daemon.report.page.marks import cell_mark
 from tests.report.fleets import grid_of, seen, with_a_suspect
 from tests.report.reports import report
@@ -21,7 +21,7 @@ def test_a_thousand_devices_fold_around_the_reference_and_the_suspect():
         ("512 \N{MULTIPLICATION SIGN} H100", ""),
         ("510 \N{MULTIPLICATION SIGN} MI300X", ""),
     ]
-    cells = [grid.cells[Place("mine", "matmul", "default", column)] for column in range(4)]
+    cells = [grid.cells[CellKey("mine", "matmul", "default", column)] for column in range(4)]
     # One crash among 512 is not outvoted.
     assert [cell_mark(cell, True) for cell in cells] == ["clean", "error", "broken", "clean"]
 
@@ -30,12 +30,12 @@ def test_a_thousand_devices_fold_around_the_reference_and_the_suspect():
     st.lists(st.tuples(*[st.integers(0, 12)] * 3), min_size=1, max_size=60),
     st.sets(st.integers(0, 59), max_size=8),
 )
-def test_every_device_is_in_one_of_a_few_columns_with_distinct_names(kinds, accused):
+def test_every_device_is_in_one_of_a_few_columns_with_distinct_names(kinds, suspected):
     devices = [
         device(f"n{n}/x", vendor=f"v{vendor}", model=f"m{model % 3}", peer_group=f"p{peers}")
         for n, (vendor, model, peers) in enumerate(kinds)
     ]
-    suspects = {one.id for n, one in enumerate(devices) if n in accused}
+    suspects = {one.id for n, one in enumerate(devices) if n in suspected}
     findings = [finding(id, kind=Kind.SUSPECT_DEVICE, devices=(id,)) for id in suspects]
     columns = folded(report(findings, devices=devices))
     assert len({column.name for column in columns}) == len(columns) <= MOST_COLUMNS

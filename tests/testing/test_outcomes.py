@@ -73,7 +73,7 @@ def sweeps_give(monkeypatch):
         def sweep_suite(_suite, request, *_, **__):
             gaps = tuple(each for each in observations if each.status != "ok")
             report = Report(sweep=replace(SWEEP, request=request), gaps=gaps, findings=findings)
-            return sweeping.Swept(report, observations, "samebits explain")
+            return sweeping.SuiteResult(report, observations, "samebits explain")
 
         monkeypatch.setattr(functions, "sweep_suite", sweep_suite)
         monkeypatch.setattr(functions, "uninstalled_modules", list)

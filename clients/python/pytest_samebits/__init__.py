@@ -1,6 +1,6 @@
 """The pytest plugin, which collects `@samebits.workload`s as tests.
 
-pytest loads it in every project that has samebits installed. So it stands outside the `samebits`
+pytest loads it in every project that has samebits installed. So it lives outside the `samebits`
 package, and imports none of it until a test file has.
 """
 
@@ -13,16 +13,16 @@ import pytest
 # By the marker's keyword: the option, its value's name, whether it repeats, and its help.
 OPTIONS = {
     "configs": ("config", "NAME|FLAG=VALUE,...", True, "Run under this config."),
-    "checks": ("check", "NAME", True, "Make this check. Default: forward, backward, gradcheck."),
-    "dtypes": ("dtype", "NAME", True, "Convert the inputs to this."),
-    "devices": ("device", "GLOB", True, "Only devices with such an id, node, vendor or model."),
+    "checks": ("check", "NAME", True, "Run this check. Default: forward, backward, gradcheck."),
+    "dtypes": ("dtype", "NAME", True, "Convert the inputs to this dtype."),
+    "devices": ("device", "GLOB", True, "Only devices whose id, node, vendor or model matches."),
     "repeats": ("repeats", "N", False, "Runs in each process."),
     "processes": ("processes", "N", False, "Fresh processes for each device and config."),
-    "timeout_seconds": ("timeout", "SECONDS", False, "For each case, process start aside."),
+    "timeout_seconds": ("timeout", "SECONDS", False, "Time limit for each case, once started."),
     "fail_on": ("fail-on", "SEVERITY", False, "Fail on error (the default), warning or info."),
     "allow": ("allow", "STATUS", True, "Pass, and do not skip, on refused or unsupported."),
     "ray": ("ray", "ADDRESS", False, "Run on this Ray cluster."),
-    "home": ("home", "FOLDER", False, "Record the sweeps in this store, and heed its waivers."),
+    "home": ("home", "FOLDER", False, "Record the sweeps in this store, and use its waivers."),
 }
 
 
@@ -43,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", marker)
 
 
-# Innermost, so that --last-failed sees these tests too. In the old style, which any pytest takes.
+# The innermost wrapper, so that --last-failed sees these tests. Old style, to suit any pytest.
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
     report = (yield).get_result()

@@ -16,11 +16,11 @@ Node = pytest.Item | pytest.Collector
 
 
 def with_workloads(module: pytest.Module, collected: Sequence[Node]) -> list[Node]:
-    """Those that the file declares, and those that it imports by name, as with test functions."""
+    """Add a test for each workload that the file declares or imports by name."""
     named = {id(value) for value in vars(module.obj).values()}
     file = getattr(module.obj, "__file__", None)
     ours = {each.name: each for each in declared if id(each.function) in named}
-    # Imported ones give way: another file may have declared one of torch's own functions.
+    # Skip an imported function, such as torch's, that another file only happened to declare.
     ours = {name: each for name, each in ours.items() if _is_own(each)}
     ours |= {each.name: each for each in declared if each.file == file}
     # A workload named test_... would also be called by pytest, with its inputs taken for fixtures.
@@ -35,7 +35,7 @@ def with_workloads(module: pytest.Module, collected: Sequence[Node]) -> list[Nod
 
 
 def _is_own(declaration: Declaration) -> bool:
-    """Whether the file that declared it is where it comes from."""
+    """Whether the function is defined in the file that declared it as a workload."""
     function = declaration.function
     if (names := getattr(function, "__globals__", None)) is not None:
         return bool(names.get("__file__") == declaration.file)

@@ -1,4 +1,4 @@
-"""A workload's options: its markers', or else the command line's, or else the ini file's."""
+"""A workload's options. Markers override the command line, which overrides the ini file."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _NUMBERS = {"repeats": int, "processes": int, "timeout_seconds": float}
 
 
 def options_of(item: pytest.Item) -> dict[str, Any]:
-    """Only those that are set, as plain values."""
+    """The options that are set, as plain values."""
     config = item.config
     found: dict[str, Any] = {}
     for keyword in OPTIONS:

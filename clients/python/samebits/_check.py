@@ -63,7 +63,7 @@ def check(
         configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
         name, same_as, batch_dim, reference, skip: As in `workload`.
         fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
-        allow: "refused", "unsupported" or both, to pass although some observations end so.
+        allow: "refused", "unsupported" or both, to pass even if some observations have that status.
         raise_exception: False only returns the report, whatever is in it.
         ray: The address of a Ray cluster to run on. This needs the `daemon` extra.
         home: A store in which to record the sweep, and whose waivers then count.
@@ -84,8 +84,8 @@ def check(
         processes=processes,
         timeout_seconds=timeout_seconds,
     )
-    # The one place where the client reaches for the rest of samebits. That comes in the same
-    # distribution, but its libraries only with an extra.
+    # This is the only place where the client imports the rest of samebits. That code is always
+    # installed, but the libraries that it needs come with an extra.
     from samebits_daemon.local import extras
 
     extras.require("daemon" if ray else "runner")

@@ -1,4 +1,4 @@
-"""Records to protobuf messages and back. They share their field names, so the types drive it."""
+"""Converts records to protobuf and back. Both have the same field names and matching types."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -58,7 +58,7 @@ def build(proto: type[Proto], types: Mapping[str, Any], values: Mapping[str, obj
 
 
 def known_members(enum: type[Member], numbers: Iterable[int]) -> tuple[Member, ...]:
-    """For a request, where guessing at a newer client's value would do the wrong thing."""
+    """Decode the enums of a request. A newer client's unknown value is refused, not guessed."""
     members = _members(enum)
     try:
         return tuple(members[number] for number in numbers)
@@ -84,10 +84,10 @@ def _unknown(enum: type[StrEnum], shown: str) -> InvalidRequestError:
     return InvalidRequestError(f"unknown {what} {shown}: {hint}")
 
 
-def _stand_in(enum: type[StrEnum], number: int) -> StrEnum:
+def _unknown_member(enum: type[StrEnum], number: int) -> StrEnum:
     """What a newer daemon's value becomes: an instance of the enum that equals no member."""
     if enum is Severity:
-        return Severity.ERROR  # it must have a rank, and must not pass for harmless
+        return Severity.ERROR  # it must have a rank, and must not look harmless
     text = f"unknown_{number}"
     member = str.__new__(enum, text)
     member._name_, member._value_ = text.upper(), text
@@ -101,7 +101,7 @@ def _without_none(hint: Any) -> Any:
 
 
 def _is_text(value: object) -> bool:
-    """A `torch.float16` stands for its name."""
+    """A dtype such as `torch.float16` counts as text, and means its name."""
     kind = type(value)
     return isinstance(value, str) or (kind.__module__, kind.__name__) == ("torch", "dtype")
 
@@ -182,7 +182,7 @@ def _decoder(hint: Any) -> Callable[[Any], Any]:
         return lambda mapping: {key: entry(mapping[key]) for key in sorted(mapping)}
     if issubclass(hint, StrEnum):
         members = _members(hint)
-        return lambda number: members.get(number) or _stand_in(hint, number)
+        return lambda number: members.get(number) or _unknown_member(hint, number)
     if dataclasses.is_dataclass(hint):
         return _record_decoder(hint)
     return lambda plain: plain

@@ -15,7 +15,7 @@ _SWITCH |= {"false": False, "off": False, "no": False, "0": False}
 
 
 class Credentials(TypedDict, total=False):
-    """One that is left out is read from the variable of its name, such as SAMEBITS_TLS_CA."""
+    """Each defaults to an environment variable: `tls_ca` to SAMEBITS_TLS_CA, and so on."""
 
     token: str | None
     token_file: str | os.PathLike[str] | None
@@ -26,7 +26,7 @@ class Credentials(TypedDict, total=False):
 
 
 class Access:
-    """What goes with every call, and what the channel is made with."""
+    """The metadata that is sent with every call, and the channel's TLS credentials."""
 
     def __init__(self, address: Address, given: Credentials) -> None:
         for name in given.keys() - Credentials.__annotations__.keys():
@@ -67,6 +67,6 @@ class Access:
             token = lines[0] if lines else ""
         else:
             token = str(self._setting("token")).strip()
-        if not re.fullmatch("[!-~]*", token):  # gRPC's own complaint would quote it
+        if not re.fullmatch("[!-~]*", token):  # gRPC's own error would print the token
             raise InvalidRequestError("a token holds only printable ASCII, with no spaces")
         return token

@@ -1,4 +1,4 @@
-"""The way to a daemon, for the blocking and the asyncio client alike."""
+"""A daemon's address, channel options and error messages, for both clients."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _CUT_OFF = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class InterruptionError(UnavailableError):
-    """The daemon is away or stopping, or its store is: the same call may work in a moment."""
+    """The daemon or its store is down or stopping. The same call may work in a moment."""
 
     @property
     def by_store(self) -> bool:
@@ -72,14 +72,14 @@ class Endpoint:
         ]
 
     def channel(self, module: Any) -> Any:
-        """From `grpc` or `grpc.aio`."""
+        """Open a channel. `module` is `grpc` or `grpc.aio`."""
         if self.access.tls is None:
             return module.insecure_channel(self.target, self.options)
         return module.secure_channel(self.target, self.access.tls, self.options)
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        """Lets only samebits' own exceptions out of a call."""
+        """Turn gRPC's errors into samebits' own."""
         if self.closed:
             raise SamebitsError("this client is closed")
         try:
@@ -87,10 +87,10 @@ class Endpoint:
         except grpc.RpcError as error:
             details = error.details() or ""
             self.reached |= not _NO_CONNECTION.search(details)
-            raise self._worded(error.code(), details) from None
+            raise self._to_error(error.code(), details) from None
         self.reached = True
 
-    def _worded(self, code: grpc.StatusCode, details: str) -> SamebitsError:
+    def _to_error(self, code: grpc.StatusCode, details: str) -> SamebitsError:
         # gRPC gives no fitting code to a stream whose server dies under it.
         cut_off = code in _CUT_OFF or details.startswith("Stream removed")
         kind = InterruptionError if cut_off else error_of(code)

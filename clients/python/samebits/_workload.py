@@ -102,13 +102,13 @@ def name_of(function: object, name: str | None) -> str:
 
 
 def several(values: Any) -> tuple[Any, ...]:
-    """A bare value stands for one."""
+    """The values as a tuple. A single value becomes a tuple of one."""
     many = isinstance(values, Iterable) and not isinstance(values, str)
     return tuple(values) if many else (values,)
 
 
 def _importing() -> tuple[str, int]:
-    """The module's own line, even if that calls a helper from elsewhere to declare it."""
+    """The file and line being imported, even if that line calls a helper in another file."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back

@@ -1,7 +1,7 @@
 """The `samebits` command.
 
-This module runs with the client alone installed. The commands' modules import only click at the
-top, and what they need when they run, so that `--help` is instant.
+This module must work when only the client is installed. Each command imports its heavy modules
+when it runs, and not at the top, so that `--help` is fast.
 """
 
 import gc
@@ -19,7 +19,7 @@ INTERRUPTED = 130
 
 
 def collect_seldom() -> None:
-    """A sweep holds millions of objects and few cycles. Python's default looks every 700."""
+    """Run the garbage collector less often: a sweep holds millions of objects and few cycles."""
     gc.set_threshold(100_000)
 
 

@@ -22,7 +22,7 @@ _FORMATS = {
     "html": "Also write the report as one web page.",
     "junit": "Also write JUnit XML, whose failures follow --fail-on.",
     "markdown": "Also write the determinism table as Markdown.",
-    "csv": "Also write the determinism table as CSV. Any one FILE may be -, for standard output.",
+    "csv": "Also write the determinism table as CSV. One FILE may be -, for standard output.",
 }
 
 
@@ -35,7 +35,7 @@ class Exports:
         return STANDARD_OUTPUT in self.files.values()
 
     def check(self, as_json: bool) -> None:
-        """Raises InvalidRequestError now, and not after hours of sweeping. Changes no file."""
+        """Raise InvalidRequestError before the sweep if a file cannot be written."""
         taken = {STANDARD_OUTPUT: "--json"} if as_json else {}
         for form, file in self.files.items():
             target = file if file == STANDARD_OUTPUT else os.path.realpath(file)
@@ -49,13 +49,13 @@ class Exports:
             taken[target] = f"--{form}"
             try:
                 if file != STANDARD_OUTPUT:
-                    _try_out(file)
+                    _check_writable(file)
             except OSError as error:
                 problem = f"--{form}: cannot write {file!r}: {error.strerror}"
                 raise InvalidRequestError(problem) from None
 
     def write(self, report: Report, *, fail_on: Severity, server: str | None) -> bool:
-        """Whether every file was written. One that fails does not stop the others."""
+        """Return whether every file was written. A failure does not stop the other files."""
         from samebits_daemon.report.commands import command
 
         try:
@@ -103,7 +103,7 @@ class Exports:
 
 
 def export_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Gives the command `exports`, already checked."""
+    """Add the four options to a command, which gets them as one checked `exports` argument."""
 
     @wraps(command)
     def checked(**options: Any) -> int:
@@ -119,21 +119,21 @@ def export_options(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device, or a name for a file that is open already."""
+    """Whether it is a pipe, a device, or a file that is already open, such as /dev/stdout."""
     open_already = path.is_relative_to("/dev/fd") or str(path) in ("/dev/stdout", "/dev/stderr")
     return path.exists() and (open_already or not path.is_file())
 
 
-def _beside(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.with_name(f".samebits-{secrets.token_hex(6)}.tmp")
 
 
-def _try_out(file: str) -> None:
+def _check_writable(file: str) -> None:
     path = Path(file)
     if not file or file.endswith("/") or path.is_dir():
         code = errno.EISDIR if file else errno.ENOENT
         raise OSError(code, os.strerror(code))
-    if _is_stream(path):  # opening a pipe would wait for its reader, and closing it end that
+    if _is_stream(path):  # opening a pipe would block, and closing it would end its reader
         if not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     elif path.exists():
@@ -145,7 +145,7 @@ def _try_out(file: str) -> None:
 
 
 def _write(file: str, text: str) -> None:
-    """A file is replaced whole or not at all, wherever its folder allows that."""
+    """Replace the file atomically if its folder allows that, and otherwise write it in place."""
     if file == STANDARD_OUTPUT:
         emit(text)
         return
@@ -155,14 +155,14 @@ def _write(file: str, text: str) -> None:
             stream.write(data)
         return
     path = Path(os.path.realpath(path))
-    draft = _beside(path)
+    draft = _temporary_path(path)
     try:
         draft.write_bytes(data)
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
     except OSError as error:
-        # A file of one's own in another's folder, or one that is mounted into a container.
+        # The file may be writable in a read-only folder, or be mounted into a container.
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
             raise
         path.write_bytes(data)

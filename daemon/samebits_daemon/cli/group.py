@@ -1,4 +1,4 @@
-"""The list of commands, and the way from click's outcomes to exit statuses."""
+"""The list of commands. `invoke` turns click's errors into samebits' own."""
 
 import copy
 import sys
@@ -25,8 +25,8 @@ from samebits_daemon.cli.commands.waive import waive
 from samebits_daemon.local import extras
 
 
-def _needing(extra: str, command: click.Command) -> click.Command:
-    """The same command, whose help can still be read without the extra."""
+def _with_extra_required(extra: str, command: click.Command) -> click.Command:
+    """A copy of the command that needs the extra to run, but not to show its help."""
 
     def callback(**options: Any) -> Any:
         extras.require(extra)
@@ -57,7 +57,7 @@ def _needing(extra: str, command: click.Command) -> click.Command:
         doctor,
         flags,
         prune,
-        _needing("daemon", serve),
+        _with_extra_required("daemon", serve),
     ],
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal: cancel in good order, and give up if asked again."""
+"""Handles Ctrl-C, SIGTERM and SIGHUP. The first signal cancels cleanly, and a second one exits."""
 
 import math
 import signal
@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from samebits.errors import SamebitsError
 from samebits_daemon.cli.streams import complain
 
-# `timeout`, and supervisors like it, signal both the process and its group.
+# `timeout`, and supervisors like it, signal both the process and its group. That counts as one.
 _SAME_REQUEST_SECONDS = 1.0
 
 
@@ -37,7 +37,7 @@ def _handling(first: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def unwinding() -> Iterator[None]:
+def raise_on_signal() -> Iterator[None]:
     """Any of the signals raises KeyboardInterrupt, so that cleaning up happens."""
 
     def unwind() -> None:
@@ -48,14 +48,14 @@ def unwinding() -> Iterator[None]:
 
 
 @contextmanager
-def cancelling() -> Iterator[Callable[[Callable[[], object]], None]]:
-    """Yields a function that is told, once, how to cancel. An earlier signal waits for that."""
+def cancel_on_signal() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yield a function that registers how to cancel. A signal that comes earlier waits for it."""
     # A handler may interrupt code that holds any lock, so it only posts to this queue, whose
     # `put` is reentrant, and a thread does the cancelling.
-    wishes: SimpleQueue[bool] = SimpleQueue()
+    requests: SimpleQueue[bool] = SimpleQueue()
 
     def wait(cancel: Callable[[], object]) -> None:
-        if wishes.get():
+        if requests.get():
             complain("cancelling; interrupt again to leave without a report")
             try:
                 cancel()
@@ -63,7 +63,7 @@ def cancelling() -> Iterator[Callable[[Callable[[], object]], None]]:
                 complain(f"could not cancel: {error}")
 
     try:
-        with _handling(lambda: wishes.put(True)):
+        with _handling(lambda: requests.put(True)):
             yield lambda cancel: threading.Thread(target=wait, args=[cancel], daemon=True).start()
     finally:
-        wishes.put(False)
+        requests.put(False)

@@ -29,7 +29,7 @@ def local_store() -> Iterator["Store"]:
 
 @contextmanager
 def records(server: str | None) -> Iterator["LocalRecords | samebits.Client"]:
-    """Both are read through the same methods."""
+    """The daemon's client, or else the local store. Both have the same methods."""
     if server:
         with samebits.Client(server) as client:
             yield client
@@ -42,13 +42,13 @@ def records(server: str | None) -> Iterator["LocalRecords | samebits.Client"]:
 
 @contextmanager
 def inquiry(sweep_id: str, ray: str | None, pythons: Sequence[str]) -> Iterator["Inquiry"]:
-    """A sweep of the local store, opened again. An interrupt ends what it has running."""
+    """Open a sweep of the local store to rerun its cases. A signal stops those runs."""
     require_fleet(ray)
-    from samebits_daemon.cli.interrupts import unwinding
+    from samebits_daemon.cli.interrupts import raise_on_signal
     from samebits_daemon.inquiry.inquiry import Inquiry
 
     with (
-        unwinding(),
+        raise_on_signal(),
         local_store() as store,
         fleet(ray, store.tensors, pythons) as machines,
         Inquiry(store, machines, sweep_id, say=remark) as opened,

@@ -36,7 +36,7 @@ budget = click.option(
     "budget_seconds",
     metavar="DURATION",
     callback=_duration,
-    help="Take about so long, such as 10m. The cases left out come first next time.",
+    help="Limit the sweep to about this time, such as 10m. Cases left out run first next time.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 everything = click.option(
@@ -51,7 +51,7 @@ fail_on = click.option(
     help="Exit 1 on a finding of this severity or worse.",
 )
 server = click.option(
-    "--server", metavar="HOST:PORT", callback=_address, help="Go through this daemon."
+    "--server", metavar="HOST:PORT", callback=_address, help="Use the daemon at this address."
 )
 ray = click.option(
     "--ray", metavar="ADDRESS", callback=_address, help="Use this Ray cluster, with no daemon."
@@ -61,19 +61,19 @@ python = click.option(
     "pythons",
     metavar="[NAME=]PATH",
     multiple=True,
-    help="Also use the torch of this Python, as further devices.",
+    help="Also run with the torch of this Python. Its devices count as extra devices.",
 )
 observations = click.option(
     "--observations", is_flag=True, help="With --json: list every observation, not only the gaps."
 )
 
 
-def json_only(observations: bool, as_json: bool) -> None:
+def check_observations_option(observations: bool, as_json: bool) -> None:
     if observations and not as_json:
         raise InvalidRequestError("--observations adds to the JSON, so it needs --json")
 
 
-def one_place(ray: str | None, server: str | None, pythons: Sequence[str]) -> None:
+def check_fleet_options(ray: str | None, server: str | None, pythons: Sequence[str]) -> None:
     if pythons and server:
         raise InvalidRequestError(
             "--python and --server cannot be combined: a daemon takes no paths. "

@@ -24,8 +24,8 @@ def _steps(sweep: Sweep) -> str:
     return f"{sweep.steps_done:,} of {sweep.steps_total:,}" if sweep.steps_total else ""
 
 
-class Log:
-    """A line when a phase first begins, and then one now and again to show life."""
+class ProgressLog:
+    """Prints a line when a phase begins, and then at most one every 30 seconds."""
 
     def __init__(self) -> None:
         self._phases: set[str] = set()
@@ -45,10 +45,10 @@ class Log:
 
 @contextmanager
 def progress() -> Iterator[Callable[[Sweep], None]]:
-    """Yields what to call, from any thread, whenever the sweep changes."""
+    """Yield a function to call whenever the sweep changes. Any thread may call it."""
     console = Console(stderr=True)
     if sys.stderr is None or not sys.stderr.isatty() or not console.is_interactive:
-        yield Log()
+        yield ProgressLog()
         return
     bar = Progress(
         TextColumn("{task.description:<9}", markup=False),
@@ -65,7 +65,7 @@ def progress() -> Iterator[Callable[[Sweep], None]]:
     def show(sweep: Sweep) -> None:
         if sweep.state.finished:
             return
-        # Never quite reached, or rich would stop the clock at the first phase's end.
+        # The total must never be reached, or rich would stop the clock at the first phase's end.
         total = sweep.steps_total + 1e-3
         phase, steps = _phase(sweep), _steps(sweep)
         bar.update(task, description=phase, completed=sweep.steps_done, total=total, steps=steps)

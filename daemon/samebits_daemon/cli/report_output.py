@@ -18,7 +18,7 @@ def present(
     observations: bool,
     exports: Exports,
 ) -> int:
-    """Returns the exit status. A file that could not be written hides no finding."""
+    """Return the exit status. It stays 1 for a finding even if a file could not be written."""
     try:
         if as_json:
             more = {}

@@ -15,14 +15,14 @@ _WIDEST = 110  # longer lines of prose are hard to follow
 
 
 def silence(stream: TextIO) -> None:
-    """Send what is still buffered nowhere, or Python would fail on it again while exiting."""
+    """Redirect a broken stream to /dev/null, or Python would fail to flush it at exit."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
     os.close(nowhere)
 
 
 def _write(stream: TextIO | None, text: str) -> None:
-    if stream is None:  # started with it closed
+    if stream is None:  # the process was started with this stream closed
         return
     encoding = stream.encoding or "utf-8"
     try:
@@ -34,7 +34,7 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 def emit(text: str) -> None:
-    """Write a result. A reader that has left, such as `head`, changes nothing."""
+    """Write a result. A closed pipe, as after `| head`, is not an error."""
     try:
         _write(sys.stdout, text)
     except BrokenPipeError:

@@ -8,7 +8,7 @@ import samebits
 from samebits.errors import InvalidRequestError
 from samebits.records import Report, State, SweepRequest
 from samebits_daemon.cli import opening
-from samebits_daemon.cli.interrupts import cancelling
+from samebits_daemon.cli.interrupts import cancel_on_signal
 from samebits_daemon.cli.progress import progress
 from samebits_daemon.local import session
 from samebits_daemon.model.cases import is_path
@@ -24,7 +24,7 @@ def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> 
     stop = threading.Event()
     with opening.local_store() as store:
         plan = make_plan(request, store)
-        with cancelling() as cancel_by, session.fleet(ray, store.tensors, pythons) as fleet:
+        with cancel_on_signal() as cancel_by, session.fleet(ray, store.tensors, pythons) as fleet:
             sweep = submit(store, plan, ray=ray or "", interpreters=parse_interpreters(pythons))
             cancel_by(stop.set)
             with progress() as on_change:
@@ -45,7 +45,7 @@ def run_through(request: SweepRequest, server: str) -> Report:
             )
     options = dataclasses.asdict(request)
     with samebits.Client(server) as client:
-        with cancelling() as cancel_by:
+        with cancel_on_signal() as cancel_by:
             sweep_id = client.start_sweep(*options.pop("suites"), **options).id
             cancel_by(lambda: client.cancel_sweep(sweep_id))
             with progress() as on_change:

@@ -25,7 +25,9 @@ def cluster(address: str, interpreters: Mapping[str, str]) -> Iterator[Diagnosis
             yield refusal(address, str(error))
             yield Diagnosis("devices", DiagnosisLevel.UNCHECKED, "The cluster could not be joined.")
             return
-    message = f"The cluster at {address} has {count(nodes, 'node')}, and took this Ray and Python."
+    message = (
+        f"The cluster at {address} has {count(nodes, 'node')}, and accepts this Ray and Python."
+    )
     yield Diagnosis("ray", DiagnosisLevel.OK, message)
     yield from hardware.devices(inventory)
 

@@ -1,4 +1,4 @@
-"""What the doctor has to say about one thing."""
+"""The result of one of the doctor's checks."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -20,7 +20,7 @@ def home(folder: Path) -> Diagnosis:
 
 
 def temporary() -> Diagnosis:
-    """The one that was asked for: Python would pass over it in silence, and use another."""
+    """Check the folder that TMPDIR names. If it is unusable, Python silently picks another."""
     given = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
     if not os.path.isdir(given):  # noqa: PTH112  (never raises)
         advice = "Make it, or set TMPDIR to another folder."
@@ -29,7 +29,7 @@ def temporary() -> Diagnosis:
 
 
 def _folder(subject: str, folder: Path, elsewhere: str, make_room: str) -> Diagnosis:
-    """One that is not there yet is judged by the folder in which it would be made."""
+    """If the folder does not exist yet, check its nearest parent that does."""
     folder = folder.absolute()
     present = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     try:

@@ -1,4 +1,4 @@
-"""The devices of a fleet, and what stands between this machine's cards and a sweep."""
+"""Checks the devices of a fleet, and whether a sweep can use this machine's cards."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,7 @@ def devices(inventory: Inventory) -> Iterator[Diagnosis]:
         if each.vendor:
             tool = f"`{_TOOLS[each.vendor]}`" if each.vendor in _TOOLS else "its vendor's tool"
             advice = (
-                f"If {tool} fails on {each.node}, mend the driver. If not, install a torch built"
+                f"If {tool} fails on {each.node}, fix the driver. If not, install a torch built"
                 " for that card and driver. To sweep without it, give --device."
             )
         elif each.interpreter:
@@ -51,7 +51,7 @@ def devices(inventory: Inventory) -> Iterator[Diagnosis]:
 def cards(
     inventory: Inventory | None, environment: Mapping[str, str], root: Path = Path("/")
 ) -> Iterator[Diagnosis]:
-    """Of this machine. The cards that torch cannot see are in the inventory, and told with it."""
+    """Check this machine's cards. Those that torch cannot see are reported by `devices`."""
     if inventory is None or not inventory.devices:
         yield Diagnosis("cards", DiagnosisLevel.UNCHECKED, "Torch could not be asked what it sees.")
         return
@@ -71,7 +71,7 @@ def cards(
 
 
 def ray_libraries(root: Path = Path("/")) -> Iterator[Diagnosis]:
-    """Without them Ray counts no GPUs on this machine, and says nothing."""
+    """Check the libraries that Ray needs to count GPUs. Without them it silently counts none."""
     for vendor, number in Counter(vendor for vendor, _ in listed_cards({}, root)).items():
         if library := _RAY_NEEDS.get(vendor):
             theirs = count(number, f"{vendor} card")

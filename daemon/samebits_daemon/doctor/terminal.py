@@ -22,17 +22,12 @@ _COLUMN = 11
 def diagnoses_text(console: Console, diagnoses: Sequence[Diagnosis]) -> str:
     paragraph = Screen(console, everything=True).paragraph
     totals = Counter(each.outcome for each in diagnoses)
-    summary = [
-        count(totals[DiagnosisLevel.PROBLEM], "problem")
-        if totals[DiagnosisLevel.PROBLEM]
-        else "no problem"
-    ]
-    summary += [count(totals[DiagnosisLevel.WARNING], "warning")] * bool(
-        totals[DiagnosisLevel.WARNING]
-    )
-    summary += [f"{totals[DiagnosisLevel.UNCHECKED]} unchecked"] * bool(
-        totals[DiagnosisLevel.UNCHECKED]
-    )
+    problems, warnings = totals[DiagnosisLevel.PROBLEM], totals[DiagnosisLevel.WARNING]
+    summary = [count(problems, "problem") if problems else "no problem"]
+    if warnings:
+        summary.append(count(warnings, "warning"))
+    if unchecked := totals[DiagnosisLevel.UNCHECKED]:
+        summary.append(f"{unchecked} unchecked")
     with console.capture() as captured:
         for each in diagnoses:
             label = Text.assemble(

@@ -69,7 +69,7 @@ def compiler() -> Diagnosis:
 
 
 def headers(python: str) -> Diagnosis:
-    """Given a Python, or its environment's folder."""
+    """Check for Python.h. `python` is the path of a Python, or of its environment's folder."""
     python = f"{python}/bin/python" if os.path.isdir(python) else python  # noqa: PTH112
     try:
         folders = list(dict.fromkeys(_run(python, "-I", "-c", _INCLUDES).splitlines()))

@@ -1,4 +1,4 @@
-"""Which extra a command needs, found out without importing any of it."""
+"""Checks that an extra is installed, without importing its packages."""
 
 from importlib.util import find_spec
 

@@ -9,11 +9,11 @@ from samebits_daemon.model.configs import Config
 
 @dataclass(frozen=True, kw_only=True)
 class Attempts:
-    """What a daemon notes each time that it takes a sweep up."""
+    """What a daemon records each time that it starts or resumes a sweep."""
 
     version: str = ""  # of the samebits that began it
-    recorded: int = 0  # observations, when it was last taken up
-    stalls: int = 0  # the times in a row that it was cut off with none added
+    recorded: int = 0  # how many observations it had when it was last started or resumed
+    stalls: int = 0  # how many times in a row it was interrupted without adding one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,6 @@ class Plan:
     suites: tuple[Suite, ...]
     configs: tuple[Config, ...]  # empty: the defaults, which depend on the devices
     most_observations: int | None = None  # a sweep that would plan more is rejected
-    resumable: bool = False  # a daemon's: it outlives its process, and the next daemon goes on
-    submission: str = ""  # a digest of the request as its client sent it, with a request id
+    resumable: bool = False  # true for a daemon's sweep, which the next daemon resumes
+    submission: str = ""  # a digest of the client's request, if that had a request id
     attempts: Attempts = Attempts()

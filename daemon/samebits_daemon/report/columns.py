@@ -34,7 +34,7 @@ def one_each(report: Report) -> tuple[Column, ...]:
 
 
 def folded(report: Report) -> tuple[Column, ...]:
-    """The reference device and the suspects never disappear into a group of sound devices."""
+    """The reference device and the suspects are never grouped with healthy devices."""
     if len(report.devices) <= MOST_COLUMNS:
         return one_each(report)
     roles = _roles(report)
@@ -60,8 +60,8 @@ def folded(report: Report) -> tuple[Column, ...]:
 
 def _roles(report: Report) -> dict[str, str]:
     roles = {report.sweep.reference_device: "reference"} if report.devices[1:] else {}
-    suspect_records = (each for each in report.findings if each.kind is Kind.SUSPECT_DEVICE)
-    return roles | {device: "suspect" for each in suspect_records for device in each.devices}
+    suspects = (each for each in report.findings if each.kind is Kind.SUSPECT_DEVICE)
+    return roles | {device: "suspect" for each in suspects for device in each.devices}
 
 
 def _column(group: Sequence[Device], role: str = "", *, with_member: bool = False) -> Column:

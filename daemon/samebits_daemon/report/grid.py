@@ -1,6 +1,6 @@
 """A sweep added up by workload, config and column, for the page, JUnit and the tables.
 
-Observations pass through and are not kept, so memory grows with the cells alone.
+Observations are counted and not kept, so memory grows only with the number of cells.
 """
 
 import math
@@ -23,7 +23,7 @@ _REASONS_IN_A_CELL = 4  # for each status
 _LONGEST_REASON = 1500
 
 
-class Place(NamedTuple):
+class CellKey(NamedTuple):
     suite: str
     workload: str
     config: str
@@ -52,14 +52,14 @@ class Cell:
     findings: list[Finding] = field(default_factory=list)  # worst first
 
     def statuses(self) -> Counter[Status]:
-        """Those of its gaps, the gravest first."""
+        """How many gaps it has of each status, the worst status first."""
         counts: Counter[Status] = Counter()
         for gap in sorted(self.gaps, key=lambda one: one.status not in BROKEN):
             counts[gap.status] += gap.count
         return counts
 
     def runs_differed(self) -> str:
-        """From the first run of the same observation."""
+        """In words, how many runs differed from the first run of the same observation."""
         if not self.runs:
             return "not compared: one run each" if self.ok else "did not run"
         bound = "at least " if 0 < self.differed < self.comparisons else ""
@@ -67,7 +67,7 @@ class Cell:
 
 
 def judged(sweep: Sweep) -> bool:
-    """Where this is false, the lack of a finding says nothing."""
+    """Whether the sweep was judged. If not, having no findings means nothing."""
     return sweep.state in (State.COMPLETE, State.PARTIAL, State.CANCELLED) and not sweep.error
 
 
@@ -81,13 +81,13 @@ class Grid:
     def __init__(self, report: Report, columns: Sequence[Column]) -> None:
         self.report = report
         self.columns = list(columns)
-        self.cells: dict[Place, Cell] = defaultdict(Cell)
+        self.cells: dict[CellKey, Cell] = defaultdict(Cell)
         # Counts in BINS, by dtype, config and column.
         self.errors: dict[tuple[str, str, int], list[int]] = defaultdict(lambda: [0] * BINS)
         self._index = {one: at for at, column in enumerate(columns) for one in column.devices}
         for each in report.findings:
             for column in self.columns_of(each):
-                place = Place(each.suite, each.workload, each.config, column)
+                place = CellKey(each.suite, each.workload, each.config, column)
                 self.cells[place].findings.append(each)
 
     def columns_of(self, finding: Finding) -> list[int]:
@@ -101,7 +101,7 @@ class Grid:
 
     def add(self, one: Observation) -> None:
         column = self._column(one.device)
-        cell = self.cells[Place(one.suite, one.workload, one.config, column)]
+        cell = self.cells[CellKey(one.suite, one.workload, one.config, column)]
         if one.status is not Status.OK:
             _gap_for(cell, one).count += 1
             return
@@ -123,12 +123,12 @@ class Grid:
         return list(dict.fromkeys([*named, *(place.config for place in self.cells)]))
 
     def workloads(self) -> dict[tuple[str, str], str]:
-        """By suite and name, in order: each one's title, which has its suite if it needs it."""
+        """Each workload's title, by suite and name. It shows the suite if the name is shared."""
         keys = sorted({(place.suite, place.workload) for place in self.cells})
         uses = Counter(name for _, name in keys)
         return {(suite, name): name + f" ({suite})" * (uses[name] > 1) for suite, name in keys}
 
-    def in_order(self) -> list[tuple[Place, Cell]]:
+    def in_order(self) -> list[tuple[CellKey, Cell]]:
         order = {config: at for at, config in enumerate(self.configs())}
         places = sorted(self.cells, key=lambda at: (at[:2], at.column, order[at.config]))
         return [(place, self.cells[place]) for place in places]
@@ -141,7 +141,7 @@ def fill(grids: Sequence[Grid], observations: Iterable[Observation]) -> None:
 
 
 def _gap_for(cell: Cell, one: Observation) -> Gap:
-    """A reason can hold a shape or an address, and so be new every time. The rest are pooled."""
+    """Reasons can all differ, as by an address, so after a few the rest are counted together."""
     reason = one.reason
     if reason[_LONGEST_REASON:]:
         reason = f"{reason[: _LONGEST_REASON // 2]} ... {reason[-_LONGEST_REASON // 2 :]}"

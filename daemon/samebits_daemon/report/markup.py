@@ -10,7 +10,7 @@ Content: TypeAlias = "Element | str | Iterable[Content] | None"
 
 
 def visible(text: str) -> str:
-    """Lines stay lines. What XML forbids, or could reorder the text around it, is spelt out."""
+    """Escape characters that XML forbids or that could reorder text. Newlines are kept."""
     return "\n".join(map(printable, text.split("\n")))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from samebits.records import Device, Finding, Severity, Sweep
+from samebits.records import ConfigSummary, Device, Finding, Severity, Sweep
 from samebits_daemon.model.findings import NO_VERDICT, fails
 from samebits_daemon.model.names import count
 
@@ -64,6 +64,11 @@ def at_or_above(findings: Iterable[Finding], fail_on: Severity) -> tuple[int, st
         failing,
         f"{count(failing, 'finding') if failing else 'no finding'} at or above {fail_on}",
     )
+
+
+def findings_with(severity: Severity, configs: Iterable[ConfigSummary]) -> int:
+    """How many findings of this severity these configs have, waived ones included."""
+    return sum(n.count for config in configs for n in config.findings if n.severity is severity)
 
 
 def waived(findings: Iterable[Finding]) -> list[str]:

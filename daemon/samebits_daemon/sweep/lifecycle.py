@@ -1,4 +1,4 @@
-"""Begins a sweep, and ends one that cannot run to its end."""
+"""Changes a sweep's state in the store: queues it, finishes it, or closes it after a failure."""
 
 import secrets
 from collections.abc import Callable, Container, Mapping
@@ -47,7 +47,7 @@ def submit(
 
 
 def end_queued(store: Store, sweep_id: str) -> Sweep:
-    """It may have run in part, under an earlier daemon."""
+    """Cancel a sweep that is not running. An earlier daemon may have run part of it."""
     sweep = store.sweeps.get_sweep(sweep_id)
     if sweep.started_at or sweep.state.finished:
         return break_off(store, sweep, CANCELLED, State.CANCELLED)
@@ -62,9 +62,9 @@ def requeue(store: Store, sweep_id: str) -> Sweep:
 
 
 def close_abandoned(store: Store, but: Container[str] = ()) -> None:
-    """End the sweeps whose process died, but for those that the next daemon will resume."""
+    """End the sweeps whose process died, except those in `but` and those a daemon will resume."""
     if claimed := store.sweeps.claim_abandoned(
-        lambda id: id not in but and not _awaits_a_daemon(store, id)
+        lambda id: id not in but and not _is_resumable(store, id)
     ):
         try:
             for sweep in claimed:
@@ -79,10 +79,10 @@ def close_abandoned(store: Store, but: Container[str] = ()) -> None:
 
 def claim_resumable(store: Store, but: Container[str]) -> list[Sweep]:
     """The sweeps that an earlier daemon left, oldest first."""
-    return store.sweeps.claim_abandoned(lambda id: id not in but and _awaits_a_daemon(store, id))
+    return store.sweeps.claim_abandoned(lambda id: id not in but and _is_resumable(store, id))
 
 
-def _awaits_a_daemon(store: Store, sweep_id: str) -> bool:
+def _is_resumable(store: Store, sweep_id: str) -> bool:
     try:
         return store.sweeps.get_plan(sweep_id).resumable and not store.sweeps.cancel_requested(
             sweep_id
@@ -94,7 +94,7 @@ def _awaits_a_daemon(store: Store, sweep_id: str) -> bool:
 
 
 def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILED) -> Sweep:
-    """End a sweep unjudged, unless it has ended. Whatever was planned and not recorded is lost."""
+    """End an unfinished sweep without judging it. Its missing observations are stored as lost."""
     if (stored := store.sweeps.get_sweep(sweep.id)).state.finished:
         return stored
     store.sweeps.discard_verdicts(sweep.id)
@@ -124,7 +124,7 @@ def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILE
 def finish(
     store: Store, sweep: Sweep, state: State, along: Callable[[], object] = lambda: None
 ) -> Sweep:
-    """What `along` writes to the store stands only if the sweep has ended, and then for sure."""
+    """Save the final state. What `along` writes to the store is in the same transaction."""
     sweep = replace(_idle(sweep, state), finished_at=now())
     store.sweeps.save_sweep(sweep, along)
     return sweep

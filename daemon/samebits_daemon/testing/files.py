@@ -13,7 +13,7 @@ from samebits_daemon.testing.imports import added_folders
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
 from samebits_daemon.testing.sweeping import sweep_suite
 
-_NO_CHECK_APPLIES = "nothing to run"  # how a sweep's rejection for that begins
+_NO_CHECK_APPLIES = "nothing to run"  # the start of the error when no check applies
 
 
 def sweep_file(
@@ -48,7 +48,7 @@ def sweep_file(
 
 
 def _suite(path: Path) -> Suite:
-    """With what it imports from wherever pytest found it."""
+    """The test file as a suite. Its imports are looked up in the folders that pytest added."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent

@@ -33,7 +33,7 @@ def check(
     source = source_of(function, inputs, declared, uninstalled_modules())
     suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
     swept = sweep_suite(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
-    # A sweep passes over what does not apply. Whoever named it for one function wanted it run.
+    # A sweep skips a check or dtype that does not apply. Here the user asked for it, so say so.
     asked, ran = swept.report.sweep.request, swept.observations
     unmet = [
         f"{name} was asked for, and does not apply to it."
@@ -45,7 +45,7 @@ def check(
         if name not in seen and any(each.status is Status.OK for each in ran)
     ]
     report, name = swept.report, declared["name"]
-    if unmet:  # so that its exit status tells too
+    if unmet:  # add them to the report, so that its exit status is not 0
         problems = (*report.sweep.problems, *unmet)
         report = replace(report, sweep=replace(report.sweep, problems=problems))
     return report, outcome(name, report, ran, policy, swept.explain, swept.unseeded.get(name, ()))

@@ -1,4 +1,4 @@
-"""What a test's process has imported that a runner could not."""
+"""Finds the modules and folders that a test's process can import but a runner cannot."""
 
 import json
 import subprocess
@@ -22,7 +22,7 @@ print(json.dumps({name: origin(name) for name in json.load(sys.stdin)}))
 
 
 def _in_fresh_python(code: str, given: object = None) -> object:
-    """Ask a Python that is started as a runner is. Editable installs leave no other trace."""
+    """Run code in a Python started like a runner. Nothing else reveals an editable install."""
     command = [sys.executable, "-P", "-c", code]
     said = subprocess.check_output(command, input=json.dumps(given), text=True)
     return json.loads(said.splitlines()[-1])
@@ -36,13 +36,13 @@ def _installed_path() -> frozenset[Path]:
 
 
 def added_folders() -> list[Path]:
-    """Those that pytest, a notebook or the user put on `sys.path`."""
+    """The folders that pytest, a notebook or the user put on `sys.path`."""
     folders = dict.fromkeys(Path(entry).resolve() for entry in sys.path)
     return [each for each in folders if each not in _installed_path() and each.is_dir()]
 
 
 def uninstalled_modules() -> list[ModuleType]:
-    """Such as test files, and the code beside them."""
+    """The imported modules that are not installed, such as test files and the code beside them."""
     packages: dict[str, list[ModuleType]] = {}
     for name, module in list(sys.modules.items()):
         # Through its dict, since a lazy module acts on any attribute that is asked for.
@@ -61,7 +61,7 @@ def uninstalled_modules() -> list[ModuleType]:
         place = place.parent if place.name == "__init__.py" else place
         return Path(str(module.__file__)).resolve().is_relative_to(place)
 
-    # One module that is found vouches for its package, some of which may be generated elsewhere.
+    # A package is installed if any of its modules is, since others may be generated elsewhere.
     return [
         module
         for package, modules in packages.items()

@@ -20,7 +20,7 @@ class Outcome:
     # declined: nothing is wrong with what ran, but torch or a device would not run the rest
     verdict: Literal["passed", "failed", "declined"]
     text: str
-    warning: str = ""  # on warnings that do not fail it, and on unseeded draws
+    warning: str = ""  # set if it has warnings that do not fail it, or unseeded random draws
 
 
 @dataclass(frozen=True)

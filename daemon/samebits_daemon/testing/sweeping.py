@@ -1,6 +1,6 @@
-"""A test's sweep, in a store of its own that is kept only if it has something to explain.
+"""Runs a test's sweep in a store of its own, which is kept only if it has a finding to explain.
 
-So tests neither fill the user's store nor become its latest sweep, nor a daemon's metrics.
+This keeps tests out of the user's store, its `latest` sweep and a daemon's metrics.
 """
 
 import os
@@ -27,21 +27,21 @@ from samebits_daemon.sweep.planning.requests import make_plan
 from samebits_daemon.testing.outcomes import Policy
 
 _URL_VARIABLE, _IN_ITS_HOME = "SAMEBITS_STORE_URL", "sqlite:///store.sqlite"
-# A store goes once it is both this old and behind so many newer ones.
+# A store is deleted once it is this old and there are this many newer ones.
 _KEPT_SECONDS, _KEPT_STORES = 24 * 3600, 20
 
 
 @dataclass(frozen=True)
-class Swept:
+class SuiteResult:
     report: Report
     observations: list[Observation]
-    explain: str  # the command, short of a finding's id
+    explain: str  # the `samebits explain` command, without the finding's id
     unseeded: dict[str, tuple[Draw, ...]] = field(default_factory=dict)  # by workload
 
 
 def sweep_suite(
     suite: Suite, request: SweepRequest, policy: Policy, *, ray: str | None, home: Path | None
-) -> Swept:
+) -> SuiteResult:
     """With `home`, it is an ordinary sweep of that store. Raises InvalidRequestError."""
     if ray is not None and not ray.strip():
         raise InvalidRequestError("the Ray address is empty")
@@ -56,7 +56,7 @@ def sweep_suite(
     variables = [f"SAMEBITS_HOME={shlex.quote(str(folder))}"]
     variables += [f"{_URL_VARIABLE}="] if os.environ.get(_URL_VARIABLE) and not home else []
     explain = command("explain", *rerun_options(report.sweep, server=None))
-    return Swept(report, observations, " ".join([*variables, explain]), unseeded)
+    return SuiteResult(report, observations, " ".join([*variables, explain]), unseeded)
 
 
 def _sweep(store: Store, suite: Suite, request: SweepRequest, ray: str | None) -> Report:

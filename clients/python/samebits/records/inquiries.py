@@ -1,4 +1,4 @@
-"""What running a finished sweep's cases again can tell: causes, reproducers and tolerances."""
+"""The results of rerunning a sweep's cases: explanations, reproducers and tolerances."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,9 @@ class Fix:
     """Flags that remove a finding when they are added to its config; in a mismatch, to both."""
 
     flags: dict[str, FlagValue]
-    slowdown: float | None = None  # its time over the config's own
-    runs: int = 0  # that confirmed it
-    confidence: float | None = None  # that so many clean runs were no luck
+    slowdown: float | None = None  # the time with these flags, divided by the time without
+    runs: int = 0  # how many runs confirmed it
+    confidence: float | None = None  # from 0 to 1: how sure it is that the clean runs were not luck
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class FirstOp:
 class Explanation:
     sweep: str
     finding: Finding
-    reproduced: bool  # whether it showed again; without that no fix can be told
+    reproduced: bool  # whether it showed again; if not, no fix can be found
     # race, thread_count, instruction_set, layout, batch_size, compiler, lower_precision,
     # hardware, and so on; "" if none was established
     cause: str = ""
@@ -72,14 +72,14 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     nondet_tol: float | None = None
-    runs: int = 0  # that it was fitted to
-    fresh_runs: int = 0  # that it was then checked on; it is advised only if all of them passed
+    runs: int = 0  # how many runs it was fitted to
+    fresh_runs: int = 0  # how many more it was checked on; it is advised only if all passed
     refits: int = 0  # earlier fits that fresh runs broke
     refusal: str = ""  # why no tolerance is advised
-    fault: bool = False  # the reason is more than rounding, or a suspect device
+    fault: bool = False  # it was refused for an error beyond rounding, or a suspect device
     finding: str = ""  # the id of the finding behind the refusal, if the sweep has one
     status: Status = Status.OK  # how it ended, if the reason is that it did not run
-    against: tuple[str, ...] = ()  # what it holds against: float64, runs, reference_device
+    against: tuple[str, ...] = ()  # what it is valid against: float64, runs, reference_device
     samples: int = 0  # the workload's sets of inputs; `runs` and `fresh_runs` count them all
     torch: str = ""
     device_type: str = ""  # torch's name for it, such as cuda
@@ -89,6 +89,6 @@ class Tolerance:
 @dataclass(frozen=True, kw_only=True)
 class Tolerances:
     sweep: str
-    margin: float  # the advice over the largest difference that was measured
+    margin: float  # each tolerance is this many times the largest measured difference
     tolerances: tuple[Tolerance, ...] = ()
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What outlasts a sweep: schedules, baselines, waivers and suspects, and how two sweeps differ."""
+"""Records kept across sweeps: schedules, baselines, waivers and suspects, and diffs."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -49,11 +49,11 @@ class Waiver:
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
-    """An accusation that stands until its case runs ok on the device, and agrees with its peers."""
+    """A device that differed from its peers. It is cleared when it agrees on the same case."""
 
     device: str
     since: datetime
-    sweep: str  # the newest that made it
+    sweep: str  # the newest sweep that found it
     finding: Finding
 
 

@@ -58,7 +58,7 @@ class Severity(StrEnum):
 
 
 class State(StrEnum):
-    """Where a sweep stands."""
+    """The state of a sweep."""
 
     QUEUED = "queued"
     RUNNING = "running"
@@ -182,7 +182,7 @@ class Agreement:
     """Devices that gave the same bits wherever their runs were steady."""
 
     devices: tuple[str, ...]
-    compared: int = 0  # the checks of cases that this rests on
+    compared: int = 0  # how many checks of cases were compared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,7 +199,7 @@ class ConfigSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """Cases by checks by configs by devices, run once."""
+    """One run of every check of every case, under each config on each device."""
 
     id: str
     state: State
@@ -275,8 +275,8 @@ class Finding:
     nondet_tol: float | None = None  # in a not_reentrant finding, a value that would pass
     message: str
     # A suspect_device finding's `devices` holds only the suspects.
-    peers: tuple[str, ...] = ()  # there, those that agreed with each other against it
-    persistence: str = ""  # there: persistent, transient or unsteady; "" if it could not be rerun
+    peers: tuple[str, ...] = ()  # in such a finding, the peers that agreed with each other
+    persistence: str = ""  # in such a finding: persistent, transient, unsteady, or "" if not rerun
     new: bool = False  # its schedule had not reported it, or not as severely
     waiver: str = ""  # the id of a waiver that covers it now
     undecided: bool = False  # the difference could be rounding or a fault: no accuracy verdict

@@ -209,7 +209,7 @@ class _StateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     """samebits could not do it, as when Ray is unreachable."""
 
 class State(_State, metaclass=_StateEnumTypeWrapper):
-    """Where a sweep stands. All but STATE_QUEUED and STATE_RUNNING are final."""
+    """The state of a sweep. All but STATE_QUEUED and STATE_RUNNING are final."""
 
 STATE_UNSPECIFIED: State.ValueType  # 0
 STATE_QUEUED: State.ValueType  # 1
@@ -703,7 +703,7 @@ class Divergence(google.protobuf.message.Message):
     runs_differed: builtins.int
     """Those whose runs differed."""
     devices_compared: builtins.int
-    """Steady, non-random ok observations held against the reference device's. 0 means no evidence."""
+    """Steady, non-random ok observations compared with the reference device's. 0: no evidence."""
     devices_differed: builtins.int
     """Those whose bits differed from it."""
     @property
@@ -805,7 +805,7 @@ class Agreement(google.protobuf.message.Message):
     DEVICES_FIELD_NUMBER: builtins.int
     COMPARED_FIELD_NUMBER: builtins.int
     compared: builtins.int
-    """The checks of cases that this rests on."""
+    """How many checks of cases were compared."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Their ids."""
@@ -822,7 +822,7 @@ global___Agreement = Agreement
 
 @typing.final
 class Sweep(google.protobuf.message.Message):
-    """Cases by checks by configs by devices, run once."""
+    """One run of every check of every case, under each config on each device."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -884,7 +884,7 @@ class Sweep(google.protobuf.message.Message):
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
-    """Where it stands."""
+    """Its current state."""
     schedule: builtins.str
     """"adhoc" for a sweep that a client started."""
     revision: builtins.int
@@ -1141,7 +1141,7 @@ class Finding(google.protobuf.message.Message):
     other_config: builtins.str
     """In a config mismatch, the config compared against; else empty."""
     runs: builtins.int
-    """The runs that it rests on."""
+    """The runs that it is based on."""
     distinct: builtins.int
     """The distinct results among them."""
     max_abs: builtins.float

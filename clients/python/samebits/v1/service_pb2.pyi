@@ -52,7 +52,7 @@ class StartSweepResponse(google.protobuf.message.Message):
     SWEEP_FIELD_NUMBER: builtins.int
     @property
     def sweep(self) -> samebits.v1.records_pb2.Sweep:
-        """As it was queued; for a repeated request id, as it stands."""
+        """As it was queued; for a repeated request id, as it is now."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class GetSweepResponse(google.protobuf.message.Message):
     SWEEP_FIELD_NUMBER: builtins.int
     @property
     def sweep(self) -> samebits.v1.records_pb2.Sweep:
-        """As it stands."""
+        """As it is now."""
 
     def __init__(
         self,
@@ -884,7 +884,7 @@ global___RemoveWaiverResponse = RemoveWaiverResponse
 
 @typing.final
 class ListSuspectsRequest(google.protobuf.message.Message):
-    """Asks for every accusation."""
+    """Asks for every suspect device."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -896,7 +896,7 @@ global___ListSuspectsRequest = ListSuspectsRequest
 
 @typing.final
 class ListSuspectsResponse(google.protobuf.message.Message):
-    """Every accusation that stands."""
+    """One record for each finding that has not been cleared."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1035,7 +1035,7 @@ class MeasureTolerancesRequest(google.protobuf.message.Message):
     sweep_id: builtins.str
     """Required."""
     margin: builtins.float
-    """The advice over the largest difference that is measured. Unset: the default."""
+    """Advise this many times the largest measured difference. Unset: the default."""
     runs: builtins.int
     """Runs to fit to, and as many again to check on. Unset: the default."""
     @property

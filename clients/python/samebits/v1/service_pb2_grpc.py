@@ -153,7 +153,7 @@ class SamebitsServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def WatchSweep(self, request, context):
-        """Sends the sweep as it stands, then again as it changes, and ends after its final state. A slow
+        """Sends the sweep as it is now, then again as it changes, and ends after its final state. A slow
         reader skips revisions, but never the last. Closing the stream leaves the sweep running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -281,15 +281,15 @@ class SamebitsServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListSuspects(self, request, context):
-        """Reads the accusations against devices that still stand.
+        """Reads the suspect devices: one record for each finding that has not been cleared.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ExplainFinding(self, request, context):
-        """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
-        turn among the sweeps, send progress and then one result, and end when the stream is closed.
+        """Reruns a finding's case to find its cause and its fixes. This call and the next two wait in
+        the queue of sweeps, send progress and then one result, and end when the stream is closed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,7 +38,7 @@ class SamebitsServiceStub:
         samebits.v1.service_pb2.WatchSweepRequest,
         samebits.v1.service_pb2.WatchSweepResponse,
     ]
-    """Sends the sweep as it stands, then again as it changes, and ends after its final state. A slow
+    """Sends the sweep as it is now, then again as it changes, and ends after its final state. A slow
     reader skips revisions, but never the last. Closing the stream leaves the sweep running.
     """
 
@@ -150,14 +150,14 @@ class SamebitsServiceStub:
         samebits.v1.service_pb2.ListSuspectsRequest,
         samebits.v1.service_pb2.ListSuspectsResponse,
     ]
-    """Reads the accusations against devices that still stand."""
+    """Reads the suspect devices: one record for each finding that has not been cleared."""
 
     ExplainFinding: grpc.UnaryStreamMultiCallable[
         samebits.v1.service_pb2.ExplainFindingRequest,
         samebits.v1.service_pb2.ExplainFindingResponse,
     ]
-    """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
-    turn among the sweeps, send progress and then one result, and end when the stream is closed.
+    """Reruns a finding's case to find its cause and its fixes. This call and the next two wait in
+    the queue of sweeps, send progress and then one result, and end when the stream is closed.
     """
 
     WriteReproducer: grpc.UnaryStreamMultiCallable[
@@ -192,7 +192,7 @@ class SamebitsServiceAsyncStub:
         samebits.v1.service_pb2.WatchSweepRequest,
         samebits.v1.service_pb2.WatchSweepResponse,
     ]
-    """Sends the sweep as it stands, then again as it changes, and ends after its final state. A slow
+    """Sends the sweep as it is now, then again as it changes, and ends after its final state. A slow
     reader skips revisions, but never the last. Closing the stream leaves the sweep running.
     """
 
@@ -304,14 +304,14 @@ class SamebitsServiceAsyncStub:
         samebits.v1.service_pb2.ListSuspectsRequest,
         samebits.v1.service_pb2.ListSuspectsResponse,
     ]
-    """Reads the accusations against devices that still stand."""
+    """Reads the suspect devices: one record for each finding that has not been cleared."""
 
     ExplainFinding: grpc.aio.UnaryStreamMultiCallable[
         samebits.v1.service_pb2.ExplainFindingRequest,
         samebits.v1.service_pb2.ExplainFindingResponse,
     ]
-    """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
-    turn among the sweeps, send progress and then one result, and end when the stream is closed.
+    """Reruns a finding's case to find its cause and its fixes. This call and the next two wait in
+    the queue of sweeps, send progress and then one result, and end when the stream is closed.
     """
 
     WriteReproducer: grpc.aio.UnaryStreamMultiCallable[
@@ -350,7 +350,7 @@ class SamebitsServiceServicer(metaclass=abc.ABCMeta):
         request: samebits.v1.service_pb2.WatchSweepRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[samebits.v1.service_pb2.WatchSweepResponse], collections.abc.AsyncIterator[samebits.v1.service_pb2.WatchSweepResponse]]:
-        """Sends the sweep as it stands, then again as it changes, and ends after its final state. A slow
+        """Sends the sweep as it is now, then again as it changes, and ends after its final state. A slow
         reader skips revisions, but never the last. Closing the stream leaves the sweep running.
         """
 
@@ -498,7 +498,7 @@ class SamebitsServiceServicer(metaclass=abc.ABCMeta):
         request: samebits.v1.service_pb2.ListSuspectsRequest,
         context: _ServicerContext,
     ) -> typing.Union[samebits.v1.service_pb2.ListSuspectsResponse, collections.abc.Awaitable[samebits.v1.service_pb2.ListSuspectsResponse]]:
-        """Reads the accusations against devices that still stand."""
+        """Reads the suspect devices: one record for each finding that has not been cleared."""
 
     @abc.abstractmethod
     def ExplainFinding(
@@ -506,8 +506,8 @@ class SamebitsServiceServicer(metaclass=abc.ABCMeta):
         request: samebits.v1.service_pb2.ExplainFindingRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[samebits.v1.service_pb2.ExplainFindingResponse], collections.abc.AsyncIterator[samebits.v1.service_pb2.ExplainFindingResponse]]:
-        """Reruns a finding's case to tell its cause and its fixes. This call and the next two take their
-        turn among the sweeps, send progress and then one result, and end when the stream is closed.
+        """Reruns a finding's case to find its cause and its fixes. This call and the next two wait in
+        the queue of sweeps, send progress and then one result, and end when the stream is closed.
         """
 
     @abc.abstractmethod

@@ -30,7 +30,7 @@ def diff(
     \b
     Exit status:
       1  drift or a new finding at or above --fail-on
-      3  none, but nothing was compared, or something broke that should have been
+      3  no such finding, but nothing was compared, or a comparison could not be made
     """
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.diff import diff_text
@@ -67,7 +67,11 @@ def diff(
 
 @click.command()
 @click.argument("sweep", required=False)
-@click.option("--schedule", metavar="NAME", help="Whose baseline. Default: the sweep's own.")
+@click.option(
+    "--schedule",
+    metavar="NAME",
+    help="The schedule whose baseline it is. Default: the sweep's own.",
+)
 @click.option("--unpin", is_flag=True, help="Leave the schedule without a baseline.")
 @options.server
 @options.as_json
@@ -77,7 +81,8 @@ def baseline(
     """Pin a sweep as a schedule's baseline, or list the baselines.
 
     SWEEP is an id, the start of one, or `latest`. The schedule's later sweeps are compared with it,
-    and it is never deleted. One of no schedule is pinned as `adhoc`, for `run --baseline adhoc`.
+    and it is never deleted. A sweep that has no schedule is pinned as `adhoc`: compare with it by
+    `run --baseline adhoc`.
     """
     from samebits_daemon.report.json import document
 
@@ -89,7 +94,7 @@ def baseline(
         pinned = [each for each in source.list_baselines() if schedule in (None, each.schedule)]
         if unpin:
             if sweep is not None:
-                schedule = _pinning(source.get_sweep(sweep).id, pinned, schedule)
+                schedule = _schedule_pinned_to(source.get_sweep(sweep).id, pinned, schedule)
             done = source.unpin_baseline(schedule or "")
             said = f"Unpinned sweep {done.sweep}: {done.schedule} has no baseline now."
         elif sweep is not None:
@@ -110,7 +115,7 @@ def baseline(
     return None
 
 
-def _pinning(sweep: str, pinned: list[Baseline], schedule: str | None) -> str:
+def _schedule_pinned_to(sweep: str, pinned: list[Baseline], schedule: str | None) -> str:
     """The one schedule that has this sweep as its baseline."""
     names = [each.schedule for each in pinned if each.sweep == sweep]
     if not names:

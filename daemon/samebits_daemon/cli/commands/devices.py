@@ -11,7 +11,7 @@ from samebits_daemon.local import session
 
 
 def _discover(ray: str | None, server: str | None, pythons: Sequence[str]) -> samebits.Inventory:
-    from samebits_daemon.cli.interrupts import unwinding
+    from samebits_daemon.cli.interrupts import raise_on_signal
     from samebits_daemon.store import default_home
     from samebits_daemon.tensors.blob_store import BlobStore
 
@@ -20,7 +20,10 @@ def _discover(ray: str | None, server: str | None, pythons: Sequence[str]) -> sa
             return client.get_inventory()
     session.require_fleet(ray)
     # A probe reads and writes no tensor, so it needs no store.
-    with unwinding(), session.fleet(ray, BlobStore(default_home() / "tensors"), pythons) as fleet:
+    with (
+        raise_on_signal(),
+        session.fleet(ray, BlobStore(default_home() / "tensors"), pythons) as fleet,
+    ):
         return fleet.discover()
 
 
@@ -37,7 +40,7 @@ def devices(pythons: tuple[str, ...], ray: str | None, server: str | None, as_js
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.listings import devices_text
 
-    options.one_place(ray, server, pythons)
+    options.check_fleet_options(ray, server, pythons)
     found = _discover(ray, server, pythons)
     if as_json:
         emit(document(devices=found.devices, unreached=found.unreached, notes=found.notes))

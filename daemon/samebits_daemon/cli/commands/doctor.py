@@ -43,20 +43,20 @@ def doctor(
 
     It changes nothing, and contacts only what you name. Exits 3 if it finds a problem.
     """
-    from samebits_daemon.cli.interrupts import unwinding
+    from samebits_daemon.cli.interrupts import raise_on_signal
     from samebits_daemon.dispatch.process import interpreters
     from samebits_daemon.dispatch.ray import settings
     from samebits_daemon.doctor.terminal import diagnoses_text
     from samebits_daemon.report.json import document
 
-    options.one_place(ray, server, pythons)
-    # What is malformed is bad usage, and no diagnosis.
+    options.check_fleet_options(ray, server, pythons)
+    # A malformed option is a usage error, and not a diagnosis.
     installs = interpreters.parse_interpreters(pythons)
     if server:
         parse_address(server)
     if ray and ray != "auto":
         settings.parse_address(ray)
-    with unwinding():
+    with raise_on_signal():
         found = list(_examine(ray, server, installs, settings_file))
     emit(document(diagnoses=found) if as_json else diagnoses_text(result_console(), found))
     return INCOMPLETE if any(each.outcome is DiagnosisLevel.PROBLEM for each in found) else 0
@@ -106,13 +106,13 @@ def _settings(file: Path, ray: str | None) -> tuple["Settings | None", Diagnosis
     try:
         check(settings := with_options(read_settings(file), listen=None, http=None, ray=ray))
     except SamebitsError as error:
-        advice = "Correct that, and check again: only the first mistake is told."
+        advice = "Correct that, and check again: only the first mistake is shown."
         return None, Diagnosis("settings", DiagnosisLevel.PROBLEM, str(error), advice)
     return settings, Diagnosis("settings", DiagnosisLevel.OK, f"{file} is valid.")
 
 
 def _machine(ray: str | None, installs: Mapping[str, str], url: str | None) -> Iterator[Diagnosis]:
-    """`url` is the settings' own for the store, or None if they could not be read."""
+    """`url` is the store's URL in the settings, or None if the settings could not be read."""
     from samebits_daemon.doctor import folders, hardware, toolchain
     from samebits_daemon.store import default_home
 
@@ -123,8 +123,8 @@ def _machine(ray: str | None, installs: Mapping[str, str], url: str | None) -> I
     else:
         yield folders.store(default_home(), url or os.environ.get("SAMEBITS_STORE_URL", ""))
     if extras.missing(needed := "daemon" if ray else "runner"):
-        affected_devices = ("ray" if ray else "cards", "devices")
-        yield from _unchecked(f"That needs the `{needed}` extra.", *affected_devices)
+        subjects = ("ray" if ray else "cards", "devices")
+        yield from _unchecked(f"That needs the `{needed}` extra.", *subjects)
     elif ray:
         from samebits_daemon.doctor.cluster import cluster
 
@@ -157,5 +157,5 @@ def _local_devices(installs: Mapping[str, str]) -> Iterator[Diagnosis]:
     yield from hardware.cards(inventory, os.environ)
 
 
-def _unchecked(why: str, *affected_devices: str) -> Sequence[Diagnosis]:
-    return [Diagnosis(subject, DiagnosisLevel.UNCHECKED, why) for subject in affected_devices]
+def _unchecked(why: str, *subjects: str) -> Sequence[Diagnosis]:
+    return [Diagnosis(subject, DiagnosisLevel.UNCHECKED, why) for subject in subjects]

@@ -10,9 +10,7 @@ from samebits_daemon.report.commands import fleet_options
 
 @click.command(short_help="Find a finding's cause, its first op, and the flags that remove it.")
 @click.argument("finding_id", metavar="FINDING")
-@click.option(
-    "--sweep", metavar="SWEEP", default="", help="Take it from this sweep, not the newest with it."
-)
+@click.option("--sweep", metavar="SWEEP", default="", help="Default: the newest with this finding.")
 @options.python
 @options.ray
 @options.server
@@ -28,13 +26,13 @@ def explain(
 ) -> int:
     """Run a finding's case again, search for the flags that remove it, and trace it to one op.
 
-    FINDING is an id, or the start of one. The exit status is 0 if it showed again, whether or not
-    a flag helps, and 3 if it did not.
+    FINDING is an id, or the start of one. The exit status is 0 if the finding shows again, whether
+    or not a flag helps, and 3 if it does not.
     """
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.explanation import explanation_text
 
-    options.one_place(ray, server, pythons)
+    options.check_fleet_options(ray, server, pythons)
     if server:
         with samebits.Client(server) as client:
             found = client.explain_finding(finding_id, sweep_id=sweep, on_progress=remark)

@@ -9,15 +9,28 @@ _ABOVE_ZERO = click.FloatRange(0, 10**6, min_open=True)
 
 
 @click.command()
-@click.option("--keep-days", metavar="DAYS", type=_ABOVE_ZERO, help="Of sweeps.  [default: 90]")
 @click.option(
-    "--keep-sweeps", metavar="N", type=click.IntRange(1), help="Of each schedule.  [default: 200]"
+    "--keep-days",
+    metavar="DAYS",
+    type=_ABOVE_ZERO,
+    help="Keep sweeps for this many days.  [default: 90]",
 )
-@click.option("--max-tensor-gib", metavar="GIB", type=_ABOVE_ZERO, help="On disk.  [default: 20]")
+@click.option(
+    "--keep-sweeps",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Keep this many sweeps of each schedule.  [default: 200]",
+)
+@click.option(
+    "--max-tensor-gib",
+    metavar="GIB",
+    type=_ABOVE_ZERO,
+    help="Keep at most this many GiB of tensors.  [default: 20]",
+)
 def prune(**bounds: float | None) -> None:
     """Delete old sweeps and tensors from the local store. A daemon does so by itself.
 
-    Baselines, the sweeps that accuse a suspect, and each schedule's newest sweeps are kept.
+    It keeps baselines, the sweeps that found a current suspect, and each schedule's newest sweeps.
     """
     import msgspec
 

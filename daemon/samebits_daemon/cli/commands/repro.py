@@ -39,11 +39,12 @@ def repro(
     """Shrink a finding's inputs, write repro.py and its data into DIR, and run it once.
 
     FINDING is an id, or the start of one. The script needs only torch, and exits 1 when it shows
-    the finding. This command exits 0 if it did, and 3 if the files are written but it did not.
+    the finding. This command exits 0 if the script showed it, and 3 if the files were written but
+    the script did not show it.
     """
     from samebits_daemon.report.json import document
 
-    options.one_place(ray, server, pythons)
+    options.check_fleet_options(ray, server, pythons)
     path = require_free(folder)
     if server:
         with samebits.Client(server) as client:

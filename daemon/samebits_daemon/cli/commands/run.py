@@ -37,24 +37,31 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     " is an accelerator.",
 )
 @_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: the first three.")
-@_many("--dtype", "dtypes", "NAME", "Convert the inputs to this. Default: each workload's own.")
-@_many("--match", "match", "GLOB", "Only workloads with such a name.")
+@_many(
+    "--dtype", "dtypes", "NAME", "Convert the inputs to this dtype. Default: each workload's own."
+)
+@_many("--match", "match", "GLOB", "Only workloads whose name matches.")
 @_many(
     "--device",
     "devices",
     "GLOB",
-    "Only devices with such an id, node, vendor, model or interpreter.",
+    "Only devices whose id, node, vendor, model or interpreter matches.",
 )
 @_one("--repeats", "repeats", "N", "Runs in each process.")
 @_one("--processes", "processes", "N", "Fresh processes for each device and config.")
-@_one("--timeout", "timeout_seconds", "SECONDS", "For each case, process start aside.")
+@_one(
+    "--timeout",
+    "timeout_seconds",
+    "SECONDS",
+    "Time limit for each case, not counting process start.",
+)
 @options.budget
 @click.option(
     "--memory-limit",
     "memory_limit_gib",
     metavar="GIB",
     type=float,
-    help="Host memory for each runner and its children. Default: half of its node's.",
+    help="Host memory limit for each runner and its children. Default: half of its node's.",
 )
 @_one("--cases-from", "cases_from", "SWEEP", "Run that sweep's frozen cases, in place of suites.")
 @_one("--baseline", "baseline", "SWEEP", "Compare with that sweep, on its frozen inputs.")
@@ -101,8 +108,8 @@ def run(
     from samebits_daemon.cli.report_output import present
     from samebits_daemon.cli.sweep_execution import run_here, run_through
 
-    options.one_place(ray, server, pythons)
-    options.json_only(observations, as_json)
+    options.check_fleet_options(ray, server, pythons)
+    options.check_observations_option(observations, as_json)
     request = SweepRequest(**fields)
     report = run_through(request, server) if server else run_here(request, ray, pythons)
     return present(

@@ -54,7 +54,7 @@ def trigger(
 ) -> int:
     """Start a schedule's sweep now, unless one is queued or running.
 
-    Ctrl-C ends the waiting, and not the sweep.
+    With --wait, Ctrl-C stops waiting, and the sweep keeps running.
     """
     from samebits_daemon.cli.progress import progress
     from samebits_daemon.cli.report_output import present

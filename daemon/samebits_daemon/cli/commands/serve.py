@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     "settings_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A TOML file of schedules, suites, configs and more. The other options win over it.",
+    help="A TOML file of schedules, suites, configs and more. The other options override it.",
 )
 @click.option(
     "--listen",
@@ -63,7 +63,7 @@ def serve(
 
     SIGHUP reloads the settings.
     """
-    if not check:  # until the daemon takes it over, a reload must not end it
+    if not check:  # SIGHUP must not end the process before the daemon installs its handler
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # gRPC reads this as it loads. Its fork handlers can stall a process that starts children.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -92,7 +92,7 @@ def serve(
     except SamebitsError as error:
         if log_format != "json":
             raise
-        logging.getLogger(__name__).critical("%s", error)  # its reader takes nothing but JSON
+        logging.getLogger(__name__).critical("%s", error)  # the log must hold only JSON
         return BAD_INPUT if isinstance(error, InvalidRequestError) else INCOMPLETE
     return 0
 

@@ -62,7 +62,7 @@ def show(
     """
     from samebits_daemon.cli.report_output import present
 
-    options.json_only(observations, as_json)
+    options.check_observations_option(observations, as_json)
     with opening.records(server) as source:
         report = source.get_report(sweep)
     return present(

@@ -13,7 +13,7 @@ from samebits_daemon.report.commands import fleet_options
 
 @click.command(short_help="Measure atol, rtol and nondet_tol for a sweep's workloads.")
 @click.argument("sweep", default="latest")
-@click.option("--match", metavar="GLOB", multiple=True, help="Only workloads with such a name.")
+@click.option("--match", metavar="GLOB", multiple=True, help="Only workloads whose name matches.")
 @click.option(
     "--margin", metavar="X", type=float, help="Advise X times what was measured.  [default: 2]"
 )
@@ -21,12 +21,12 @@ from samebits_daemon.report.commands import fleet_options
     "--runs",
     metavar="N",
     type=int,
-    help="Runs to fit to, and as many to check on, of each case that varies.  [default: 100]",
+    help="For each case that varies: fit to N runs, then check on N more.  [default: 100]",
 )
 @click.option(
     "--snippets",
     type=click.Choice(["assert_close", "gradcheck", "opinfo"]),
-    help="Print Python for this, in place of the table.",
+    help="Print Python code for this use, instead of the table.",
 )
 @options.python
 @options.ray
@@ -54,7 +54,7 @@ def tolerances(
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.tolerances import tolerances_text
 
-    options.one_place(ray, server, pythons)
+    options.check_fleet_options(ray, server, pythons)
     if snippets and as_json:
         raise InvalidRequestError("--snippets and --json cannot be combined: choose one")
     if server:

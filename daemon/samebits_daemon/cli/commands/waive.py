@@ -21,7 +21,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def parse_expiry(text: str, now: datetime) -> datetime:
-    """A date lasts to its end. Without an offset, dates and times are local."""
+    """A date means the end of that day. Without an offset, dates and times are local."""
     text = text.strip()
     try:
         if span := re.fullmatch("([0-9]+)([smhdw])", text):
@@ -47,10 +47,10 @@ def parse_expiry(text: str, now: datetime) -> datetime:
     "--expires", metavar="30d|DATE", help="A span in s, m, h, d or w, or an ISO date. Required."
 )
 @click.option("--kind", "kinds", metavar="NAME", multiple=True, help=f"One of {', '.join(Kind)}.")
-@click.option("--match", metavar="GLOB", multiple=True, help="Only workloads with such a name.")
+@click.option("--match", metavar="GLOB", multiple=True, help="Only workloads whose name matches.")
 @click.option("--config", "configs", metavar="NAME", multiple=True, help="Only under this config.")
 @click.option(
-    "--device", "devices", metavar="GLOB", multiple=True, help="Only on devices with such an id."
+    "--device", "devices", metavar="GLOB", multiple=True, help="Only on devices whose id matches."
 )
 @click.option("--list", "listing", is_flag=True, help="List the waivers, expired ones included.")
 @click.option("--remove", metavar="ID", help="Remove this waiver.")
@@ -68,8 +68,8 @@ def waive(
 ) -> None:
     """Accept findings for a time: they stay in reports, and neither alert nor fail a run.
 
-    A waiver covers the findings that fit all that is given. FINDING is an id, or the start of one.
-    When it expires or is removed, they alert again.
+    A waiver covers the findings that match all the options given. FINDING is an id, or the start of
+    one. When the waiver expires or is removed, the findings alert again.
     """
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.listings import selectors as covered
@@ -103,12 +103,12 @@ def waive(
         else:
             done = source.add_waiver(reason or "", expires_at, **selectors)
             said = f"Added waiver {done.id}, until {moment(done.expires_at)}, for {covered(done)}."
-            _say_reach(source, done)
+            _say_how_many_it_covers(source, done)
     emit(document(waiver=done) if as_json else one_line(said) + "\n")
 
 
-def _say_reach(source: "LocalRecords | Client", waiver: Waiver) -> None:
-    """A glob or a config that is mistyped would otherwise pass unseen."""
+def _say_how_many_it_covers(source: "LocalRecords | Client", waiver: Waiver) -> None:
+    """This lets the user notice a mistyped glob or config."""
     from samebits_daemon.model.findings import covers
 
     if waiver.findings and not (waiver.kinds or waiver.match or waiver.configs or waiver.devices):

@@ -8,7 +8,7 @@ import string
 from samebits.records import Status
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
-from samebits_daemon.report.grid import Cell, Grid, Place, judged
+from samebits_daemon.report.grid import Cell, CellKey, Grid, judged
 
 _GAPS = [status for status in Status if status is not Status.OK]
 _HEADER = [
@@ -52,17 +52,17 @@ def csv_table(grid: Grid) -> str:
             *(cell.ok, *(statuses[status] for status in _GAPS)),
             *(units, worst or ("" if judged(sweep) else "not judged")),
         ]
-        writer.writerow(_inert(value) if isinstance(value, str) else value for value in row)
+        writer.writerow(_not_a_formula(value) if isinstance(value, str) else value for value in row)
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet takes what follows an apostrophe for text."""
+def _not_a_formula(text: str) -> str:
+    """Put an apostrophe before a formula, so that a spreadsheet reads it as text."""
     return _FORMULA.sub(r"\1'", words.one_line(text))
 
 
 def _literal(text: str) -> str:
-    """Code spans also keep a forge from making links, mentions and emoji of a name."""
+    """Quote a name for Markdown, so that GitHub makes no link, mention or emoji of it."""
     text = words.one_line(text)
     if not text or set(text) & set("`|\\<>&[]"):
         return text.translate(_ENTITIES)
@@ -102,7 +102,7 @@ def markdown_table(grid: Grid) -> str:
         lines += ["", f"## {_literal(column.name)}", "", _literal(column.hardware), ""]
         rows = [["Workload", *map(_literal, configs)], ["---"] * (len(configs) + 1)]
         for key, title in workloads.items():
-            cells = (grid.cells.get(Place(*key, config, at)) for config in configs)
+            cells = (grid.cells.get(CellKey(*key, config, at)) for config in configs)
             rows.append([_literal(title), *map(_markdown_cell, cells)])
         lines += [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""JUnit XML. It holds a failure where the exit status is 1, and else an error where it is not 0."""
+"""JUnit XML. It has a failure if the exit status is 1, and an error if that is 2 or 3."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -14,7 +14,7 @@ from samebits_daemon.report.markup import visible
 from samebits_daemon.report.page.marks import MARKS, cell_mark, finding_mark
 from samebits_daemon.report.words import one_line, printable, some_of
 
-MOST_FINDINGS = 30_000  # about 15 MB. The marks and counts rest on all of them.
+MOST_FINDINGS = 30_000  # about 15 MB. The marks and counts still cover every finding.
 _DEVICES_BY_NAME = 6
 _ID = "FINDING_ID"  # where the script puts a finding's id, quoted
 

@@ -1,4 +1,4 @@
-"""What every page has: one file, with its style and script inside, that may load nothing."""
+"""The parts that all pages share. A page is one file, with its style and script inside."""
 
 import json
 from base64 import b64encode
@@ -26,7 +26,7 @@ def _hash(source: str) -> str:
 
 @cache
 def policy() -> str:
-    """The Content-Security-Policy. Only this very style and script run, even if escaping failed."""
+    """The Content-Security-Policy. Only our own style and script run, even if escaping fails."""
     return (
         f"default-src 'none'; style-src {_hash(_asset(*_STYLES))};"
         f" script-src {_hash(_asset(*_SCRIPTS))}; img-src data:; base-uri 'none';"
@@ -34,7 +34,7 @@ def policy() -> str:
     )
 
 
-def _verbatim(name: str, source: str, **attributes: str) -> Element:
+def _unescaped(name: str, source: str, **attributes: str) -> Element:
     element = Element(name, attributes)
     element.text = source
     return element
@@ -51,15 +51,15 @@ def document(title: str, *body: Content, data: object = None) -> str:
         tag("meta", name="referrer", content="no-referrer"),
         tag("title", f"{title} - samebits"),
         tag("link", rel="icon", href=f"data:image/svg+xml;base64,{icon}"),
-        _verbatim("style", _asset(*_STYLES)),
+        _unescaped("style", _asset(*_STYLES)),
     )
     scripts = []
     if data is not None:
         # With no `<` in it, nothing in the data can end its element.
         text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
         scripts = [
-            _verbatim("script", text, type="application/json", id="data"),
-            _verbatim("script", _asset(*_SCRIPTS), type="module"),
+            _unescaped("script", text, type="application/json", id="data"),
+            _unescaped("script", _asset(*_SCRIPTS), type="module"),
         ]
     page = tag("html", head, tag("body", body, scripts), lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
@@ -77,7 +77,7 @@ def section(anchor: str, title: str, *content: Content, lead: str = "") -> Eleme
 
 
 def table(header: list[str], rows: list[list[Content]], *, numbers: range = range(0)) -> Element:
-    """`numbers` are the columns that are set to the right."""
+    """`numbers` are the columns that are aligned right."""
 
     def cells(kind: str, row: list[Content]) -> Element:
         return tag("tr", (tag(kind + ".number" * (n in numbers), c) for n, c in enumerate(row)))
@@ -88,6 +88,6 @@ def table(header: list[str], rows: list[list[Content]], *, numbers: range = rang
 
 
 def moment(when: datetime) -> Element:
-    """In UTC, since a page travels."""
+    """In UTC, since the page may be read in any time zone."""
     when = when.astimezone(UTC)
     return tag("time", f"{when:%Y-%m-%d %H:%M} UTC", datetime=when.isoformat(timespec="seconds"))

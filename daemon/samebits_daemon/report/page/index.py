@@ -1,4 +1,4 @@
-"""The daemon's list of sweeps, and its pages of one sentence."""
+"""The daemon's list of sweeps, and its short error pages."""
 
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -14,8 +14,7 @@ from samebits_daemon.report.page.marks import symbol
 def _found(sweep: Sweep, severity: Severity) -> Content:
     if not judged(sweep) or not sweep.coverage.ok:
         return ""
-    counts = (some for config in sweep.configs for some in config.findings)
-    number = sum(some.count for some in counts if some.severity is severity)
+    number = words.findings_with(severity, sweep.configs)
     return [symbol(severity), f" {number:,}"] if number else tag("span.faint", "0")
 
 

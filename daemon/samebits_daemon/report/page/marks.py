@@ -9,7 +9,7 @@ from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.grid import Cell
 from samebits_daemon.report.markup import tag
 
-# The gravest first: a cell gets the first that applies.
+# The worst first: a cell gets the first that applies.
 MARKS = {
     "error": ("\N{MULTIPLICATION X}", "error"),
     "warning": ("\N{BLACK UP-POINTING TRIANGLE}", "warning"),
@@ -26,7 +26,7 @@ _OF_RACES = (*RACES, Kind.SUSPECT_DEVICE)
 
 
 def symbol(mark: str) -> Element:
-    """For the eye only: put its meaning beside it."""
+    """Screen readers skip the symbol, so put its meaning beside it."""
     return tag(f"span.mark.{mark}", MARKS[mark][0], aria_hidden="true")
 
 

@@ -55,7 +55,7 @@ def sweep_page(
     sections = [each for each in (*drawn, *fixed) if each is not None]
     links = (tag("a", _LINKS[each.attrib["id"]], href=f"#{each.get('id')}") for each in sections)
     whole = tag("code", command("show", report.sweep.id, "--all", server=server))
-    # Hidden by the script, and so also seen where a CI server's own policy stops that.
+    # The script hides this, so it also shows where a CI server's policy blocks scripts.
     no_script = tag("p.card.empty", "The rest needs JavaScript. Or run ", whole, id="no-script")
     main = tag(
         "main",

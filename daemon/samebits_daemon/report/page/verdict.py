@@ -84,7 +84,7 @@ def _counts(report: Report) -> Element | None:
     ran = report.sweep.coverage
     if not report.sweep.state.finished or not ran.planned:
         return None
-    standing = Counter(finding.severity for finding in report.findings if not finding.waiver)
+    unwaived = Counter(finding.severity for finding in report.findings if not finding.waiver)
     known = judged(report.sweep) or bool(report.findings)
     broken, declined = shortfalls(ran)
 
@@ -94,8 +94,8 @@ def _counts(report: Report) -> Element | None:
         return tag(kind, figure, tag("span", label), href=f"#{anchor}")
 
     def found(severity: Severity, mark: str) -> Element:
-        plural = standing[severity] != 1 and severity is not Severity.INFO
-        return tile(standing[severity], severity + "s" * plural, mark, "findings")
+        plural = unwaived[severity] != 1 and severity is not Severity.INFO
+        return tile(unwaived[severity], severity + "s" * plural, mark, "findings")
 
     tiles = [
         found(Severity.ERROR, "error"),
@@ -107,7 +107,7 @@ def _counts(report: Report) -> Element | None:
         f"{number:,} {label}"
         for label, number in (
             ("new", sum(finding.new and not finding.waiver for finding in report.findings)),
-            ("waived", len(report.findings) - standing.total()),
+            ("waived", len(report.findings) - unwaived.total()),
         )
         if number
     ]
@@ -146,9 +146,9 @@ def _alarm_lines(report: Report) -> Iterator[Element]:
 
     if report.sweep.error:
         yield line("broken", "Cause", report.sweep.error)
-    suspect_tracker = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
+    suspects = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
     nodes = {device.id: f" on {device.node}" for device in report.devices}
-    for device, number in Counter(one for f in suspect_tracker for one in f.devices).items():
+    for device, number in Counter(one for f in suspects for one in f.devices).items():
         claim = f"disagrees with its peers in {count(number, 'finding')}"
         yield line("error", "Suspect", f"{device}{nodes.get(device, '')} {claim}.")
     if absent := report.sweep.absent:

@@ -10,20 +10,20 @@ from samebits_daemon.model.findings import RACES
 from samebits_daemon.model.names import count
 from samebits_daemon.report.terminal import sections
 from samebits_daemon.report.terminal.screen import Screen, Section
-from samebits_daemon.report.terminal.sections import grouped, labelled, listing, spelt_out
+from samebits_daemon.report.terminal.sections import grouped, in_full, labelled, listing
 from samebits_daemon.report.words import moment, some_of
 
 
-def by_standing(
+def finding_sections(
     screen: Screen, findings: Sequence[Finding], waivers: Iterable[Waiver], fail_on: Severity
 ) -> tuple[Section, Section, Section]:
-    """Those that are spelt out, those that are only counted, and those that are waived."""
+    """Three sections: findings shown in full, findings only counted, and waived findings."""
     lowest = Severity.INFO if screen.everything or fail_on is Severity.INFO else Severity.WARNING
-    standing = [each for each in findings if not each.waiver]
-    groups = sections.finding_groups(f for f in standing if f.severity.rank >= lowest.rank)
+    unwaived = [each for each in findings if not each.waiver]
+    groups = sections.finding_groups(f for f in unwaived if f.severity.rank >= lowest.rank)
     return (
         sections.findings(screen, groups),
-        sections.info(screen, [each for each in standing if each.severity.rank < lowest.rank]),
+        sections.info(screen, [each for each in unwaived if each.severity.rank < lowest.rank]),
         _waived(screen, [each for each in findings if each.waiver], waivers),
     )
 
@@ -36,21 +36,21 @@ def _waived(screen: Screen, findings: Sequence[Finding], waivers: Iterable[Waive
         text = f"{count(len(group), 'finding')} in {names}, by {group[0].waiver}"
         if waiver := by_id.get(group[0].waiver):
             text += f" until {moment(waiver.expires_at)}: {waiver.reason}"
-        each = spelt_out(screen, group) if screen.everything else ()
+        each = in_full(screen, group) if screen.everything else ()
         return Group(labelled(screen, "waived", "bold", text, 3), *each)
 
     return listing(grouped(findings, lambda each: each.waiver), draw, "waiver")
 
 
 def compared(diff: Diff) -> str:
-    """Never "0 changed" of nothing."""
+    """In words, how many observations drifted, or that nothing was compared."""
     if not diff.compared:
         return "nothing was compared"
     return f"{len(diff.changed):,} of {count(diff.compared, 'observation')} drifted"
 
 
-def of_report(screen: Screen, diff: Diff | None) -> list[Section]:
-    """Drift itself stands among the report's findings."""
+def baseline_sections(screen: Screen, diff: Diff | None) -> list[Section]:
+    """The report's lines about its baseline. Drift is listed with the other findings."""
     if diff is None:
         return []
 
@@ -60,10 +60,10 @@ def of_report(screen: Screen, diff: Diff | None) -> list[Section]:
     text = f"{diff.before}: {compared(diff)}"
     if diff.new:
         text += f"; it lacks {count(len(diff.new), 'finding')}, in {_names(diff.new)}"
-    return [listing([text], heading, ""), *beside(screen, diff)]
+    return [listing([text], heading, ""), *context_sections(screen, diff)]
 
 
-def beside(screen: Screen, diff: Diff) -> list[Section]:
+def context_sections(screen: Screen, diff: Diff) -> list[Section]:
     """What changed in the environment, what went away, and what could not be compared."""
 
     def change(one: Change) -> RenderableType:
@@ -77,7 +77,7 @@ def beside(screen: Screen, diff: Diff) -> list[Section]:
         text = f"{count(len(findings), 'finding')} in {_names(findings)}"
         if any(each.kind in RACES for each in findings):
             text += "; a race may merely not have shown"
-        each = spelt_out(screen, findings) if screen.everything else ()
+        each = in_full(screen, findings) if screen.everything else ()
         return Group(labelled(screen, "gone", "bold green", text, 2), *each)
 
     def uncompared(one: Uncompared) -> RenderableType:

@@ -29,8 +29,8 @@ def diff_text(
     # Here "new" means new since the earlier sweep, whatever a schedule has reported.
     found = [replace(each, new=False) for each in diff.changed]
     found += [replace(each, new=True) for each in diff.new]
-    findings, info, waived = changes.by_standing(screen, found, waivers, fail_on)
-    environment, gone, uncompared = changes.beside(screen, diff)
+    findings, info, waived = changes.finding_sections(screen, found, waivers, fail_on)
+    environment, gone, uncompared = changes.context_sections(screen, diff)
     blocks = [[findings], [info, waived, gone, uncompared]]
     blocks = [block for block in blocks if any(section.size for section in block)]
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from samebits.records import Baseline, Device, Severity, Sweep, Waiver
 from samebits_daemon.report import words
 from samebits_daemon.report.terminal.screen import Screen, to_text
-from samebits_daemon.report.terminal.sections import STYLES
+from samebits_daemon.report.terminal.sections import MARGIN, STYLES
 
 
 def columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> str:
@@ -38,7 +38,7 @@ def devices_text(
     ]
     screen = Screen(console, everything=True)
     remarks = [
-        screen.paragraph(text, lines=1, label=label, indent=9)
+        screen.paragraph(text, lines=1, label=label, indent=MARGIN)
         for label, texts in ((Text("problem", "bold magenta"), problems), (Text("note"), notes))
         for text in texts
     ]
@@ -49,8 +49,7 @@ def devices_text(
 def _found(sweep: Sweep, severity: Severity) -> Text:
     if not sweep.state.finished or not sweep.coverage.planned:
         return Text("-")
-    counts = (some for config in sweep.configs for some in config.findings)
-    number = sum(some.count for some in counts if some.severity is severity)
+    number = words.findings_with(severity, sweep.configs)
     return Text(f"{number:,}", STYLES[severity] if number else "")
 
 

@@ -46,7 +46,7 @@ class Screen:
     def paragraph(
         self, text: str, *, lines: int, label: Text | None = None, indent: int = 0, style: str = ""
     ) -> RenderableType:
-        """Users' text, wrapped to the right of a label or an indent, in at most so many lines."""
+        """Users' text, wrapped to the right of a label or an indent, in at most `lines` lines."""
         margin = label.copy() if label else Text()
         margin.pad_right(max(indent - margin.cell_len, 0))
         width = max(self.console.width - margin.cell_len, 10)
@@ -78,7 +78,7 @@ class Screen:
         return len(self.console.render_lines(renderable, pad=False))
 
     def fit(self, by_priority: Sequence[Section], room: int) -> None:
-        """Give every section its first item, then let them take turns while there is room."""
+        """Give every section its first item, then add items to each in turn while there is room."""
         if self.everything:
             for section in by_priority:
                 section.shown = section.size

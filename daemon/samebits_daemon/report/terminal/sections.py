@@ -21,12 +21,12 @@ from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count
 from samebits_daemon.report.terminal.screen import Screen, Section
-from samebits_daemon.report.words import hardware, one_line, some_of
+from samebits_daemon.report.words import findings_with, hardware, one_line, some_of
 
 T = TypeVar("T")
 
 STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.INFO: "cyan"}
-_MARGIN = 9  # holds the longest label, and a space
+MARGIN = 9  # holds the longest label, and a space
 _ID_DIGITS = 16
 _INFO_KINDS = 4  # no verdict, and the three mismatches
 _DEVICES_BY_NAME = 4
@@ -46,7 +46,7 @@ def listing(
 
 
 def labelled(screen: Screen, label: str, style: str, text: str, lines: int) -> RenderableType:
-    return screen.paragraph(text, lines=lines, label=Text(label, style), indent=_MARGIN)
+    return screen.paragraph(text, lines=lines, label=Text(label, style), indent=MARGIN)
 
 
 def devices(screen: Screen, report: Report) -> Section:
@@ -96,7 +96,7 @@ def _config_row(config: ConfigSummary, compare_devices: bool) -> list[Text]:
         return sum(getattr(vendor, field) for vendor in config.divergence)
 
     def found(severity: Severity) -> Text:
-        number = sum(some.count for some in config.findings if some.severity is severity)
+        number = findings_with(severity, [config])
         return Text(f"{number:,}", STYLES[severity] if number else "dim")
 
     ran = config.coverage
@@ -134,7 +134,7 @@ def _worst(findings: Sequence[Finding]) -> Finding:
 
 
 def finding_groups(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Worst first, and then the new. The kinds take turns, so that none hides the others."""
+    """Worst first, then new ones first. Kinds alternate, so that none fills the screen."""
     groups = grouped(findings, lambda f: (f.severity, f.new, f.kind, f.suite, f.workload))
     turns = [
         ((-group[0].severity.rank, not group[0].new, turn), group)
@@ -144,7 +144,7 @@ def finding_groups(findings: Iterable[Finding]) -> list[list[Finding]]:
     return [group for _, group in sorted(turns, key=lambda entry: entry[0])]
 
 
-def spelt_out(screen: Screen, findings: Iterable[Finding]) -> Iterator[RenderableType]:
+def in_full(screen: Screen, findings: Iterable[Finding]) -> Iterator[RenderableType]:
     for one in findings:
         yield screen.paragraph(f"{one.id} {one.message}", lines=8, label=Text("  - "))
 
@@ -157,13 +157,13 @@ def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
             title += f" ({'' if screen.everything else 'worst of '}{len(group):,} findings)"
         # In the label, where they are never cut or wrapped.
         label = Text.assemble(
-            (first.severity.ljust(_MARGIN), STYLES[first.severity]),
+            (first.severity.ljust(MARGIN), STYLES[first.severity]),
             "" if screen.everything else f"{one_line(first.id)[:_ID_DIGITS]} ",
             ("new " * first.new, "bold magenta"),
         )
         heading = screen.paragraph(title, lines=1, label=label, style="bold")
         if screen.everything:
-            return Group(heading, *spelt_out(screen, group))
+            return Group(heading, *in_full(screen, group))
         return Group(heading, screen.paragraph(first.message, lines=8, label=Text("  ")))
 
     def draw(shown: int) -> RenderableType:
@@ -196,7 +196,7 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
 
 
 def tolerances(screen: Screen, report: Report) -> Section:
-    """What the gradchecks measured under a `nondet_tol`. No finding says so when it is enough."""
+    """The `nondet_tol` that the gradchecks needed. If theirs was enough, no finding shows it."""
     lines = [
         f"{config.name}, {vendor.vendor}, {dtype}: backward passes differed by up to {needed:.2g}"
         for config in report.sweep.configs

@@ -1,4 +1,4 @@
-"""The standing accusations, and which devices agree with which."""
+"""The suspect devices, and which devices agree with which."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,26 +8,25 @@ from rich.text import Text
 from samebits.records import Agreement, Report, Severity, Suspect
 from samebits_daemon.model.names import count
 from samebits_daemon.report.terminal.screen import Screen, Section, to_text
-from samebits_daemon.report.terminal.sections import STYLES, grouped
+from samebits_daemon.report.terminal.sections import MARGIN, STYLES, grouped
 from samebits_daemon.report.words import some_of
 
-_MARGIN = 9
-_ACCUSATIONS = 3  # for each device
+_FINDINGS_SHOWN = 3  # for each device
 _NAMES, _CLASSES = 3, 4
 
 
-def suspects_text(console: Console, standing: Sequence[Suspect], *, everything: bool) -> str:
+def suspects_text(console: Console, suspects: Sequence[Suspect], *, everything: bool) -> str:
     screen = Screen(console, everything=True)
 
     def draw(own: list[Suspect]) -> Iterator[RenderableType]:
         waived = sum(bool(each.finding.waiver) for each in own)
         since = min(each.since for each in own).astimezone()
-        title = f"{own[0].device}, since {since:%Y-%m-%d %H:%M}: {count(len(own), 'accusation')}"
+        title = f"{own[0].device}, since {since:%Y-%m-%d %H:%M}: {count(len(own), 'finding')}"
         title += f", {waived:,} waived" * bool(waived)
         label = Text("waived") if waived == len(own) else Text("suspect", STYLES[Severity.ERROR])
-        yield screen.paragraph(title, lines=1, label=label, indent=_MARGIN, style="bold")
+        yield screen.paragraph(title, lines=1, label=label, indent=MARGIN, style="bold")
         own.sort(key=lambda each: (bool(each.finding.waiver), not each.finding.persistence))
-        shown = own if everything else own[:_ACCUSATIONS]
+        shown = own if everything else own[:_FINDINGS_SHOWN]
         for each in shown:
             finding = each.finding
             where = f"finding {finding.id} of sweep {each.sweep}"
@@ -38,7 +37,7 @@ def suspects_text(console: Console, standing: Sequence[Suspect], *, everything: 
             names = some_of((each.finding.workload for each in rest), _NAMES)
             yield screen.paragraph(f"{len(rest):,} more, in {names}: see --all", lines=1, indent=4)
 
-    by_device = grouped(standing, lambda each: each.device)
+    by_device = grouped(suspects, lambda each: each.device)
     return "\n".join(to_text(console, Group(*draw(own))) for own in by_device)
 
 
@@ -67,6 +66,6 @@ def agreement(screen: Screen, report: Report) -> Section:
         under = some_of((config.name for config in alike[index]), _NAMES)
         label = Text("bits" if index == 0 else "", "bold")
         text = f"under {under}: {'; '.join(parts)}"
-        return screen.paragraph(text, lines=3, label=label, indent=_MARGIN)
+        return screen.paragraph(text, lines=3, label=label, indent=MARGIN)
 
     return Section(len(alike), lambda shown: Group(*map(line, range(shown))), "agreement")

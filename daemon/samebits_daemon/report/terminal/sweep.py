@@ -23,10 +23,12 @@ def report_text(
 ) -> str:
     """Draw a report in the console's width and colours. `server` is the daemon it came from."""
     screen = Screen(console, everything=everything)
-    findings, info, waived = changes.by_standing(screen, report.findings, report.waivers, fail_on)
+    findings, info, waived = changes.finding_sections(
+        screen, report.findings, report.waivers, fail_on
+    )
     devices = sections.devices(screen, report)
     absent = sections.absent(screen, report)
-    baseline = changes.of_report(screen, report.diff)
+    baseline = changes.baseline_sections(screen, report.diff)
     configs = sections.configs(screen, report)
     agreeing = agreement(screen, report)
     needed = sections.tolerances(screen, report)
@@ -60,7 +62,7 @@ def _header(screen: Screen, report: Report) -> RenderableType:
     sweep, ran, request = report.sweep, report.sweep.coverage, report.sweep.request
 
     def line(label: str, text: str, lines: int, style: str = "bold") -> RenderableType:
-        return screen.paragraph(text, lines=lines, label=Text(label, style), indent=9)
+        return sections.labelled(screen, label, style, text, lines)
 
     state = str(sweep.state)
     if took := words.took(sweep):

@@ -10,11 +10,10 @@ from samebits_daemon.model.names import count
 from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal.listings import cells, columns
 from samebits_daemon.report.terminal.screen import Screen, to_text
-from samebits_daemon.report.terminal.sections import grouped
+from samebits_daemon.report.terminal.sections import MARGIN, grouped
 from samebits_daemon.report.words import one_line, printable, some_of
 
 _HEADER = ("workload", "dtype", "check", "config", "atol", "rtol", "nondet_tol", "fit", "fresh")
-_INDENT = 9
 
 
 def tolerances_text(console: Console, found: Tolerances, options: Sequence[str] = ()) -> str:
@@ -33,7 +32,7 @@ def tolerances_text(console: Console, found: Tolerances, options: Sequence[str] 
         parts.append(to_text(console, Text(one_line(title), "bold")) + table)
     for same in grouped(refused, lambda one: (one.suite, one.workload, one.finding or one.refusal)):
         parts.append(_refusal(screen, same, options))
-    notes = [screen.paragraph(n, lines=1, label=Text("note"), indent=_INDENT) for n in found.notes]
+    notes = [screen.paragraph(n, lines=1, label=Text("note"), indent=MARGIN) for n in found.notes]
     if notes:
         parts.append(to_text(console, Group(*notes)))
     parts.append(to_text(console, screen.paragraph(_closing(found, advised, refused), lines=1)))
@@ -64,14 +63,14 @@ def _refusal(screen: Screen, same: Sequence[Tolerance], options: Sequence[str]) 
         screen.console,
         Group(
             screen.paragraph(
-                f"{first.workload} ({'; '.join(where)})", lines=1, label=label, indent=_INDENT
+                f"{first.workload} ({'; '.join(where)})", lines=1, label=label, indent=MARGIN
             ),
-            screen.paragraph(first.refusal, lines=1, indent=_INDENT),
+            screen.paragraph(first.refusal, lines=1, indent=MARGIN),
         ),
     )
     if first.finding:  # never wrapped, so that it can be copied
         explain = command("explain", first.finding, *options)
-        text += f"{' ' * _INDENT}{printable(explain)}\n"
+        text += f"{' ' * MARGIN}{printable(explain)}\n"
     return text
 
 

@@ -41,11 +41,14 @@ def make_plan(
     configs: Mapping[str, Flags] | None = None,
     inherit: bool = True,
 ) -> Plan:
-    """Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from` or `baseline`.
+    """Turn a request into a plan.
+
+    Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from` or `baseline`.
 
     With `suites`, as in a daemon, only those and the built-in ones can be named. Without it a name
-    may be the path of a file. `configs` are named configs beside the presets. With `inherit`, what
-    the request leaves open is as its baseline had it; a schedule's settings alone say what it runs.
+    may be the path of a file. `configs` are named configs beside the presets. With `inherit`, the
+    fields that the request leaves empty are taken from its baseline. Schedules turn that off, so
+    that only their settings decide what they run.
     """
     _check_numbers(request)
     named = {**PRESETS, **(configs or {})}
@@ -56,11 +59,9 @@ def make_plan(
         request = replace(request, baseline=baseline.id)
         if inherit:
             earlier = store.sweeps.get_plan(baseline.id)
-            parsed = parsed or {c.name: _as_defined_now(c, named) for c in earlier.configs}
+            parsed = parsed or {c.name: _current_config(c, named) for c in earlier.configs}
             if not request.suites and not request.cases_from:
-                chosen = tuple(
-                    _as_written_now(each, baseline.id, suites) for each in earlier.suites
-                )
+                chosen = tuple(_current_suite(each, baseline.id, suites) for each in earlier.suites)
             request = _inherited(request, earlier.request, narrowed=bool(chosen))
     if request.cases_from:
         request = replace(request, cases_from=store.sweeps.get_sweep(request.cases_from).id)
@@ -78,7 +79,7 @@ def make_plan(
 
 
 def require_listed(suite: Suite, sweep_id: str, listed: Container[str]) -> None:
-    """The store also holds the files of local runs, which a daemon was never told to run."""
+    """A daemon may only run the files in its settings, though its store also holds local runs."""
     if suite.path and suite.name not in listed:
         raise InvalidRequestError(
             f"sweep {sweep_id} ran {suite.name!r}, which the daemon's settings do not name"
@@ -97,7 +98,10 @@ def _check_numbers(request: SweepRequest) -> None:
 
 
 def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) -> SweepRequest:
-    """Whoever names a suite means all of it, so `narrowed` is for those who name none."""
+    """Fill in a request from its baseline's. With `narrowed`, copy the baseline's filters too.
+
+    `narrowed` is for a request that names no suite. Naming a suite asks for all of it.
+    """
     request = replace(
         request, checks=request.checks or earlier.checks, dtypes=request.dtypes or earlier.dtypes
     )
@@ -109,19 +113,19 @@ def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) 
     return request
 
 
-def _as_defined_now(config: Config, named: Mapping[str, Flags]) -> Config:
+def _current_config(config: Config, named: Mapping[str, Flags]) -> Config:
     try:
         return parse_configs(config.name, named)[0]
     except InvalidRequestError:  # named in the settings of a daemon, but not here or no longer
         return config
 
 
-def _as_written_now(suite: Suite, baseline: str, allowed: Mapping[str, Suite] | None) -> Suite:
+def _current_suite(suite: Suite, baseline: str, allowed: Mapping[str, Suite] | None) -> Suite:
     try:
         return _suite(suite.path if suite.path and allowed is None else suite.name, allowed)
     except InvalidRequestError as error:
         raise InvalidRequestError(
-            f"baseline {baseline} ran suite {suite.name!r}, which cannot be had now: {error}. "
+            f"baseline {baseline} ran suite {suite.name!r}, which cannot be loaded now: {error}. "
             f"Name the suites to run, or run its old source with --cases-from {baseline}"
         ) from None
 

@@ -52,7 +52,7 @@ function figures(pairs) {
   return make("dl.figures", {}, given.map(pair));
 }
 
-/** Draws a step of the items at a time, so that the page is as quick with many as with few. */
+/** Draws the items in batches, so that a long list does not slow the page. */
 function paged(items, step, draw, noun) {
   let shown = 0;
   const next = () => {

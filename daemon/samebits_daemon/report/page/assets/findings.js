@@ -51,7 +51,7 @@ function findingCard(finding) {
       "nondet_tol to try": measure(finding.nondetTol),
       variant: finding.variant,
       persistence: finding.persistence,
-      // The message names a lone device, and what it was held against.
+      // The message names a single device, and what it was compared with.
       on: !finding.message?.includes(finding.devices) && finding.devices,
       against: !finding.message?.includes(finding.against) && finding.against,
     }),
@@ -59,7 +59,7 @@ function findingCard(finding) {
   );
 }
 
-// Worst first, once: every list is a selection from these.
+// Sorted once, worst first. Every list is a selection from these.
 for (const findings of [data.findings, data.gone]) {
   for (const finding of findings) {
     finding.rank = rank(finding);
