@@ -35,10 +35,10 @@ def start():
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             command = [sys.executable, "-S", "-c", source]
             process = stack.enter_context(subprocess.Popen(command, process_group=0, **pipes))
-            allowance = watch.admit(process.pid, limit_gib)
-            stack.callback(watch.release, allowance)
-            stack.callback(allowance.family.kill)
-            return process, allowance
+            memory_limit = watch.admit(process.pid, limit_gib)
+            stack.callback(watch.release, memory_limit)
+            stack.callback(memory_limit.processes.kill)
+            return process, memory_limit
 
         yield start
 
@@ -56,12 +56,12 @@ for child in sys.children:
     child.stdin.write(b"\\n"), child.stdin.flush()
 input()
 """
-    process, allowance = start(MemoryWatchdog(NodeMemory()), source, 0.1)
+    process, memory_limit = start(MemoryWatchdog(NodeMemory()), source, 0.1)
     children = [int(process.stdout.readline()) for _ in range(2)]
     process.stdin.write(b"\n")
     process.stdin.flush()
     assert process.wait(120) == -signal.SIGKILL
-    assert allowance.verdict == "was killed at its memory limit of 0.1 GiB"
+    assert memory_limit.kill_reason == "was killed at its memory limit of 0.1 GiB"
     eventually(lambda: gone(*children))
 
 
@@ -73,23 +73,23 @@ held = b"x" * (50 << 20)
 os.fork(), os.fork()  # as a pool of compilers does
 sys.stdin.read()
 """
-    process, allowance = start(MemoryWatchdog(NodeMemory()), source, 0.125)
-    eventually(lambda: allowance.family.resident() > 200 * MIB)
-    assert not allowance.above(allowance.limit)
-    assert 50 * MIB < allowance.family.held() < 100 * MIB
-    assert (process.poll(), allowance.verdict) == (None, "")
+    process, memory_limit = start(MemoryWatchdog(NodeMemory()), source, 0.125)
+    eventually(lambda: memory_limit.processes.resident() > 200 * MIB)
+    assert not memory_limit.above(memory_limit.limit)
+    assert 50 * MIB < memory_limit.processes.held() < 100 * MIB
+    assert (process.poll(), memory_limit.kill_reason) == (None, "")
     assert Path(f"/proc/{process.pid}/oom_score_adj").read_text() == "1000\n"
 
 
 def test_the_largest_runner_goes_before_rays_monitor_would_act(start, tmp_path):
     write(tmp_path, meminfo(10 * GIB, 5 * GIB))
     watch = MemoryWatchdog(NodeMemory(ray_threshold({}), tmp_path))
-    (small, spared), (large, allowance) = (start(watch, HOLD.format(size)) for size in (1, 100))
-    assert allowance.limit == 5 * GIB
+    (small, spared), (large, memory_limit) = (start(watch, HOLD.format(size)) for size in (1, 100))
+    assert memory_limit.limit == 5 * GIB
     small.stdout.readline(), large.stdout.readline()
     write(tmp_path, meminfo(10 * GIB, 512 * MIB + 64 * MIB))
     assert large.wait(120) == -signal.SIGKILL
-    assert "running out of memory (0.0625 GiB of 10 GiB to spare)" in allowance.verdict
+    assert "running out of memory (0.0625 GiB of 10 GiB to spare)" in memory_limit.kill_reason
     assert (small.poll(), watch.why_killed(spared)) == (None, "")
     write(tmp_path, {"proc/vmstat": "pgfault 9\noom_kill 1\n"})
     assert "by the kernel" in watch.why_killed(spared)

@@ -61,10 +61,10 @@ class OneGone(TwoNodes):
 
 def test_the_judge_gets_the_control_run_and_the_second_reference_that_it_asks_for(tmp_path, file):
     swept = sweep(tmp_path, file, fleet=TwoNodes, configs=("tf32",), devices=("a",), processes=1)
-    (excused,), (wrong,) = swept.findings("product"), swept.findings("wrong")
-    assert (excused.severity, wrong.severity) == ("warning", "error")
+    (excused,), (failed,) = swept.findings("product"), swept.findings("wrong")
+    assert (excused.severity, failed.severity) == ("warning", "error")
     assert "goes away with tf32=false" in excused.message
-    assert "made on cpu:a and again on cpu:b" in wrong.message
+    assert "made on cpu:a and again on cpu:b" in failed.message
 
 
 def test_a_lost_nodes_work_is_lost_and_not_moved(tmp_path, file):
