@@ -27,7 +27,7 @@ from samebits_daemon.sweep.observation.observe import ObservationPlan, Planned, 
 
 
 class Inquiry:
-    """What it runs is recorded in no sweep. `say` is told what is going on, a line at a time."""
+    """Runs a finished sweep's cases again, and records nothing. `say` takes lines of progress."""
 
     def __init__(
         self,
@@ -57,16 +57,16 @@ class Inquiry:
         self.dispatcher.close()
 
     def begin(self, phase: str, steps: int = 0) -> None:
-        """The dispatcher's count of steps means nothing here."""
+        """Does nothing: an inquiry does not show the dispatcher's count of steps."""
 
     def advance(self, steps: int) -> None:
-        """As `begin`."""
+        """Does nothing, like `begin`."""
 
     def stopped(self) -> bool:
         return self._stop.is_set()
 
     def raise_if_stopped(self) -> None:
-        """Call it before concluding anything from runs: those that were given up are `lost`."""
+        """Call this before drawing a conclusion from runs. Runs that were stopped look `lost`."""
         if self.stopped():
             raise UnavailableError("cancelled")
 
@@ -76,7 +76,7 @@ class Inquiry:
         return self._fleet.discover()
 
     def device(self, device_id: str) -> Device:
-        """As it is now; `swept` has it as it was. Raises UnavailableError if it is not there."""
+        """The device as it is now, unlike `swept`. Raises UnavailableError if it is gone."""
         present = {device.id: device for device in self._inventory.devices}
         if device_id not in present:
             raise UnavailableError(
@@ -87,7 +87,7 @@ class Inquiry:
 
     @cached_property
     def cpus(self) -> list[Device]:
-        """The first makes the references."""
+        """The CPUs that are available. The first one computes the references."""
         cpus = [device for device in self._inventory.devices if device.vendor == "cpu"]
         if not cpus:
             raise UnavailableError("no CPU can make the float64 references")
@@ -116,7 +116,7 @@ class Inquiry:
         read_back: Mapping[tuple[str, str], Flags] | None = None,
         processes: int = 1,
     ) -> JudgeContext:
-        """For judging by the sweep's own limits."""
+        """A context for judging by the sweep's own limits."""
         request = self.sweep.request
         return JudgeContext(
             devices={device.id: device for device in devices},
@@ -131,7 +131,7 @@ class Inquiry:
         )
 
     def evidence(self, case: Case, check: Check, reference: Reference | None) -> CheckEvidence:
-        """For scoring results of this case that belong to no observation."""
+        """Empty evidence, for scoring results of this case that belong to no observation."""
         return CheckEvidence(
             context=self.context(), case=case, check=check, observations=(), reference=reference
         )
@@ -142,7 +142,7 @@ class Inquiry:
         evidences: Iterable[CheckEvidence],
         rule: Callable[[CheckEvidence], Conclusion],
     ) -> list[Conclusion]:
-        """The rule's conclusion on each, in their order, once its needs are supplied."""
+        """Applies the rule to each piece of evidence, in order, and measures what it needs."""
         evidences = list(evidences)
         settled = references.settle(evidences, rule, self.sweep.request.repeats)
         conclusions = {id(evidence): conclusion for evidence, conclusion in settled}
@@ -158,7 +158,9 @@ class Inquiry:
         repeats: int,
         processes: int = 1,
     ) -> list[tuple[CheckEvidence, Verdict]]:
-        """Observe and judge as a sweep would, whose first device and config are the anchors.
+        """Runs and judges cases as a sweep would.
+
+        The others are compared with the first device and config.
 
         Each device, config and process costs a fresh runner, however many cases are planned.
         """

@@ -30,11 +30,9 @@ _WORTH_REPRESENTING = 16  # observations
 class Verdict:
     findings: list[Finding]
     observations: list[Observed]  # with their error units, where there is an accuracy verdict
-    suspect_findings: tuple[
-        SuspectFinding, ...
-    ] = ()  # the suspect_device findings again, with their grounds
+    suspect_findings: tuple[SuspectFinding, ...] = ()  # suspect_device findings, with evidence
     cleared: tuple[Suspect, ...] = ()
-    lacks_reruns: bool = False  # whether a device differs from its peers, and lacked the reruns
+    lacks_reruns: bool = False  # whether a device differs from its peers, but could not be rerun
 
 
 def judge(evidence: CheckEvidence) -> Verdict:
@@ -71,7 +69,7 @@ def _in_full(evidence: CheckEvidence) -> Verdict:
 
 
 def _distrust_reference(evidence: CheckEvidence, finder: SuspectFinder, accuracy: Accuracy) -> None:
-    """A reference that a suspect made must not count against the others."""
+    """Asks for a new reference if a suspect device made this one, and other devices fail it."""
     maker = evidence.reference.device if evidence.reference else ""
     peers = next((each.peers for each, _ in finder.suspect_findings if maker in each.devices), ())
     errors = (accuracy.of(each) for each in evidence.ok if not finder.is_suspect(each))
@@ -86,7 +84,7 @@ def _each_result_scored(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator
 
 
 def _scored(evidence: CheckEvidence, examples: Iterable[Observed]) -> list[Observed]:
-    """Equal runs are equally accurate."""
+    """Copies the error units of `examples` to every observation with the same results."""
     units = {each.runs: each.error_units for each in examples if each.error_units is not None}
     ok = Status.OK
     return [

@@ -10,9 +10,8 @@ from samebits_daemon.model.checks import CHECKS, Needs
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.names import listed, unknown
 
-TRIAL_RUN_METHOD = (
-    7  # raise it when traits come to be learnt otherwise: stored ones are learnt again
-)
+# Raise this when the trial run changes what it learns. Stored traits are then learnt again.
+TRIAL_RUN_METHOD = 7
 DEFAULT_CHECKS = tuple(check for check, row in CHECKS.items() if row.by_default)
 DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 
@@ -79,7 +78,7 @@ class Defect:
 
     kind: DefectKind
     check: Check = Check.FORWARD  # the one that reports it
-    outputs: tuple[str, ...] = ()  # those that it spoils
+    outputs: tuple[str, ...] = ()  # those that it makes wrong
     tensors: tuple[str, ...] = ()  # the frozen ones that were never written, or that were changed
     op: str = ""  # that made a NaN; for random numbers, their generator
     position: int = 0  # of that op, among the call's
@@ -112,7 +111,7 @@ class Traits:
     forward_only: bool = False  # it has a backward pass that was not watched
     differentiable: bool = False
     random: bool = False
-    unseeded: tuple[Draw, ...] = ()  # sought in users' workloads only
+    unseeded: tuple[Draw, ...] = ()  # looked for in users' workloads only
     precision: str = ""  # the coarsest floating-point type that its forward pass computes in
     backward_precision: str = ""  # the same, over both passes
     families: tuple[str, ...] = ()  # of: matmul, conv; the ops that lower precision can reach
@@ -139,27 +138,27 @@ class Case:
     dtype: str
     inputs: str = ""  # a digest; "" if freezing failed
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
-    skip: tuple[Check, ...] = ()  # at its author's wish
-    skips_accuracy: bool = False  # likewise
+    skip: tuple[Check, ...] = ()  # the checks that its author turned off
+    skips_accuracy: bool = False  # whether its author turned the float64 comparison off
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
     declares_reference: bool = False
     traits: Traits | None = None  # None if the trial run failed
-    trial_seconds: float = 0.0  # what it took: a guide to what the case costs
+    trial_seconds: float = 0.0  # the trial run's time, which estimates what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
     status: Status = Status.OK  # how freezing ended
     reason: str = ""
 
     def checks(self, requested: Sequence[Check]) -> list[Check]:
-        """Those that apply. One that does not is never planned, and is no gap."""
+        """The checks that apply to this case. The others are not planned, and are not gaps."""
         if self.status is not Status.OK:
-            return [requested[0]]  # enough to carry the failure
+            return [requested[0]]  # one check is enough to report the failure
         served = self.traits is not None and "served" in self.traits.variants
         if (self.declares_forms or served) and set(requested) == set(DEFAULT_CHECKS):
             requested = (*requested, Check.VARIANTS)
         return [check for check in requested if check not in self.skip and self._takes(check)]
 
     def asked_for(self, requested: Sequence[Check]) -> Self:
-        """With only the default forms, unless `variants` is requested."""
+        """This case with only its default forms, unless `variants` is requested."""
         if (
             Check.VARIANTS in requested
             or not self.traits

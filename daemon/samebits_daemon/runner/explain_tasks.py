@@ -60,7 +60,7 @@ def answer(task: m.Task, prepared: PreparedCase, _keep: SaveTensors) -> m.Answer
 def _repeatable(
     prepared: PreparedCase, check: Check, variant: str, plain: bool = False
 ) -> Iterator[Callable[[], Tensors]]:
-    """What this check repeats."""
+    """Yields the function that this check calls again and again."""
     match CHECKS[check].sort:
         case Sort.REPEATS:
             yield partial(prepared.evaluate, check)
@@ -100,7 +100,7 @@ def _count(run: Callable[[], Tensors], task: m.CountResults) -> Counter[str]:
 
 
 def _least_seconds(prepared: PreparedCase, check: Check) -> float:
-    """The least of many, since whatever else the machine is doing only ever adds time."""
+    """The shortest of many timings. Other work on the machine can only add time."""
     synchronise = torch.get_device_module(prepared.device).synchronize
 
     def timed(call: Callable[[], Tensors]) -> tuple[float, Tensors]:
@@ -139,8 +139,8 @@ def tracing(
         workload=replace(prepared.workload, same_as=other and tracer.follows(other)),
     )
     traits = prepared.case.traits
-    mends = task.canonical and traits and traits.not_unique
-    mode = Stack([Canonical(prepared.case.dtype), tracer] if mends else [tracer])
+    canonical = task.canonical and traits and traits.not_unique
+    mode = Stack([Canonical(prepared.case.dtype), tracer] if canonical else [tracer])
 
     def trace() -> Trace:
         with mode:

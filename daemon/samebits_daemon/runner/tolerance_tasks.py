@@ -20,7 +20,7 @@ from samebits_daemon.torch_core.checks.backward import as_torch_sends, backward_
 from samebits_daemon.torch_core.outputs import Tensors
 from samebits_daemon.torch_core.packing import to_result
 
-_STEADY_SECONDS = 1.0  # what a case may cost for as long as its runs all agree
+_STEADY_SECONDS = 1.0  # the most time to spend on a case whose runs all agree
 
 
 def answer(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Answer:
@@ -93,7 +93,7 @@ def _reenter(task: Task, prepared: PreparedCase) -> Reentered:
 
 
 def _modulus(difference: Difference) -> float:
-    """At most. A complex difference is measured by its larger part, where torch takes both."""
+    """An upper bound. We measure a complex difference by its larger part, and torch by both."""
     return difference.max_abs * (math.sqrt(2) if difference.dtype.startswith("complex") else 1)
 
 

@@ -1,4 +1,4 @@
-"""Loading torch takes seconds, a third of them spent looking for garbage where there is none."""
+"""Turns the garbage collector off while torch loads. That saves a third of the loading time."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """What is made meanwhile is taken to live as long as the process."""
+    """The objects made inside this block are assumed to live as long as the process."""
     gc.disable()
     try:
         yield

@@ -23,7 +23,7 @@ from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.runner.checks.by_name import observe
 from samebits_daemon.runner.devices.flags import ActiveFlags, isolate_caches
-from samebits_daemon.runner.devices.health import settled
+from samebits_daemon.runner.devices.health import synchronised
 from samebits_daemon.runner.devices.probe import open_device, probe
 from samebits_daemon.runner.reference import floors
 from samebits_daemon.runner.reference.element_floors import element_floors
@@ -42,7 +42,7 @@ from samebits_daemon.torch_core.outputs import dtype_name
 from samebits_daemon.torch_core.packing import to_result
 from samebits_daemon.torch_core.seeding import seed_everything
 
-# What is left of a task once the device has done its part. It touches only the host's memory.
+# The rest of a task, once the device has done its part. It touches only the host's memory.
 Rest = Callable[[], m.Answer]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -62,7 +62,10 @@ class Worker:
         self._upstream = lru_cache(8)(lambda digest: Upstream(self._inputs.get(digest)))
 
     def perform(self, task: m.Setup | m.Task) -> tuple[Callable[[], m.Result], bool]:
-        """Do the device's part. Gives what makes the result, and whether this process must end."""
+        """Does the device's part of a task.
+
+        Returns a function that makes the result, and whether this process must end.
+        """
         started, keep = time.perf_counter(), ResultWriter(self._inputs, self._outputs)
         status, reason, answer, rest = Status.OK, "", None, None
         try:
@@ -73,7 +76,7 @@ class Worker:
             answer = m.Ran(error.runs) if isinstance(error, PartialError) else None
         seconds = time.perf_counter() - started
         result = m.Result(status, reason, seconds, answer, retire=not self._recover())
-        result = settled(self._device, result)
+        result = synchronised(self._device, result)
         return partial(_finished, result, rest, keep), result.retire
 
     def _answer(self, task: m.Setup | m.Task, keep: ResultWriter) -> m.Answer | Rest:
@@ -92,16 +95,16 @@ class Worker:
                 return probe(task.node)
             case m.Load():
                 seed_everything()  # weights made at import must be the same in every process
-                with _never_refusing(), nullcontext() if task.suite.path else importing():
+                with _allowing_nondeterminism(), nullcontext() if task.suite.path else importing():
                     workloads = load_suite(task.suite)
                 self._suites[task.suite.name] = (task.suite, workloads, torch.get_default_dtype())
                 return m.Loaded(tuple(workload.info for workload in workloads.values()))
             case m.Freeze():
                 suite, workload = self._workload(task.suite, task.workload)
-                with _never_refusing():
+                with _allowing_nondeterminism():
                     return m.Frozen(tuple(freeze(suite, workload, task.dtype, keep)))
             case m.TrialRun() | m.MakeReference() | m.Perturb() | m.PerturbElements():
-                with _never_refusing():
+                with _allowing_nondeterminism():
                     return self._examine(task, keep)
         return self._inquire(task, keep)
 
@@ -171,7 +174,7 @@ class Worker:
         )
 
     def _recover(self) -> bool:
-        """Make ready for the next task. False if the flags are past mending."""
+        """Prepares for the next task. Returns False if the flags could not be restored."""
         try:
             _default_to(torch.float32)
             if self._last:  # the next workload may share its model, and needs the memory
@@ -195,9 +198,11 @@ def _finished(result: m.Result, rest: Rest | None, keep: ResultWriter) -> m.Resu
 
 @cache
 def _reuse_memory() -> None:
-    """glibc hands each large block back to the kernel, and faults the next one in page by page.
+    """Makes glibc keep large blocks.
 
-    Not for observations, which are to meet the allocator as users' programs do.
+    By default it returns each to the kernel, and the next one costs a page fault for every page.
+
+    Observations do not use this, so that they see the same allocator as users' programs.
     """
     with suppress(AttributeError):  # another libc
         mallopt = ctypes.CDLL(None).mallopt
@@ -211,8 +216,8 @@ def _default_to(dtype: torch.dtype) -> None:
 
 
 @contextmanager
-def _never_refusing() -> Iterator[None]:
-    """Inputs, trial runs and references are wanted even of an op with no deterministic form."""
+def _allowing_nondeterminism() -> Iterator[None]:
+    """Lets ops with no deterministic form run. Inputs, trial runs and references need them."""
     mode = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode(min(mode, 1))
     try:

@@ -1,4 +1,4 @@
-"""A small vocabulary for writing the built-in suites."""
+"""Helper functions for writing the built-in suites."""
 
 from collections.abc import Callable
 from typing import Any

@@ -23,8 +23,8 @@ SampleInput = Any
 
 _SEED = 1234  # as in torch's own tests, before each sample
 _DEVICE_TYPES = ("cpu", "cuda", "xpu")
-# Stands for an argument that is code, such as a distance function. That cannot be frozen, and is
-# taken from the sample as the runner's own torch makes it.
+# Marks an argument that is code, such as a distance function. Code cannot be frozen, so the runner
+# takes it from the sample that its own torch makes.
 _LIVE = "<taken from OpInfo>"
 # OpInfo's dtypes for a GPU follow the card that is present, and a CPU does the freezing.
 _ON_ANY_CARD = ("float32", "float16", "bfloat16")
@@ -80,7 +80,7 @@ def _made(op: OpInfo, dtype_name: str) -> list[SampleInput]:
     try:
         with warnings.catch_warnings(action="ignore"):
             seed_everything(_SEED)
-            # `op.sample_inputs` is this, and a search of the stack that takes as long.
+            # `op.sample_inputs` does the same, but also searches the stack, which doubles the time.
             for sample in op.sample_inputs_func(op, "cpu", dtype, differentiable):
                 made.append(sample)
                 seed_everything(_SEED)
@@ -99,7 +99,8 @@ def _samples(op: OpInfo, dtype: str) -> Iterator[Sample]:
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, str) and value == "cpu":
-        return torch.device("cpu")  # which becomes the device under test, as the word would not
+        # This is replaced by the device under test, and a string would not be.
+        return torch.device("cpu")
     try:
         values.encode(value, "", lambda *_: 0)
     except TypeError:

@@ -1,6 +1,6 @@
-"""A function and its inputs, taken from a live process, as the source of a workload file.
+"""Turns a function and its inputs from a live process into the source of a workload file.
 
-So they reach runners and nodes, and are kept with a sweep, just as any user's file is.
+They then reach runners and nodes, and are stored with a sweep, like any user's file.
 """
 
 import base64
@@ -95,7 +95,7 @@ def source_of(
 
 @contextmanager
 def _by_value(modules: Sequence[ModuleType]) -> Iterator[None]:
-    """cloudpickle's list is the whole process's, so it is left as it was found."""
+    """Pickles these modules by value, and then restores cloudpickle's global list."""
     with _registering, ExitStack() as undo:
         theirs = cloudpickle.list_registry_pickle_by_value()
         for module in (each for each in modules if each.__name__ not in theirs):

@@ -14,7 +14,7 @@ _FROM_A_STORAGE = (_utils._rebuild_tensor_v2, _utils._rebuild_tensor_v3, _utils.
 
 
 class Storages:
-    """Show it every tensor with `note`, and then take each tensor's pickled form from `reduce`."""
+    """Call `note` on every tensor first. Then `reduce` returns each tensor's pickled form."""
 
     def __init__(self) -> None:
         self._tensors: dict[torch.UntypedStorage, list[Tensor]] = defaultdict(list)

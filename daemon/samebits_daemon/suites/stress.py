@@ -22,7 +22,7 @@ def workloads() -> list[Workload]:
 
 
 def _colliding() -> Iterator[Workload]:
-    """The seven that race on a CPU."""
+    """The seven ops that race on a CPU."""
 
     def writes() -> tuple[Tensor, Tensor, Tensor]:
         # Two threads walk the slots from opposite ends, so the result shows where they crossed.

@@ -20,7 +20,7 @@ class Sample:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
-    state: dict[str, torch.Tensor] = field(default_factory=dict)  # a module's, and captured
+    state: dict[str, torch.Tensor] = field(default_factory=dict)  # module and captured tensors
 
 
 Call = Callable[[Sample], Any]
@@ -45,7 +45,7 @@ class Workload:
     typed: bool = False  # its samples come in that dtype, and are not converted
     function: Callable[[Case, Check], Call]
     call_parts: Callable[[Case, Check], CallParts]
-    # Why the suite knows that a device cannot, or "".
+    # Returns why a device cannot run a check of a case, if the suite knows, or "".
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
     same_as_shares_state: bool = False

@@ -122,7 +122,7 @@ class Captured:
         return {name for name, _ in places}
 
     def _name_copies(self, found: Collection[tuple[str, Tensor]]) -> None:
-        """Another function's copy of a weight stands for that weight, and gets its gradient."""
+        """Names another function's copy of a weight like the weight, so it gets that gradient."""
         reached = {self._names.get(id(x)) for _, x in found}
         ours = {name: self.tensors[name] for name in self.of_function - reached}
         theirs = {name: x for name, x in found if id(x) not in self._names}
@@ -157,7 +157,7 @@ def _likest(name: str, tensor: Tensor, others: Mapping[str, Tensor]) -> str:
 
 
 def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
-    """What gives a generator, a schedule or a module its present state again."""
+    """Functions that restore a generator, a schedule or a module to its present state."""
     numpy = sys.modules.get("numpy.random")
     if isinstance(value, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
         for table in getattr(value, "param_groups", [vars(value)]):

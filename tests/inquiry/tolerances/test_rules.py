@@ -99,7 +99,7 @@ def test_one_bit_of_a_suspect_is_not_papered_over(tmp_path):
     _, cards = fleet.measure().tolerances
     assert (cards.fault, cards.finding, cards.atol) == (True, finding.id, None)
 
-    # The accusation stands in a later sweep, which cannot clear it for want of peers.
+    # The device is still a suspect in a later sweep, which has no peers to clear it.
     fleet.sweep(devices=("card3",))
     (alone,) = fleet.measure().tolerances
     assert (alone.fault, alone.finding, alone.atol) == (True, finding.id, None)

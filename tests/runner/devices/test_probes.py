@@ -219,7 +219,7 @@ def test_xpus_wordings(warning, op):
     ],
 )
 def test_errors_in_the_libraries_own_words(reason, retire, start):
-    result = health.settled(torch.device("cpu"), Result(Status.ERROR, reason))
+    result = health.synchronised(torch.device("cpu"), Result(Status.ERROR, reason))
     assert (result.retire, result.reason[: len(start)]) == (retire, start)
 
 
@@ -228,6 +228,6 @@ def test_a_late_fault_outranks_a_harmless_ending(monkeypatch):
         raise RuntimeError("launch failure")
 
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
-    result = health.settled(torch.device("cuda"), Result(Status.UNSUPPORTED, "no float64"))
+    result = health.synchronised(torch.device("cuda"), Result(Status.UNSUPPORTED, "no float64"))
     assert (result.status, result.retire) == (Status.ERROR, True)
     assert "launch failure" in result.reason

@@ -1,7 +1,7 @@
 """How unlikely it is that a flag which changes nothing would give so many clean runs.
 
-Both are exact tests: if the flag changed nothing, every way of dealing all the runs into those
-with it and those without would be as likely as the one that was seen.
+Both functions are exact permutation tests. If the flag changed nothing, every way to divide the
+runs into those with the flag and those without would be equally likely.
 """
 
 from collections import Counter
@@ -12,14 +12,20 @@ _HIGHEST = 0.999  # runs in one process are not wholly independent, so no more i
 
 
 def all_clean(shown: int, clean_before: int, clean_after: int) -> float:
-    """That `clean_after` runs in a row did not show it, where `shown` had and others had not."""
+    """The confidence that a flag removed a finding, given `clean_after` clean runs with it.
+
+    Without the flag, `shown` runs showed the finding and `clean_before` runs did not.
+    """
     total = shown + clean_before + clean_after
     luck = comb(clean_before + clean_after, clean_after) / comb(total, clean_after)
     return min(1 - luck, _HIGHEST)
 
 
 def all_equal(before: Counter[str], after: Counter[str]) -> float:
-    """That the runs `after` all gave one result, where those `before` gave these."""
+    """The confidence that a flag removed a race, given that the runs `after` it all agreed.
+
+    Both arguments count how often each result came.
+    """
     runs, pooled = after.total(), before + after
     luck = sum(comb(count, runs) for count in pooled.values()) / comb(pooled.total(), runs)
     return min(1 - luck, _HIGHEST)
@@ -31,7 +37,7 @@ def differing(results: Counter[str]) -> int:
 
 
 def runs_needed(before: Counter[str], most: int) -> int:
-    """The equal runs that give the highest confidence even if theirs is the commonest result."""
+    """How many equal runs reach the highest confidence, even if they give the usual result."""
     odd, runs = differing(before), 1
     while runs < most and all_clean(odd, before.total() - odd, runs) < _HIGHEST:
         runs += 1 + runs // 4

@@ -1,4 +1,4 @@
-"""Findings from a case's trial run, which says itself where they begin. No flag cures them."""
+"""Explains a defect that the trial run found. Its op is known already, and no flag cures it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -49,7 +49,7 @@ class ErrorMeter:
 
     @cached_property
     def _exact(self) -> str:
-        """A sweep compares forms with each other, and so makes no float64 result for them."""
+        """The float64 result. A sweep makes none for a check of pairs, so it is made here."""
         if self._check not in PAIRED:
             return self.reference.digest if self.reference else ""
         task = MakeReference(self._case, self._check)
@@ -57,7 +57,7 @@ class ErrorMeter:
         return result.answer.digest if isinstance(result.answer, Referenced) else ""
 
     def error(self, result: str) -> float | None:
-        """Its largest error as a share of its output's largest value, if float64 has its like."""
+        """The largest error over its output's largest value. None if there is no reference."""
         differences = self._inquiry.distances.between(result, self._exact) if self._exact else ()
         errors = (each.max_abs / (each.scale or 1.0) for each in differences if each.size)
         return max(errors, default=None)

@@ -13,7 +13,7 @@ from samebits_daemon.model.traces import Site, Step, Trace
 class TraceResult:
     first_op: FirstOp | None = None
     note: str = ""
-    cause: Cause | None = None  # what it points to, if no flag says more
+    cause: Cause | None = None  # the cause to report, unless a flag shows a more exact one
 
 
 def no_first_op(why: str, cause: Cause | None = None) -> TraceResult:

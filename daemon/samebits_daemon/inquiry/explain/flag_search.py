@@ -15,7 +15,7 @@ _EAGER = {"compile": False}
 
 class Tester(Protocol):
     def is_gone(self, flags: Flags) -> bool:
-        """A first look. False too if the case does not run."""
+        """A quick test of whether the flags remove the finding. False if the case does not run."""
 
     def confirm(self, flags: Flags) -> Fix | None: ...
 
@@ -31,7 +31,7 @@ class Found:
 
 
 def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) -> Found:
-    """Each cure alone. If none helps, all at once, and then as few of them as will do."""
+    """Tries each cure alone. If none helps, tries all at once and then drops those not needed."""
     found = Found()
     verdicts: dict[str, bool] = {}
 
@@ -42,7 +42,7 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
         return verdicts[name]
 
     def settle(flags: Flags) -> bool:
-        """Whether it ran, and left the finding there."""
+        """Records what these flags do. Returns whether the case ran and the finding stayed."""
         if is_gone(flags) and (fix := tester.confirm(flags)):
             found.fixes.append(fix)
         elif failure := tester.failure(flags):
@@ -70,13 +70,13 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
 
 
 def _rank(fix: Fix) -> tuple[bool, bool, float, int]:
-    # Giving the compiler up can look quick on a small case, and is never what its user wants.
+    # Turning the compiler off can look fast on a small case, but its user never wants that.
     doubtful = (fix.confidence or 0.0) < WANTED
     return doubtful, fix.flags == _EAGER, fix.slowdown or float("inf"), len(fix.flags)
 
 
 def _compatible(sets: Sequence[Flags]) -> list[Flags]:
-    """Of several values for one flag, the first."""
+    """Where several sets give a value to one flag, keeps only the first."""
     kept: list[Flags] = []
     for flags in sets:
         if not flags.keys() & _joined(kept).keys():
@@ -92,7 +92,7 @@ def _smallest(sets: list[Flags], is_gone: Callable[[Flags], bool]) -> Iterator[F
     """Combinations from which no flag can be dropped, given that all together help."""
 
     def reduced(kept: list[Flags]) -> list[Flags]:
-        for flags in reversed(kept):  # the dearest are last
+        for flags in reversed(kept):  # the slowest are last, so try to drop those first
             fewer = [each for each in kept if each != flags]
             kept = fewer if len(fewer) > 1 and is_gone(_joined(fewer)) else kept
         return kept

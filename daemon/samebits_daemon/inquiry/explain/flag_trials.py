@@ -14,7 +14,8 @@ from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.values import FLAGS, Flags, effective
 from samebits_daemon.model.traces import Trace
 
-# Their getter knows of ATen alone, so what it reads does not show that setting them is idle.
+# Reading these flags shows only ATen's setting. Setting them to that value may still change other
+# libraries.
 _READ_IN_PART = ("cpu_isa", "aten_isa")
 
 
@@ -52,7 +53,7 @@ class FlagTrial:
         return self.flags.get(name, self.read_back.get(name, FLAGS[name].unset))
 
     def changed_by(self, flags: Flags) -> dict[str, FlagValue]:
-        """Those of the flags that apply here, and do not hold already."""
+        """The flags that apply to this device and do not have these values already."""
         together = {**self.flags, **flags}
         return {
             name: value
@@ -77,7 +78,7 @@ class FlagTrials:
         return self.of(base.device, {**base.flags, **changed}) if changed else base
 
     def run(self, trial: FlagTrial, tasks: Sequence[m.Task]) -> None:
-        """In one fresh process. A failure to time or to trace does not fail the trial."""
+        """Runs the tasks in one new process. If timing or tracing fails, the trial still counts."""
 
         def on_read_back(flags: Flags) -> None:
             trial.read_back = flags

@@ -1,4 +1,4 @@
-"""Two sides that differ: configs, devices or forms, or a device and a recorded result."""
+"""Explains a difference between two configs, devices or forms, or from a recorded result."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,11 @@ def results_of(runs: Runs, variant: str = "", *, plain: bool = False) -> Results
 
 
 class MismatchReplay(SingleRunReplay):
-    """One beyond rounding is gone once it is within; any other only when the bits are the same."""
+    """Replays a mismatch.
+
+    A mismatch beyond rounding is gone once it is within rounding. Any other is gone only when the
+    bits are the same.
+    """
 
     names: tuple[str, str]
     bit_for_bit = False
@@ -103,7 +107,8 @@ class MismatchReplay(SingleRunReplay):
         return "", f"Neither is closer to float64: both have a relative error of about {more:.2g}."
 
     def trace_task(self, *, plain: bool = False) -> TraceRuns:
-        # Where the sides differ only in a choice among right answers, the choice must be seen.
+        # If the sides differ only in which right answer they chose, the trace must keep their
+        # choices.
         canonical = bool(self.finding.max_abs) and not self.bit_for_bit
         check = Check.BACKWARD if self.check in GRADCHECKS else self.check
         variant = self.finding.variant
@@ -137,7 +142,7 @@ class BetweenConfigs(MismatchReplay):
         return [n for n in given if ours.value(n) != theirs.value(n) and n not in _HIDING]
 
     def cures(self) -> Iterator[Cure]:
-        """Also the other config's own value of each flag, unless that is the less exact one."""
+        """Adds the other config's value of each flag, unless that value is the less exact one."""
         known = list(super().cures())
         for name in self._differences():
             flag, value = FLAGS[name], self.bases[1].value(name)

@@ -125,7 +125,8 @@ class DriftReplay(_Elsewhere):
 
     def closer(self) -> tuple[str, str]:
         if any(change.name == source_of(self.finding.suite) for change in self._changes):
-            # Float64 follows today's source, and would side with any edit, however wrong.
+            # The float64 reference runs today's source, so it would agree with any edit, even a
+            # wrong one.
             self.notes.append("The source has changed, so float64 cannot tell which side is right.")
             return "", ""
         return super().closer()

@@ -1,4 +1,4 @@
-"""Runs that differ from each other: `nondeterministic`, `not_reentrant`, an unsteady suspect."""
+"""Explains runs that differ: `nondeterministic`, `not_reentrant`, or a suspect that varies."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from samebits_daemon.messages.explain import CountResults, TraceNames, TraceRuns
 from samebits_daemon.model.flags.cures import Cause, Cure
 from samebits_daemon.model.flags.values import Flags
 
-_ENOUGH = 10  # runs that differ, to tell how often it shows
+_ENOUGH = 10  # this many differing runs are enough to tell how often a race shows
 _SECONDS = 3.0  # for each process's runs, beyond the first few
-_RUNS = 5000  # likewise
+_RUNS = 5000  # the most runs in each process
 _CLEAN = 25  # the fewest runs of a fix in each process, since races come in bursts
 _FEW = 3
 _LEAST_PROCESSES, _MOST_PROCESSES = 2, 6
@@ -28,7 +28,7 @@ class RaceReplay(FindingReplay):
         tracing = TraceRuns(
             self.case, self.check, variant=self.finding.variant, most=_RUNS, seconds=self._seconds
         )
-        # What the sweep needed in order to see it, it gets again.
+        # Make at least as many runs as the sweep needed to see the race.
         least = min(request.repeats, max(_FEW, self.finding.runs))
         for process in range(max(_MOST_PROCESSES, request.processes)):
             tasks: list[m.Task] = [self._count(least, max(_RUNS, least), _ENOUGH)]
@@ -61,7 +61,7 @@ class RaceReplay(FindingReplay):
         return differing(results) >= (_ENOUGH if self._within_processes else _FEW)
 
     def _samples(self, trial: FlagTrial) -> Counter[str]:
-        """Where only processes differ, all the runs of one are a single piece of evidence."""
+        """Counts the results. If they differ only between processes, each process counts once."""
         if self._within_processes:
             return trial.results
         return Counter(digest for counts in trial.counts for digest in counts)

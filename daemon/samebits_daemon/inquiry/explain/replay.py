@@ -1,4 +1,4 @@
-"""What a finding comes to when its case is run again, with or without further flags."""
+"""The base class that runs a finding's case again, with or without further flags."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,9 +17,9 @@ def in_processes(runs: int, processes: int) -> str:
 
 
 class FindingReplay(ABC):
-    """`bases` are the sides that can be run again, the finding's own first.
+    """Runs a finding again. `bases` are the sides that can be run, with the finding's own first.
 
-    A fix's flags are added to every one of them, so that it compares like with like.
+    A fix's flags are added to every side, so that the sides stay comparable.
     """
 
     def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
@@ -34,7 +34,7 @@ class FindingReplay(ABC):
 
     @abstractmethod
     def establish(self) -> bool:
-        """Whether it shows again."""
+        """Runs the case with no further flags, and returns whether the finding shows again."""
 
     @abstractmethod
     def is_gone(self, flags: Flags) -> bool: ...
@@ -50,7 +50,10 @@ class FindingReplay(ABC):
 
     @abstractmethod
     def cause_if_cured(self, cure: Cure) -> Cause | None:
-        """None if this cure is not for such a symptom."""
+        """The cause to report if this cure works.
+
+        None if it does not apply to this kind of finding.
+        """
 
     def closer(self) -> tuple[str, str]:
         """The side that is closer to float64, and a sentence on it."""
@@ -63,7 +66,7 @@ class FindingReplay(ABC):
         return [self.trials.adding(base, flags) for base in self.bases]
 
     def cures(self) -> Iterator[Cure]:
-        """Those that would change something that the case runs."""
+        """The cures that would change something that the case runs."""
         for cure in CURES:
             if self.cause_if_cured(cure) and any(_changes(cure, base) for base in self.bases):
                 yield cure
@@ -77,7 +80,7 @@ class FindingReplay(ABC):
         return next((cause for cause in Cause if cause in causes), None)
 
     def fix(self, flags: Flags, runs: int, confidence: float) -> Fix:
-        """Its slowdown is that of the side that it slows most."""
+        """Describes a fix. Its slowdown is that of the side that it slows most."""
         ratios = [
             trial.seconds / base.seconds
             for base, trial in zip(self.bases, self.under(flags), strict=True)

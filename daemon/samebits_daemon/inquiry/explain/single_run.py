@@ -1,4 +1,4 @@
-"""Findings that one run shows: the base of them all, `inaccurate` and `gradcheck_failed`."""
+"""Explains the findings that a single run shows, such as `inaccurate` and `gradcheck_failed`."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -31,11 +31,11 @@ class SingleRunReplay(FindingReplay):
 
     @abstractmethod
     def shows(self, sides: Sequence[Runs]) -> bool:
-        """Given what each of the bases gave, under some flags."""
+        """Whether the finding shows in these runs. There is one entry for each of `bases`."""
 
     @abstractmethod
     def look(self, sides: Sequence[Runs]) -> bool:
-        """The same for the first runs, which also sets `seen`."""
+        """Like `shows`, for the first runs. It also sets `seen`."""
 
     def tracing(self) -> Sequence[m.Task]:
         return ()
@@ -66,7 +66,7 @@ class SingleRunReplay(FindingReplay):
             for base in self.bases:
                 self._observe(base, processes)
             before = [self.shows(sides) for sides in zip(*(b.observed for b in self.bases))]  # noqa: B905
-            # Runs that vary are judged by their worst, so that only processes can be counted.
+            # Runs that vary are judged by the worst of them, so each process counts only once.
             steady = self.each_run_counts and all(base.runs.steady for base in self.bases)
             each = _REPEATS if steady else 1
             confidence = all_clean(each * sum(before), each * before.count(False), each * processes)
@@ -78,7 +78,7 @@ class SingleRunReplay(FindingReplay):
         return cure.steady
 
     def trace_against(self, fix: Fix, tracing: TraceRuns) -> first_op.TraceResult:
-        """Where there is no other side to trace, the same side under a fix stands in for one."""
+        """Compares a trace with one under a fix, for a finding that has no other side to trace."""
         base, (fixed,) = self.bases[0], self.under(fix.flags)
         self.trials.run(fixed, [tracing])
         if not base.traces or not fixed.traces:

@@ -1,7 +1,7 @@
 """Reads traces: finds the op at which a difference, or an error, in the result begins.
 
-It follows the data back from the result, so that an op whose output differs and goes unused, as
-a kernel's scratch space may, is not blamed.
+It follows the data back from the result. So it ignores an output that differs but is never used,
+such as a kernel's scratch space.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ class Entry(Enum):
 
     OP = auto()  # the step gave other outputs for equal inputs
     GENERATOR = auto()  # it drew from a generator in another state
-    OUTSIDE = auto()  # it was given what no op before it had made different
+    OUTSIDE = auto()  # its input differed, though no earlier op's output did
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Origin:
 
 
 def first_difference(one: Trace, other: Trace) -> Origin | None:
-    """None if no op differs."""
+    """The first op at which two traces differ. None if no op differs."""
     blocks = list(_blocks(one, other))
     pairs = {
         i: j for same, ours, theirs in blocks if same for i, j in zip(ours, theirs, strict=True)
@@ -52,7 +52,7 @@ def first_difference(one: Trace, other: Trace) -> Origin | None:
 
 
 def first_error(trace: Trace) -> tuple[Step, float] | None:
-    """In an audit, the first step that is beyond rounding and that the result depends on."""
+    """The first step whose error is beyond rounding and that the result depends on."""
     reached = _reached(trace, trace.results, lambda *_: True, lambda at: trace.steps[at].inputs)
     for index, slot in sorted(reached):
         if error := trace.steps[index].outputs[slot].error:
@@ -91,7 +91,7 @@ def _reached(
     follows: Callable[[int, int], bool],
     inputs_of: Callable[[int], Iterable[Value]],
 ) -> set[tuple[int, int]]:
-    """The outputs that these values come from, by way of the outputs and inputs chosen."""
+    """The outputs that these values come from. `follows` and `inputs_of` limit the search."""
     waiting, reached = list(values), set()
     seen = set(waiting)
     while waiting:
@@ -104,7 +104,11 @@ def _reached(
 
 
 class _Walk:
-    """One trace, compared with another. A step without a twin is compared by content alone."""
+    """Compares one trace with another.
+
+    A step's twin is the same op in the other trace. The outputs of a step without a twin are looked
+    for anywhere in the other trace.
+    """
 
     def __init__(self, trace: Trace, other: Trace, twins: dict[int, int]) -> None:
         self._trace, self._other, self._twins = trace, other, twins
@@ -118,7 +122,7 @@ class _Walk:
         reached = _reached(trace, results, self._differs, self._differing_inputs)
         entries = self._entries(sorted({index for index, _ in reached}))
         if not entries or entries[0][1] is Entry.OUTSIDE:
-            # The trail is lost where a value passes through Python, as with `item`.
+            # Data cannot be followed where it passes through Python, as with `item`.
             before = entries[0][0] if entries else len(trace.steps)
             earlier = (
                 index
@@ -132,7 +136,7 @@ class _Walk:
         return [(index, entry) for index in indices if (entry := self._entry(index))]
 
     def _entry(self, index: int) -> Entry | None:
-        """For a step whose output differs. None if an earlier step's output accounts for it."""
+        """Why this step's output differs. None if an earlier step's output explains it."""
         step, twin, inputs = self._trace.steps[index], self._twin(index), self._differing_inputs
         for value in inputs(index):
             if any(self._differs(*writer) for writer in _writers(self._trace, value)):

@@ -1,4 +1,4 @@
-"""From a finding to a script that shows it with torch alone, on inputs as small as will do."""
+"""Turns a finding into a script that shows it with torch alone, on the smallest inputs found."""
 
 import math
 import time
@@ -18,14 +18,17 @@ from samebits_daemon.tensors import container
 from samebits_daemon.tensors.blob_store import DamagedTensorError
 
 _SHRINKING_SECONDS = 60.0
-_TRIES = 100  # of a result that is not always the same
+_TRIES = 100  # how often a script tries, if its result varies
 _AGAINST_A_FILE = (Kind.INACCURATE, Kind.DEVICE_MISMATCH, Kind.SUSPECT_DEVICE, Kind.DRIFT)
 
 
 def reproduce(
     inquiry: Inquiry, finding: Finding, *, shrink: bool
 ) -> tuple[Reproducer, dict[str, bytes]]:
-    """The files are by path. They are made even if the finding does not show again."""
+    """Returns the reproducer's files by path.
+
+    They are made even if the finding does not show again.
+    """
     with closing(Candidates(inquiry, finding)) as trials:
         try:
             return _Work(inquiry, finding, trials).done(shrink)
@@ -81,7 +84,8 @@ class _Work:
 
     def _shapes(self, case: Case, *, dense: bool = False) -> dict[str, tuple[int, ...]]:
         entries = container.unpack(self._inquiry.store.tensors.get(case.inputs))[0]["tensors"]
-        by_name = {entry["name"]: entry for entry in entries}  # a sparse one follows its parts
+        # A sparse tensor comes after its parts, and replaces them here.
+        by_name = {entry["name"]: entry for entry in entries}
         return {n: tuple(e["shape"]) for n, e in by_name.items() if "storage" in e or not dense}
 
     def _elements(self, case: Case) -> int:
@@ -99,7 +103,8 @@ class _Work:
             if found := case and trials.tried(case, whole):
                 best = found
                 self._inquiry.say(f"it still shows on {self._elements(best.case):,} elements")
-            # Counted from the first candidate's end: it starts the runners, and their compilers.
+            # The time limit starts after the first candidate, which has to start the runners and
+            # compilers.
             deadline = min(deadline, time.monotonic() + _SHRINKING_SECONDS)
             return bool(found)
 

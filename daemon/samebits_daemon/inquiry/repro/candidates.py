@@ -20,7 +20,7 @@ from samebits_daemon.model.findings import DEFECTS, RACES
 from samebits_daemon.tensors.blob_store import DamagedTensorError
 
 _AGAINST_STORED = (Kind.SUSPECT_DEVICE, Kind.DRIFT)
-# A race is reliable if each of so many pairs of runs differs. A script makes far more runs.
+# A race is reliable if the runs differ in each of this many pairs. A script makes far more runs.
 _PAIRS = 8
 _PROCESSES = 4  # among which to look for two that differ
 _LEAST_SECONDS = 120.0  # for a script, which starts torch once or more
@@ -34,7 +34,7 @@ class ComparedRun:
 
 
 class Candidates:
-    """Each side keeps one runner for all the candidates. Close it to end them."""
+    """Tries smaller cases. Each side keeps one runner for all of them, until `close` is called."""
 
     def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
         self._inquiry, self._finding = inquiry, finding
@@ -45,15 +45,14 @@ class Candidates:
                 "sweep the workload with --check backward, and give that finding"
             )
         if finding.kind in _AGAINST_STORED and self.check is Check.GRADCHECK:
-            self.check = Check.BACKWARD  # the same gradients, of which gradcheck keeps no values
+            self.check = Check.BACKWARD  # it has the same gradients, and keeps their values
         device, config = inquiry.swept[finding.devices[0]], inquiry.configs[finding.config]
         self.ours = ComparedRun(device, config, inquiry.sweep.id)
         self.theirs = self._other_side()
         self.script_seconds = max(_LEAST_SECONDS, inquiry.sweep.request.timeout_seconds)
         self._finder = TargetFinder(inquiry, finding, self.check)
-        self._dispatchers: dict[
-            tuple[str, str, int], TaskDispatcher
-        ] = {}  # by device, config, process
+        # By device, config and process.
+        self._dispatchers: dict[tuple[str, str, int], TaskDispatcher] = {}
         self._disagreeing: tuple[int, ...] | None = None
         self._open = ExitStack()
 
@@ -112,7 +111,7 @@ class Candidates:
         return ""
 
     def recorded(self) -> ReproTarget | None:
-        """As the sweep saw it. None if the store no longer has what that takes."""
+        """The finding as the sweep saw it. None if the store no longer has its results."""
         if self._finding.kind in DEFECTS:
             shown = any(
                 each.finding_kind is self._finding.kind for each in self.case.defects(self.check)
@@ -144,7 +143,7 @@ class Candidates:
         return None
 
     def tried(self, case: Case, like: ReproTarget | None = None) -> ReproTarget | None:
-        """None unless the case shows the finding now, reliably, and in the same way as `like`."""
+        """Runs a case. None unless it shows the finding reliably, and in the same way as `like`."""
         if like and self._finding.kind in RACES:
             return replace(like, case=case) if self._races(case, like) else None
         sides = []
@@ -164,7 +163,7 @@ class Candidates:
                 )
             )
         found = self._finder.target(case, sides, like)
-        return found if found and (like is None or found.stands_in_for(like)) else None
+        return found if found and (like is None or found.can_replace(like)) else None
 
     def _races(self, case: Case, like: ReproTarget) -> bool:
         if like.across_processes:

@@ -1,4 +1,4 @@
-"""Searches for smaller inputs. What counts as a success is the caller's to say."""
+"""Searches for smaller inputs. The caller decides whether a smaller input is good enough."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,9 +11,10 @@ Axis = tuple[str, int]  # a tensor and one of its dimensions
 Axes = tuple[Axis, ...]
 
 _SMALL = 16  # elements: nothing is gained below this
-# A size of 1 broadcasts, and makes a norm or a variance degenerate, which is another fault.
+# A size of 1 broadcasts, and makes a norm or a variance degenerate. That would be another fault.
 _SHORTEST = 2
-# Long strides first, since a small candidate is quick to try. Last, the other half.
+# Each step is a divisor, and whether to keep the end and not the start. Large divisors come first,
+# since a small candidate is quick to try.
 _STEPS = ((64, False), (8, False), (2, False), (2, True))
 _FEW = 4
 
@@ -25,9 +26,13 @@ def elements(shapes: Shapes) -> int:
 def shrink(
     shapes: Shapes, holds: Callable[[tuple[Window, ...]], bool], expired: Callable[[], bool]
 ) -> dict[str, tuple[int, ...]]:
-    """`holds` cuts what it last accepted, and says whether it accepts the result."""
+    """Returns the smallest shapes found.
+
+    `holds` cuts the inputs that it last accepted down to these windows, and returns whether it
+    accepts the result.
+    """
     now = dict(shapes)
-    refused: set[object] = set()  # whatever has become of the other dimensions since
+    refused: set[object] = set()  # not tried again, even if other dimensions have shrunk since
 
     def shortened(axes: Axes) -> bool:
         for divisor, from_the_end in _STEPS:

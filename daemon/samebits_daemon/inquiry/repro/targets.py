@@ -1,4 +1,4 @@
-"""Reads out of observations what a script must do to show a finding."""
+"""Works out from observations what a script must do to show a finding."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from samebits_daemon.model.evidence import Difference, Observed, Runs
 from samebits_daemon.sweep.evidence.references import References
 from samebits_daemon.tensors.results import unpack_result
 
-_MARGIN = 2  # times the limit, so that a shrunk case does not sit on it
+_MARGIN = 2  # a shrunk case must exceed the limit by this factor, to show reliably
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ class ReproTarget:
     undecided: bool = False  # whether the sweep could not tell it from rounding
     excess: float = 0.0  # its worst error over that output's limit
 
-    def stands_in_for(self, first: "ReproTarget") -> bool:
-        """Whether it shows the same thing as plainly, and has brought in no race or NaN."""
+    def can_replace(self, first: "ReproTarget") -> bool:
+        """Whether it shows the same finding as clearly as `first`, with no new race or NaN."""
         return (
             (self.steady or not first.steady)
             and set(self.outputs) <= set(first.outputs)
@@ -97,7 +97,8 @@ class TargetFinder:
         differing = {
             d.output for d in self._inquiry.distances.between(odd[0], other) if d.differing
         }
-        # A faulty device may spoil another output next time, and a zero's sign is no distance.
+        # A faulty device may corrupt another output next time. Also, 0 and -0 differ in bits but
+        # not in distance.
         if differing and self._finding.kind is not Kind.SUSPECT_DEVICE:
             names = [name for name in names if name in differing]
         outputs = tuple(name for name in names if not like or name in like.outputs)
@@ -194,7 +195,7 @@ def _by_output(
 
 
 def _limit(evidence: CheckEvidence, scored: Score) -> Limit:
-    """An undecided output gets no allowance for perturbations, which would excuse anything."""
+    """An undecided output gets no allowance for perturbations, since that would allow any error."""
     difference, reference = scored.difference, evidence.reference
     floor = flip = 0.0
     if reference and scored.rating is Rating.BEYOND:

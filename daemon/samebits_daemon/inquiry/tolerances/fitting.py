@@ -1,4 +1,4 @@
-"""Fits each row's tolerance, and gives it out only once fresh runs have passed it."""
+"""Fits each row's tolerance, and reports it only after fresh runs have passed it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ def measure_tolerances(
     margin: float | None = None,
     runs: int | None = None,
 ) -> Tolerances:
-    """`runs` are made for the fit and as many again to check it, of each case that varies."""
+    """A case that varies is run `runs` times for the fit, and as often again to check it."""
     margin, runs = MARGIN if margin is None else margin, RUNS if runs is None else runs
     if not 1 <= margin <= _MOST_MARGIN:
         raise InvalidRequestError(f"margin must be from 1 to {_MOST_MARGIN}, not {margin:g}")
@@ -81,7 +81,8 @@ class _Adviser:
             self._sampler.run([(row, series) for row in fitted for series in row.series])
             self._refuse_faults()
             for row, before in zip(fitted, steady, strict=True):
-                # A race that shows only now was not fitted, whether or not the advice covers it.
+                # A race that first shows in the fresh runs needs a new fit, even if this one covers
+                # it.
                 foreseen = before == [series.steady for series in row.series]
                 if not row.settled and self._holds(row) and foreseen:
                     row.change(fresh_runs=_runs(row) - row.tolerance.runs)
@@ -109,7 +110,7 @@ class _Adviser:
             row.change(atol=atol, rtol=rtol)
 
     def _holds(self, row: Row) -> bool:
-        """Whether it covers every run so far, and so every fresh one."""
+        """Whether the tolerance covers every run so far, including the fresh ones."""
         own = row.tolerance
         if own.nondet_tol is not None:
             return _widest_gap(row) <= own.nondet_tol
@@ -117,7 +118,10 @@ class _Adviser:
         return found is not None and atol_for(found, own.rtol or 0.0) <= (own.atol or 0.0)
 
     def _needs(self, row: Row) -> list[RequiredTolerance] | None:
-        """None if that refuses the row."""
+        """The tolerances that the row's runs need.
+
+        If none can do, refuses the row and returns None.
+        """
         anchor = self._anchors.get(_across_kinds(row), row)
         anchored = anchor is not row and not anchor.tolerance.refusal
         theirs = {series.case.id: series.bounds for series in anchor.series} if anchored else {}
@@ -153,7 +157,7 @@ def _widest_gap(row: Row) -> float:
 
 
 def _rounded_up(value: float) -> float:
-    """To two digits."""
+    """Rounds up to two significant digits."""
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(value)))
 
 

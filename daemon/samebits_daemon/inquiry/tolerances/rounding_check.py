@@ -1,4 +1,4 @@
-"""Holds every run that a row rests on to the sweep's own rule: rounding, or fault?"""
+"""Checks that a row's runs differ only by rounding, with the rule that the sweep used."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.results import pack_result, unpack_result
 
 _BETWEEN_RUNS, _TO_FLOAT64 = "its runs differ", "a run differs from the float64 reference"
-# Whose reference can tell how far rounding moves a check's results.
+# For each check, the check whose reference shows how far rounding moves its results.
 _REFERRED_TO = {
     Check.FORWARD: Check.FORWARD,
     Check.BACKWARD: Check.BACKWARD,
@@ -108,7 +108,11 @@ class RoundingCheck:
         return not row.settled
 
     def _scores(self, evidence: CheckEvidence, row: Row, series: Series) -> dict[str, Score] | str:
-        """The sweep has judged a steady case already. Gives the error if a file is damaged."""
+        """Scores a series that varies.
+
+        The sweep has judged the steady ones already. If a file is damaged, returns the error
+        message.
+        """
         if row.tolerance.check in GRADCHECKS:
             varies = series.widest and not series.steady
             gaps = [by_largest(evidence, each) for each in _passes(series)] if varies else []
@@ -131,7 +135,10 @@ class RoundingCheck:
 
 
 def _passes(series: Series) -> Distance:
-    """The sweep's widest gap counts too. It does not say where, so take the largest gradient."""
+    """The differences between backward passes, including the largest one in the sweep.
+
+    The sweep does not record which gradient that was in, so this assumes the largest gradient.
+    """
     if series.nondet_tol <= max(each.max_abs for each in series.widest):
         return series.widest
     largest = max(series.widest, key=lambda each: each.scale)

@@ -1,4 +1,4 @@
-"""One row for each tolerance that is wanted, with what the sweep already says for or against it."""
+"""Makes one row for each tolerance to measure, from the sweep's observations and findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,12 +12,11 @@ from samebits_daemon.model.cases import Case
 from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.evidence import Distance, Observed
 from samebits_daemon.model.findings import NO_VERDICT, RACES
-from samebits_daemon.model.names import unknown
-from samebits_daemon.store.db.paging import matches
+from samebits_daemon.model.names import matches_any, unknown
 
 CHECKS = (Check.FORWARD, Check.BACKWARD, *GRADCHECKS)
 
-# A suite, workload, dtype, config and peer group: what a fault in any one check condemns.
+# A suite, workload, dtype, config and peer group. A fault in any check refuses all their rows.
 Scope = tuple[str, str, str, str, str]
 
 
@@ -29,10 +28,11 @@ class Series:
     runs: int
     steady: bool
     swept: tuple[str, ...] = ()  # the results that the sweep kept
-    bounds: tuple[str, ...] = ()  # those, and the bounds of every later process
-    by_device: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the later ones
-    nondet_tol: float = 0.0  # the least that every pair of backward passes would have passed
-    widest: Distance = ()  # between those that were made since the sweep
+    bounds: tuple[str, ...] = ()  # `swept`, and the bounds from every later process
+    # Only the later bounds.
+    by_device: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)
+    nondet_tol: float = 0.0  # the smallest that every pair of backward passes would have passed
+    widest: Distance = ()  # between the backward passes made since the sweep
     cut_short: bool = False
     by_process: bool = False  # its results varied, but never within a process
 
@@ -41,7 +41,7 @@ class Series:
 class Row:
     tolerance: Tolerance
     peer_group: str
-    findings: list[Finding]  # of its scope
+    findings: list[Finding]  # those in its scope
     series: list[Series] = field(default_factory=list)
     settled: bool = False
 
@@ -54,7 +54,10 @@ class Row:
         self.tolerance = replace(self.tolerance, **fields)
 
     def refuse(self, why: str, **fields: Any) -> None:
-        """The first reason stands, unless a later one is the first fault."""
+        """Gives the row no tolerance.
+
+        The first reason is kept, but a fault replaces any other reason.
+        """
         own = self.tolerance
         if not own.refusal or (fields.get("fault") and not own.fault):
             nothing = {"atol": None, "rtol": None, "nondet_tol": None, "against": (), "finding": ""}
@@ -71,13 +74,13 @@ def of_sample(case: Case, text: str) -> str:
 
 
 def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[str, list[Device]]]:
-    """Also each peer group's devices that are under no suspicion, those with fewest gaps first."""
+    """Returns the rows, and each peer group's devices that are not suspects, fewest gaps first."""
     sweep, store = inquiry.sweep, inquiry.store
     if sweep.error:
         raise InvalidRequestError(f"sweep {sweep.id} was never judged: {sweep.error}")
     names = dict.fromkeys(case.workload for case in inquiry.cases)
     for glob in match:
-        if not any(matches(name, [glob]) for name in names):
+        if not any(matches_any(name, [glob]) for name in names):
             raise unknown("workload", glob, names)
 
     findings = list(store.findings.list_findings(sweep.id))
@@ -92,7 +95,7 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
     rows: dict[tuple[Scope, Check], Row] = {}
     gaps: Counter[str] = Counter()
     for case, observations in store.evidence.observations_by_case(sweep.id):
-        if match and not matches(case.workload, match):
+        if match and not matches_any(case.workload, match):
             continue
         together: dict[tuple[Check, str, str], list[Observed]] = defaultdict(list)
         for each in observations:
@@ -136,7 +139,7 @@ def _by_scope(findings: Iterable[Finding], swept: dict[str, Device]) -> dict[Sco
 
 
 def _is_fault(finding: Finding) -> bool:
-    """A waiver changes nothing here: it makes no fault rounding."""
+    """Waivers are ignored here: a waived fault is still not rounding."""
     # A race is a warning whatever its size, which is measured later. Drift warns within rounding.
     if finding.severity is Severity.WARNING:
         return finding.kind not in (*RACES, Kind.DRIFT)
@@ -164,7 +167,7 @@ def _row(case: Case, check: Check, config: str, device: Device, findings: list[F
 
 def _add(row: Row, case: Case, observed: Sequence[Observed]) -> None:
     gradcheck = row.tolerance.check in GRADCHECKS
-    # A kink stops a gradcheck's differences, but not its backward passes.
+    # A kink stops a gradcheck's finite differences, but its backward passes still ran.
     ended_well = (Status.OK, Status.UNSUPPORTED) if gradcheck else (Status.OK,)
     ran = [each for each in observed if each.status in ended_well and each.runs.count]
     if not ran:

@@ -54,7 +54,7 @@ class Sampler:
         return device
 
     def run(self, wanted: Sequence[tuple[Row, Series]]) -> None:
-        """Kinds of device work side by side."""
+        """Runs the samples again. Each kind of device works in parallel with the others."""
         lanes: dict[str, dict[str, list[tuple[Row, Series]]]] = defaultdict(dict)
         for row, series in wanted:
             lanes[row.peer_group].setdefault(row.tolerance.config, []).append((row, series))

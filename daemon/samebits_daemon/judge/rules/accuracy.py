@@ -29,7 +29,7 @@ class Accuracy:
                     self._doubt(results, "the reference too differs from process to process")
 
     def _reference_varies(self) -> bool:
-        """As it does where the workload follows the order of a set."""
+        """Whether the reference varies between processes, as when a workload iterates a set."""
         evidence = self._evidence
         assert evidence.reference is not None
         for process in range(1, _FRESH_REFERENCES + 1):
@@ -45,7 +45,7 @@ class Accuracy:
         self._by_results[results] = replace(scored, rating=Rating.UNDECIDED, doubt=why)
 
     def _failing_groups(self) -> list[tuple[SecondReference, list[Observed]]]:
-        """Every device, or every device under a torch other than the reference's."""
+        """All devices if they all fail, or all that have another torch than the reference."""
         context = self._evidence.context
         groups = {SecondReference(): list(self._evidence.ok)}
         for observed in self._evidence.ok:
@@ -58,7 +58,7 @@ class Accuracy:
         return error is not None and error.rating is Rating.BEYOND
 
     def of(self, observed: Observed) -> Score | None:
-        """None if there is no reference, or its author wants none."""
+        """Its error. None if there is no reference, or the workload skips accuracy."""
         reference = self._evidence.reference
         if reference is None or not reference.digest or self._evidence.case.skips_accuracy:
             return None

@@ -1,4 +1,4 @@
-"""Findings on what a case's trial run showed to be wrong, whatever it is compared with."""
+"""Turns the defects that a case's trial run found into findings."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +29,7 @@ def defects(evidence: CheckEvidence, others: Sequence[Finding]) -> Iterator[Find
 
 
 def _has_nan(evidence: CheckEvidence, observed: Observed, defect: Defect) -> bool:
-    """The trial run was on a CPU, under other flags."""
+    """Whether this run has the NaN too. The trial run was on a CPU, under other flags."""
     outputs = (
         each for kept in observed.runs.kept for each in evidence.context.distance(kept, kept)
     )

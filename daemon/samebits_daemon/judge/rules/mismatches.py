@@ -48,18 +48,16 @@ def device_mismatches(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator[F
     reference_group = next(iter(devices.values())).peer_group
     for in_config in grouped(evidence.ok, lambda each: each.config).values():
         groups = grouped(in_config, lambda each: devices[each.device].peer_group)
-        # Where the reference device is a suspect, or has a gap, a peer stands in for it.
+        # If the reference device is a suspect or has no result, one of its peers replaces it.
         anchor_peers = groups.get(reference_group) or next(iter(groups.values()))
-        # Peers that agree form a group, and the largest group speaks for its group.
-        anchors = [agreeing_group[0] for agreeing_group in agreeing_groups(anchor_peers)]
+        # Peers that agree form a group. The largest group represents its kind of device.
+        anchors = [group[0] for group in agreeing_groups(anchor_peers)]
         anchor = anchors[0]
         for peers in groups.values():
             largest, *others = agreeing_groups(peers)
-            for agreeing_group in others:
-                if gap := _gap(evidence, agreeing_group[0], largest[0], peers):
-                    yield _device_finding(
-                        evidence, accuracy, agreeing_group, largest[0], gap, peers=True
-                    )
+            for group in others:
+                if gap := _gap(evidence, group[0], largest[0], peers):
+                    yield _device_finding(evidence, accuracy, group, largest[0], gap, peers=True)
             if evidence.case.random or any(
                 largest[0].runs.digests == a.runs.digests for a in anchors
             ):
@@ -69,36 +67,32 @@ def device_mismatches(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator[F
 
 
 def peer_mismatches(evidence: CheckEvidence) -> Iterator[Finding]:
-    """Under the checks that compare nothing else between devices."""
+    """Finds peers that disagree, under the checks that do not compare different kinds of device."""
     for comparison in peer_comparisons(evidence):
         if comparison.unsteady or comparison.autotuning_off:
             continue
         anchor = comparison.agreeing_groups[0][0]
-        for agreeing_group in comparison.agreeing_groups[1:]:
-            gap = peer_gap(evidence, agreeing_group[0], anchor)
+        for group in comparison.agreeing_groups[1:]:
+            gap = peer_gap(evidence, group[0], anchor)
             amount = gap.amount() if gap else "in its gradients"
             yield evidence.finding(
                 Kind.DEVICE_MISMATCH,
                 Severity.WARNING,
-                agreeing_group[0],
-                f"{_who(agreeing_group)} from {anchor.device} {amount}. {_PEERS}",
-                devices=(*(each.device for each in agreeing_group), anchor.device),
+                group[0],
+                f"{_who(group)} from {anchor.device} {amount}. {_PEERS}",
+                devices=(*(each.device for each in group), anchor.device),
                 **(gap.figures if gap else {}),
             )
 
 
-def _who(agreeing_group: Sequence[Observed]) -> str:
-    return (
-        f"it and {len(agreeing_group) - 1} of its peers differ"
-        if agreeing_group[1:]
-        else "it differs"
-    )
+def _who(group: Sequence[Observed]) -> str:
+    return f"it and {len(group) - 1} of its peers differ" if group[1:] else "it differs"
 
 
 def _gap(
     evidence: CheckEvidence, observed: Observed, anchor: Observed, others: Iterable[Observed]
 ) -> Score | None:
-    """None if they agree, or if a race that the witnesses showed accounts for the difference."""
+    """None if they agree, or if a race seen in `others` can explain the difference."""
     if observed.runs.digests[0] == anchor.runs.digests[0]:
         return None
     gap = _between(evidence, anchor, observed)
@@ -109,21 +103,21 @@ def _gap(
 def _device_finding(
     evidence: CheckEvidence,
     accuracy: Accuracy,
-    agreeing_group: Sequence[Observed],
+    group: Sequence[Observed],
     anchor: Observed,
     gap: Score,
     *,
     peers: bool,
 ) -> Finding:
-    observed = agreeing_group[0]
-    claim = f"{_who(agreeing_group)} from {anchor.device} {gap.amount()}: {gap.against_limit()}"
+    observed = group[0]
+    claim = f"{_who(group)} from {anchor.device} {gap.amount()}: {gap.against_limit()}"
     severity = Severity.ERROR if gap.rating is Rating.BEYOND else Severity.INFO
     if peers and not autotuning_off(evidence, observed):
         claim += f". {_PEERS}"
         severity = Severity.WARNING if severity is Severity.INFO else severity
     elif severity is Severity.ERROR and (flag := _lowered_by(evidence, accuracy, observed, anchor)):
         severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
-    devices = (*(each.device for each in agreeing_group), anchor.device)
+    devices = (*(each.device for each in group), anchor.device)
     return evidence.finding(
         Kind.DEVICE_MISMATCH, severity, observed, claim, devices=devices, **gap.figures
     )

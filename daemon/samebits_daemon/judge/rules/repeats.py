@@ -52,7 +52,7 @@ def nondeterministic(evidence: CheckEvidence) -> Iterator[Finding]:
 
 
 def gradient_checks(evidence: CheckEvidence) -> Iterator[Finding]:
-    # Not only the ok ones: a kink stops the differences, but not the test of reentrancy.
+    # Look at every status: a kink stops finite differences, but not the test of reentrancy.
     for observed in evidence.observations:
         seen = observed.runs.nondet_tol or 0.0
         allowed = float(evidence.context.configs[observed.config].get("nondet_tol", 0.0))

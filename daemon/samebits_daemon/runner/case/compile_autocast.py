@@ -1,4 +1,4 @@
-"""The flags that are no switch of the process, but a way of calling: autocast and compiling."""
+"""Applies autocast and torch.compile. These flags wrap a call, and do not set a global switch."""
 
 from typing import Any
 
@@ -31,7 +31,8 @@ def _autocast(call: Call, dtype: str, device: torch.device) -> Call:
 def _compiled(call: Call, flags: Flags) -> Call:
     from torch._dynamo import config, exc, utils
 
-    # Workloads share the code that calls them, and Dynamo runs a code object's ninth form eagerly.
+    # All workloads share the code that calls them, and Dynamo stops compiling a code object after
+    # eight versions of it.
     torch.compiler.reset()
     config.suppress_errors = False
     config.fail_on_recompile_limit_hit = True

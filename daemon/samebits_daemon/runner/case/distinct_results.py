@@ -1,4 +1,4 @@
-"""Tells the runs of one case apart where their outputs lie.
+"""Compares the runs of one case on the device that holds their outputs.
 
 Only an output whose bits are new leaves its device, or is hashed.
 """

@@ -145,7 +145,8 @@ class FrozenInputs:
     ) -> tuple[Sample, dict[str, Tensor]]:
         """A new copy of the sample, and those of its tensors that require gradients, by name.
 
-        `replace` stands in for some of those. `arrange` is applied to every tensor.
+        `replace` has tensors to use in place of some of those. `arrange` is applied to every
+        tensor.
         """
         tensors, leaves = self._tensors(device, replace, arrange)
         return self._sample(tensors, device), leaves
@@ -195,7 +196,7 @@ class FrozenInputs:
 
 
 def self_contained(tensors: Mapping[str, Tensor]) -> set[str]:
-    """Those that fill a storage of their own, so that a copy loses nothing of their layout."""
+    """The tensors that fill a storage of their own, so that a copy keeps their layout."""
     strided = {name: t for name, t in tensors.items() if t.layout is torch.strided}
     users = Counter(t.untyped_storage().data_ptr() for t in strided.values())
     return {

@@ -37,7 +37,7 @@ class PreparedCase:
     device: torch.device
     features: tuple[str, ...]
     flags: Flags
-    also_written: tuple[str, ...] = ()  # what the form that it is compared with changes
+    also_written: tuple[str, ...] = ()  # the tensors that the other form of its pair changes
 
     def converted(self, convert: Convert) -> Self:
         """The same, with its inputs and upstream gradients in another type, or perturbed."""
@@ -53,7 +53,10 @@ class PreparedCase:
 
     @property
     def written(self) -> tuple[str, ...]:
-        """What its function is known to write in place. A user's other functions need not."""
+        """The tensors that the workload is known to write in place.
+
+        This does not cover `same_as` or `reference`.
+        """
         own = self.case.traits.written if self.case.traits and not self._is_other else ()
         return (*own, *self.also_written)
 

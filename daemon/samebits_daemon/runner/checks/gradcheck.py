@@ -1,6 +1,7 @@
 """`gradcheck` and `gradgradcheck`: reentrancy in the case's own dtype, then correctness in float64.
 
-The second is the first, applied to the function from inputs and upstream gradients to gradients.
+`gradgradcheck` is `gradcheck` applied to the backward pass. The comparison with finite differences
+is in `torch_core/checks/derivatives.py`.
 """
 
 import sys

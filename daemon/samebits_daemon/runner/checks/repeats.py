@@ -17,7 +17,7 @@ SaveTensors = Callable[[list[Bytes]], str]
 
 
 def observe(prepared: PreparedCase, task: Observe, keep: SaveTensors) -> Callable[[], Runs]:
-    """What it gives does the hashing, and needs the device no more."""
+    """Runs the case. Returns a function that hashes the results without using the device."""
     outputs = prepared.evaluate(task.check)
     require_within_limit(sum(each.numel() * each.element_size() for each in outputs.values()))
     distinct = DistinctResults(outputs)

@@ -1,4 +1,4 @@
-"""The `variants` check: equivalent forms of a case, on their outputs and every gradient."""
+"""The `variants` check: compares the outputs and gradients of equivalent forms of a case."""
 
 import random
 from collections.abc import Callable, Iterator

@@ -45,7 +45,7 @@ def count(kind: str) -> int:
 
 
 def describe(kind: str, index: int, node: str = "") -> Device:
-    """Without its id, which depends on the other cards and is the agent's to give."""
+    """Describes a card. The agent adds the id, which depends on the node's other cards."""
     vendor = vendor_of(kind)
     module = getattr(torch, kind)
     has_properties = hasattr(module, "get_device_properties")
@@ -138,7 +138,7 @@ def _intel(card: Any) -> dict[str, Any]:
 
 
 def _plug_in(card: Any, kind: str, index: int) -> dict[str, Any]:
-    """Any other backend. It says what it likes, so its float64 is tried."""
+    """Describes a card of any other backend. To learn whether it has float64, this tries it."""
     device = torch.device(kind, index)
     torch.ones(1).to(device).add(1).cpu()  # a card that cannot do this is broken
     try:

@@ -1,7 +1,7 @@
 """Makes sure that a backend's warning that it ran an op on the CPU reaches standard error.
 
-The agent looks for it there, because that is also where torch's own threads put their warnings,
-past Python. So what is left to do is to keep Python's filters from swallowing one.
+The agent looks for it there, because torch's own threads write their warnings there and bypass
+Python. This module only stops Python's warning filters from hiding one.
 """
 
 import os
@@ -12,7 +12,7 @@ from typing import Any
 
 
 class _Announcer:
-    """Stands in a filter where a pattern would, and so is shown every warning's text."""
+    """Takes the place of a pattern in a warning filter, and so sees every warning's text."""
 
     def __init__(self) -> None:
         self._output = os.dup(2)  # a workload may redirect its own
@@ -25,7 +25,7 @@ class _Announcer:
 
 
 def announce_fallbacks() -> None:
-    """From now on, however often one comes, and though a workload silences warnings."""
+    """Prints every such warning from now on, even if it repeats or a workload silences it."""
     ours = ("ignore", _Announcer(), Warning, None, 0)
 
     def put_first() -> None:

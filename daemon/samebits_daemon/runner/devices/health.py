@@ -1,4 +1,4 @@
-"""Looks at the device after each task: errors that come late, poisoning, and exhausted memory."""
+"""Checks the device after each task for delayed errors, a broken context, and exhausted memory."""
 
 import gc
 import re
@@ -11,16 +11,19 @@ from samebits_daemon.messages import Result
 from samebits_daemon.torch_core.failures import classify
 
 _OUT_OF_MEMORY = "out of memory"
-# A library that allocates past torch says it in its own words.
+# Libraries that allocate memory without torch have their own messages.
 _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|_ALLOC_FAILED|AllocFailed|OUT_OF_(DEVICE|HOST)_MEMORY"
 )
-# What these leave behind may pass a synchronize, and still spoil the next result.
+# After these errors a synchronize may succeed, and the next result may still be wrong.
 _POISON = re.compile(r"AcceleratorError|DEVICE_LOST|device-side assert|illegal memory access")
 
 
-def settled(device: torch.device, result: Result) -> Result:
-    """The task's result once the device has finished. Call it with the task's exception gone."""
+def synchronised(device: torch.device, result: Result) -> Result:
+    """Waits for the device, and returns the task's final result.
+
+    Call it outside any `except` block, so that the task's tensors can be freed.
+    """
     try:
         _call(device, "synchronize")
     except Exception as error:

@@ -32,7 +32,7 @@ def _may_use_float32(prepared: PreparedCase) -> bool:
 
 
 def widest_reference(prepared: PreparedCase, check: Check) -> tuple[Tensors, torch.dtype]:
-    """With the type that it was computed in. A failure is that of float64."""
+    """The reference and its dtype. If float32 fails too, raises the error from float64."""
     try:
         return reference(prepared, check), torch.float64
     except Exception:
@@ -44,7 +44,7 @@ def widest_reference(prepared: PreparedCase, check: Check) -> tuple[Tensors, tor
 
 def reference_dtype(prepared: PreparedCase, check: Check) -> torch.dtype:
     if _may_use_float32(prepared):
-        with suppress(Exception):  # and so will the perturbed runs fail
+        with suppress(Exception):  # if this fails, the perturbed runs report it
             return widest_reference(prepared, check)[1]
     return torch.float64
 

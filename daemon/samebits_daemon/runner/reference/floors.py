@@ -28,7 +28,7 @@ _TINY = {torch.float64: (2.0**-32, 2.0**-44), torch.float32: (2.0**-16, 2.0**-21
 # A kernel's own error, in eps of the type that it accumulates in, times its typical result.
 _KERNEL_ERROR = 8
 _NOISY = 16
-# A perturb can take a value out of an op's domain. That try shows nothing.
+# A perturbation can take a value out of an op's domain. Such a try is ignored.
 OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
 
 
@@ -58,7 +58,7 @@ def _perturbed(
 
 
 def _free_tries(run: Callable[..., Tensors], dtype: torch.dtype, eps: float) -> list[Run]:
-    """Perturbations by a whole eps, of the inputs too, which hold no choice fixed."""
+    """Runs that perturb every op and input by a whole eps, so that discrete choices can flip."""
     return [partial(_perturbed, run, dtype, seed, 0.0, eps) for seed in range(_TRIES)]
 
 
@@ -80,8 +80,8 @@ def _along(
         found[name] = step * eps / tiny
         if 0 < step < math.inf and _movement(once[name], once[name] * 0) <= _NOISY * step:
             # It may be a true zero that a kernel reaches by cancelling, such as the gradient of a
-            # norm over one element. Then it moves in no line: it is the reference's own rounding,
-            # and the case's type will show as much in its own eps.
+            # norm over one element. Then its movement is not linear in the perturbation. It is the
+            # reference's own rounding error, and the case's dtype will show as many of its own eps.
             bend = _movement(2 * twice[name] - once[name], thrice().get(name))
             if step <= _NOISY * bend < math.inf:
                 found[name] = max(step, bend) * eps / torch.finfo(dtype).eps
@@ -110,7 +110,7 @@ def flips(
     if whole := [name for name, t in results.items() if t.is_floating_point() and _is_whole(t)]:
         freely = _movements(plain, _free_tries(run, dtype, eps))
         moved |= {name: max(moved[name], freely.get(name, 0.0)) for name in whole}
-    # A result that is zero throughout has no size to measure by, so its inputs lend theirs.
+    # A result of all zeros has no size to measure by, so the size of the inputs is used.
     zero = [name for name, result in results.items() if not result.any()]
     return moved | {name: max(moved[name], eps * prepared.inputs.largest) for name in zero}
 

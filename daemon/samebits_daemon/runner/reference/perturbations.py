@@ -50,9 +50,9 @@ def real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
 
 
 def _typical_term(op: Op, tensor: Tensor) -> float:
-    """A sum of terms of both signs is off by a share of a typical term, however small it is itself.
+    """The size of a typical term of the op's sum, or 0 if it has no sum of mixed signs.
 
-    0 where there is no such sum.
+    The error of such a sum depends on the size of its terms, however small the sum itself is.
     """
     finite = tensor.nan_to_num(0, 0, 0)
     signed = finite.is_complex() or finite.min() < 0 < finite.max()
@@ -62,7 +62,7 @@ def _typical_term(op: Op, tensor: Tensor) -> float:
 
 
 class Perturbation(OpMode):
-    """Perturbations each op's result by up to `amount` of each element, onto a grid.
+    """Perturbs each op's result by up to `amount` of each element, and rounds it to a grid.
 
     What is on the grid already came from an op that only moves or picks values, and is left as it
     is. So `x == x.amax()`, which a backward pass may ask, stays true somewhere.
@@ -108,7 +108,7 @@ class Perturbation(OpMode):
 
 
 class WorstRounding(Perturbation):
-    """Plays a device that computes in one precision and rounds as badly as it may.
+    """Simulates a device that computes in one precision and rounds as badly as it may.
 
     `kernel_error` is what a kernel may lose inside, as a share of its typical value. `sign`
     reverses the whole pattern.

@@ -38,7 +38,7 @@ _NO_WRAPPER, _NOTHING_AFTERWARDS = "lambda op, *args, **kwargs: op(*args, **kwar
 
 
 def users_files(suite: Suite) -> dict[str, bytes]:
-    """Unchanged, so that their line numbers hold."""
+    """The user's files. They are copied unchanged, so that their line numbers stay right."""
     files = {_own_name(suite): suite.source} | suite.neighbours if suite.path else {}
     return {f"{_FOLDER}/{name}": text for name, text in files.items()}
 
@@ -59,7 +59,7 @@ class CallWriter:
         self._call_parts = prepared.workload.call_parts(prepared.case, check)
         sample, self.tensors = prepared.inputs.by_name()
         self._sample = self._call_parts.completed(sample)
-        self._spelt = ExpressionWriter(source, self.tensors)
+        self._as_code = ExpressionWriter(source, self.tensors)
         self.copies_keep_layout = self_contained(self.tensors) == set(self.tensors)
         self.names_device = False
         self.support = Support(source)
@@ -80,7 +80,9 @@ class CallWriter:
         if self._spec.suite.path:
             self._write_declared()
         else:
-            self._source.define("workload", f"workload = {self._spelt(self._call_parts.function)}")
+            self._source.define(
+                "workload", f"workload = {self._as_code(self._call_parts.function)}"
+            )
         self._write_call(
             "call", "workload", None if self._call_parts.bound else self._call_parts.function
         )
@@ -108,17 +110,17 @@ class CallWriter:
         """The name of a function like `run` whose result also has what the call changes."""
         if not self._changes_state:
             return run
-        traits, spelt = self._prepared.case.traits or Traits(), self._spelt
+        traits, as_code = self._prepared.case.traits or Traits(), self._as_code
         shown = [n for n in self.tensors if {state_name(n), update_name(n)} & {*self._spec.outputs}]
         written = shown if self._check is Check.VARIANTS else list(traits.written)
         call = (
             f"{run}(t) and {{}}" if traits.returns_nothing and run == "run_same_as" else f"{run}(t)"
         )
         given = f"lambda: {call}, t, {'captured.held' if self._captured else 'dict'}"
-        given += f", {spelt(written)}, {spelt(traits.updates)}"
+        given += f", {as_code(written)}, {as_code(traits.updates)}"
         found = f"{self.support.imported(with_changes)}({given})"
         if self._left_out:
-            found = f"{{n: x for n, x in {found}.items() if n not in {spelt(self._left_out)}}}"
+            found = f"{{n: x for n, x in {found}.items() if n not in {as_code(self._left_out)}}}"
         self._source.define(f"{run}_with_state", f"def {run}_with_state(t):\n    return {found}")
         return f"{run}_with_state"
 
@@ -149,7 +151,7 @@ class CallWriter:
         public = sys.modules["samebits"].__all__  # the user's file has imported it
         exported = [name for name in public if starred and re.search(rf"\b{name}\b", text)]
         path = f"HERE / {literal(_FOLDER)} / {literal(_own_name(suite))}"
-        given = ", ".join([path, self._spelt(sorted(modules)), self._spelt(exported)])
+        given = ", ".join([path, self._as_code(sorted(modules)), self._as_code(exported)])
         lines = [f"declared = declared_in({given})"]
         if self._defect is DefectKind.UNINITIALISED_MEMORY:
             lines = [f"with {self.support.imported(Filling)}(math.nan):", f"    {lines[0]}"]
@@ -169,15 +171,15 @@ class CallWriter:
         self._source.define("workload", "\n".join(lines))
 
     def _write_call(self, name: str, callee: str, function: object) -> None:
-        sample, spelt = self._sample, self._spelt
-        given = spelt.arguments(sample.args, sample.kwargs)
+        sample, as_code = self._sample, self._as_code
+        given = as_code.arguments(sample.args, sample.kwargs)
         lines = [f"def {name}(t):", *(_listing(self.tensors) if name == "call" else ())]
         if isinstance(function, torch.nn.Module):
             lines += [f"    state = {self._state(module_state(self._call_parts.function))}"]
-            given = [callee, "state", spelt(sample.args), spelt(sample.kwargs)]
+            given = [callee, "state", as_code(sample.args), as_code(sample.kwargs)]
             callee = "torch.func.functional_call"
         wrapper, afterwards = (
-            spelt(each) if each else default
+            as_code(each) if each else default
             for each, default in (
                 (self._call_parts.wrapper, _NO_WRAPPER),
                 (self._call_parts.afterwards, _NOTHING_AFTERWARDS),
@@ -201,7 +203,7 @@ class CallWriter:
         state = {name: tensor for name, tensor in self._sample.state.items() if name in names}
         if state.keys() == {name for name in self.tensors if not name.startswith("input ")}:
             return '{name: x for name, x in t.items() if not name.startswith("input ")}'
-        return self._spelt(state)
+        return self._as_code(state)
 
     def _contexts(self, flags: Flags) -> list[str]:
         contexts = [] if self._prepared.device.type == "cpu" else ["default_device(DEVICE)"]
@@ -249,7 +251,7 @@ class CallWriter:
             call = name
         outputs = f'{{"output": {call}(t)}}' if tensor else f"dict(named_tensors({call}(t)))"
         if self._left_out:
-            left_out = self._spelt(self._left_out)
+            left_out = self._as_code(self._left_out)
             outputs = f"{{n: x for n, x in named_tensors({call}(t)) if n not in {left_out}}}"
         if contexts := self._contexts(flags) if flags is not None else []:
             return [f"    with {', '.join(contexts)}:", f"        return {outputs}"]

@@ -11,8 +11,8 @@ from samebits_daemon.torch_core.filling import Filling
 
 
 def shown(source: Source, call_writer: CallWriter, defect: Defect) -> Body:
-    spelt, run = ExpressionWriter(source), call_writer.with_state("run")
-    outputs, result = spelt(list(defect.outputs)), f"snapshot({run}({INPUTS}))"
+    as_code, run = ExpressionWriter(source), call_writer.with_state("run")
+    outputs, result = as_code(list(defect.outputs)), f"snapshot({run}({INPUTS}))"
     match defect.kind:
         case DefectKind.NAN:
             if defect.check is Check.BACKWARD:
@@ -21,7 +21,7 @@ def shown(source: Source, call_writer: CallWriter, defect: Defect) -> Body:
         case DefectKind.RANDOM_NUMBERS:
             return [f"return changes(lambda: {result}, 10)"]
         case DefectKind.CHANGED_STATE:
-            names = spelt({name: state_name(name) for name in defect.tensors})
+            names = as_code({name: state_name(name) for name in defect.tensors})
             return [
                 f"before, after, names = snapshot({INPUTS}), {result}, {names}",
                 "now = {name: after.get(names[name], before[name]) for name in names}",
@@ -29,7 +29,7 @@ def shown(source: Source, call_writer: CallWriter, defect: Defect) -> Body:
             ]
     inputs = INPUTS
     if held := [name for name in defect.tensors if not name.startswith("input ")]:
-        inputs += f" | {{name: captured.tensors[name] for name in {spelt(held)}}}"
+        inputs += f" | {{name: captured.tensors[name] for name in {as_code(held)}}}"
     return [
         "def filled_with(value):",
         f"    with {call_writer.support.imported(Filling)}(value):",

@@ -23,8 +23,8 @@ _SUITES = "samebits_daemon.suites."
 
 def literal(text: str) -> str:
     """Users' text goes into code through this alone."""
-    spelt = repr(str.__str__(text))
-    return f'"{spelt[1:-1]}"' if '"' not in text and "'" not in text else spelt
+    text = repr(str.__str__(text))
+    return f'"{text[1:-1]}"' if '"' not in text and "'" not in text else text
 
 
 class ExpressionWriter:
@@ -106,8 +106,8 @@ class ExpressionWriter:
             if isinstance(default, ast.Name) and default.id not in bindings(module):
                 captured[default.id] = value
         for name, value in captured.items():
-            if (spelt := self._captured(name, value, node)) != name:
-                self._source.define(name, f"{name} = {spelt}")
+            if (text := self._captured(name, value, node)) != name:
+                self._source.define(name, f"{name} = {text}")
         if isinstance(node, ast.FunctionDef):
             self._source.define(node.name, text_of(node, module), module)
             return node.name

@@ -67,7 +67,7 @@ def write(
 
 
 def _comment(paragraph: str) -> str:
-    """Users' text cannot leave a comment, once it has nothing that ends a line."""
+    """Wraps text as a comment. Escaping line ends keeps a user's text from becoming code."""
     lines = []
     for line in paragraph.split("\n"):
         safe = "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)

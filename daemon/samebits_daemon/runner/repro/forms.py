@@ -39,8 +39,8 @@ def sides(
 
 
 def _transformed(source: Source, prepared: PreparedCase, pair: FormPair) -> tuple[Body, Body]:
-    spelt = ExpressionWriter(source)
-    source.define("NAMES", f"NAMES = {spelt(list(pair.plain()))}")
+    as_code = ExpressionWriter(source)
+    source.define("NAMES", f"NAMES = {as_code(list(pair.plain()))}")
 
     def body(side: Side) -> Body:
         functions = [side.func, *side.args] if isinstance(side, partial) else [side]
@@ -90,21 +90,21 @@ def _varied(
     if variant == "same_as":
         return [f"return {evaluated(call_writer.same_as())}"], plain
 
-    spelt = ExpressionWriter(source)
+    as_code = ExpressionWriter(source)
     dims, size = variants.batched_inputs(prepared, results)
     row, out_dim = 0 if variant == "first_row" else size - 1, next(iter(dims.values()))
     cuts = {n: dim for n, dim in variants.row_dims(dims, results, found).items() if n in outputs}
-    in_batch = [f"return row_of({evaluated()}, {spelt(cuts)}, {row})"]
+    in_batch = [f"return row_of({evaluated()}, {as_code(cuts)}, {row})"]
     if prepared.case.random:
         return [
             "# The row alone would draw other random numbers, so copies of it fill the batch.",
-            f"t = row_of({INPUTS}, {spelt(dims)}, {row}, repeated=True)",
-            f"return row_of({evaluated(inputs='t')}, {spelt(cuts)}, {row})",
+            f"t = row_of({INPUTS}, {as_code(dims)}, {row}, repeated=True)",
+            f"return row_of({evaluated(inputs='t')}, {as_code(cuts)}, {row})",
         ], in_batch
-    alone = [f"t = row_of({INPUTS}, {spelt(dims)}, {row})"]
+    alone = [f"t = row_of({INPUTS}, {as_code(dims)}, {row})"]
     if differentiates:
         weighted = [name for name, output in results.items() if output.requires_grad]
         alone += [
-            f"upstream = row_of({UPSTREAM}, {spelt(dict.fromkeys(weighted, out_dim))}, {row})"
+            f"upstream = row_of({UPSTREAM}, {as_code(dict.fromkeys(weighted, out_dim))}, {row})"
         ]
     return [*alone, f"return {evaluated(inputs='t', upstream='upstream')}"], in_batch

@@ -1,4 +1,4 @@
-"""The part of a script that shows the finding: `main`, which says whether it did, and its data."""
+"""Writes a script's `main`, which returns whether the finding shows, and the data that it loads."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -46,7 +46,7 @@ class MainWriter:
         self._source, self._call_writer, self._prepared = source, call_writer, prepared
         self._check, self._spec = check, spec
         traits = prepared.case.traits
-        # As in a sweep, only a distance is measured after the choices are made one way.
+        # As in a sweep, an op's right answers are made the same only when a distance is measured.
         chooses = traits and traits.not_unique and (spec.limits or check in PAIRED)
         compiles = any((flags or {}).get("compile") for flags in (spec.flags, spec.other_flags))
         self._canonical = bool(chooses) and not compiles

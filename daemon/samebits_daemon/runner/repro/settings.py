@@ -1,4 +1,4 @@
-"""A config's flags as lines of plain torch, taken down from the setters that a runner uses."""
+"""Writes a config's flags as lines of plain torch, by recording what a runner's setters do."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -13,8 +13,8 @@ from samebits_daemon.runner.repro.source import Source
 
 
 def _recorder(path: str, real: Any, lines: list[str]) -> Any:
-    """Stands in for a part of torch. It reads the real one, and takes down what would change it."""
-    spelt = ExpressionWriter(Source())
+    """A mock of a part of torch. It reads from the real one, and records assignments and calls."""
+    as_code = ExpressionWriter(Source())
 
     class Recorder:
         def __getattr__(self, name: str) -> Any:
@@ -23,10 +23,10 @@ def _recorder(path: str, real: Any, lines: list[str]) -> Any:
             return value if plain else _recorder(f"{path}.{name}", value, lines)
 
         def __setattr__(self, name: str, value: Any) -> None:
-            lines.append(f"{path}.{name} = {spelt(value)}")
+            lines.append(f"{path}.{name} = {as_code(value)}")
 
         def __call__(self, *args: Any, **kwargs: Any) -> None:
-            lines.append(f"{path}({', '.join(spelt.arguments(args, kwargs))})")
+            lines.append(f"{path}({', '.join(as_code.arguments(args, kwargs))})")
 
     return Recorder()
 

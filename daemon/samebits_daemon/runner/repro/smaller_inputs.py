@@ -19,7 +19,7 @@ from samebits_daemon.suites.workload import Sample
 from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.state import attach_gradients
 
-Sizes = Mapping[int, int]  # the new by the old
+Sizes = Mapping[int, int]  # maps an old size to the new one
 
 _INDICES = (torch.int64, torch.int32)
 
@@ -52,12 +52,15 @@ def cut_case(prepared: PreparedCase, windows: Sequence[Window], keep: SaveTensor
 
 
 def _nature(traits: Traits) -> object:
-    """What would make a finding mean something else, as when indices come to collide."""
+    """The traits that must not change. For example, indices must not start to collide."""
     return traits.random, traits.not_unique, traits.irregular, traits.uninitialised
 
 
 def cut_samples(inputs: FrozenInputs, windows: Sequence[Window]) -> list[Sample]:
-    """The likeliest first. They differ in the plain numbers that were taken for sizes."""
+    """Smaller samples, the likeliest first.
+
+    They differ in which plain numbers are treated as sizes.
+    """
     sample, tensors = inputs.by_name()
     sizes = {tensors[each.tensor].shape[each.dim]: each.length for each in windows}
     every_size = {size for tensor in tensors.values() for size in tensor.shape}

@@ -25,8 +25,9 @@ _Memory = ctypes.c_char * (1 << 48)
 class Digests:
     """A tensor's digest covers its dtype, shape and values, but not its layout or its NaNs' bits.
 
-    That can take a copy. Hashing its memory as it lies does not, and tells when the copy has been
-    made before. The memory is hashed every time, since code outside torch may write to it.
+    Computing it can take a copy of the tensor. A hash of the raw memory needs none, and shows
+    whether the digest is known already. The memory is hashed every time, since code outside torch
+    may write to it.
     """
 
     def __init__(self) -> None:
@@ -54,7 +55,7 @@ class Digests:
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """Whether its values lie in the host's memory as they are."""
+    """Whether its values can be read straight from the host's memory."""
     if type(tensor) not in _PLAIN_TYPES or not tensor.is_cpu or tensor.layout is not torch.strided:
         return False
     lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()

@@ -53,7 +53,7 @@ class Sites:
         return site
 
     def passing(self) -> None:
-        """At an op whose own site is not wanted, though its node may run others."""
+        """Call this at an op that needs no site, though its autograd node may run other ops."""
         if self._made_a_node():
             self.here()
 

@@ -24,7 +24,7 @@ from samebits_daemon.torch_core.ops import (
     tensors_in,
 )
 
-# Is shown an op before it runs. What it returns is shown the outputs, and gives their errors.
+# Called before an op runs. It returns a function, which takes the outputs and returns their errors.
 Audit = Callable[[Op, Args, Kwargs], Callable[[Sequence[Tensor]], Sequence[float]]]
 _NOBODY = (-1, 0)
 _OPAQUE = (-2, 0)
@@ -111,7 +111,8 @@ class Tracer(OpMode):
         for tensor in tensors_in(result):
             self._writers[_memory(tensor)] = writer
             if followed and schema.allocates and tensor.layout is torch.strided:
-                # Or an op that fills a part of it would be blamed for what the rest holds.
+                # Otherwise an op that fills a part of it would seem to cause differences in the
+                # rest.
                 tensor.zero_()
                 self._allocations[self._sites.here()] = None
         return result

@@ -1,4 +1,4 @@
-"""Finds the op that makes a NaN from finite inputs, and says whether it had a right to.
+"""Finds the op that makes a NaN from finite inputs, and decides whether that NaN is correct.
 
 `log(-1)` and `0 / 0` are not defined, so their NaN is the right answer. One that comes from an
 infinity along the way, or from a fused kernel, is not.
@@ -50,15 +50,15 @@ def nans_in(
         return tuple(n for n, output in outputs.items() if n not in left_out and has_nan(output))
 
     def in_gradients() -> list[Defect]:
-        """Where every output is finite, no NaN in a gradient is right: it would end a training."""
+        """If every output is finite, a NaN in a gradient is wrong: it would ruin training."""
         if not differentiable or prepared.workload.reference:
             return []
         outputs = prepared.evaluate(Check.FORWARD, Filling(0.0)).values()
-        if any(map(_has_infinity, outputs)) or not (spoilt := with_nan(check=Check.BACKWARD)):
+        if any(map(_has_infinity, outputs)) or not (with_nans := with_nan(check=Check.BACKWARD)):
             return []
         with_nan(origins, check=Check.BACKWARD)
         first = sorted([*origins.wrong, *origins.undefined], key=lambda each: each.position)[:1]
-        return [replace(each, check=Check.BACKWARD, outputs=spoilt) for each in first]
+        return [replace(each, check=Check.BACKWARD, outputs=with_nans) for each in first]
 
     outputs: tuple[str, ...] = ()
     origins = _Origins()
@@ -75,7 +75,7 @@ def nans_in(
 
 
 class _Origins(OpMode):
-    """Notes each op that makes a NaN. Those that are right become ones, so that others show."""
+    """Notes each op that makes a NaN. A correct NaN is replaced by 1, so that wrong ones show."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ class _Origins(OpMode):
 
 
 def _is_undefined(op: Op, given: list[Tensor], arguments: list[Any]) -> bool:
-    """Supposing that it gives a NaN."""
+    """Whether the op is undefined for these arguments, given that it returned a NaN."""
     if any(type(each) is float and math.isnan(each) for each in arguments):
         return True
     if any(map(_has_infinity, given)):

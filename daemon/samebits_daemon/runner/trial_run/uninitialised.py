@@ -15,13 +15,13 @@ from samebits_daemon.torch_core.filling import Filling
 from samebits_daemon.torch_core.ops import tensors_in
 from samebits_daemon.torch_core.outputs import Tensors, has_nan, inexact, on_host
 
-_MARK = 3.0  # a NaN does not show through a comparison, and this does not through `0 *`
+_MARK = 3.0  # a second fill value: a comparison hides a NaN, and `0 *` hides a number
 
 
 @dataclass(frozen=True)
 class Uninitialised:
     outputs: tuple[str, ...] = ()
-    computed: tuple[str, ...] = ()  # those that are more than such memory as a whole
+    computed: tuple[str, ...] = ()  # those that are not simply a whole uninitialised tensor
 
     def defects(self, tensors: list[str], source: str) -> list[Defect]:
         kind = DefectKind.UNINITIALISED_MEMORY
@@ -51,7 +51,7 @@ def never_written(prepared: PreparedCase) -> list[str]:
 
 
 def uninitialised(zeroed: Tensors, filled_with: Callable[[float], Tensors]) -> Uninitialised:
-    """Given the outputs when all such memory holds zeros, and a way to try other values."""
+    """`zeroed` has the outputs when all such memory is zero. `filled_with` tries other values."""
     poisoned, marked = filled_with(math.nan), filled_with(_MARK)
     outputs, computed = [], []
     for name, tensor in zeroed.items():
@@ -64,7 +64,8 @@ def uninitialised(zeroed: Tensors, filled_with: Callable[[float], Tensors]) -> U
         if depends.any():
             outputs.append(name)
             copied = (zero == 0) & (mark == Filling.value_for(mark, _MARK))
-            # A buffer may be filled bit by bit. A kernel that skips a part of its output may not.
+            # It is normal to fill a buffer in parts. A returned tensor that is partly filled is a
+            # defect.
             partly = is_returned_tensor(name) and not depends.all()
             computed += [name] * bool(partly or (depends & ~copied).any())
     # A call may fill such memory, and then only the difference from before depends on it.

@@ -28,7 +28,10 @@ _MOST_LINES = 50_000  # a later draw is still found, but without its line
 
 
 def unseeded_draws(call: Callable[[], object]) -> tuple[Draw, ...]:
-    """The first of each generator. A state that the workload seeded is the same under any seed."""
+    """The first draw from each generator that the workload has not seeded.
+
+    A generator that it has seeded has the same state whatever seed samebits gave it.
+    """
     ours, other = _Changes(call, seed=0), _Changes(call, seed=1)
     first = (
         next((draw for state, draw in changes.items() if state not in other.found[name]), None)

@@ -16,9 +16,10 @@ _FEWEST = 8  # elements: fewer may be near those of an input by chance
 
 
 def updated_outputs(prepared: PreparedCase, results: Tensors, ops: Iterable[str]) -> dict[str, str]:
-    """Each with the name of the tensor that it is near."""
+    """Maps each such output to the name of the tensor that it is near."""
     workload = prepared.workload
-    # A new norm layer is near the identity too, and takes no step. Another form may take one.
+    # A new norm layer's output is near its input too, but it is no step. So require an op that
+    # takes a step, or another form of the workload, which may have one.
     if not (any(map(_STEPS.fullmatch, ops)) or workload.reference or workload.same_as):
         return {}
     frozen, found = prepared.inputs.named(prepared.device)[1], {}

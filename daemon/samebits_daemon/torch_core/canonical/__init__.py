@@ -1,8 +1,8 @@
-"""Results with several right answers, brought to one.
+"""Picks one fixed answer for ops that have several right answers.
 
-The signs of singular vectors, the order of ties and the winner among colliding writes are up to
-the kernel. Under `Canonical`, each such op's answer is replaced by a chosen one that is equivalent
-to it, so what remains to compare is its invariants. A wrong answer stays wrong.
+The signs of singular vectors, the order of ties and the winner among colliding writes are up to the
+kernel. Under `Canonical`, each such op's answer is replaced by a chosen one that is equivalent to
+it, so what remains to compare is its invariants. A wrong answer stays wrong.
 """
 
 from typing import Any
@@ -13,8 +13,8 @@ from samebits_daemon.torch_core.canonical.collisions import COLLISIONS
 from samebits_daemon.torch_core.canonical.ties import TIES
 from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, arguments, op_name
 
-# Each takes the op's arguments, its result and the case's eps. It mends the result in place and
-# says whether the op had a choice.
+# Each takes the op's arguments, its result and the case's eps. It changes the result in place, and
+# returns whether the op had a choice.
 _RULES = BASES | TIES | COLLISIONS
 
 

@@ -138,7 +138,7 @@ def _unoptimised() -> Any:
 
 
 def with_stops_held(function: Function, inputs: Callable[[], Tensors]) -> Iterator[Function]:
-    """Forms of the function in which each stopped value stays what it is at `inputs`.
+    """Yields forms of the function in which each stopped value keeps its value at `inputs`.
 
     There is none if it stops no gradient. A gradient is right if it agrees with any of them.
     """
