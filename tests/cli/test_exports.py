@@ -15,6 +15,7 @@ from samebits_daemon.store import Store
 from tests.report.fleets import troubled
 from tests.server.daemon import in_process
 from tests.server.seed import add_large_sweep
+from tests.store.examples import sweep
 
 FILES = {"html": "r.html", "junit": "r.xml", "markdown": "r.md", "csv": "r.csv"}
 ALL = [f"--{form}={name}" for form, name in FILES.items()]
@@ -113,7 +114,7 @@ def test_a_bad_path_is_refused_before_the_sweep(here, seeded, arguments, message
         assert [sweep.id for sweep in store.sweeps.list_sweeps()] == ["large"]
 
 
-@pytest.mark.parametrize("suggested", next_commands("0123abcd", "large", "[::1]:7447"))
+@pytest.mark.parametrize("suggested", next_commands("0123abcd", sweep("large"), "[::1]:7447"))
 def test_the_suggested_commands_are_real(suggested):
     _, name, *arguments = shlex.split(suggested)
     parsed = group.samebits.commands[name].make_context(name, arguments).params
