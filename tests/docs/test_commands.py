@@ -13,6 +13,7 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -181,8 +182,8 @@ def test_every_reason_for_not_running_a_command_is_still_needed():
 
 def programs(command):
     """The words of each program in a pipeline, without redirections and leading variables."""
-    for part in re.sub(r" > \S+$", "", command).split(" | "):
-        yield shlex.split(re.sub(r"^(\w+=\S+ )+", "", part))
+    words = shlex.split(re.sub(r"^(\w+=\S+ )+| > \S+$", "", command))
+    return [list(group) for is_pipe, group in groupby(words, "|".__eq__) if not is_pipe]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
