@@ -32,9 +32,9 @@ gc.disable()
 from samebits import Check
 from samebits_daemon.sweep.planning.sources import built_in_suite
 from tests.inquiry.repro.script_writer import ScriptWriter
-desk = ScriptWriter(built_in_suite("opinfo"), pathlib.Path(sys.argv[1]))
+writer = ScriptWriter(built_in_suite("opinfo"), pathlib.Path(sys.argv[1]))
 for name in sys.argv[2:]:
-    print(desk.against_the_runner(name, Check.BACKWARD, sample=-1))
+    print(writer.against_the_runner(name, Check.BACKWARD, sample=-1))
 """
 
 # Each must give the runner's own bits: (suite, workload, check, form).
@@ -81,7 +81,7 @@ def gradient(writer, name, check, kind=Kind.GRADCHECK_FAILED):
 
 
 @pytest.fixture(scope="module")
-def desks(tmp_path_factory):
+def writers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripts")
     own = read_suite(Path(__file__).parent / "workloads" / "random.py")
     suites = (built_in_suite("quick"), built_in_suite("stress"), own)
@@ -91,13 +91,13 @@ def desks(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def faithful(desks):
-    return {key: desks[key[0]].against_the_runner(*key[1:]) for key in FAITHFUL}
+def faithful(writers):
+    return {key: writers[key[0]].against_the_runner(*key[1:]) for key in FAITHFUL}
 
 
 @pytest.fixture(scope="module")
-def faults(desks):
-    writer = desks["random"]
+def faults(writers):
+    writer = writers["random"]
     return {
         **{name: mismatch(writer, "square", Check.TRANSFORMS, name) for name in TRANSFORMS},
         "dual numbers": mismatch(writer, "once", Check.TRANSFORMS, "jvp"),
@@ -114,8 +114,8 @@ def faults(desks):
 
 
 @pytest.fixture(scope="module")
-def broken(desks):
-    folders = {why: desks["random"].against_the_runner("fragile", FORWARD) for why in "ab"}
+def broken(writers):
+    folders = {why: writers["random"].against_the_runner("fragile", FORWARD) for why in "ab"}
     (folders["a"] / "inputs.pt").write_bytes(b"not a tensor")
     return folders
 
@@ -137,8 +137,8 @@ def opinfo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def astray(torch_only, faithful, faults, broken, opinfo):
-    """Those of some scripts that did not end with a status, and what they printed."""
+def wrong_statuses(torch_only, faithful, faults, broken, opinfo):
+    """Finds the scripts that did not exit with the expected status, and what they printed."""
     scripts = {key: (folder, {}) for key, folder in (faithful | faults | opinfo).items()}
     scripts |= {("mended", key): (folder, {"MENDED": "1"}) for key, folder in faults.items()}
     scripts |= {key: (folder, {"GIVE_UP": "1"}) for key, folder in broken.items()}
@@ -146,17 +146,17 @@ def astray(torch_only, faithful, faults, broken, opinfo):
     return lambda keys, expected: {k: statuses[k] for k in keys if statuses[k][0] != expected}
 
 
-def test_a_script_computes_the_bits_that_a_runner_does(astray, faithful):
-    assert not astray(faithful, 0)
+def test_a_script_computes_the_bits_that_a_runner_does(wrong_statuses, faithful):
+    assert not wrong_statuses(faithful, 0)
 
 
-def test_an_opinfo_script_does_so_without_opinfo_or_numpy(astray, opinfo):
-    assert not astray(opinfo, 0)
+def test_an_opinfo_script_does_so_without_opinfo_or_numpy(wrong_statuses, opinfo):
+    assert not wrong_statuses(opinfo, 0)
 
 
-def test_a_script_shows_its_fault_until_that_is_mended(astray, faults):
-    assert not astray(faults, 1)
-    assert not astray([("mended", key) for key in faults], 0)
+def test_a_script_shows_its_fault_until_that_is_fixed(wrong_statuses, faults):
+    assert not wrong_statuses(faults, 1)
+    assert not wrong_statuses([("mended", key) for key in faults], 0)
 
 
 def test_a_script_holds_only_what_its_finding_needs(faithful, faults):
@@ -181,8 +181,8 @@ def test_the_data_keeps_strides_aliasing_and_requires_grad(faithful):
     assert (expanded.requires_grad, whole.requires_grad, conjugate.is_conj()) == (True, False, True)
 
 
-def test_a_script_that_cannot_run_never_exits_1(astray, broken):
-    assert not astray(broken, 2)
+def test_a_script_that_cannot_run_never_exits_1(wrong_statuses, broken):
+    assert not wrong_statuses(broken, 2)
     without_torch = [sys.executable, "-S", "-I", broken["b"] / "repro.py"]
     done = subprocess.run(without_torch, capture_output=True, text=True)
     assert (done.returncode, "No module named 'torch'" in done.stderr) == (2, True)
@@ -236,3 +236,12 @@ def test_a_script_uses_the_stored_weights_and_not_those_that_its_import_makes(
     assert (
         torch_only.run(writer.against_the_runner(name, Check.BACKWARD) / "repro.py").returncode == 0
     )
+
+
+@pytest.mark.slow
+def test_a_gradcheck_script_keeps_stopped_values_fixed_in_compiled_code(torch_only, tmp_path):
+    writer = ScriptWriter(read_suite(Path(__file__).parent / "workloads" / "stopped.py"), tmp_path)
+    prepared = writer.prepared(writer.cases("compilable")[0], Check.GRADCHECK, {"compile": True})
+    folder = writer.script(prepared, Check.GRADCHECK, Kind.GRADCHECK_FAILED, wrong_input="input 0")
+    ran = [torch_only.run(folder / "repro.py", **each) for each in ({}, {"MENDED": "1"})]
+    assert [each.returncode for each in ran] == [1, 0], [each.stderr for each in ran]
