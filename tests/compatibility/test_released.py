@@ -53,7 +53,7 @@ def test_every_format_has_its_store():
 def test_a_released_store_opens_whole(home):
     with Store(home) as store:
         assert_whole(store)
-        later, earlier = store.sweeps.list_sweeps()
+        later, earlier, *_ = store.sweeps.list_sweeps()
         changed = diff_sweeps(store, earlier.id, later.id).changed
         assert {each.id for each in changed} == {
             each.id for each in store.baselines.get_diff(later.id).changed
