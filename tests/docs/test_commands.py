@@ -29,7 +29,7 @@ COMPILES = "--config compiled"  # takes over a minute, so it is left to `make te
 
 NOT_RUN = {
     r"make test$": "it is what runs this test",
-    r"make demo$": "it sweeps the whole quick suite on two Ray nodes",
+    r"make demo$": "it takes minutes, so `make test-all` runs it, in test_the_demo_works",
     r"pip install ": "it needs a package index; tests/end_to_end/test_install.py installs extras",
     r"docker ": "it needs Docker; tests/deploy validates the files",
     r"(\S+ \| )?kubectl ": "it needs a cluster; tests/deploy validates the manifests",
@@ -173,6 +173,14 @@ def test_the_commands_work(page, followed):
 def test_the_commands_that_compile_work(tmp_path_factory, first_sweep):
     for page in GUIDES:
         follow(page, tmp_path_factory.mktemp("page"), first_sweep, compiling=True)
+
+
+@pytest.mark.slow
+def test_the_demo_works(tmp_path):
+    assert "\n\t$(BIN)/python examples/demo.py\n" in (ROOT / "Makefile").read_text()
+    printed = Shell(tmp_path).run("python examples/demo.py")
+    assert "Passed: no finding at or above error" in printed
+    assert "samebits_run_divergence_ratio" in printed
 
 
 def test_every_reason_for_not_running_a_command_is_still_needed():
