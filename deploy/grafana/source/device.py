@@ -23,7 +23,7 @@ def device():
     # The daemon leaves out a device's zeros. Each severity is a label of samebits_findings.
     zeros = f"0 * max by (severity) (samebits_findings) and on () {examined}"
     about_standing = (
-        "Not suspect: it was examined beside a peer, and no unwaived accusation stands."
+        "Not suspect: it was examined beside a peer, and no unwaived finding names it."
         " No peer: nothing could have shown it to be suspect."
     )
     rows = [

@@ -27,6 +27,7 @@ _STEPS = re.compile(r"add|sub|mul|addcdiv|addcmul|lerp|copy|fused_(adamw?|sgd)")
 _ACTIVATION = re.compile(r"(log_sigmoid|hard\w+|\w+lu|softplus|mish)(_forward|_backward)?")
 _LEAST_CONSTANT = 1 / 32  # a formula such as `exp(x) - 1` cancels against a constant too
 _ROOT_OF_ERROR = 2.0**-8  # of 128 eps in float32
+_JUMP = 128  # so that float16's limit allows one
 _POSITIONS = 16  # whose rounding the limit allows for in any case
 
 
@@ -57,6 +58,9 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
         return Terms(_size(result).amax(tuple(range(2, rank)), keepdim=True))
     if "attention" in name and rank > 2:
         return Terms(_size(result).amax(-1, keepdim=True))
+    if grid_place(op) == 2 and result.shape == given[2].shape:
+        # The gradient of a position jumps at each cell's border, by as much as its largest value.
+        return Terms(_size(result).amax() * _JUMP, in_float32=False)
     if "upsample" in name:  # a position is rounded beside the largest
         positions = max(max(each.shape[2:], default=1) for each in (*given, result))
         return Terms(_size(result).amax() * max(1, positions / _POSITIONS))
