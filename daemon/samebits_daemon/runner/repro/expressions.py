@@ -23,8 +23,8 @@ _SUITES = "samebits_daemon.suites."
 
 def literal(text: str) -> str:
     """Users' text goes into code through this alone."""
-    text = repr(str.__str__(text))
-    return f'"{text[1:-1]}"' if '"' not in text and "'" not in text else text
+    quoted = repr(str.__str__(text))
+    return f'"{quoted[1:-1]}"' if '"' not in text and "'" not in text else quoted
 
 
 class ExpressionWriter:
