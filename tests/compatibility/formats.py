@@ -69,7 +69,7 @@ def contents(store):
         "waivers": store.waivers.list_waivers(),
         "accusations": store.suspects.list_suspect_records(),
         "sightings": sorted(store.reported_findings.list_reported("nightly"), key=repr),
-        "memory": store.schedules.schedule_memory("nightly"),
+        "memory": store.schedules.schedule_state("nightly"),
         "manifest": manifest_of(store._database, 1),
         "tensors": {name: len(store.tensors.get(name)) for name in store.tensors.sizes()},
     }

@@ -16,15 +16,18 @@ MODULES = {
 }
 # Each suite's version, and the words of its code when that version was last found to fit.
 REVIEWED = {
-    "quick": ("4a54836d", "3b9393603256"),
-    "stress": ("adc9c5af", "48eeb394647f"),
-    "opinfo": ("2", "0e531e5f3fbb"),
+    "quick": ("4a54836d", "2f0844701707"),
+    "stress": ("adc9c5af", "cf0dccdea485"),
+    "opinfo": ("2", "28ae58e270a8"),
 }
 
 
 def words(module):
-    """Its names and values, without imports, comments or layout."""
+    """Its names and values, without imports, docstrings, comments or layout."""
     tree = ast.parse(Path(suites.__file__).with_name(f"{module}.py").read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value = ast.Pass()
     code = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
     for node in (each for statement in code for each in ast.walk(statement)):
         if isinstance(node, ast.Name | ast.Attribute | ast.Constant | ast.operator):

@@ -12,7 +12,7 @@ from samebits.records import Status
 from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.dispatch.node import agent, job
-from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
+from samebits_daemon.dispatch.process.exit_reasons import ending, last_informative_lines
 from samebits_daemon.messages import Freeze, Job, Load
 from samebits_daemon.tensors.blob_store import BlobStore
 from tests.dispatch import jobs
@@ -207,5 +207,5 @@ def test_stack_dumps_are_passed_over():
         b"Fatal Python error: Aborted\n\nCurrent thread 0x7f (most recent call first):\n"
         b'  File "a.py", line 1 in f\n\nExtension modules: numpy (total: 1)\n'
     )
-    assert telling_lines(output) == "what():  bad  index"
+    assert last_informative_lines(output) == "what():  bad  index"
     assert ending(-40) == "was killed by signal 40"

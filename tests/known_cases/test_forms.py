@@ -95,7 +95,8 @@ def test_forms_that_could_not_run_are_named(swept):
     )
     assert "vmap could not run" in swept.observations("branches", check="transforms")[0].reason
     assert swept.observations("right_function", check="transforms")[0].reason == ""
-    assert swept.observations("by_strides", check="variants") == []
+    (observed,) = swept.observations("by_strides", check="variants")
+    assert (observed.status, observed.reason) == ("ok", "")
     assert any("Some forms could not run" in note for note in swept.report.sweep.notes)
 
 

@@ -72,6 +72,6 @@ def test_every_honest_twin_is_judged_and_passes(swept):
     assert [(each.workload, each.dtype) for each in judged if each.error_units is None] == []
 
 
-@pytest.mark.parametrize("kernel", ["mean_loss", "none_loss", "distances"])
+@pytest.mark.parametrize("kernel", ["mean_loss", "none_loss", "distances", "custom_op"])
 def test_a_kernel_that_cancels_inside_raises_no_alarm(swept, kernel):
     assert swept.alarms(f"cancelling_{kernel}") == []

@@ -16,8 +16,8 @@ def test_a_schedules_memory_is_its_own_and_loses_no_change(store):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(meet, "abcdefgh"))
     expected = {name: Expected(device(name), NOON) for name in "abcdefgh"}
-    assert store.schedules.schedule_memory("n") == ScheduleState(expected=expected)
-    assert store.schedules.schedule_memory("other") == ScheduleState()
+    assert store.schedules.schedule_state("n") == ScheduleState(expected=expected)
+    assert store.schedules.schedule_state("other") == ScheduleState()
 
 
 def test_the_last_sweep_of_each_schedule(store):

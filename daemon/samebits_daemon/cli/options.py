@@ -23,12 +23,12 @@ def _address(_context: click.Context, option: click.Parameter, value: str | None
 def _duration(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    spelt = text.strip().lower()
-    if re.fullmatch(_NUMBER, spelt):
-        return float(spelt)
-    if not re.fullmatch(f"(?:{_PART})+", spelt):
+    lowered = text.strip().lower()
+    if re.fullmatch(_NUMBER, lowered):
+        return float(lowered)
+    if not re.fullmatch(f"(?:{_PART})+", lowered):
         raise click.BadParameter(f"{text!r} is no duration: write 90s, 10m or 1h30m.", param=option)
-    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PART, spelt))
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PART, lowered))
 
 
 budget = click.option(

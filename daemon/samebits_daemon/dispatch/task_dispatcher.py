@@ -63,7 +63,7 @@ class TaskDispatcher:
         # or pruning could remove tensors that we are about to send
         self._held.enter_context(tensors.in_use())
 
-    def twin(self, timeout_seconds: float) -> "TaskDispatcher":
+    def with_timeout(self, timeout_seconds: float) -> "TaskDispatcher":
         """Return a dispatcher with another task deadline and its own runners. Close it too."""
         request = replace(self._plan.request, timeout_seconds=timeout_seconds)
         plan = replace(self._plan, request=request)

@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
+from samebits_daemon.dispatch.process.exit_reasons import ending, last_informative_lines
 from samebits_daemon.doctor.diagnosis import Diagnosis, DiagnosisLevel
 
 _SECONDS = 60
@@ -33,7 +33,9 @@ def _run(*command: str, given: bytes = b"") -> str:
     except subprocess.TimeoutExpired:
         raise _CommandError(f"no answer in {_SECONDS} s") from None
     if done.returncode:
-        raise _CommandError(telling_lines(done.stderr, 3) or f"it {ending(done.returncode)}")
+        raise _CommandError(
+            last_informative_lines(done.stderr, 3) or f"it {ending(done.returncode)}"
+        )
     return os.fsdecode(done.stdout)
 
 

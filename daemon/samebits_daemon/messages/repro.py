@@ -76,7 +76,7 @@ class WriteScript(Question, frozen=True):
 class ScriptWritten(Message, frozen=True):
     files: dict[str, str]  # digests, by path
     status: int | None  # None: it did not end in time
-    last_words: str
+    last_output_line: str
     notes: tuple[str, ...]
 
 

@@ -66,7 +66,7 @@ def parse_configs(text: str, named: Mapping[str, Flags] = PRESETS) -> list[Confi
 def parse_config(text: str, named: Mapping[str, Flags] = PRESETS) -> Config:
     """Read `NAME`, `key=value,...` or a mix, in which the `key=value` parts win.
 
-    The config is named after its parts, spelt one way and with the flags in alphabetical order.
+    The config is named after its parts, written one way and with the flags in alphabetical order.
     """
     bases: list[str] = []
     raw: dict[str, FlagValue] = {}

@@ -6,7 +6,7 @@ DECLINED = (Status.REFUSED, Status.UNSUPPORTED)  # it could not run, and nothing
 BROKEN = (Status.ERROR, Status.CRASHED, Status.TIMEOUT, Status.LOST)  # it did not finish
 
 
-def shortfalls(ran: Coverage) -> tuple[int, int]:
+def gap_counts(ran: Coverage) -> tuple[int, int]:
     """How many observations are broken, and how many declined."""
     broken = sum(getattr(ran, status) for status in BROKEN)
     return broken, sum(getattr(ran, status) for status in DECLINED)

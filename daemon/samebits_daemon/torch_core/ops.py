@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Op = Any  # a torch._ops.OpOverload
@@ -32,6 +33,20 @@ class OpMode(TorchDispatchMode):
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
+
+    def call_and_see_inside(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        """Call the op. If it is a custom op, this mode also sees the ops that it is made of."""
+        first = next(tensors_in(args), None)
+        if op.namespace == "aten" or first is None or not _is_dense(first):
+            return op(*args, **kwargs)
+        backend = getattr(torch.DispatchKey, torch._C._dispatch_key_for_device(first.device.type))
+        with self:
+            return op.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    plain = type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided
+    return plain and not (tensor.is_quantized or tensor.is_nested)
 
 
 class Stack:

@@ -151,3 +151,14 @@ for reduction in ("mean", "none"):
     loss = partial(F.cross_entropy, reduction=reduction)
     workload(inputs=confident, name=f"cancelling_{reduction}_loss", skip=["gradcheck"])(loss)
 samebits.workload(inputs=points, name="cancelling_distances")(lambda x: torch.cdist(x, x))
+
+
+@torch.library.custom_op("small_errors::loss_gradient", mutates_args=())
+def loss_gradient(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """As a fused loss computes it. In a confident row, every element is tiny beside its terms."""
+    return logits.softmax(1) - F.one_hot(targets, logits.shape[1])
+
+
+@workload(inputs=confident, skip=["backward", "gradcheck"])
+def cancelling_custom_op(logits, targets):
+    return loss_gradient(logits.detach(), targets)

@@ -16,7 +16,7 @@ from samebits_daemon.dispatch.node.device_locks import DeviceLocks
 from samebits_daemon.dispatch.process import bootstrap
 from samebits_daemon.dispatch.process.interpreters import (
     bootstrap_command,
-    guest_environment,
+    other_python_environment,
     parse_interpreters,
 )
 from samebits_daemon.server.settings import read_settings
@@ -96,7 +96,7 @@ def test_another_python_version_is_told_what_to_install(tmp_path):
     *command, loan = bootstrap_command(str(python))
     done = subprocess.run(
         [*command, loan.replace(bootstrap.abi(), ".cpython-399.so"), "0"],
-        env=guest_environment(os.environ),
+        env=other_python_environment(os.environ),
         capture_output=True,
         text=True,
     )

@@ -201,7 +201,7 @@ class RunningJob:
             command = interpreters.bootstrap_command(
                 self._resources.interpreters[self._interpreter]
             )
-            environment = interpreters.guest_environment(environment)
+            environment = interpreters.other_python_environment(environment)
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
         self._runner = RunnerProcess(
             environment,

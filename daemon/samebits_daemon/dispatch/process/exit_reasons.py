@@ -27,7 +27,7 @@ def fallbacks(output: bytes) -> list[str]:
     return [name.decode() for name in _FALLBACK.findall(output)] if b"CPU" in output else []
 
 
-def telling_lines(output: bytes, count: int = 1) -> str:
+def last_informative_lines(output: bytes, count: int = 1) -> str:
     """Return the last informative lines, joined into one line of printable text."""
     lines = _ESCAPE.sub("", output.decode(errors="replace")).splitlines()
     informative = [line.strip() for line in lines if not _NOISE.match(line)][-count:]

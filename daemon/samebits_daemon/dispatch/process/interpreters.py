@@ -81,7 +81,7 @@ def bootstrap_command(path: str) -> tuple[str, ...]:
     )
 
 
-def guest_environment(environment: Mapping[str, str]) -> dict[str, str]:
+def other_python_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Remove the variables and paths that would make another Python import our torch."""
     kept = {name: value for name, value in environment.items() if name != "PYTHONHOME"}
     if (ours := _folder_of("torch")) and "PYTHONPATH" in kept:

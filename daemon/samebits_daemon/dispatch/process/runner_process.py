@@ -16,7 +16,7 @@ import msgspec
 
 from samebits.records import Status
 from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
-from samebits_daemon.dispatch.process.exit_reasons import ending, telling_lines
+from samebits_daemon.dispatch.process.exit_reasons import ending, last_informative_lines
 from samebits_daemon.dispatch.process.message_frames import MessageFrames
 from samebits_daemon.dispatch.process.runner_output import RunnerOutput
 from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch
@@ -152,7 +152,7 @@ class RunnerProcess:
         blamed = self._answered if unreadable else max(running, self._answered)
         if blamed == first or blamed <= running:  # or else it ended between two tasks
             reason = f"the runner {what} {doing}".rstrip()
-            if status is not Status.LOST and (line := telling_lines(printed.tail)):
+            if status is not Status.LOST and (line := last_informative_lines(printed.tail)):
                 reason += f"; its last output: {line}"
             place = min(blamed, asked - 1) - first
             yield Answer(place, Result(status, reason, took), [], self._memory_limit.evicted)

@@ -21,7 +21,7 @@ from msgspec import msgpack
 from ray.cluster_utils import Cluster
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from samebits_daemon.dispatch.process.exit_reasons import telling_lines
+from samebits_daemon.dispatch.process.exit_reasons import last_informative_lines
 from samebits_daemon.dispatch.ray import messages as wire
 from samebits_daemon.dispatch.ray.settings import NODE_OPTIONS
 
@@ -191,7 +191,7 @@ def _failure(request_id: int, error: BaseException) -> wire.Reply:
     text = str(error) + (f": {error.__cause__}" if error.__cause__ else "")
     # Ray's message for a dead actor has a line for each of its ids, and the cause comes last.
     lines = 1 if isinstance(error, ray.exceptions.ActorDiedError) else 6  # a version mismatch
-    words = telling_lines(text.encode(errors="replace"), lines)
+    words = last_informative_lines(text.encode(errors="replace"), lines)
     return wire.Reply(request_id, error=f"{type(error).__name__}: {words}", fatal=True)
 
 

@@ -19,7 +19,7 @@ import psutil
 from msgspec import msgpack
 
 from samebits.errors import UnavailableError
-from samebits_daemon.dispatch.process.exit_reasons import TAIL_BYTES, ending, telling_lines
+from samebits_daemon.dispatch.process.exit_reasons import TAIL_BYTES, ending, last_informative_lines
 from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch, kill_group_members
 from samebits_daemon.dispatch.ray.messages import (
     Connect,
@@ -188,7 +188,7 @@ class DriverLink:
             with suppress(OSError), path.open("rb") as log:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
                 lines += (line for line in log.read().splitlines() if b" INFO " not in line)
-        tail = telling_lines(b"\n".join(lines), 3)
+        tail = last_informative_lines(b"\n".join(lines), 3)
         return f" (Ray's log ends: {tail})" if tail else ""
 
     def close(self, why: str = "the connection to Ray was closed") -> None:

@@ -14,7 +14,7 @@ from samebits_daemon.inquiry.explain.single_run import GradcheckReplay, Inaccura
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.model.cases import Draw, only_seeded_here
 from samebits_daemon.model.flags.cures import Cause
-from samebits_daemon.model.flags.values import spelt
+from samebits_daemon.model.flags.values import spell_flags
 
 _REPLAYS: dict[Kind, type[FindingReplay]] = {
     Kind.NONDETERMINISTIC: RaceReplay,
@@ -113,7 +113,7 @@ def _on_fixes(found: Found, *, both_sides: bool) -> str:
     best = found.fixes[0]
     where = " on both sides" if both_sides else ""
     removes = "removes it" if (best.confidence or 0.0) >= WANTED else "may remove it"
-    return f"Setting {spelt(best.flags)}{where} {removes}."
+    return f"Setting {spell_flags(best.flags)}{where} {removes}."
 
 
 def _on_unseeded(draws: Sequence[Draw], found: Found) -> str:

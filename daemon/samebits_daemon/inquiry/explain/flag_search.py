@@ -7,7 +7,7 @@ from typing import Protocol
 from samebits.records import Fix, FlagValue
 from samebits_daemon.inquiry.explain.confidence import WANTED
 from samebits_daemon.model.flags.cures import Cure
-from samebits_daemon.model.flags.values import FLAGS, Flags, spelt
+from samebits_daemon.model.flags.values import FLAGS, Flags, spell_flags
 
 _MOST_COMBINATIONS = 3
 _EAGER = {"compile": False}
@@ -36,7 +36,7 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
     verdicts: dict[str, bool] = {}
 
     def is_gone(flags: Flags) -> bool:
-        if (name := spelt(flags)) not in verdicts:
+        if (name := spell_flags(flags)) not in verdicts:
             say(f"trying {name}")
             verdicts[name] = tester.is_gone(flags)
         return verdicts[name]
@@ -46,9 +46,9 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
         if is_gone(flags) and (fix := tester.confirm(flags)):
             found.fixes.append(fix)
         elif failure := tester.failure(flags):
-            found.notes.append(f"Under {spelt(flags)} the case does not run ({failure}).")
+            found.notes.append(f"Under {spell_flags(flags)} the case does not run ({failure}).")
         else:
-            found.tried.append(spelt(flags))
+            found.tried.append(spell_flags(flags))
             return True
         return False
 
@@ -56,7 +56,7 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
     for place, cure in enumerate(cures):
         fixed_by = {name for fix in found.fixes for name in fix.flags}
         if any(FLAGS[name].needs == "compile" for name in fixed_by):
-            left = ", ".join(spelt(each.flags) for each in cures[place:] if not each.narrows)
+            left = ", ".join(spell_flags(each.flags) for each in cures[place:] if not each.narrows)
             if left:
                 found.notes.append(f"Not tried, since each would compile it again: {left}.")
             break

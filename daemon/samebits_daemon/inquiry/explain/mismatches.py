@@ -14,7 +14,7 @@ from samebits_daemon.messages.explain import TraceRuns
 from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.cures import CURES, Cause, Cure, cause_of_flag
-from samebits_daemon.model.flags.values import FLAGS, Flags, spelt
+from samebits_daemon.model.flags.values import FLAGS, Flags, spell_flags
 
 _CLEARLY_CLOSER = 0.9  # of the other side's error
 _HIDING = ("nondet_tol", "warn_only")
@@ -91,7 +91,9 @@ class MismatchReplay(SingleRunReplay):
     def confirm(self, flags: Flags) -> Fix | None:
         fix = super().confirm(flags)
         if fix and not self._same_bits([trial.runs for trial in self.under(flags)]):
-            self.notes.append(f"Under {spelt(flags)} the two still differ, but within rounding.")
+            self.notes.append(
+                f"Under {spell_flags(flags)} the two still differ, but within rounding."
+            )
         return fix
 
     def closer(self) -> tuple[str, str]:

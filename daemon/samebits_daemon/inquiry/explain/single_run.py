@@ -15,7 +15,7 @@ from samebits_daemon.judge.rounding.scores import Rating, Score
 from samebits_daemon.messages.explain import TraceErrors, TraceNames, TraceRuns
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.cures import Cause, Cure
-from samebits_daemon.model.flags.values import Flags, spelt
+from samebits_daemon.model.flags.values import Flags, spell_flags
 from samebits_daemon.model.rounding import RoundingLimits
 
 _REPEATS = 3
@@ -83,7 +83,7 @@ class SingleRunReplay(FindingReplay):
         self.trials.run(fixed, [tracing])
         if not base.traces or not fixed.traces:
             return first_op.no_first_op(base.untraced or fixed.untraced)
-        flags = spelt(fix.flags)
+        flags = spell_flags(fix.flags)
         trace_result = first_op.between(
             base.traces[0], fixed.traces[0], (self.finding.config, flags)
         )

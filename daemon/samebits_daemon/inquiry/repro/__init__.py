@@ -172,4 +172,4 @@ class _Work:
             return f"{ran}, and did not show the finding: it may be rare, or mended by now."
         if script.status is None:
             return f"{ran}, and did not end within {self._trials.script_seconds:g} s."
-        return f"{ran}, and failed with status {script.status}: {script.last_words}"
+        return f"{ran}, and failed with status {script.status}: {script.last_output_line}"

@@ -200,7 +200,7 @@ class Candidates:
     def ask(self, task: Task, side: ComparedRun | None = None, process: int = 0) -> Result:
         inquiry, side = self._inquiry, side or self.ours
         if (key := (side.device.id, side.config.name, process)) not in self._dispatchers:
-            dispatcher = inquiry.dispatcher.twin(timeout_seconds=2 * self.script_seconds)
+            dispatcher = inquiry.dispatcher.with_timeout(timeout_seconds=2 * self.script_seconds)
             self._dispatchers[key] = self._open.enter_context(closing(dispatcher))
         device = inquiry.device(side.device.id)
         batches = self._dispatchers[key].batches(device, side.config.flags, [task], kept_runner=0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from samebits.records import Change, Device
 from samebits_daemon.judge.baseline.matching import SweepMatching
-from samebits_daemon.model.flags.values import Flags, spell, spelt
+from samebits_daemon.model.flags.values import Flags, spell, spell_flags
 
 _Differing = tuple[str, str, str]  # a name, and its value before and after
 
@@ -67,7 +67,7 @@ class Environment:
 
 
 def _spelt(flags: Flags) -> str:
-    return spelt(dict(sorted(flags.items())))
+    return spell_flags(dict(sorted(flags.items())))
 
 
 def _between(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[_Differing]:

@@ -11,7 +11,7 @@ __all__ = [
     "environment",
     "impossible",
     "spell",
-    "spelt",
+    "spell_flags",
     "turned_off",
 ]
 
@@ -51,6 +51,6 @@ def spell(value: FlagValue) -> str:
     return str(value).lower()
 
 
-def spelt(flags: Flags) -> str:
+def spell_flags(flags: Flags) -> str:
     """Format the flags as `--config` takes them."""
     return ",".join(f"{name}={spell(value)}" for name, value in flags.items())

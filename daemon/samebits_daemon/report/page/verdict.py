@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from samebits.records import Kind, Report, Severity, State, Status
 from samebits_daemon.model.findings import fails
-from samebits_daemon.model.gaps import shortfalls
+from samebits_daemon.model.gaps import gap_counts
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
 from samebits_daemon.report.grid import judged
@@ -62,7 +62,7 @@ def _why(report: Report, fail_on: Severity) -> str:
         found += f" in {count(sweep.coverage.ok, 'ok observation')}."
     if sweep.state is State.CANCELLED:
         found += " The sweep was cancelled."
-    if broken := shortfalls(sweep.coverage)[0]:
+    if broken := gap_counts(sweep.coverage)[0]:
         found += f" {count(broken, 'observation')} did not finish."
     return found + "".join(f" {each}." for each in words.left_out(sweep))
 
@@ -86,7 +86,7 @@ def _counts(report: Report) -> Element | None:
         return None
     unwaived = Counter(finding.severity for finding in report.findings if not finding.waiver)
     known = judged(report.sweep) or bool(report.findings)
-    broken, declined = shortfalls(ran)
+    broken, declined = gap_counts(ran)
 
     def tile(number: int, label: str, mark: str, anchor: str) -> Element:
         figure = tag("b", f"{number:,}" if known or anchor == "gaps" else "?")

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from samebits.records import Explanation, FirstOp, Fix, Kind
-from samebits_daemon.model.flags.values import spelt
+from samebits_daemon.model.flags.values import spell_flags
 from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal.screen import Screen, to_text
 from samebits_daemon.report.words import one_line, printable
@@ -57,7 +57,7 @@ def _fixes(fixes: Sequence[Fix]) -> Table:
         slowdown = "" if fix.slowdown is None else f"{fix.slowdown:.2f}x"
         # Rounded down, so that it never claims more than was shown.
         sure = "" if fix.confidence is None else f"{math.floor(fix.confidence * 1000 + 1e-6) / 10}%"
-        table.add_row(Text(one_line(spelt(fix.flags))), slowdown, f"{fix.runs:,}", sure)
+        table.add_row(Text(one_line(spell_flags(fix.flags))), slowdown, f"{fix.runs:,}", sure)
     return table
 
 

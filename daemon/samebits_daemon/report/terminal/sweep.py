@@ -4,7 +4,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from samebits.records import Report, Severity, State
-from samebits_daemon.model.gaps import shortfalls
+from samebits_daemon.model.gaps import gap_counts
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
 from samebits_daemon.report.commands import command, sweep_notes
@@ -96,7 +96,7 @@ def _verdict(report: Report, fail_on: Severity) -> Text:
     if not ran.ok and not failing:
         return Text.assemble(word, " nothing was checked.")
     caveats = words.waived(report.findings)
-    broken, declined = shortfalls(ran)
+    broken, declined = gap_counts(ran)
     if broken:
         caveats.append(f"{broken:,} did not finish")
     if declined:

@@ -164,7 +164,7 @@ class _Casting(OpMode):
             sizes = args[at].new_tensor(args[at - 1].shape[:1:-1])
             grid = self._rounded(self._rounded(args[at] + 1) * sizes) / sizes - 1
             args = (*args[:at], grid, *args[at + 1 :])
-        result = op(*args, **kwargs)
+        result = self.call_and_see_inside(op, args, kwargs)
         if op_name(op) == "_log_softmax" and result.numel():  # it rounds the sum of its powers too
             log_sum = -result.amax(args[1], keepdim=True)
             result += (log_sum - self._rounded(log_sum.exp()).log()).nan_to_num(0, 0, 0)
@@ -198,7 +198,7 @@ class _KernelPerturbation(Perturbation):
         given = list(tensors_in(args))
         if torch.Tag.pointwise in op.tags and op._schema.is_mutable:
             given = [each.clone() for each in given]
-        result = op(*args, **kwargs)
+        result = self.call_and_see_inside(op, args, kwargs)
         for tensor in outputs_of(op, args, kwargs, result):
             if (values := real_view(tensor, self._dtype)) is None:
                 continue

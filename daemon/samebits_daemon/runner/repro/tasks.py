@@ -35,9 +35,9 @@ def answer(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Answer:
     if isinstance(task, RepeatCase):
         return CaseRepeated(_repeated(task, prepared))
     files, notes = write(prepared, task.check, task.spec)
-    status, last_words = _run(files, task, prepared)
+    status, last_output_line = _run(files, task, prepared)
     kept = {name: keep([data]) for name, data in files.items()}
-    return ScriptWritten(kept, status, last_words, tuple(notes))
+    return ScriptWritten(kept, status, last_output_line, tuple(notes))
 
 
 def _repeated(task: RepeatCase, prepared: PreparedCase) -> Runs:

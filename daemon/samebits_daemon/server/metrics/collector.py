@@ -84,7 +84,7 @@ class StoreCollector(Collector):
             "schedule_info", 1, schedule=name, cron=schedule.cron, timezone=schedule.timezone
         )
         first_seen = self._cache.get(("seen", name), partial(datetime.now, UTC))
-        fired_until = self._store.schedules.schedule_memory(name).fired_until or first_seen
+        fired_until = self._store.schedules.schedule_state(name).fired_until or first_seen
         unjudged = self._store.totals.sweep_following(name, judged.id if judged else "")
         if (moment := deadline(schedule, fired_until, judged, unjudged)) is not None:
             gauges.add("sweep_deadline_timestamp_seconds", moment.timestamp(), schedule=name)

@@ -98,7 +98,7 @@ class FleetWatch:
         self._joined_at = None
 
     def _trigger_if_changed(self, schedule: ScheduleSettings, inventory: Inventory) -> None:
-        name, state = schedule.name, self._store.schedules.schedule_memory(schedule.name)
+        name, state = schedule.name, self._store.schedules.schedule_state(schedule.name)
         present = selected(inventory.devices, schedule.devices)
         if (known := state.known) is None:  # the first start does not count as a change
             found = _software(present)

@@ -129,7 +129,7 @@ class Scheduler:
     def _timer(self, schedule: ScheduleSettings) -> _Timer:
         """Return the schedule's timer. On first use, start one sweep for all missed firings."""
         if schedule.name not in self._timers:
-            state, now = self._store.schedules.schedule_memory(schedule.name), self._clock()
+            state, now = self._store.schedules.schedule_state(schedule.name), self._clock()
             timing = (schedule.cron, schedule.timezone)
             timer = _Timer(timing, now)
             if state.fired_until is not None and state.timing == timing:

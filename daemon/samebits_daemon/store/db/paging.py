@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from samebits.errors import InvalidRequestError
@@ -63,7 +62,3 @@ def values(given: Iterable[str], enum: type[StrEnum] | None = None) -> list[str]
             if text not in known:
                 raise unknown(enum.__name__.lower(), text, known)
     return texts
-
-
-def matches(name: str, globs: Iterable[str]) -> bool:
-    return any(name == glob or fnmatchcase(name, glob) for glob in globs)

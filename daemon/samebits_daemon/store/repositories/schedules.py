@@ -42,7 +42,7 @@ def _read(connection: sa.Connection, name: str) -> ScheduleState:
 class ScheduleRepository:
     _database: Database
 
-    def schedule_memory(self, name: str) -> ScheduleState:
+    def schedule_state(self, name: str) -> ScheduleState:
         with self._database.reading() as connection:
             return _read(connection, name)
 
