@@ -89,7 +89,7 @@ def verdicts(inquiry, references, evidence, digest):
     def rule(own):
         differences = own.context.distance(digest, own.reference.digest)
         largest = max(by_largest(own, each).rating for each in differences)
-        return score(own, digest, own.reference.digest).standing, largest
+        return score(own, digest, own.reference.digest).rating, largest
 
     return [each is Rating.BEYOND for each in inquiry.settle(references, [evidence], rule)[0]]
 
