@@ -65,13 +65,8 @@ class Exports:
             texts = {}
         unwritten = dict(self.files)
         for form, text in texts.items():
-            try:
-                _write(self.files[form], text)
+            if write_file(form, self.files[form], text):
                 del unwritten[form]
-            except OSError as error:
-                complain(f"--{form}: cannot write {self.files[form]!r}: {error.strerror}")
-            except UnavailableError as error:
-                complain(str(error))
         if unwritten:
             again = [part for form, file in unwritten.items() for part in (f"--{form}", file)]
             again += ["--fail-on", fail_on] if fail_on is not Severity.ERROR else []
@@ -116,6 +111,19 @@ def export_options(command: Callable[..., int]) -> Callable[..., int]:
     for form, text in reversed(_FORMATS.items()):
         decorated = click.option(f"--{form}", metavar="FILE", help=text)(decorated)
     return decorated
+
+
+def write_file(form: str, file: str, text: str) -> bool:
+    """Return whether it was written, and say why if it was not."""
+    try:
+        _write(file, text)
+    except OSError as error:
+        complain(f"--{form}: cannot write {file!r}: {error.strerror}")
+    except UnavailableError as error:
+        complain(str(error))
+    else:
+        return True
+    return False
 
 
 def _is_stream(path: Path) -> bool:

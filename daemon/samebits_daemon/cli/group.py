@@ -21,6 +21,7 @@ from samebits_daemon.cli.commands.serve import serve
 from samebits_daemon.cli.commands.suspects import suspects
 from samebits_daemon.cli.commands.sweeps import cancel, show, sweeps
 from samebits_daemon.cli.commands.tolerances import tolerances
+from samebits_daemon.cli.commands.trace import record, trace
 from samebits_daemon.cli.commands.waive import waive
 from samebits_daemon.local import extras
 
@@ -40,6 +41,8 @@ def _with_extra_required(extra: str, command: click.Command) -> click.Command:
 
 @click.group(
     commands=[
+        trace,
+        record,
         run,
         show,
         sweeps,
@@ -68,7 +71,8 @@ def _with_extra_required(extra: str, command: click.Command) -> click.Command:
 def samebits(context: click.Context) -> None:
     """Do the same inputs give the same bits: again, on another device, under other flags?
 
-    Start with `samebits run`, which sweeps the quick suite on this machine.
+    `samebits trace -- python train.py` finds where two runs of your script part.
+    `samebits run` tests common ops on every device of this machine.
 
     \b
     Exit status:

@@ -20,7 +20,7 @@ def _address(_context: click.Context, option: click.Parameter, value: str | None
     return value
 
 
-def _duration(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def duration(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     lowered = text.strip().lower()
@@ -35,8 +35,11 @@ budget = click.option(
     "--budget",
     "budget_seconds",
     metavar="DURATION",
-    callback=_duration,
+    callback=duration,
     help="Limit the sweep to about this time, such as 10m. Cases left out run first next time.",
+)
+html = click.option(
+    "--html", metavar="FILE", help="Also write a web page that plots the difference."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 everything = click.option(

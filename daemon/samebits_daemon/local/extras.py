@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from samebits.errors import InvalidRequestError
 
-_CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash")
-_RUNNER = (*_CLI, "torch", "numpy", "ml_dtypes", "psutil", "expecttest", "cloudpickle")
+_CLI = ("click", "rich", "msgspec", "sqlalchemy", "alembic", "xxhash", "numpy", "psutil")
+_RUNNER = (*_CLI, "torch", "ml_dtypes", "expecttest", "cloudpickle")
 _DAEMON = (
     *_RUNNER,
     "ray",

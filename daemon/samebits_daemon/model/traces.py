@@ -1,6 +1,53 @@
-"""The trace of one run: every op, with digests. Tuples keep traces of large models cheap."""
+"""A trace: every op of a run, with digests of what it read and wrote.
 
+Ops, inputs and outputs are packed rows, so a million ops take about 100 MB. A recording stores
+these same rows. If you change one, raise `FORMAT` in `model/recordings.py`.
+
+The recorder imports this module in the user's own Python, so it uses only the standard library.
+"""
+
+from struct import Struct
 from typing import NamedTuple
+
+SKETCH = 3  # random projections of each floating-point output
+
+# Each row's fields, with their `struct` codes. A row is little-endian and has no padding.
+OP_FIELDS = {
+    "name": "I",  # an index into the names
+    "site": "I",  # an index into the sites
+    "position": "I",  # among all the run's ops, views and allocations included
+    "inputs": "I",  # how many rows of the inputs are its own
+    "outputs": "I",
+    "arguments": "I",  # a checksum of its plain arguments and of its inputs' shapes
+    "generator": "I",  # if it drew, a checksum of the state before. It is odd if it was passed in.
+}
+INPUT_FIELDS = {
+    "digest": "Q",
+    "writer": "i",  # the last output that was written to its memory, or a constant from below
+    "layout": "H",  # 0, or a checksum of the order in which its dimensions were digested
+    "elements": "H",  # at most 65,535
+}
+OUTPUT_FIELDS = {
+    "digest": "Q",
+    "previous": "i",  # if it fills only a part of its memory, the writer of the rest
+    "elements": "I",
+    "precision": "B",  # an index into PRECISIONS
+    "norm": "f",  # an estimate of its L2 norm
+    **{f"sketch{number}": "f" for number in range(SKETCH)},
+}
+OP, INPUT, OUTPUT = (
+    Struct("<" + "".join(fields.values())) for fields in (OP_FIELDS, INPUT_FIELDS, OUTPUT_FIELDS)
+)
+PRECISIONS = ("", "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+
+NO_WRITER = -1  # the values came from outside the trace
+UNINITIALISED = -2  # the memory came from `empty`, and no op has filled it
+
+# The names of ops that are not torch's own.
+RESULTS = "results"  # reads what a workload returned, or the parameters and gradients after a step
+BATCH = "DataLoader batch"
+COMPILED = "compiled region"
+FROM_PYTHON = "aten.lift_fresh"  # what `torch.tensor` and `torch.from_numpy` call
 
 
 class Site(NamedTuple):
@@ -10,43 +57,34 @@ class Site(NamedTuple):
     module: str = ""
     source: str = ""
     code: str = ""
+    phase: str = ""  # "optimiser", "initialisation" or ""
 
 
-class Value(NamedTuple):
-    """A tensor that an op read, or that the run returned."""
+class Event(NamedTuple):
+    """A fact that holds from an op on. `model/recordings.py` lists the kinds."""
 
-    digest: int
-    step: int = -1  # the last step that wrote to its memory; -1 if none did
-    slot: int = 0  # its index among that step's outputs
-
-
-class Written(NamedTuple):
-    """A tensor that an op made or changed."""
-
-    digest: int
-    shape: tuple[int, ...]
-    step: int = -1  # the previous step that wrote to this memory, perhaps to other parts
-    slot: int = 0
-    error: float = 0.0  # from `TraceErrors`: the distance from float64, if beyond rounding
-
-
-class Step(NamedTuple):
-    """One op that computes something. Views and allocations are not steps."""
-
+    op: int  # the number of ops before it
+    kind: str
     name: str
-    position: int  # among all the run's ops
-    site: Site
-    inputs: tuple[Value, ...]
-    outputs: tuple[Written, ...]
-    scalars: int = 0  # the digest of its other arguments
-    generator: int = 0  # if it drew random numbers, the digest of the state that it drew from
+    value: str
+
+
+class Chunk(NamedTuple):
+    """Consecutive ops of one optimiser step. Its names and sites extend those of earlier chunks."""
+
+    step: int
+    names: tuple[str, ...]
+    sites: tuple[Site, ...]
+    events: tuple[Event, ...]
+    ops: bytes
+    inputs: bytes
+    outputs: bytes
 
 
 class Trace(NamedTuple):
-    steps: tuple[Step, ...]
-    results: tuple[Value, ...]
-    allocations: tuple[Site, ...] = ()  # where it asked for uninitialised memory, and got zeros
+    """One run of a workload. Its last op is `RESULTS`."""
 
-    @property
-    def result(self) -> tuple[int, ...]:
-        return tuple(value.digest for value in self.results)
+    chunk: Chunk
+    result: tuple[int, ...]  # the digests of the results
+    allocations: tuple[Site, ...] = ()  # where it asked for uninitialised memory, and got zeros
+    errors: tuple[tuple[int, float], ...] = ()  # outputs beyond rounding, and by how much

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from samebits.records import Report
+from samebits_daemon.model.comparisons import Comparison
 
 FORMAT = 1
 
@@ -39,4 +40,21 @@ def report_document(report: Report, **more: object) -> str:
         **({"diff": report.diff} if report.diff else {}),
         **({"waivers": report.waivers} if report.waivers else {}),
         **more,
+    )
+
+
+def comparison_document(comparison: Comparison) -> str:
+    """The first divergence is spelled out at the top level, and the others are under `later`."""
+    first, *later = comparison.divergences or [None]
+    top = {"cause": "", "first_op": None, "step": None, "rank": None} | (
+        vars(first) if first else {}
+    )
+    rest = {
+        name: value
+        for name, value in vars(comparison).items()
+        if name not in ("divergences", "curves")
+    }
+    notes = (*(first.notes if first else ()), *comparison.notes)
+    return document(
+        **{"identical": comparison.identical} | top | rest | {"later": later, "notes": notes}
     )

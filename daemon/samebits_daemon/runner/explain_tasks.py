@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from samebits_daemon.runner.checks.by_name import pair_named, pairs_of
 from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.tracing.op_accuracy import OpAccuracy
-from samebits_daemon.runner.tracing.tracer import Tracer
+from samebits_daemon.runner.tracing.workload_tracer import WorkloadTracer
 from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.torch_core.autograd import gradients
 from samebits_daemon.torch_core.canonical import Canonical
@@ -43,10 +44,10 @@ def answer(task: m.Task, prepared: PreparedCase, _keep: SaveTensors) -> m.Answer
         case m.TimeCall():
             return m.Timed(_least_seconds(prepared, task.check))
         case m.TraceRuns():
-            with tracing(prepared, task, Tracer(prepared.device)) as trace:
+            with tracing(prepared, task, WorkloadTracer()) as trace:
                 return m.Traced(_soonest_apart(trace, task))
         case m.TraceErrors():
-            tracer = Tracer(prepared.device, OpAccuracy(task.limits))
+            tracer = WorkloadTracer(OpAccuracy(task.limits))
             once = m.TraceRuns(task.case, task.check, canonical=True)
             with tracing(prepared, once, tracer) as trace:
                 return m.Traced((trace(),))
@@ -127,7 +128,7 @@ def _least_seconds(prepared: PreparedCase, check: Check) -> float:
 
 @contextmanager
 def tracing(
-    prepared: PreparedCase, task: m.TraceRuns, tracer: Tracer
+    prepared: PreparedCase, task: m.TraceRuns, tracer: WorkloadTracer
 ) -> Iterator[Callable[[], Trace]]:
     """Gives a function that traces one run."""
     if prepared.flags.get("compile"):
@@ -150,7 +151,7 @@ def tracing(
     with ExitStack() as stack:
         with mode:  # a graph that is made here is run later, and its nodes need their sites
             run = stack.enter_context(_repeatable(prepared, task.check, task.variant, task.plain))
-        tracer.forget()
+        tracer.restart()
         yield trace
 
 
@@ -164,11 +165,10 @@ def _soonest_apart(trace_one: Callable[[], Trace], task: m.TraceRuns) -> tuple[T
         if (trace := trace_one()).result != first.result:
             differing.append(trace)
 
-    def steps_in_common(trace: Trace) -> int:
-        pairs = enumerate(zip(first.steps, trace.steps, strict=False))
-        return next((index for index, (a, b) in pairs if a != b), len(first.steps))
+    def in_common(trace: Trace) -> int:
+        return len(commonprefix([first.chunk.outputs, trace.chunk.outputs]))  # noqa: RUF071
 
-    return (first, min(differing, key=steps_in_common)) if differing else (first,)
+    return (first, min(differing, key=in_common)) if differing else (first,)
 
 
 class _Names(OpMode):

@@ -13,9 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from samebits._workload import Declaration
 from samebits_daemon.inquiry.explain import first_op
 from samebits_daemon.model.rounding import RoundingLimits
-from samebits_daemon.runner.tracing.digests import Digests
 from samebits_daemon.runner.tracing.op_accuracy import OpAccuracy
-from samebits_daemon.runner.tracing.tracer import Tracer
+from samebits_daemon.runner.tracing.workload_tracer import WorkloadTracer
 from samebits_daemon.suites.workload import Sample, from_declaration
 from tests.inquiry.explain.models import Transformer
 
@@ -68,7 +67,7 @@ torch.library.register_autograd(
 def trace(function, *, backward=False, within=None, audit=None):
     x = torch.rand(2, 8, 16, generator=torch.Generator().manual_seed(0)).requires_grad_(backward)
     workload = from_declaration(Declaration("traced", function, tuple, ()))
-    tracer = Tracer(torch.device("cpu"), audit)
+    tracer = WorkloadTracer(audit)
     torch.default_generator.manual_seed(0)
     with within or nullcontext(), tracer:
         result = tracer.follows(workload.function(None, None))(Sample((x,)))
@@ -138,7 +137,7 @@ def test_no_bystander_is_blamed(workload):
     [
         (lambda x: x + torch.rand(16, generator=SHARED), "random_numbers", "aten.rand"),
         (lambda x: x.sin() * next(TICKS), "outside_torch", "aten.mul"),
-        (lambda x: x.sin() + torch.tensor(next(TICKS)), "outside_torch", "aten.add"),
+        (lambda x: x.sin() + torch.tensor(next(TICKS)), "outside_torch", "aten.lift_fresh"),
     ],
 )
 def test_a_difference_that_no_op_makes_gets_no_first_op(workload, cause, named):
@@ -220,7 +219,7 @@ def test_a_fused_op_is_named_rather_than_the_first_of_its_parts():
         trace(model, within=sdpa_kernel(kernel))
         for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH)
     )
-    assert len(parts.steps) > len(fused.steps)
+    assert len(parts.chunk.ops) > len(fused.chunk.ops)
     for found in (
         first_op.between(fused, parts, ("flash", "math")),
         first_op.between(parts, fused, ("math", "flash")),
@@ -242,15 +241,18 @@ def test_other_ops_that_give_the_same_bits_are_passed_over():
     assert (found.first_op.name, found.note) == ("planted.wobble", "")
 
 
-def test_digests_see_order_and_signs_but_not_layout():
-    digests, x = Digests(), torch.arange(12.0).view(3, 4)
-    same = (x.t().contiguous().t(), torch.stack([x] * 9, -1)[..., 0], x.to_sparse())
-    assert {digests.of(each) for each in same} == {digests.of(x)}
+def test_results_differ_in_order_and_signs_but_not_in_layout_or_the_bits_of_a_nan():
+    def result(tensor):
+        return WorkloadTracer().take([tensor]).result
+
+    x = torch.arange(12.0).view(3, 4)
+    same = (x.t().contiguous().t(), torch.stack([x] * 9, -1)[..., 0])
+    assert {result(each) for each in same} == {result(x)}
     z = torch.complex(x, x)
     others = (x, x.flip(0), x.t(), x.view(4, 3), x.view(torch.int32), x * 0, x * -0.0, z, z.conj())
-    assert len({digests.of(each) for each in others}) == len(others)
+    assert len({result(each) for each in (*others, x.to_sparse(), (-x).to_sparse())}) == 11
     nan = torch.tensor([float("nan")])
-    assert digests.of(nan) == digests.of(-nan)
+    assert result(nan) == result(-nan)
 
 
 def test_an_audit_names_the_op_that_is_wrong_on_its_own_inputs():

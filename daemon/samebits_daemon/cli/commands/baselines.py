@@ -1,5 +1,7 @@
 """`samebits baseline` and `samebits diff`."""
 
+from pathlib import Path
+
 import click
 
 import samebits
@@ -7,31 +9,51 @@ from samebits._waivers import named_by
 from samebits.errors import InvalidRequestError
 from samebits.records import Baseline, Severity
 from samebits_daemon.cli import opening, options
+from samebits_daemon.cli.commands.trace import diff_recordings
 from samebits_daemon.cli.streams import emit, remark, result_console
+from samebits_daemon.model.recordings import manifests_in
 from samebits_daemon.report.commands import command, rerun_options
 from samebits_daemon.report.words import one_line
 
 
-@click.command()
+def _are_recordings(before: str, after: str) -> bool:
+    """A folder that only happens to have a schedule's name does not count."""
+    paths = (Path(before), Path(after))
+    return any(map(manifests_in, paths)) or "/" in after or all(each.is_dir() for each in paths)
+
+
+@click.command(short_help="Compare two recordings, or two sweeps.")
 @click.argument("before")
 @click.argument("after")
 @options.server
 @options.fail_on
 @options.everything
 @options.as_json
+@options.html
 def diff(
-    before: str, after: str, server: str | None, fail_on: Severity, everything: bool, as_json: bool
+    *,
+    before: str,
+    after: str,
+    server: str | None,
+    fail_on: Severity,
+    everything: bool,
+    html: str | None,
+    as_json: bool,
 ) -> int:
-    """Show what changed between two sweeps. Nothing runs.
+    """Show where two recordings part, or what changed between two sweeps. Nothing runs.
 
-    Each is an id, the start of one, or `latest`. BEFORE may also be a schedule's name, for its
-    baseline.
+    A recording is a folder from `samebits record`. A sweep is an id, the start of one, or `latest`.
+    BEFORE may also be a schedule's name, for its baseline.
 
     \b
     Exit status:
-      1  drift or a new finding at or above --fail-on
-      3  no such finding, but nothing was compared, or a comparison could not be made
+      1  the recordings differ; for sweeps, drift or a new finding at or above --fail-on
+      3  nothing was compared, or a comparison could not be made
     """
+    if not server and _are_recordings(before, after):
+        return diff_recordings(before, after, html, as_json)
+    if html is not None:
+        raise InvalidRequestError("--html is for two recordings. For a sweep, use `samebits show`.")
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.diff import diff_text
 

@@ -34,6 +34,12 @@ class Cause(StrEnum):
     HARDWARE = "hardware"
     NAN = "nan"
     CHANGED_STATE = "changed_state"
+    # Only in a script's runs:
+    DATA = "data"
+    HASH_SEED = "hash_seed"
+    CONTROL_FLOW = "control_flow"
+    COLLECTIVE_ORDER = "collective_order"
+    ONE_RANK = "one_rank"
 
 
 @dataclass(frozen=True)

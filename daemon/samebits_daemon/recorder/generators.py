@@ -1,0 +1,42 @@
+"""Notices when the job seeds or draws from the generators of Python and numpy."""
+
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from samebits_daemon.model.recordings import ENTROPY, GENERATOR
+
+
+class Generators:
+    def __init__(self) -> None:
+        self._readers: dict[str, Callable[[], int]] = {"random": lambda: hash(random.getstate()[1])}
+        self._states = {name: read() for name, read in self._readers.items()}
+        self._unseeded: dict[str, None] = {}  # the lines that made a generator with no seed
+
+    def watch_numpy(self, module: Any) -> None:
+        def state() -> int:
+            inner = module.get_state(legacy=False)["state"]
+            return zlib.crc32(inner["key"], inner["pos"]) if "pos" in inner else hash(str(inner))
+
+        def randbits(bits: int) -> int:
+            frame: FrameType | None = sys._getframe(1)
+            while frame and frame.f_globals.get("__name__", "").startswith("numpy."):
+                frame = frame.f_back
+            if frame and "-packages/" not in frame.f_code.co_filename:
+                self._unseeded[f"{frame.f_code.co_filename}:{frame.f_lineno}"] = None
+            return int(entropy(bits))
+
+        self._readers["numpy.random"], self._states["numpy.random"] = state, state()
+        entropy, module.bit_generator.randbits = module.bit_generator.randbits, randbits
+
+    def changes(self) -> Iterator[tuple[str, str, object]]:
+        """An event's kind, name and value, for each change since the last call."""
+        for name, read in self._readers.items():
+            if (state := read()) != self._states[name]:
+                self._states[name] = state
+                yield GENERATOR, name, state & 0xFFFFFFFF
+        while self._unseeded:
+            yield ENTROPY, self._unseeded.popitem()[0], ""

@@ -1,0 +1,152 @@
+"""Connects the recorder to torch: to its optimisers, data loaders and compiler, and to exits."""
+
+import atexit
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, wraps
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.utils.data import _utils, dataloader
+
+from samebits_daemon.model.recordings import BATCH_NUMBER, Request
+from samebits_daemon.model.traces import BATCH, COMPILED
+from samebits_daemon.recorder import mode_sensitive_ops
+from samebits_daemon.recorder.generators import Generators
+from samebits_daemon.recorder.mode_stack import set_active
+from samebits_daemon.recorder.recorder import Recorder
+from samebits_daemon.torch_core.ops import tensors_in
+from samebits_daemon.tracer.tracer import generator_checksum
+
+_STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
+
+
+def install(request: Request, generators: Generators, after_import: Callable[..., None]) -> None:
+    exec(f"{request.once}\n{request.always}", {"torch": torch})
+    recorder = Recorder(request, generators)
+    _never_compile(Recorder.__torch_dispatch__, Recorder.after_step, _after_step)
+    register_optimizer_step_post_hook(partial(_after_step, recorder))
+    _watch_data_loaders(recorder)
+    _watch_exits_and_forks(recorder)
+    after_import("torch._inductor.output_code", partial(_watch_compiled_regions, recorder))
+    mode_sensitive_ops.keep_their_bits(recorder)
+    set_active(recorder, recorder.in_window)
+
+
+def _never_compile(*functions: Any) -> None:
+    """As `torch.compiler.disable` does, but without importing the compiler."""
+    skip = eval_frame._FrameAction.SKIP
+    for function in functions:
+        eval_frame.set_code_exec_strategy(
+            function.__code__, eval_frame._FrameExecStrategy(skip, skip)
+        )
+        function._torchdynamo_disable = True
+
+
+def _after_step(recorder: Recorder, optimizer: Optimizer, *_: object) -> None:
+    depth = 0
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        depth += frame.f_code is _STEP_WRAPPER
+        frame = frame.f_back
+    if recorder.is_on and depth <= 1:  # an optimiser that wraps another takes one step
+        recorder.after_step([each for group in optimizer.param_groups for each in group["params"]])
+
+
+def _watch_data_loaders(recorder: Recorder) -> None:
+    """Workers are not recorded. Their batches are, when they arrive."""
+    fetch, work = dataloader._BaseDataLoaderIter.__next__, _utils.worker._worker_loop
+
+    @wraps(fetch)
+    def next_batch(iterator: Any) -> Any:
+        first_op = recorder.rows.op_count
+        batch = fetch(iterator)
+        if recorder.in_window:
+            recorder.outside_mode(record, batch, iterator._num_yielded - 1, first_op)
+        return batch
+
+    def record(batch: Any, number: int, first_op: int) -> None:
+        if tensors := list(_tensors_of_batch(batch)):
+            with recorder.running():
+                begun = recorder.begin(BATCH, tensors)
+                recorder.rows.add_event(BATCH_NUMBER, str(first_op), number)
+                recorder.end_with(begun, tensors)
+
+    @wraps(work)
+    def worker_loop(*args: Any, **kwargs: Any) -> None:
+        recorder.discard()
+        work(*args, **kwargs)
+
+    _never_compile(next_batch)
+    dataloader._BaseDataLoaderIter.__next__ = next_batch  # type: ignore[assignment]
+    _utils.worker._worker_loop = worker_loop
+
+
+def _tensors_of_batch(batch: Any) -> Iterator[Tensor]:
+    if isinstance(batch, Tensor):
+        yield batch
+    elif isinstance(batch, Mapping):  # by name, since a dict's order may follow that of a set
+        for name in sorted(batch, key=str):
+            yield from _tensors_of_batch(batch[name])
+    elif isinstance(batch, tuple | list):
+        for item in batch:
+            yield from _tensors_of_batch(item)
+
+
+def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
+    call = module.CompiledFxGraph.__call__
+
+    @wraps(call)
+    def call_region(graph: Any, inputs: Any) -> Any:
+        if not recorder.sees_real_work():
+            return call(graph, inputs)
+        with recorder.running():
+            # The call empties `inputs`, to free them early. Only these are kept alive.
+            mutated = [inputs[at] for at in graph.mutated_input_idxs]
+            begun = recorder.outside_mode(begin, inputs)
+            where = {"device": next((each.device for each in tensors_in(inputs)), None)}
+            state = recorder.outside_mode(generator_checksum, (), where)
+            was_active = set_active(recorder, False)
+            try:
+                result = call(graph, inputs)
+            finally:
+                set_active(recorder, was_active)
+            if begun and state != recorder.outside_mode(generator_checksum, (), where):
+                begun.generator = state
+            recorder.outside_mode(recorder.end_with, begun, tensors_in([result, mutated]))
+            return result
+
+    def begin(inputs: Any) -> Any:
+        return recorder.begin(COMPILED, tensors_in(inputs), inputs)
+
+    _never_compile(call_region)
+    module.CompiledFxGraph.__call__ = call_region
+
+
+def _watch_exits_and_forks(recorder: Recorder) -> None:
+    leave = os._exit
+
+    def exit_at_once(status: int) -> None:  # as the children of `multiprocessing` do
+        try:
+            recorder.stop()
+        finally:
+            leave(status)
+
+    def in_child() -> None:
+        recorder.restart()
+        set_active(recorder, recorder.in_window)
+
+    os._exit = exit_at_once  # type: ignore[assignment]
+    atexit.register(recorder.stop)
+    os.register_at_fork(after_in_child=in_child)
+    # A forked child hangs if it uses OpenMP's threads after its parent did. The digests use them
+    # where the job itself may not, so they are ended before each fork. They restart when needed.
+    end_threads = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
+    if end_threads:
+        os.register_at_fork(before=partial(end_threads, 1))

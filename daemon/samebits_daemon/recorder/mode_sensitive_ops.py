@@ -1,0 +1,79 @@
+"""Runs the few ops whose bits depend on whether a dispatch mode is active, with the recorder off.
+
+For example, under a mode `svdvals` also computes the vectors, with another algorithm, and the
+backward pass of `prod` uses a slower formula. Each such op is recorded as a whole.
+`tests/recorder/test_same_bits.py` looks for more of them among all of torch's ops.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits_daemon.recorder.mode_stack import set_active
+from samebits_daemon.recorder.recorder import Recorder
+from samebits_daemon.torch_core.ops import tensors_in
+
+_FORWARD = (
+    "linalg_svdvals",
+    "linalg_eigvalsh",
+    "linalg_eigvals",
+    "embedding_bag",
+    "embedding_bag.padding_idx",
+)
+_BACKWARD = ("prod", "prod.dim_int", "cumprod", "masked_fill.Tensor")
+_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradXPU")
+_libraries: list[torch.library.Library] = []  # a registration lasts as long as its library
+
+
+def keep_their_bits(recorder: Recorder) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    for names, wrapper in ((_FORWARD, _forward), (_BACKWARD, _backward)):
+        for name in names:
+            for key in _KEYS:
+                kernel = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+                call = partial(wrapper, recorder, f"aten.{name.partition('.')[0]}", kernel)
+                library.impl(name, call, key, with_keyset=True)
+
+
+def _forward(
+    recorder: Recorder, name: str, kernel: Any, keys: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not recorder.sees_real_work():
+        return kernel(keys, *args, **kwargs)
+    with recorder.running():
+        begun = recorder.outside_mode(recorder.begin, name, tensors_in(args), args)
+        was_active = set_active(recorder, False)
+        try:
+            result = kernel(keys, *args, **kwargs)
+        finally:
+            set_active(recorder, was_active)
+        # The other results of `embedding_bag` are for its backward pass, and may be unwritten.
+        recorder.outside_mode(recorder.end_with, begun, [next(tensors_in(result))])
+        return result
+
+
+def _backward(
+    recorder: Recorder, name: str, kernel: Any, keys: Any, *args: Any, **kwargs: Any
+) -> Any:
+    result = kernel(keys, *args, **kwargs)
+    if result.grad_fn is None or not recorder.sees_real_work():
+        return result
+    given, was_active = list(tensors_in(args)), [False]
+
+    def before(_: Any) -> None:
+        was_active[0] = set_active(recorder, False)
+
+    def after(gradients: tuple[Tensor, ...], upstream: tuple[Tensor, ...]) -> None:
+        if was_active[0]:
+            with recorder.running():
+                read = tensors_in([upstream, given])
+                begun = recorder.outside_mode(recorder.begin, f"{name}_backward", read)
+                recorder.outside_mode(recorder.end_with, begun, tensors_in(gradients))
+            set_active(recorder, True)
+
+    result.grad_fn.register_prehook(before)
+    result.grad_fn.register_hook(after)
+    return result

@@ -1,0 +1,1 @@
+"""Records a user's command, compares two recordings, and searches for a cure."""
