@@ -1,53 +1,69 @@
-"""What a trace costs, beside torch's DebugMode with hashes: python -m tests.benchmarks.tracing
+"""What recording and comparing cost: python -m tests.benchmarks.tracing [steps] [diff]"""
 
-Each figure is that of a forward and a backward pass on one thread. The tracer is new for each, so
-nothing is remembered from an earlier pass.
-"""
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
-from contextlib import ExitStack
-from functools import partial
+from tests.benchmarks.timing import ROUNDS
 
-import torch
-from torch import nn
-from torch.utils._debug_mode import DebugMode
-
-from samebits_daemon.runner.tracing.tracer import Tracer
-from samebits_daemon.suites.workload import Sample
-from tests.benchmarks.timing import medians
-
-
-def step(model, x):
-    return torch.autograd.grad(model(x).square().mean(), list(model.parameters()))
+WORKLOADS = Path(__file__).with_name("workloads")
+SAMEBITS = [sys.executable, "-m", "samebits_daemon"]
+MODELS = ((768, 4, 8, 128), (768, 4, 2, 128), (64, 4, 2, 32))  # width, layers, batch, tokens
 
 
-def traced(model, x):
-    tracer = Tracer(x.device)
-    with tracer:
-        gradients = tracer.follows(lambda _: step(model, x))(Sample(()))
-    return tracer.take(gradients)
+def recorded(folder, *options):
+    return [*SAMEBITS, "record", "-o", folder, *options, "--"]
 
 
-def debugged(model, x, *, inputs):
-    with ExitStack() as stack:
-        stack.enter_context(DebugMode())
-        stack.enter_context(DebugMode.log_tensor_hashes(hash_inputs=inputs))
-        step(model, x)
+def steps(scratch):
+    for model in MODELS:
+        script = [sys.executable, WORKLOADS / "training_steps.py", *map(str, model)]
+        times = {}
+        for _ in range(ROUNDS):
+            every, none = tempfile.mkdtemp(dir=scratch), tempfile.mkdtemp(dir=scratch)
+            for name, command in {
+                "bare": script,
+                "every op": recorded(every) + script,
+                "outside the window": recorded(none, "--steps", "none") + script,
+                "DebugMode": [*script, "debug"],
+            }.items():
+                done = subprocess.run(command, capture_output=True, check=True)
+                times.setdefault(name, []).append(float(done.stdout))
+        medians = {name: statistics.median(each) for name, each in times.items()}
+        ratios = (
+            f"{name} {1000 * t:.0f} ms, {t / medians['bare']:.2f}x" for name, t in medians.items()
+        )
+        print("width {}, {} layers, {} x {} tokens:".format(*model), "; ".join(ratios))
+        print(f"  {bytes_for_an_op(every):.0f} bytes for an op")
 
 
-def main():
-    torch.set_num_threads(1)
-    for width, tokens in ((32, 32), (256, 256)):
-        layer = nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True)
-        model, x = nn.TransformerEncoder(layer, 6), torch.randn(2, tokens // 2, width)
-        passes = {
-            "plain": partial(step, model, x),
-            "samebits": partial(traced, model, x),
-            "DebugMode, outputs": partial(debugged, model, x, inputs=False),
-            "DebugMode, inputs too": partial(debugged, model, x, inputs=True),
-        }
-        times = (f"{name} {1000 * t:.0f} ms" for name, t in medians(passes, rounds=7).items())
-        print(f"width {width}, {tokens} tokens:", "; ".join(times))
+def bytes_for_an_op(folder):
+    done = subprocess.run([*SAMEBITS, "diff", "--json", folder, folder], capture_output=True)
+    size = sum(each.stat().st_size for each in Path(folder).iterdir())
+    return size / json.loads(done.stdout)["ops"]
+
+
+def diff(scratch):
+    script = [sys.executable, WORKLOADS / "million_ops.py"]
+    changes = {"base": [], "identical": [], "parting at the end": ["609"], "at the start": ["0"]}
+    for name, arguments in changes.items():
+        subprocess.run(recorded(scratch / name) + script + arguments, check=True)
+    print(f"{bytes_for_an_op(scratch / 'base'):.0f} bytes for an op")
+    for name in list(changes)[1:]:
+        began = time.perf_counter()
+        command = [*SAMEBITS, "diff", scratch / "base", scratch / name]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        verdict = process.stdout.read().partition("\n")[0]
+        megabytes = os.wait4(process.pid, 0)[2].ru_maxrss / 1000
+        print(f"diff, {name}: {time.perf_counter() - began:.1f} s, {megabytes:.0f} MB. {verdict}")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in sys.argv[1:] or ("steps", "diff"):
+            {"steps": steps, "diff": diff}[part](Path(folder))

@@ -13,7 +13,7 @@ import numpy as np
 from samebits_daemon.alignment.pairing import NONE, Pairing
 from samebits_daemon.alignment.table import Indices, Table, any_in_runs, spread
 from samebits_daemon.model.recordings import COLLECTIVE
-from samebits_daemon.model.traces import RESULTS, UNINITIALISED
+from samebits_daemon.model.traces import RESULTS, UNINITIALISED, Site
 
 _BLOCK = 65_536  # rows that are compared at once
 
@@ -40,6 +40,7 @@ class Origin:
     row: int  # of the pairing
     entry: Entry = field(compare=False)
     is_auxiliary: bool = field(default=False, compare=False)  # its first output was equal
+    allocation: Site | None = field(default=None, compare=False)  # of the uninitialised memory
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,9 @@ class _Walk:
                 return None
             is_auxiliary = bool(differing) and differing[0][0] != a.table.first_output[i]
             origin = Origin(row, self._entry(i, j, sources, swapped, other_layout), is_auxiliary)
+            if empty := [at for at in sources[::2] if isinstance(at, int) and at <= UNINITIALISED]:
+                allocation = a.table.sites[UNINITIALISED - empty[0]]
+                origin = Origin(row, Entry.UNINITIALISED, allocation=allocation)
         for x, y in differing:
             a.labels[x] = b.labels[y] = origin
         return Difference(row, origin, equal_elements)
@@ -172,8 +176,6 @@ class _Walk:
     ) -> Entry:
         ours, theirs = self._sides[0].table.ops[i], self._sides[1].table.ops[j]
         if sources:
-            if UNINITIALISED in sources:
-                return Entry.UNINITIALISED
             return Entry.OTHER_TENSOR if swapped else Entry.INPUT
         if ours["arguments"] != theirs["arguments"]:
             return Entry.ARGUMENT

@@ -8,6 +8,7 @@ text, so a line that was added above it changes nothing.
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Pairing:
     ops: tuple[Indices, Indices]  # NONE where that side has no op in the row
     certain: Mask  # whether both sides ran exactly the same ops in the row's step
 
-    @property
+    @cached_property
     def paired(self) -> Mask:
         return np.asarray((self.ops[0] != NONE) & (self.ops[1] != NONE))
 
@@ -82,19 +83,23 @@ class _Keys:
         backward = _hashes(site.backward for site in table.sites)[ops["site"]]
         names = _hashes(table.names)[ops["name"]]
         self._by_name = _combined(names, backward, ops["inputs"], ops["outputs"])
+        self._is_copy = table.has_name("aten.clone") | table.has_name("aten._to_copy")
         lines = _hashes((site.module, site.code) for site in table.sites)
         self.by_line = _combined(self._by_name, lines[ops["site"]])
 
     def levels(self, ops: range) -> Iterator[Rows]:
-        """From the strictest to the loosest."""
+        """From the strictest to the loosest. An odd key is that of a copy."""
         table, some = self._table, slice(ops.start, ops.stop)
         has_output = table.ops["outputs"][some] > 0
         first = np.zeros(len(ops), table.outputs.dtype)
         first[has_output] = table.outputs[table.first_output[some][has_output]]
-        yield _combined(self.by_line[some], first["digest"])
-        yield _combined(self.by_line[some], first["elements"])
-        yield self.by_line[some]
-        yield _combined(self._by_name[some], first["elements"])
+        yield _combined(self.by_line[some], first["digest"]) << 1
+        for keys in (
+            _combined(self.by_line[some], first["elements"]),
+            self.by_line[some],
+            _combined(self._by_name[some], first["elements"]),
+        ):
+            yield keys << 1 | self._is_copy[some]
 
 
 def _matched(levels: Sequence[tuple[Rows, Rows]], our_start: int, their_start: int) -> Indices:
@@ -113,13 +118,18 @@ def _matched(levels: Sequence[tuple[Rows, Rows]], our_start: int, their_start: i
 
 
 def _by_occurrence(ours: Rows, theirs: Rows) -> Indices:
-    """Pairs the nth occurrence of each key with its nth on the other side."""
+    """Pairs the nth occurrence of each key with its nth on the other side.
+
+    One line may copy several tensors, as their layouts require. So copies are only paired where
+    both sides made equally many.
+    """
 
     def numbered(keys: Rows) -> Rows:
         order = keys.argsort(kind="stable")
         ranked, numbers = keys[order], np.empty(len(keys), np.int64)
         numbers[order] = np.arange(len(keys)) - ranked.searchsorted(ranked)
-        return _combined(keys, numbers)
+        totals = ranked.searchsorted(keys, "right") - ranked.searchsorted(keys)
+        return _combined(keys, numbers, totals * (keys % 2 == 1))
 
     _, i, j = np.intersect1d(numbered(ours), numbered(theirs), return_indices=True)
     return np.array([i, j], np.int64)[:, i.argsort()]

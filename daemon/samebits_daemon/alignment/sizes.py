@@ -5,6 +5,7 @@ output is beyond rounding, and differs far more than its inputs did.
 """
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 
 from samebits.records import SweepRequest
 from samebits_daemon.alignment.pairing import NONE, Pairing
-from samebits_daemon.alignment.table import Indices, Rows, Table, spread
+from samebits_daemon.alignment.table import Indices, Mask, Rows, Table, spread
 from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.model.traces import PRECISIONS, SKETCH
 
 Floats = NDArray[np.float32]
 _GROWTH = 32  # a jump is this many times its inputs' difference, in relative and in absolute size
-_BLOCK = 65_536
+_BLOCK, _RECENT = 65_536, 256
 _LIMITS = RoundingLimits.asked_by(SweepRequest())
 # A sketch is summed in float32, and so cannot show less than that.
 _ROUNDINGS = [_LIMITS.of(name or "float32", "float32") for name in PRECISIONS]
@@ -65,10 +66,9 @@ class Sizes:
         """A fused op and the last of its parts are not paired, but the same op reads them."""
         a, b = self._pairing.tables
         counts = a.ops["inputs"][i]
-        ours = a.inputs["writer"][spread(a.first_input[i], counts)]
-        theirs = b.inputs["writer"][spread(b.first_input[j], counts)]
-        written = (ours >= 0) & (theirs >= 0)
-        self._compare(ours[written], theirs[written])
+        ours, theirs = (t.inputs[spread(t.first_input[ops], counts)] for t, ops in ((a, i), (b, j)))
+        whole = _is_whole_output(a, ours) & _is_whole_output(b, theirs)
+        self._compare(ours["writer"][whole], theirs["writer"][whole])
 
     def _compare(self, ours: Indices, theirs: Indices) -> None:
         x, y = self._pairing.tables[0].outputs[ours], self._pairing.tables[1].outputs[theirs]
@@ -80,6 +80,7 @@ class Sizes:
         for side, outputs in enumerate((ours, theirs)):
             self._distances[side][outputs], self._relative[side][outputs] = distances, relative
 
+    @cached_property
     def by_row(self) -> Floats:
         """The largest relative difference among each row's outputs, or NaN."""
         found = np.full(len(self._pairing.certain), np.nan, np.float32)
@@ -109,31 +110,53 @@ class Sizes:
         outputs, ops = outputs[first], ops[rows]
         if not len(rows):
             return None
-        relative, absolute, norm, coarsest = self._inputs(side, table, other, ops)
+        relative, absolute, norm, coarsest, unknown = self._inputs(side, table, other, ops)
+        # An input from unpaired ops should differ no more than the last ops that were compared.
+        for at in np.flatnonzero(unknown).tolist():
+            recent = self.by_row[max(start + rows[at] - _RECENT, 0) : start + rows[at]]
+            relative[at] = np.maximum(relative[at], np.nan_to_num(recent).max(initial=0))
         size, gap = self._relative[side][outputs], self._distances[side][outputs]
         eps = np.maximum(_EPS[precision[first]], _EPS[coarsest.astype(int)])
         amplifies = np.array([bool(_AMPLIFYING.fullmatch(name)) for name in table.names], bool)
         jumps = (size > _GROWTH * relative) & (gap > _GROWTH * absolute)
         jumps &= size > _LIMIT[coarsest.astype(int)]
+        jumps &= self._pairing.paired[start + rows] | (unknown == 0)
         jumps &= gap > eps * norm  # a sum that cancels errs beside its terms
         jumps &= ~(amplifies[table.ops["name"][ops]] & (relative > 0))
         if not jumps.any():
             return None
         at = int(jumps.argmax())
-        return Jump(start + int(rows[at]), float(size[at]), float(relative[at]))
+        row = start + int(rows[at])
+        if unknown[at] and row and not self._pairing.paired[row - 1]:
+            row = self._pairing.gap(row - 1).start  # the fused op, if one side ran one
+        return Jump(row, float(size[at]), float(relative[at]))
 
     def _inputs(self, side: int, table: Table, other: Table, ops: Indices) -> list[Floats]:
-        """For each op, the largest of its inputs' two distances, norms and precisions."""
+        """For each op, the largest of its inputs' two distances, norms and precisions.
+
+        The last says whether it has a floating-point input whose distance is not known.
+        """
         counts = table.ops["inputs"][ops]
         inputs = table.inputs[spread(table.first_input[ops], counts)]
         writers, written = inputs["writer"].clip(0), inputs["writer"] >= 0
+        norm, precision = (table.outputs[name][writers] for name in ("norm", "precision"))
+        norm, precision = np.where(written, norm, 0), np.where(written, precision, 0)
+        relative, absolute = (
+            np.where(written, sizes[side][writers], np.nan)
+            for sizes in (self._relative, self._distances)
+        )
         equal = other.holds(inputs["digest"])
-        sizes = (self._relative[side], self._distances[side])
-        columns = [np.where(equal, 0, np.where(written, each[writers], np.nan)) for each in sizes]
-        columns += [
-            np.where(written, table.outputs[name][writers], 0) for name in ("norm", "precision")
-        ]
+        unknown = ~equal & np.isnan(relative) & (precision > 0) & (norm > 0)
+        relative[equal | unknown] = absolute[equal | unknown] = 0
+        columns = (relative, absolute, norm, precision, unknown)
         return [_largest(column, counts, np.maximum, 0) for column in columns]
+
+
+def _is_whole_output(table: Table, inputs: Rows) -> Mask:
+    """Whether each has exactly its writer's elements, in their order."""
+    whole = (inputs["writer"] >= 0) & (inputs["layout"] == 0)
+    whole[whole] = table.outputs["digest"][inputs["writer"][whole]] == inputs["digest"][whole]
+    return np.asarray(whole)
 
 
 def _largest(values: Rows, counts: Rows, larger: np.ufunc, empty: float) -> Floats:

@@ -54,13 +54,14 @@ class Table:
 
     def _is_consistent(self) -> bool:
         writers, previous = self.inputs["writer"], self.outputs["previous"]
+        lowest = UNINITIALISED - len(self.sites)
         return bool(
             (self.first_input[-1], self.first_output[-1]) == (len(writers), len(previous))
             and (self.ops["name"] < len(self.names)).all()
             and (self.ops["site"] < len(self.sites)).all()
             and (self.outputs["precision"] < len(traces.PRECISIONS)).all()
-            and ((writers >= UNINITIALISED) & (writers < len(previous))).all()
-            and ((previous >= UNINITIALISED) & (previous < np.arange(len(previous)))).all()
+            and ((writers > lowest) & (writers < len(previous))).all()
+            and ((previous > lowest) & (previous < np.arange(len(previous)))).all()
         )
 
     def name(self, op: int) -> str:

@@ -41,7 +41,7 @@ OP, INPUT, OUTPUT = (
 PRECISIONS = ("", "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 NO_WRITER = -1  # the values came from outside the trace
-UNINITIALISED = -2  # the memory came from `empty`, and no op has filled it
+UNINITIALISED = -2  # from `empty`, and not filled. The index of that call's site is subtracted.
 
 # The names of ops that are not torch's own.
 RESULTS = "results"  # reads what a workload returned, or the parameters and gradients after a step

@@ -21,8 +21,6 @@ from samebits_daemon.recorder import mode_sensitive_ops
 from samebits_daemon.recorder.generators import Generators
 from samebits_daemon.recorder.mode_stack import set_active
 from samebits_daemon.recorder.recorder import Recorder
-from samebits_daemon.torch_core.ops import tensors_in
-from samebits_daemon.tracer.tracer import generator_checksum
 
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -76,7 +74,7 @@ def _watch_data_loaders(recorder: Recorder) -> None:
             with recorder.running():
                 begun = recorder.begin(BATCH, tensors)
                 recorder.rows.add_event(BATCH_NUMBER, str(first_op), number)
-                recorder.end_with(begun, tensors)
+                recorder.end(begun, recorder.outputs(tensors))
 
     @wraps(work)
     def worker_loop(*args: Any, **kwargs: Any) -> None:
@@ -106,24 +104,11 @@ def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
     def call_region(graph: Any, inputs: Any) -> Any:
         if not recorder.sees_real_work():
             return call(graph, inputs)
-        with recorder.running():
-            # The call empties `inputs`, to free them early. Only these are kept alive.
-            mutated = [inputs[at] for at in graph.mutated_input_idxs]
-            begun = recorder.outside_mode(begin, inputs)
-            where = {"device": next((each.device for each in tensors_in(inputs)), None)}
-            state = recorder.outside_mode(generator_checksum, (), where)
-            was_active = set_active(recorder, False)
-            try:
-                result = call(graph, inputs)
-            finally:
-                set_active(recorder, was_active)
-            if begun and state != recorder.outside_mode(generator_checksum, (), where):
-                begun.generator = state
-            recorder.outside_mode(recorder.end_with, begun, tensors_in([result, mutated]))
-            return result
-
-    def begin(inputs: Any) -> Any:
-        return recorder.begin(COMPILED, tensors_in(inputs), inputs)
+        # The call empties `inputs`, to free them early. Only these are kept alive.
+        mutated = [inputs[at] for at in graph.mutated_input_idxs]
+        return recorder.as_one_op(
+            COMPILED, inputs, partial(call, graph, inputs), lambda result: [result, mutated]
+        )
 
     _never_compile(call_region)
     module.CompiledFxGraph.__call__ = call_region

@@ -41,18 +41,11 @@ def keep_their_bits(recorder: Recorder) -> None:
 def _forward(
     recorder: Recorder, name: str, kernel: Any, keys: Any, *args: Any, **kwargs: Any
 ) -> Any:
+    call = partial(kernel, keys, *args, **kwargs)
     if not recorder.sees_real_work():
-        return kernel(keys, *args, **kwargs)
-    with recorder.running():
-        begun = recorder.outside_mode(recorder.begin, name, tensors_in(args), args)
-        was_active = set_active(recorder, False)
-        try:
-            result = kernel(keys, *args, **kwargs)
-        finally:
-            set_active(recorder, was_active)
-        # The other results of `embedding_bag` are for its backward pass, and may be unwritten.
-        recorder.outside_mode(recorder.end_with, begun, [next(tensors_in(result))])
-        return result
+        return call()
+    # The other results of `embedding_bag` are for its backward pass, and may be unwritten.
+    return recorder.as_one_op(name, args, call, lambda result: next(tensors_in(result)))
 
 
 def _backward(
@@ -68,10 +61,7 @@ def _backward(
 
     def after(gradients: tuple[Tensor, ...], upstream: tuple[Tensor, ...]) -> None:
         if was_active[0]:
-            with recorder.running():
-                read = tensors_in([upstream, given])
-                begun = recorder.outside_mode(recorder.begin, f"{name}_backward", read)
-                recorder.outside_mode(recorder.end_with, begun, tensors_in(gradients))
+            recorder.as_one_op(f"{name}_backward", [upstream, given], tuple, lambda _: gradients)
             set_active(recorder, True)
 
     result.grad_fn.register_prehook(before)

@@ -3,14 +3,15 @@
 import linecache
 import os
 import sys
+import threading
 import time
 import traceback
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,14 +23,19 @@ from samebits_daemon.recorder import pool_tasks, settings
 from samebits_daemon.recorder.generators import Generators
 from samebits_daemon.recorder.mode_stack import set_active
 from samebits_daemon.recorder.ops_file import OpsFile
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op
+from samebits_daemon.torch_core.ops import Args, Kwargs, Op, tensors_in
 from samebits_daemon.tracer.rows import Output
 from samebits_daemon.tracer.sites import Sites
-from samebits_daemon.tracer.tracer import Begun, Tracer, unobserved
+from samebits_daemon.tracer.tracer import Begun, Tracer, generator_checksum, unobserved
 
 # A chunk is written when it has this many tensors or this age. A killed job loses only the last.
 _MOST_TENSORS, _MOST_SECONDS = 8192, 0.5
+T = TypeVar("T")
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+
+
+def _has_own_dispatch(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 class Recorder(Tracer):
@@ -48,6 +54,7 @@ class Recorder(Tracer):
         self._facts: dict[tuple[str, str], str] = {}
         self._worker: FrameType | None = None
         self._task = ""
+        self._threads = {threading.get_ident()}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -63,7 +70,7 @@ class Recorder(Tracer):
     ) -> Any:
         if not self.sees_real_work():
             return func(*args, **(kwargs or {}))
-        if types and isinstance(func, torch._ops.OpOverload):
+        if any(map(_has_own_dispatch, types)) and isinstance(func, torch._ops.OpOverload):
             return NotImplemented  # a subclass such as DTensor goes first, and its ops come back
         with self.running():
             return self.run(func, args, kwargs or {})
@@ -72,10 +79,17 @@ class Recorder(Tracer):
         """Nothing is computed while the compiler traces, or while a CUDA graph is captured."""
         return (
             self.in_window
+            and self._is_followed_thread()
             and torch._C._get_dispatch_mode(_FAKE) is None
             and torch._guards.TracingContext.try_get() is None
             and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
         )
+
+    def _is_followed_thread(self) -> bool:
+        """torch also hands the mode to gloo's threads, whose ops come in no fixed order."""
+        if torch._C._current_autograd_node() is not None:  # a card's backward pass has a thread
+            self._threads.add(threading.get_ident())
+        return threading.get_ident() in self._threads
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -129,8 +143,30 @@ class Recorder(Tracer):
             self._note_source(begun.site)
         return begun
 
-    def end_with(self, begun: Begun, written: Iterable[Tensor]) -> None:
-        self.end(begun, self.outputs(written))
+    def as_one_op(
+        self, name: str, given: Sequence[Any], call: Callable[[], T], written: Callable[[T], Any]
+    ) -> T:
+        """Make the call with the mode off. `written` finds its tensors, given its result."""
+        where = {"device": next((each.device for each in tensors_in(given)), None)}
+
+        def begin() -> Begun:
+            begun = self.begin(name, tensors_in(given), given)
+            begun.generator = generator_checksum((), where)
+            return begun
+
+        def end(begun: Begun, result: T) -> None:
+            if begun.generator == generator_checksum((), where):
+                begun.generator = 0
+            self.end(begun, self.outputs(tensors_in(written(result))))
+
+        with self.running():
+            begun, was_active = self.outside_mode(begin), set_active(self, False)
+            try:
+                result = call()
+            finally:
+                set_active(self, was_active)
+            self.outside_mode(end, begun, result)
+            return result
 
     def end(self, begun: Begun, outputs: list[Output]) -> None:
         if begun.inputs or outputs:
@@ -163,6 +199,7 @@ class Recorder(Tracer):
     def after_step(self, parameters: list[Tensor]) -> None:
         self.outside_mode(self._record_state, parameters)
         self.step += 1
+        self._threads.add(threading.get_ident())
         set_active(self, self.in_window)
         request = self._request
         if request.end_job and request.stop is not None and self.step >= request.stop:
@@ -183,7 +220,8 @@ class Recorder(Tracer):
 
     def _write(self, wait: bool = False) -> None:
         self._file = self._file or OpsFile(self._request.folder)
-        self._file.add(self.rows.send(self.step), wait=wait)
+        with unobserved():
+            self._file.add(self.rows.send(self.step), wait=wait)
         self._written_at = time.monotonic()
 
     def finish(self) -> None:

@@ -120,10 +120,10 @@ class Diagnoser:
                 return replace(found, divergence=replace(found.divergence, notes=(note,)))
         elif origin.entry is Entry.GENERATOR:
             found = self._generator(origin.row)
-        elif origin.entry is Entry.UNINITIALISED:
+        elif origin.allocation:
             why = (
-                "it read memory from `empty` that no op had filled. If a Triton or C++ kernel "
-                "filled it, then that kernel differs"
+                f"it read memory from {self._relative(origin.allocation.source, 0)} that no op "
+                "had filled. If a Triton or C++ kernel filled it, that kernel differs"
             )
             found = self._found(origin.row, Cause.UNINITIALISED_MEMORY, why)
         elif origin.entry is Entry.COLLECTIVE:
@@ -210,20 +210,20 @@ class Diagnoser:
         is_own = tables[0].ops["generator"][op] % 2
         which = "the torch.Generator that it was given" if is_own else "torch's global generator"
         agreed = generators.last_agreed_draw(self._pairing, row)
-        since = "from the first draw that both recorded"
+        since = " from its first recorded draw"
         if agreed is not None:
-            since = f"since after the draw at {self._where(0, agreed)}"
+            since = f". It last agreed in the draw at {self._where(0, agreed)}"
         advice = "seed that generator" if is_own else f"try {_SEEDS['torch']}"
         starts = [process.manifest for process in self._processes]
         if starts[0].first_step != starts[1].first_step:
             advice = "save the generator's state in the checkpoint, and restore it last"
         elif extra := generators.unpaired_draw(self._pairing, agreed, row):
-            since = f"since only {self._names[extra[0]]} drew from it at {self._where(*extra)}"
+            since = f", since only {self._names[extra[0]]} drew from it at {self._where(*extra)}"
             advice = "give that draw a generator of its own"
         elif agreed is not None:
             advice = "look for a call between the two draws that seeds it again"
         found = self._found(
-            row, Cause.RANDOM_NUMBERS, f"{which} was in another state, {since}", advice
+            row, Cause.RANDOM_NUMBERS, f"{which} was in another state{since}", advice
         )
         # Any of these may have made the seed, if it was seeded.
         others = [
@@ -240,7 +240,12 @@ class Diagnoser:
         row, tables = origin.row, self._pairing.tables
         ops = since = self._ops_at(row)
         batches = [_batch_around(table, op) for table, op in zip(tables, ops, strict=True)]
-        if batches[0] and batches[1]:
+        step = self.op(row).step
+        if all(step in table.steps and step > min(table.steps) for table in tables):
+            # Not in the first step, which also holds all that the script does before it trains.
+            since = (tables[0].steps[step].start + 1, tables[1].steps[step].start + 1)
+            since = (min(since[0], ops[0]), min(since[1], ops[1]))
+        elif batches[0] and batches[1]:
             since = (int(batches[0].name), int(batches[1].name))
         if origin.entry is Entry.UNPAIRED:
             cause, why = self._other_ops(row)
@@ -298,7 +303,7 @@ class Diagnoser:
         if origin.entry is Entry.ARGUMENT:
             return Cause.OUTSIDE_TORCH, "Python gave it another number or shape"
         if origin.entry is Entry.OTHER_TENSOR and name != FROM_PYTHON:
-            return Cause.OUTSIDE_TORCH, "it got its tensors in another order, or other ones of them"
+            return Cause.OUTSIDE_TORCH, "Python chose other tensors for it, or another order"
         if name == FROM_PYTHON:
             cause = Cause.DATA if inputs["elements"][0] >= _SMALLEST_DATA else Cause.OUTSIDE_TORCH
             return cause, "other values came in here from Python or numpy"

@@ -138,7 +138,7 @@ def _add_sizes(
     if not len(pairing.certain) or found.diagnosis is None:
         return
     sizes = Sizes(pairing)
-    by_row = np.nan_to_num(sizes.by_row(), posinf=0)
+    by_row = np.nan_to_num(sizes.by_row, posinf=0)
     marks = []
     divergence = found.diagnosis.divergence
     if origin and divergence.first_op == diagnoser.op(origin.row):

@@ -41,6 +41,12 @@ class Rows:
     def knows(self, site: Site) -> bool:
         return site in self._sites
 
+    def index_of(self, site: Site) -> int:
+        if site not in self._sites:
+            self._sites[site] = len(self._sites)
+            self._chunk.sites.append(site)
+        return self._sites[site]
+
     def add_op(
         self,
         name: str,
@@ -55,10 +61,7 @@ class Rows:
         if name not in self._names:
             self._names[name] = len(self._names)
             chunk.names.append(name)
-        if site not in self._sites:
-            self._sites[site] = len(self._sites)
-            chunk.sites.append(site)
-        where = (self._names[name], self._sites[site], position & 0xFFFFFFFF)
+        where = (self._names[name], self.index_of(site), position & 0xFFFFFFFF)
         chunk.ops.append(OP.pack(*where, len(inputs), len(outputs), arguments, generator))
         chunk.inputs += inputs
         chunk.outputs += outputs

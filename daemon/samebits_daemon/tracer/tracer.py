@@ -3,6 +3,7 @@
 import ctypes
 import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from samebits_daemon.tracer.schemas import Schema, schema_of
 from samebits_daemon.tracer.sites import Sites
 from samebits_daemon.tracer.tensors import as_stored, dense_parts, fills_its_memory, in_memory_order
 
-_OPAQUE = -3  # a writer: see `Schema.opaque`
+_OPAQUE = -(2**31)  # a writer: see `Schema.opaque`
 _SCALARS = (bool, int, float, complex, str)
 _PRECISIONS = {getattr(torch, name): at for at, name in enumerate(PRECISIONS) if name}
 _PRECISIONS |= {torch.complex128: _PRECISIONS[torch.float64]}
@@ -65,6 +66,7 @@ class Tracer(OpMode):
         self.rows = Rows()
         self.lock = threading.RLock()  # each card has a thread for its backward pass
         self._collectives = Collectives()
+        self._received: deque[int] = deque(maxlen=64)  # the outputs of the last collectives
         self._position = -1
         self._epoch = object()  # what an earlier trace wrote on a storage does not count
 
@@ -83,6 +85,8 @@ class Tracer(OpMode):
             if received:
                 self.guarded(self._end_collective, *received, result)
             return result
+        if schema.name == "aten.copy_" and self.guarded(self._completes_a_collective, *args[:2]):
+            return op(*args, **kwargs)
         begun = self.guarded(self.begin_op, schema, op, args, kwargs)
         result = op(*args, **kwargs)
         if begun:
@@ -144,7 +148,7 @@ class Tracer(OpMode):
             ticket = self.digest(tensor, sketch=True) if ready else NO_DIGEST
             elements = tensor.numel() & 0xFFFFFFFF
             precision = _PRECISIONS.get(tensor.dtype, 0)
-            outputs.append(Output(ticket, max(previous, UNINITIALISED), elements, precision))
+            outputs.append(Output(ticket, _known(previous), elements, precision))
         return outputs
 
     def end(self, begun: Begun, outputs: list[Output]) -> None:
@@ -153,7 +157,7 @@ class Tracer(OpMode):
 
     def allocated(self, tensor: Tensor) -> None:
         for each in dense_parts([tensor]):
-            self._set_writer(each, UNINITIALISED)
+            self._set_writer(each, UNINITIALISED - self.rows.index_of(self.sites.here()))
 
     def parts(self, tensors: Iterable[Tensor]) -> Iterable[Tensor]:
         return dense_parts(tensors)
@@ -170,7 +174,7 @@ class Tracer(OpMode):
         if ticket is None:
             view, layout = self.arranged(tensor)
             ticket = self.digest(view)
-        writer = max(self.writer(tensor), UNINITIALISED)
+        writer = _known(self.writer(tensor))
         return Input(ticket, writer, layout, min(tensor.numel(), 0xFFFF))
 
     def _begin_collective(
@@ -184,8 +188,15 @@ class Tracer(OpMode):
     ) -> None:
         """Its results may still be on their way. They are digested when another op reads them."""
         self.rows.add_event(COLLECTIVE, name)
-        tensors = tensors_in(result) if received is None else received
-        self.end(begun, self.outputs(tensors, ready=False))
+        outputs = self.outputs(tensors_in(result) if received is None else received, ready=False)
+        self._received += range(self.rows.output_count, self.rows.output_count + len(outputs))
+        self.end(begun, outputs)
+
+    def _completes_a_collective(self, target: Tensor, source: Any) -> bool:
+        """gloo may receive into memory of its own, and copy the result when the job waits."""
+        tensors = list(dense_parts(tensors_in([target, source])))
+        writers = [self.writer(each) for each in tensors]
+        return writers[1:] == [NO_WRITER] and writers[0] in self._received
 
     # The writer is kept on the storage's Python object, which lives exactly as long as the memory.
     def writer(self, tensor: Tensor) -> int:
@@ -203,6 +214,10 @@ def written_tensors(
     if schema.updates_statistics and args[5]:  # in training
         written += tensors_in(args[3:5])
     return written
+
+
+def _known(writer: int) -> int:
+    return NO_WRITER if writer == _OPAQUE else writer
 
 
 def _is_huge_array(schema: Schema, args: Args) -> bool:
