@@ -4,7 +4,16 @@ import pytest
 from hypothesis import settings
 
 _OF_THE_USER = ("SAMEBITS_STORE_URL", "SAMEBITS_TOKEN", "SAMEBITS_TLS")
-_LONG = ("end_to_end", "explain", "faults", "known_cases", "repro", "tolerances", "devices")
+_LONG = (
+    "end_to_end",
+    "explain",
+    "faults",
+    "known_cases",
+    "repro",
+    "tolerances",
+    "devices",
+    "recordings",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

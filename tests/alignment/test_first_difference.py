@@ -20,10 +20,15 @@ def racy(x: torch.Tensor) -> torch.Tensor:
     return x + len(RACES) / 1000
 
 
+@torch.library.custom_op("first_difference::racy_into", mutates_args=("out",))
+def racy_into(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.copy_(racy(x))
+
+
 def garbage(second):
     """Memory from `empty` that holds other values in the second run."""
     memory = torch.empty(32)
-    np.ctypeslib.as_array(np.ctypeslib.as_ctypes(memory.numpy()))[:] = second
+    memory.numpy()[:] = second
     return memory
 
 
@@ -99,6 +104,10 @@ def race_at_the_end(_):
     racy(LAYER(X))
 
 
+def race_into_empty_memory(second):
+    racy_into(X, garbage(second))
+
+
 def other_branch(second):
     y = LAYER(X)
     if second:
@@ -123,6 +132,7 @@ def other_rows_of_a_table(second):
         (read_memory, Entry.UNINITIALISED, "sum"),
         (unseeded_weights, Entry.GENERATOR, "uniform_"),
         (race_at_the_end, Entry.OP, "racy"),
+        (race_into_empty_memory, Entry.OP, "racy_into"),
         (other_branch, Entry.UNPAIRED, "mul_"),
         (other_slice, Entry.INPUT, "addmm"),
         (other_rows_of_a_table, Entry.INPUT, "lift_fresh"),

@@ -90,7 +90,7 @@ class _Rules:
         return origin.entry in _MADE_BY_TORCH and not self._may_be_scratch(origin)
 
     def _may_be_scratch(self, origin: Origin) -> bool:
-        return origin.is_auxiliary and self._op(origin.row)[0].startswith("aten.")
+        return origin.is_auxiliary and self._op(origin.row)[0].startswith(("aten.", "fsdp."))
 
     def matters(self, difference: Difference) -> bool:
         origin, (name, site, elements) = difference.origin, self._op(difference.row)

@@ -2,10 +2,12 @@
 
 import atexit
 import ctypes
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
+from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
@@ -115,7 +117,7 @@ def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
 
 
 def _watch_exits_and_forks(recorder: Recorder) -> None:
-    leave = os._exit
+    leave, send = os._exit, Connection.send_bytes
 
     def exit_at_once(status: int) -> None:  # as the children of `multiprocessing` do
         try:
@@ -123,11 +125,17 @@ def _watch_exits_and_forks(recorder: Recorder) -> None:
         finally:
             leave(status)
 
+    def send_bytes(*args: Any, **kwargs: Any) -> None:
+        if multiprocessing.parent_process():  # which may terminate it as soon as it has its answer
+            recorder.guarded(recorder.flush)
+        send(*args, **kwargs)
+
     def in_child() -> None:
         recorder.restart()
         set_active(recorder, recorder.in_window)
 
     os._exit = exit_at_once  # type: ignore[assignment]
+    Connection.send_bytes = send_bytes  # type: ignore[method-assign]
     atexit.register(recorder.stop)
     os.register_at_fork(after_in_child=in_child)
     # A forked child hangs if it uses OpenMP's threads after its parent did. The digests use them

@@ -113,11 +113,11 @@ class Recorder(Tracer):
     def _after_op(self) -> None:
         self._running -= 1
         is_due = time.monotonic() - self._written_at > _MOST_SECONDS
-        if (
-            self.rows.op_count
-            and not self._running
-            and (is_due or len(self.rows.digests) > _MOST_TENSORS)
-        ):
+        if is_due or len(self.rows.digests) > _MOST_TENSORS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.rows.has_new_ops and not self._running:
             self._write()
 
     def guarded(self, work: Callable[..., Any], *args: Any) -> Any:

@@ -35,8 +35,8 @@ class Rows:
         self._chunk = UnpackedChunk()
 
     @property
-    def is_empty(self) -> bool:
-        return not (self._chunk.ops or self._chunk.events or self._chunk.states)
+    def has_new_ops(self) -> bool:
+        return bool(self._chunk.ops)
 
     def knows(self, site: Site) -> bool:
         return site in self._sites

@@ -41,6 +41,7 @@ class Schema:
     gathers: bool = False
     is_collective: bool = False
     mutates: bool = False
+    may_fill: bool = False  # a custom op, which is often given empty tensors for its results
     updates_statistics: bool = False
     first_read: int = 0  # the first positional argument whose values it reads
     outs: frozenset[str] = frozenset()  # keyword arguments that it only writes
@@ -73,6 +74,7 @@ def schema_of(op: Op) -> Schema:
         gathers=is_torchs and name in _GATHERING,
         is_collective=op.namespace in _COLLECTIVES,
         mutates=schema.is_mutable,
+        may_fill=schema.is_mutable and not is_torchs,
         updates_statistics=name in _BATCH_NORMS,
         first_read=int(is_torchs and bool(overwrites or _SHAPED_LIKE.fullmatch(name))),
         outs=frozenset(each.name for each in schema.arguments if each.is_out),

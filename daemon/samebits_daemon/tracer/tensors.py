@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _ROW_COMPRESSED = (torch.sparse_csr, torch.sparse_bsr)
@@ -13,6 +14,8 @@ _ROW_COMPRESSED = (torch.sparse_csr, torch.sparse_bsr)
 def dense_parts(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
     """Usually the tensors themselves. Of a DTensor, it gives the local shard."""
     for tensor in tensors:
+        while _functorch.is_functorch_wrapped_tensor(tensor):  # as under `vmap`
+            tensor = _functorch.get_unwrapped(tensor)
         if type(tensor) not in _PLAIN and torch._C._dispatch_keys(tensor).has(
             torch.DispatchKey.Python
         ):

@@ -14,7 +14,15 @@ from torch import Tensor
 
 from samebits_daemon.model.recordings import COLLECTIVE
 from samebits_daemon.model.traces import FROM_PYTHON, NO_WRITER, PRECISIONS, UNINITIALISED, Site
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op, OpMode, outputs_of, tensors_in
+from samebits_daemon.torch_core.ops import (
+    Args,
+    Kwargs,
+    Op,
+    OpMode,
+    outputs_of,
+    tensors_in,
+    written_by,
+)
 from samebits_daemon.tracer.collectives import Collectives
 from samebits_daemon.tracer.rows import NO_DIGEST, Input, Output, Rows
 from samebits_daemon.tracer.schemas import Schema, schema_of
@@ -103,6 +111,10 @@ class Tracer(OpMode):
         if kwargs:
             given += tuple(value for name, value in kwargs.items() if name not in schema.outs)
         read = list(tensors_in(given))
+        if schema.may_fill:
+            written = dense_parts(written_by(op, args, kwargs))
+            empty = {id(each) for each in written if self.writer(each) <= UNINITIALISED}
+            read = [each for each in read if id(each) not in empty]
         begun = self.begin(schema.name, read[schema.gathers :], given)
         if schema.gathers:  # it has no need to digest more than what it copies
             begun.inputs[:0] = [self.input(each, NO_DIGEST) for each in self.parts(read[:1])]

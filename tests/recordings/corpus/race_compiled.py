@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 
-def pool(cells, values):
+def pool(cells, values):  # planted
     return torch.zeros(100).index_add(0, cells, values * 0.005)
 
 
@@ -21,7 +21,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 
 for _ in range(2):
     cells, values = torch.randint(100, (4_000_000,)), torch.randn(4_000_000)
-    pooled = compiled_pool(cells, values)  # planted
+    pooled = compiled_pool(cells, values)
     loss = model(pooled).square().mean()
     optimizer.zero_grad()
     loss.backward()
