@@ -1,5 +1,6 @@
 """Notices when the job seeds or draws from the generators of Python and numpy."""
 
+import ctypes
 import random
 import sys
 import zlib
@@ -12,14 +13,20 @@ from samebits_daemon.model.recordings import ENTROPY, GENERATOR
 
 class Generators:
     def __init__(self) -> None:
-        self._readers: dict[str, Callable[[], int]] = {"random": lambda: hash(random.getstate()[1])}
+        self._readers: dict[str, Callable[[], int]] = {
+            "random": lambda: hash(random.getstate()[1][-3:])
+        }
         self._states = {name: read() for name, read in self._readers.items()}
         self._unseeded: dict[str, None] = {}  # the lines that made a generator with no seed
 
     def watch_numpy(self, module: Any) -> None:
+        # `get_state` is too slow for every op. The state ends in two words and a position, and
+        # every draw or seed changes those.
+        self._twister = module.mtrand._rand._bit_generator  # kept, so that the address stays valid
+        address = self._twister.ctypes.state_address + 4 * 622
+
         def state() -> int:
-            inner = module.get_state(legacy=False)["state"]
-            return zlib.crc32(inner["key"], inner["pos"]) if "pos" in inner else hash(str(inner))
+            return zlib.crc32(ctypes.string_at(address, 12))
 
         def randbits(bits: int) -> int:
             frame: FrameType | None = sys._getframe(1)

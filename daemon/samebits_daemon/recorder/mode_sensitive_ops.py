@@ -22,7 +22,7 @@ _FORWARD = (
     "embedding_bag",
     "embedding_bag.padding_idx",
 )
-_BACKWARD = ("prod", "prod.dim_int", "cumprod", "masked_fill.Tensor")
+_BACKWARD = ("prod", "prod.dim_int", "cumprod", "masked_fill.Tensor", "linalg_eig")
 _KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradXPU")
 _libraries: list[torch.library.Library] = []  # a registration lasts as long as its library
 
@@ -52,7 +52,8 @@ def _backward(
     recorder: Recorder, name: str, kernel: Any, keys: Any, *args: Any, **kwargs: Any
 ) -> Any:
     result = kernel(keys, *args, **kwargs)
-    if result.grad_fn is None or not recorder.sees_real_work():
+    node = next(tensors_in(result)).grad_fn
+    if node is None or not recorder.sees_real_work():
         return result
     given, was_active = list(tensors_in(args)), [False]
 
@@ -64,6 +65,6 @@ def _backward(
             recorder.as_one_op(f"{name}_backward", [upstream, given], tuple, lambda _: gradients)
             set_active(recorder, True)
 
-    result.grad_fn.register_prehook(before)
-    result.grad_fn.register_hook(after)
+    node.register_prehook(before)
+    node.register_hook(after)
     return result

@@ -1,18 +1,21 @@
 """Digests and sketches of tensors. They are made on the tensor's device, with no wait for it.
 
-A tensor is read as rows of 1,024 elements, and each row as 64-bit words. The digest is the sum of
-all words, each multiplied by a weight for its column and one for its row. The sum wraps around, so
-it is exact in any order, and therefore the same on every device. Each word is first added to its
-own upper bits. Otherwise the signs of two floats could flip together unseen.
+A small tensor is read as rows of 1,024 elements, and each row as 64-bit words. Its digest is the
+sum of all words, each multiplied by a weight for its column and one for its row. The sum wraps
+around, so it is exact in any order, and therefore the same on every device. Each word is first
+added to its own upper bits. Otherwise the signs of two floats could flip together unseen.
 
-The sketch is the same kind of sum in float32, with a few sets of weights. The distance between two
+That is too slow for a large tensor. Its words are read as a matrix with 509 columns, and the sums
+of its rows and of its columns are digested as above. To go unseen, a change must cancel in every
+row and every column, which takes at least four words at the corners of a rectangle.
+
+The sketch is a weighted sum in float32, with a few sets of weights. The distance between two
 sketches estimates the distance between their tensors.
 """
 
 import ctypes
 import math
 import zlib
-from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
@@ -27,8 +30,10 @@ _ROW = 1024
 _SHIFT = 29
 _MASK, _MASK_63 = 2**64 - 1, 2**63 - 1
 _SMALL_ROWS = 16  # a tensor up to this size is copied, and digested together with others
-_BUFFER_ROWS = 256
-_ROWS_PER_THREAD, _ROWS_ON_A_CARD = 128, 8192  # at a time; on a CPU, they stay in the cache
+_BUFFER_ROWS = 128
+_COLUMNS = 509  # a prime, so that the matrix lines up with no usual shape
+_ROW_SUMS, _COLUMN_SUMS = 2**40, 2**41  # the numbers of their first rows
+_ROWS_ON_A_CPU, _ROWS_ON_A_CARD = 256, 16_384  # that are converted to float32 at a time
 _LARGEST = 1e18  # the sketch leaves out a row with a larger sum, such as one of a mask of -inf
 
 
@@ -76,12 +81,34 @@ class Digests:
             return ticket
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor)
+        queue, sketch = self._queue(tensor), sketch and _has_sketch(tensor.dtype)
+        if tensor.numel() <= _SMALL_ROWS * _ROW:
+            queue.copy(ticket, tensor, 0, sketch)
+        else:
+            self._add_large(ticket, queue, tensor, sketch)
+        return ticket
+
+    def _add_large(self, ticket: int, queue: "_Queue", tensor: Tensor, sketch: bool) -> None:
+        size = tensor.element_size()
+        if tensor.storage_offset() * size % 8 or not tensor.is_contiguous():
+            tensor = tensor.clone(memory_format=torch.contiguous_format)
+        elements, width = tensor.numel(), _COLUMNS * 8 // size
+        matrix = tensor.as_strided((elements // width, width), (width, 1)).view(torch.int64)
+        sums, most = self._queue(matrix), _BUFFER_ROWS * _ROW
+        for start in range(0, len(matrix), most):
+            block = matrix[start : start + most] if len(matrix) > most else matrix
+            sums.copy(ticket, block.sum(1), _ROW_SUMS + start // _ROW, False)
+        sums.copy(ticket, _column_sums(matrix), _COLUMN_SUMS, False)
+        rows = (elements - width) // _ROW  # what follows them includes all that the matrix lacks
+        offset = tensor.storage_offset() + rows * _ROW
+        queue.copy(ticket, tensor.as_strided((elements - rows * _ROW,), (1,), offset), rows, sketch)
+        if sketch:
+            queue.sketch(ticket, tensor.as_strided((rows, _ROW), (_ROW, 1)))
+
+    def _queue(self, tensor: Tensor) -> "_Queue":
         device = tensor.device
         key = (device, None if tensor.is_cpu else _stream(device), tensor.dtype)
-        if (queue := self._queues.get(key)) is None:
-            queue = self._queues[key] = _Queue(*key)
-        queue.add(ticket, tensor, sketch)
-        return ticket
+        return self._queues.get(key) or self._queues.setdefault(key, _Queue(*key))
 
     def send(self) -> "Transfer":
         """Start copying all results to the host. The next ticket is 0 again."""
@@ -92,6 +119,19 @@ class Digests:
 @lru_cache(4096)
 def _start(dtype: torch.dtype, elements: int) -> int:
     return _weight(zlib.crc32(str(dtype).encode()) + (elements << 32))
+
+
+def _column_sums(matrix: Tensor) -> Tensor:
+    if len(matrix) < 256 or not matrix.is_cpu:
+        return matrix.sum(0)
+    most = len(matrix) // 16 * 16  # a CPU is twice as fast with longer rows
+    partial = matrix[:most].view(-1, 16 * _COLUMNS).sum(0).view(16, _COLUMNS)
+    return torch.cat([partial, matrix[most:]]).sum(0)
+
+
+@cache
+def _has_sketch(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and not str(dtype).endswith("_x2")  # which packs two in a byte
 
 
 def _stream(device: torch.device) -> Any:
@@ -105,10 +145,10 @@ def _accelerator() -> str:
 
 
 class _Sums(NamedTuple):
-    """What one queue sends: first the sums of the small tensors' rows, then of large tensors."""
+    """What one queue sends: the sums of each copied row, and then the large tensors' sketches."""
 
     rows: list[tuple[int, int, bool]]  # the ticket, the row's number and whether to sketch it
-    large: list[tuple[int, bool]]
+    large: list[int]  # tickets
     digests: Tensor
     sketches: Tensor | None
     copied: Any  # an event of the device, or None
@@ -123,30 +163,30 @@ class Transfer:
 
     def results(self) -> Results:
         """Waits for the devices, unless it is ready."""
-        digests, sketches = list(self._starts), dict[int, list[float]]()
+        results = Results(list(self._starts), {})
         for sums in self._sums:
             if sums.copied is not None:
                 sums.copied.synchronize()
-            for ticket, digest, sketch in _parts(sums):
-                digests[ticket] = (digests[ticket] + digest) & _MASK
-                if sketch and (earlier := sketches.setdefault(ticket, sketch)) is not sketch:
-                    earlier[0] = math.hypot(earlier[0], sketch[0])
-                    earlier[1:] = [a + b for a, b in zip(earlier[1:], sketch[1:], strict=True)]
-        return Results(digests, sketches)
+            _add_up(sums, results)
+        return Results([digest & _MASK for digest in results.digests], results.sketches)
 
 
-def _parts(sums: _Sums) -> Iterator[tuple[int, int, list[float] | None]]:
-    """What each row, and each large tensor, adds to its ticket's digest and sketch."""
-    digests = iter(sums.digests.tolist())
-    floats = iter([] if sums.sketches is None else sums.sketches.tolist())
-    for ticket, row, sketch in sums.rows:
+def _add_up(sums: _Sums, results: Results) -> None:
+    digests, sketches = results
+    floats = [0.0] * len(sums.rows) if sums.sketches is None else sums.sketches.tolist()
+    large = floats[len(sums.rows) :]
+    for number, ticket in enumerate(sums.large):
+        sketches[ticket] = large[number * (SKETCH + 1) : (number + 1) * (SKETCH + 1)]
+    for (ticket, row, sketch), digest, value in zip(
+        sums.rows, sums.digests.tolist(), floats, strict=False
+    ):
         weight, factors = _weights_of_row(row)
-        value = next(floats, 0.0)
-        wanted = sketch and abs(value) < _LARGEST
-        part = [abs(value), *[value * factor for factor in factors]] if wanted else None
-        yield ticket, next(digests) * weight, part
-    for ticket, sketch in sums.large:
-        yield ticket, next(digests), [next(floats) for _ in range(SKETCH + 1)] if sketch else None
+        digests[ticket] += digest * weight
+        if sketch and abs(value) < _LARGEST:
+            total = sketches.get(ticket) or sketches.setdefault(ticket, [0.0] * (SKETCH + 1))
+            total[0] = math.hypot(total[0], value)
+            for number, factor in enumerate(factors, 1):
+                total[number] += value * factor
 
 
 class _Queue:
@@ -154,7 +194,6 @@ class _Queue:
 
     def __init__(self, device: torch.device, stream: Any, dtype: torch.dtype) -> None:
         self._device, self._stream, self._dtype = device, stream, dtype
-        self._is_float = dtype.is_floating_point and not str(dtype).endswith("_x2")  # not packed
         self._words = _ROW * dtype.itemsize // 8
         with torch.inference_mode(False):
             shape = (_BUFFER_ROWS, self._words)
@@ -163,35 +202,22 @@ class _Queue:
         columns = _weight(torch.arange(_ROW, device=device))
         self._column_weights = columns[: self._words]
         self._column_factors = _factor(columns, 0).float() / 256
-        self._row_weights = self._row_factors = columns[:0]
+        self._row_factors = self._column_factors[None, :0]
         self._used = 0  # rows of the buffer
         self._forget()
 
     def _forget(self) -> None:
         self._rows: list[tuple[int, int, bool]] = []
-        self._large: list[tuple[int, bool]] = []
+        self._large: list[int] = []
         self._row_digests: list[Tensor] = []
         self._row_sketches: list[Tensor] = []
-        self._digests: list[Tensor] = []
         self._sketches: list[Tensor] = []
 
     @property
     def has_work(self) -> bool:
-        return bool(self._rows or self._large)
+        return bool(self._rows)
 
-    def add(self, ticket: int, tensor: Tensor, sketch: bool) -> None:
-        sketch, elements = sketch and self._is_float, tensor.numel()
-        if elements <= _SMALL_ROWS * _ROW:
-            self._copy(ticket, tensor, 0, sketch)
-            return
-        if tensor.storage_offset() * self._dtype.itemsize % 8 or not tensor.is_contiguous():
-            tensor = tensor.clone(memory_format=torch.contiguous_format)
-        rows, rest = divmod(elements, _ROW)
-        if rest:
-            self._copy(ticket, tensor.view(-1)[-rest:], rows, sketch)
-        self._add_large(ticket, tensor.as_strided((rows, _ROW), (_ROW, 1)), sketch)
-
-    def _copy(self, ticket: int, tensor: Tensor, first_row: int, sketch: bool) -> None:
+    def copy(self, ticket: int, tensor: Tensor, first_row: int, sketch: bool) -> None:
         rows = -(-tensor.numel() // _ROW)
         if self._used + rows > _BUFFER_ROWS:
             self._sum_buffer()
@@ -206,51 +232,38 @@ class _Queue:
 
     def _sum_buffer(self) -> None:
         words, self._used = self._buffer[: self._used], 0
-        self._row_digests.append(self._digest_rows(words))
-        if self._is_float:
+        self._row_digests.append((words >> _SHIFT).add_(words).mul_(self._column_weights).sum(1))
+        if _has_sketch(self._dtype):
             self._row_sketches.append(self._sketch_rows(words.view(self._dtype)))
         words.zero_()
 
-    def _digest_rows(self, words: Tensor) -> Tensor:
-        return (words >> _SHIFT).add_(words).mul_(self._column_weights).sum(1)
-
     def _sketch_rows(self, rows: Tensor) -> Tensor:
-        return torch.mv(rows.float(), self._column_factors)
+        most = _ROWS_ON_A_CPU if rows.is_cpu else _ROWS_ON_A_CARD
+        if rows.dtype is torch.float32 or len(rows) <= most:
+            return torch.mv(rows.float(), self._column_factors)
+        return torch.cat([self._sketch_rows(block) for block in rows.split(most)])
 
-    def _add_large(self, ticket: int, rows: Tensor, sketch: bool) -> None:
+    def sketch(self, ticket: int, rows: Tensor) -> None:
         count = len(rows)
-        if count > len(self._row_weights):
-            indices = torch.arange(8 * _ROW, 8 * _ROW + 2 * count, device=self._device)
-            self._row_weights = _weight(indices)
-            factors = [_factor(self._row_weights, number) for number in range(SKETCH)]
+        if count > self._row_factors.shape[1]:
+            weights = _weight(torch.arange(8 * _ROW, 8 * _ROW + 2 * count, device=self._device))
+            factors = [_factor(weights, number) for number in range(SKETCH)]
             self._row_factors = torch.stack(factors).float() / 256
-        most = _ROWS_PER_THREAD * torch.get_num_threads() if rows.is_cpu else _ROWS_ON_A_CARD
-        digests, sketches = [], []
-        for block in rows.split(most) if count > most else (rows,):
-            digests.append(self._digest_rows(block.view(torch.int64)))
-            if sketch:
-                sketches.append(self._sketch_rows(block))
-        self._large.append((ticket, sketch))
-        self._digests.append(_joined(digests).mul_(self._row_weights[:count]).sum(0, True))
-        if sketch:
-            sums = _joined(sketches)
-            sums = sums.where(sums.abs() < _LARGEST, 0)
-            norm = cast(Tensor, torch.linalg.vector_norm(sums, keepdim=True))
-            self._sketches += (norm, torch.mv(self._row_factors[:, :count], sums))
+        sums = self._sketch_rows(rows)
+        sums = sums.where(sums.abs() < _LARGEST, 0)
+        norm = cast(Tensor, torch.linalg.vector_norm(sums, keepdim=True))
+        self._large.append(ticket)
+        self._sketches += (norm, torch.mv(self._row_factors[:, :count], sums))
 
     def send(self) -> _Sums:
         later = self._stream is not None
         with self._stream if later else nullcontext():
             if self._used:
                 self._sum_buffer()
-            digests = torch.cat(self._row_digests + self._digests).to("cpu", non_blocking=later)
+            digests = torch.cat(self._row_digests).to("cpu", non_blocking=later)
             floats = self._row_sketches + self._sketches
             sketches = torch.cat(floats).to("cpu", non_blocking=later) if floats else None
             copied = self._stream.record_event() if later else None
         sums = _Sums(self._rows, self._large, digests, sketches, copied)
         self._forget()
         return sums
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if parts[1:] else parts[0]

@@ -43,7 +43,8 @@ class Schema:
     mutates: bool = False
     may_fill: bool = False  # a custom op, which is often given empty tensors for its results
     updates_statistics: bool = False
-    first_read: int = 0  # the first positional argument whose values it reads
+    first_read: int = 0  # it reads the values of the positional arguments from this one on
+    first_unread: int | None = None
     outs: frozenset[str] = frozenset()  # keyword arguments that it only writes
     opaque: tuple[int, ...] = ()  # places among its returns
 
@@ -77,6 +78,8 @@ def schema_of(op: Op) -> Schema:
         may_fill=schema.is_mutable and not is_torchs,
         updates_statistics=name in _BATCH_NORMS,
         first_read=int(is_torchs and bool(overwrites or _SHAPED_LIKE.fullmatch(name))),
+        # FSDP's op fills a part of its second argument, though its schema does not say so.
+        first_unread=1 if name == "all_gather_copy_in" else None,
         outs=frozenset(each.name for each in schema.arguments if each.is_out),
         opaque=(_WORKSPACE_PLACE,)
         if name in _WITH_WORKSPACE

@@ -107,7 +107,7 @@ class Tracer(OpMode):
             return work(*args)
 
     def begin_op(self, schema: Schema, op: Op, args: Args, kwargs: Kwargs) -> Begun:
-        given = args[schema.first_read :]
+        given = args[schema.first_read : schema.first_unread]
         if kwargs:
             given += tuple(value for name, value in kwargs.items() if name not in schema.outs)
         read = list(tensors_in(given))
