@@ -25,6 +25,7 @@ from tests.server.daemon import started
 
 BIN = Path(sys.executable).parent
 FIRST_SWEEP = "samebits run race.py"  # every page starts from its store and its finding
+FIRST_TRACE = "samebits trace -- python train.py"
 COMPILES = "--config compiled"  # takes over a minute, so it is left to `make test-all`
 
 NOT_RUN = {
@@ -131,7 +132,9 @@ def follow(page, folder, first_sweep, *, compiling=False):
     steps = [
         (command, status)
         for command, status in commands(page)
-        if can_run(command) and command != FIRST_SWEEP and (COMPILES in command) == compiling
+        if can_run(command)
+        and command not in (FIRST_SWEEP, FIRST_TRACE)
+        and (COMPILES in command) == compiling
     ]
     if any("make-secrets" in command for command, _ in steps):
         tool("openssl")
@@ -162,6 +165,13 @@ def test_the_readme_shows_the_real_finding(first_sweep):
 
     shown = re.search(rf"(?s)\$ {FIRST_SWEEP}\n(.*?)```", (ROOT / "README.md").read_text())[1]
     assert without_figures(shown) in without_figures(first_sweep[1])
+
+
+def test_the_readme_shows_the_real_trace(tmp_path):
+    shown = re.search(rf"(?s)\$ {FIRST_TRACE} .*?\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    assert shown in (ROOT / "docs/guides/trace.md").read_text()
+    printed = Shell(tmp_path).run(FIRST_TRACE, status=1)
+    assert re.sub(r"\de-\d+", "", shown) in re.sub(r"\de-\d+", "", printed)
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=name)

@@ -171,3 +171,17 @@ def test_a_failure_of_the_recorder_spares_the_job_and_is_never_identical(tmp_pat
     done = record(tmp_path, "a", "job.py", status=3)
     assert (done.stdout, "File too large" in done.stderr) == ("24995000\n", True)
     assert answer(tmp_path, "diff", "a", "a", status=3)["identical"] is None
+
+
+def test_a_recording_keeps_no_secret_from_the_command(tmp_path):
+    words = [
+        "--hf_token",
+        "s3cr3t",
+        "--api-key=s3cr3t",
+        "--max-tokens",
+        "64",
+        "DB_PASSWORD=s3cr3t x",
+    ]
+    samebits(tmp_path, "record", "-o", "a", "true", *words, status=3)
+    kept = json.loads((tmp_path / "a" / "recording.json").read_text())["command"]
+    assert kept == ["true", *(word.replace("s3cr3t", "...") for word in words)]

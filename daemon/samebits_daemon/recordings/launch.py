@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -33,6 +34,9 @@ set -f; IFS=:; rest=
 for folder in $PATH; do [ "$folder" = "${{0%/*}}" ] || rest="$rest${{rest:+:}}$folder"; done
 PATH=$rest exec "${{0##*/}}" "$@"
 """
+# The value in `--hf-token VALUE` or `API_KEY=VALUE`, but not in `--max-tokens 64`.
+_SECRET_NAME = "(?:token|secret|password|key)"
+_SECRET = re.compile(rf"(?i)({_SECRET_NAME}=|--[\w.-]{{0,40}}{_SECRET_NAME}[ \0])(?!--)[^\s\0]+")
 
 
 class OutOfTimeError(Exception):
@@ -64,7 +68,9 @@ def record(job: Job, folder: Path, while_running: Watcher = nullcontext) -> Mani
     window = (job.first_step, job.start, job.stop)
     request = Request(str(folder), os.getpid(), *window, job.end_job, job.once, job.always)
     directory = os.fsencode(Path.cwd()).decode(errors="replace")
-    manifest = Manifest("samebits recording", recordings.FORMAT, job.command, directory, *window)
+    manifest = Manifest(
+        "samebits recording", recordings.FORMAT, _without_secrets(job.command), directory, *window
+    )
     with _environment(job, request) as environment:
         _write(manifest, folder)
         try:
@@ -88,6 +94,11 @@ def record(job: Job, folder: Path, while_running: Watcher = nullcontext) -> Mani
     manifest.sizes = {each.name: each.stat().st_size for each in folder.glob(f"*{OPS_SUFFIX}")}
     _write(manifest, folder)
     return manifest
+
+
+def _without_secrets(command: tuple[str, ...]) -> tuple[str, ...]:
+    """A recording may be sent to someone else."""
+    return tuple(_SECRET.sub(r"\1...", "\0".join(command)).split("\0"))
 
 
 def _write(manifest: Manifest, folder: Path) -> None:

@@ -1,0 +1,70 @@
+"""`trace` on a card."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from samebits_daemon.tracer.digests import Digests
+
+TRAIN = """
+import sys, torch
+from torch import nn
+device = torch.accelerator.current_accelerator()
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(256, 256), nn.Dropout(), nn.LayerNorm(256)).to(device)
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+index = torch.randint(256, (1 << 20,), device=device)
+if device.type == "cuda":
+    torch.cuda.set_sync_debug_mode("error")
+for step in range(4):
+    x = torch.randn(64, 256, device=device)
+    if step == 2 and "race" in sys.argv:
+        values = torch.randn(1 << 20, device=device)
+        x = x + torch.zeros(256, device=device).index_add(0, index, values)
+    with torch.autocast(device.type, torch.bfloat16):
+        loss = (model(x) * x).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+if device.type == "cuda":
+    torch.cuda.set_sync_debug_mode("default")
+print("weights", model[0].weight.double().sum().item().hex())
+"""
+
+
+def trace(*arguments):
+    command = ["-m", "samebits_daemon", "trace", "--json", sys.executable, "-c", TRAIN, *arguments]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64])
+@pytest.mark.parametrize("size", [5, 16_385, 3_000_001])
+def test_a_card_gives_the_cpus_digest(card, dtype, size):
+    x, digests = (torch.rand(size) * 200).to(dtype), Digests()
+    digests.add(x)
+    digests.add(x.to(torch.accelerator.current_accelerator()))
+    ours, theirs = digests.send().results().digests
+    assert ours == theirs
+
+
+def test_a_steady_job_is_identical_keeps_its_bits_and_is_never_synchronised(card):
+    alone = subprocess.run(
+        [sys.executable, "-c", TRAIN], capture_output=True, text=True, check=True
+    )
+    found, printed = trace()
+    assert found["message"].startswith("Identical: "), (found, printed)
+    assert printed.count(alone.stdout) == 2
+
+
+def test_an_atomic_race_is_named_and_cured(card):
+    found, _ = trace("race")
+    assert (found["cause"], found["step"], found["first_op"]["name"]) == (
+        "race",
+        2,
+        "aten.index_add",
+    )
+    assert [fix["flags"] for fix in found["fixes"]] == [{"deterministic": True}]
