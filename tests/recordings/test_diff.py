@@ -108,7 +108,11 @@ def test_a_thread_count_is_named_and_so_is_the_op_where_the_difference_jumps(her
     assert found["differing_settings"] == {"threads": ["1", "2"]}
     assert found["relative_difference"] < 1e-6
     jump = found["jump"]
-    assert (jump["op"]["name"], jump["op"]["module"], jump["op"]["step"]) == ("aten.gelu", "2", 4)
+    assert (jump["op"]["name"], jump["op"]["module"], jump["op"]["step"]) == (
+        "aten.gelu",
+        "Sequential.2",
+        4,
+    )
 
 
 def test_outside_the_window_the_step_is_found_and_the_window_to_take(here):

@@ -169,9 +169,12 @@ class Diagnoser:
         cause = _SETTING_CAUSES.get(name) or (
             cause_of_flag(name) if name in FLAGS else Cause.ENVIRONMENT
         )
-        each = "; ".join(f"{name} is {a} and {b}" for name, (a, b) in differing.items())
+        one, other = self._names
+        each = "; ".join(
+            f"{n} is {a} in {one} and {b} in {other}" for n, (a, b) in differing.items()
+        )
         advice = "" if name in _SETTING_CAUSES else "give both runs the same settings"
-        return self._found(row, cause, f"{what}, but the runs differ in this: {each}", advice)
+        return self._found(row, cause, f"{what}, but {each}", advice)
 
     def _same_inputs(self, origin: Origin) -> Diagnosis:
         row = origin.row

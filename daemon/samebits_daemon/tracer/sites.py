@@ -155,7 +155,9 @@ class Sites:
             # A script's variables are not read. Python would keep their values alive afterwards.
             for path, part in root.named_modules(prefix=name if outer else ""):
                 plain = _WRAPPERS.sub("", path).lstrip(".")
-                self._paths.setdefault(part, plain or type(part).__name__)
+                if not plain or plain[0].isdigit():  # a number alone says little
+                    plain = f"{_unwrapped_name(root)}.{plain}".rstrip(".")
+                self._paths.setdefault(part, plain)
             return
         if self._paths or self._called_by_a_user():
             holders = [
@@ -178,6 +180,12 @@ class Sites:
         for _, about in self._frames():
             by_user = about.code is not _CALLS_A_MODULE and (by_user or about.is_named)
         return by_user
+
+
+def _unwrapped_name(module: Module) -> str:
+    """The class of the model inside DDP, FSDP or `torch.compile`."""
+    inner = [part for name, part in module.named_children() if _WRAPPERS.fullmatch(name)]
+    return _unwrapped_name(inner[0]) if inner else type(module).__name__.removeprefix("FSDP")
 
 
 def _newest_node() -> int:
