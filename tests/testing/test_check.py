@@ -102,13 +102,13 @@ def test_only_what_a_runner_could_not_import_is_sent_along():
     names = {module.__name__ for module in uninstalled_modules()}
     assert {__name__, "tests.dispatch.cluster"} <= names
     assert not {name.partition(".")[0] for name in names} & {"torch", "samebits", "pytest", "os"}
-    small = len(source_of(torch.nn.ReLU(), [], {"name": "relu"}, uninstalled_modules()))
+    small = len(source_of(torch.nn.ReLU(), [], {}, {"name": "relu"}, uninstalled_modules()))
     assert small < 5000
 
 
 def test_a_function_that_is_sent_keeps_its_place_in_the_source(monkeypatch):
     monkeypatch.setattr("samebits._workload.declared", [])
-    exec(source_of(doubled, [], {"name": "doubled"}, [sys.modules[__name__]]), loaded := {})
+    exec(source_of(doubled, [], {}, {"name": "doubled"}, [sys.modules[__name__]]), loaded := {})
     assert loaded["function"] is not doubled
     assert loaded["function"].__code__.co_filename == __file__
 
@@ -131,10 +131,10 @@ def test_only_the_elements_of_views_are_sent_whether_given_or_captured(monkeypat
     monkeypatch.setattr("samebits._workload.declared", [])
     table = torch.arange(1e6).view(-1, 100)
     given, captured = wrapped(table[5000:5003, 7]), wrapped(table[5001, 6:9])
-    source = source_of(lambda x: captured, [given], {"name": "f"}, [sys.modules[__name__]])
+    source = source_of(lambda x: captured, [given], {}, {"name": "f"}, [sys.modules[__name__]])
     assert len(source) < 20_000
     exec(source, loaded := {})
-    sent = loaded["inputs"][0], loaded["function"](None)
+    sent = loaded["inputs"].args[0], loaded["function"](None)
     for copy, own in zip(sent, (given, captured), strict=True):
         assert (copy.tolist(), copy.stride()) == (own.tolist(), own.stride())
         assert (copy.data_ptr() % 64, copy.requires_grad) == (

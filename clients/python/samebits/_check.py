@@ -3,11 +3,12 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from samebits._workload import name_of, require_forms, several
-from samebits.errors import SamebitsError
+from samebits.errors import InvalidRequestError, SamebitsError
 from samebits.records import Check, Report, Severity, Status, SweepRequest
 
 _DEFAULT = SweepRequest()
@@ -53,8 +54,9 @@ def check(
     raise_exception: bool = True,
     ray: str | None = None,
     home: str | os.PathLike[str] | None = None,
+    **keywords: Any,
 ) -> Report:
-    """Sweep `function(*inputs)` in fresh processes, and assert that nothing is wrong with it.
+    """Sweep `function(*inputs, **keywords)` in fresh processes, and assert that it is sound.
 
     It may be a lambda, a closure or an `nn.Module`. It is never called in this process, whose
     flags, generators and tensors stay as they are. It needs the `runner` extra.
@@ -67,6 +69,7 @@ def check(
         raise_exception: False only returns the report, whatever is in it.
         ray: The address of a Ray cluster to run on. This needs the `daemon` extra.
         home: A store in which to record the sweep, and whose waivers then count.
+        keywords: Any other keyword is an input, as in `check(model, **batch)`.
 
     Raises:
         CheckFailedError: On a finding at or above `fail_on`, or if anything did not run.
@@ -74,6 +77,7 @@ def check(
     """
     __tracebackhide__ = True  # pytest then points at the caller
     require_forms(same_as, batch_dim, reference)
+    _refuse_misspelt_options(function, keywords)
     name = name_of(function, name)
     request = SweepRequest(
         configs=several(configs),
@@ -94,6 +98,7 @@ def check(
     report, outcome = functions.check(
         function,
         inputs,
+        keywords,
         {
             "name": name,
             "same_as": same_as,
@@ -116,3 +121,16 @@ def check(
     if raise_exception and outcome.warning:
         warnings.warn(outcome.warning, FindingWarning, stacklevel=2)
     return report
+
+
+def _refuse_misspelt_options(function: Any, keywords: dict[str, Any]) -> None:
+    """A function that takes `**kwargs` would swallow `repeat=100`, and be run only three times."""
+    code = getattr(getattr(function, "forward", function), "__code__", None)
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    for keyword, value in keywords.items():
+        close = get_close_matches(keyword, check.__kwdefaults__ or (), n=1, cutoff=0.7)
+        if close and keyword not in own and not hasattr(value, "shape"):
+            raise InvalidRequestError(
+                f"check has no option {keyword!r}: did you mean {close[0]!r}? "
+                "To pass it to the function, use functools.partial"
+            )

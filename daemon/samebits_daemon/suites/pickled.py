@@ -71,14 +71,16 @@ def _save(everything: object, file: io.BytesIO) -> None:
 def source_of(
     function: Callable[..., Any],
     inputs: Sequence[Any],
+    keywords: Mapping[str, Any],
     options: Mapping[str, Any],
     uninstalled: Sequence[ModuleType],
 ) -> bytes:
     """`options` are those of `samebits.workload`. Code of `uninstalled` modules goes along."""
     buffer = io.BytesIO()
+    given = SimpleNamespace(args=tuple(inputs), kwargs=dict(keywords))
     try:
         with _by_value(uninstalled):
-            _save((function, tuple(inputs), dict(options)), buffer)
+            _save((function, given, dict(options)), buffer)
     except Exception as error:
         raise InvalidRequestError(
             f"{options['name']} cannot be sent to a runner, since it uses something that cannot "

@@ -1,7 +1,8 @@
 """A workload as a runner holds it, whichever suite it comes from."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -71,6 +72,19 @@ def _caller(function: Callable[..., Any], names: Collection[str] | None) -> Call
     return call
 
 
+def _arguments(made: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and keyword arguments in what `inputs` returned."""
+    if isinstance(made, torch.Tensor):
+        return (made,), {}
+    if isinstance(made, tuple | list):
+        return tuple(made), {}
+    if isinstance(made, Mapping):  # such as a tokenizer's output
+        return (), dict(made)
+    if isinstance(made, SimpleNamespace):  # from `samebits.check`, which takes both kinds
+        return made.args, made.kwargs
+    raise TypeError(f"inputs must return a tuple of arguments, not {type(made).__name__}")
+
+
 def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = None) -> Workload:
     name, function = declaration.name, declaration.function
     if not isinstance(name, str) or not name.isprintable():
@@ -89,19 +103,13 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
 
     def samples(_dtype: str) -> list[Sample]:
         captured.bind({})
-        made = declaration.inputs()
-        if isinstance(made, torch.Tensor):
-            made = (made,)
-        if not isinstance(made, tuple | list | dict):
-            raise TypeError(f"inputs must return a tuple of arguments, not {type(made).__name__}")
+        args, kwargs = _arguments(declaration.inputs())
         state = module_state(function) | {
             # The workload has no gradient for what only the other functions hold.
             name: tensor if name in captured.of_function else tensor.detach()
             for name, tensor in captured.tensors.items()
         }
-        if isinstance(made, dict):
-            return [Sample((), made, state)]
-        return [Sample(tuple(made), {}, state)]
+        return [Sample(args, kwargs, state)]
 
     own = set(module_state(function))
     # `functional_call` would undo a buffer's replacement before anything could see it.

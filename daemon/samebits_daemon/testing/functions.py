@@ -19,6 +19,7 @@ _SUITE = "check"
 def check(
     function: Callable[..., Any],
     inputs: Sequence[Any],
+    keywords: Mapping[str, Any],
     declared: Mapping[str, Any],
     request: SweepRequest,
     *,
@@ -30,7 +31,7 @@ def check(
     """`declared` has the options of `samebits.workload`."""
     policy = Policy.of(fail_on, allow)
     named = bool(request.checks)
-    source = source_of(function, inputs, declared, uninstalled_modules())
+    source = source_of(function, inputs, keywords, declared, uninstalled_modules())
     suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
     swept = sweep_suite(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
     # A sweep skips a check or dtype that does not apply. Here the user asked for it, so say so.

@@ -44,6 +44,11 @@ def named_tensors(value: Any, name: str = "output") -> Iterator[tuple[str, Tenso
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
+    elif any(kind.__module__ == "transformers.cache_utils" for kind in type(value).__mro__):
+        # A Hugging Face cache, or one of its layers. The rest of it says how to store tensors.
+        for attribute, item in vars(value).items():
+            if isinstance(item, Tensor | list) or "Cache" in type(item).__name__:
+                yield from named_tensors(item, f"{name}.{attribute}")
     elif np and isinstance(value, np.ndarray | np.generic) and not isinstance(value, str | bytes):
         yield name, torch.from_numpy(np.array(value))
     elif type(value) in _NUMBERS:

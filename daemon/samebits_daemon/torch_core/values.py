@@ -1,6 +1,6 @@
 """Plain values as JSON, for the arguments that go with a case's tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def encode(value: Any, name: str, tensor: Callable[[torch.Tensor, str], int]) ->
         kind = "size" if isinstance(value, torch.Size) else "tuple"
         items = [encode(item, f"{name}[{i}]", tensor) for i, item in enumerate(value)]
         return {"list" if isinstance(value, list) else kind: items}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         pairs = value.items()
         return {"dict": [[encode(k, name, tensor), encode(v, f"{name}[{k!r}]", tensor)]
                          for k, v in pairs]}  # fmt: skip

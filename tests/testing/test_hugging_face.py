@@ -1,0 +1,51 @@
+"""Hugging Face models and their inputs, as they come."""
+
+import pytest
+import torch
+from transformers import BatchEncoding, GPT2Config, GPT2LMHeadModel, T5Config, T5Model
+
+import samebits
+from samebits._workload import Declaration
+from samebits.errors import InvalidRequestError
+from samebits_daemon.suites.workload import from_declaration
+from samebits_daemon.torch_core.outputs import named_tensors
+
+IDS = torch.arange(12).view(2, 6)
+BATCH = BatchEncoding({"input_ids": IDS, "attention_mask": (IDS != 11).long()})
+
+
+def language_model():
+    torch.manual_seed(0)
+    sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "vocab_size": 32}
+    return GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)).eval()
+
+
+def test_a_tokenizers_output_is_a_workloads_keyword_arguments():
+    workload = from_declaration(Declaration("model", language_model(), lambda: BATCH, ()))
+    (sample,) = workload.samples("")
+    assert (sample.args, list(sample.kwargs)) == ((), ["input_ids", "attention_mask"])
+
+
+def test_the_tensors_in_a_cache_are_results():
+    assert list(dict(named_tensors(language_model()(**BATCH)))) == [
+        *(f"output['cache'].layers[{n}].{part}" for n in (0, 1) for part in ("keys", "values")),
+        "output['logits']",
+    ]
+    t5 = T5Model(
+        T5Config(vocab_size=32, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    ).eval()
+    names = dict(named_tensors(t5(input_ids=IDS, decoder_input_ids=IDS)))
+    assert "output['cache'].cross_attention_cache.layers[0].keys" in names
+
+
+def test_check_takes_a_model_with_tied_weights_and_its_batch_as_keywords():
+    options = {"checks": ["forward", "backward"], "configs": ["default"], "processes": 1}
+    report = samebits.check(
+        language_model(), IDS, attention_mask=BATCH["attention_mask"], **options
+    )
+    assert (report.sweep.coverage.ok, report.sweep.coverage.unjudged) == (2, 0)
+
+
+def test_a_misspelt_option_is_not_passed_to_the_model():
+    with pytest.raises(InvalidRequestError, match="no option 'repeat': did you mean 'repeats'"):
+        samebits.check(language_model(), **BATCH, repeat=100)
