@@ -18,7 +18,7 @@ from tests.docs.manual import (
 SOURCE = ROOT / "daemon/samebits_daemon"
 # Folders that a command writes, or that are relative to another folder on the same page.
 NOT_IN_THE_REPOSITORY = (
-    *("bug/", "workload/", "running/", "dist/", "deploy/secrets"),
+    *("bug/", "monday/", "workload/", "running/", "dist/", "deploy/secrets"),
     *("provisioning/", "dashboards/", "service/samebits", "CPX/"),
 )
 

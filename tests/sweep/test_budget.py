@@ -158,7 +158,7 @@ def test_the_report_says_what_was_left_out(store, monkeypatch, capsys):
     [("10m", 600), ("90", 90), ("1h30m", 5400), ("1.5H", 5400), (" 2 min 5 s", 125)],
 )
 def test_a_duration_as_people_write_it(text, seconds):
-    assert options._duration(None, None, text) == seconds
+    assert options.duration(None, None, text) == seconds
 
 
 @pytest.mark.parametrize("text", ["", "soon", "10ms", "-5m", "0", "1h30", "nan"])

@@ -142,7 +142,11 @@ class Sites:
     def _path(self, calls: Sequence[FrameType]) -> str:
         if (path := self._paths.get(calls[0].f_locals["self"])) is None:
             path = ""
-            for module in (frame.f_locals["self"] for frame in reversed(calls)):
+            modules = [frame.f_locals["self"] for frame in reversed(calls)]
+            for depth, module in enumerate(modules):
+                is_new = module not in self._paths and self._boundary is None
+                if is_new and depth and module in modules[depth - 1].children():
+                    self._name(modules[0], "")  # the model has gained a layer
                 if module not in self._paths:
                     self._name(module, path)
                 path = self._paths[module]
