@@ -106,6 +106,8 @@ class _Rules:
         if difference.equal_elements > (1 if site.module else _LARGEST_LOG):
             return not (is_preliminary and site.phase == "initialisation")
         if origin.entry is Entry.UNPAIRED and not self._has_results:
+            if elements <= 1 and not self._pairing.paired[difference.row]:
+                return False  # such as a running mean that is logged every few seconds
             gap = self._pairing.gap(origin.row) if is_first and elements > 1 else range(0)
             replaces = all(self._pairing.ops_in(gap, side) for side in (0, 1))
             return not is_preliminary and (self._same_code or replaces)

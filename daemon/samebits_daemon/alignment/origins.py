@@ -89,6 +89,12 @@ class _Side:
             return Origin(int(rows[0]), Entry.COLLECTIVE) if len(rows) else first
         return label or first
 
+    def is_gathered(self, op: int, input_: int) -> bool:
+        """An op such as `index` gives the tensor that it picks from the digest of its output."""
+        ops, outputs = self.table.ops[op], self.table.outputs_of(op)
+        is_first = input_ == self.table.first_input[op] and ops["inputs"] > 1
+        return bool(is_first and outputs and self.inputs[input_] == self.outputs[outputs[0]])
+
     def _history(self, writer: int) -> tuple[Origin | None, int]:
         """The earliest label among the writes to parts of a memory, and the first such write."""
         chain, previous = [], self.table.outputs["previous"]
@@ -157,6 +163,8 @@ class _Walk:
             else:
                 sources += (found := (a.origin_of(x), b.origin_of(y)))
                 if not any(isinstance(each, Origin) for each in found):
+                    if a.is_gathered(i, x):
+                        equal_elements = max(equal_elements, int(a.table.inputs["elements"][x]))
                     swapped &= bool(b.table.holds(a.inputs[x]) and a.table.holds(b.inputs[y]))
         origin = min((each for each in sources if isinstance(each, Origin)), default=None)
         if origin is None:

@@ -105,6 +105,11 @@ class _Keys:
 def _matched(levels: Sequence[tuple[Rows, Rows]], our_start: int, their_start: int) -> Indices:
     """Two rows of indices, both increasing."""
     (ours, theirs), *looser = levels
+    # Two short cuts, since a million ops may have as many tiny gaps.
+    if ours.tobytes() == theirs.tobytes():
+        return np.asarray(np.add.outer([our_start, their_start], np.arange(len(ours))))
+    if looser and set(ours.tolist()).isdisjoint(theirs.tolist()):
+        return _matched(looser, our_start, their_start)
     pairs = _increasing(_by_occurrence(ours, theirs))
     found = [pairs + np.array([[our_start], [their_start]])]
     if looser:

@@ -5,6 +5,8 @@ import ctypes
 import multiprocessing
 import os
 import sys
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
 from multiprocessing.connection import Connection
@@ -25,6 +27,8 @@ from samebits_daemon.recorder.mode_stack import set_active
 from samebits_daemon.recorder.recorder import Recorder
 
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
+_CALLS_A_MODULE = torch.nn.Module._call_impl.__code__
+_MOST_WATCHED_CALLS = 1_000_000  # of a thread. Watching them costs it about half a second.
 
 
 def install(request: Request, generators: Generators, after_import: Callable[..., None]) -> None:
@@ -34,6 +38,7 @@ def install(request: Request, generators: Generators, after_import: Callable[...
     register_optimizer_step_post_hook(partial(_after_step, recorder))
     _watch_data_loaders(recorder)
     _watch_exits_and_forks(recorder)
+    _watch_threads(recorder)
     after_import("torch._inductor.output_code", partial(_watch_compiled_regions, recorder))
     mode_sensitive_ops.keep_their_bits(recorder)
     set_active(recorder, recorder.in_window)
@@ -114,6 +119,25 @@ def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
 
     _never_compile(call_region)
     module.CompiledFxGraph.__call__ = call_region
+
+
+def _watch_threads(recorder: Recorder) -> None:
+    """Notices a model in another thread, so that its unseen ops are not called identical."""
+    calls = Counter[int]()
+
+    def profile(frame: FrameType, event: str, _: object) -> None:
+        thread = threading.get_ident()
+        calls[thread] += 1
+        if event == "call" and frame.f_code is _CALLS_A_MODULE:
+            module = frame.f_locals["self"]
+            if next(module.parameters(), None) is not None:  # and so not a transform of data
+                recorder.models_by_thread[thread] = type(module).__name__
+                sys.setprofile(None)
+        elif calls[thread] > _MOST_WATCHED_CALLS:
+            sys.setprofile(None)
+
+    _never_compile(profile)
+    threading.setprofile(profile)
 
 
 def _watch_exits_and_forks(recorder: Recorder) -> None:

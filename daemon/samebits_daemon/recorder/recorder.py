@@ -55,6 +55,7 @@ class Recorder(Tracer):
         self._worker: FrameType | None = None
         self._task = ""
         self._threads = {threading.get_ident()}
+        self.models_by_thread: dict[int, str] = {}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -226,7 +227,10 @@ class Recorder(Tracer):
 
     def finish(self) -> None:
         if self._file or self.rows.op_count:
+            self._note_generators()
             self._note_settings()
+            for thread in self.models_by_thread.keys() - self._threads:
+                self._note(kinds.THREAD, self.models_by_thread[thread], "")
             self.rows.add_event(kinds.END)
             self._write(wait=True)
 

@@ -114,6 +114,13 @@ def _not_different(
             found, identical=None, message="No difference was found, but the recorder failed."
         )
     notes = [*found.notes, *dict.fromkeys(note for each in results[:1] for note in each.notes)]
+    processes = [process for each in recordings for process in each.processes.values()]
+    if unseen := sorted({name for each in processes for name in each.unseen_models}):
+        why = f"{listed(unseen, 3)} ran in another thread, whose ops are not recorded."
+        if not found.steps:
+            advice = "Call the model from the main thread while you trace it."
+            return replace(found, identical=None, message=f"{why} {advice}")
+        notes.append(why)
     ignored = list(dict.fromkeys(op.source or op.name for each in results for op in each.ignored))
     if ignored:
         notes.append(

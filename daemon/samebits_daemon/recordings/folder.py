@@ -67,6 +67,7 @@ class Process:
     states: dict[int, State]
     ops: int
     has_end: bool
+    unseen_models: tuple[str, ...]  # that ran in threads which are not followed
 
     @property
     def is_cut(self) -> bool:
@@ -174,7 +175,8 @@ def _process(path: Path, manifest: Manifest) -> Process:
     except ValueError as error:
         raise _damaged(path, error) from None
     facts = (latest[kinds.PROCESS], latest[kinds.SETTING], latest[kinds.SOURCE])
-    return Process(path, manifest, *facts, states, ops, kinds.END in latest)
+    unseen = tuple(latest[kinds.THREAD])
+    return Process(path, manifest, *facts, states, ops, kinds.END in latest, unseen)
 
 
 def _by_key(processes: list[Process]) -> dict[ProcessKey, Process]:

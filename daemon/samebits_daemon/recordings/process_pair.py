@@ -15,6 +15,7 @@ from samebits_daemon.model.flags.cures import Cause
 from samebits_daemon.model.names import count
 from samebits_daemon.recordings.causes import Diagnoser, Diagnosis
 from samebits_daemon.recordings.folder import Process, State
+from samebits_daemon.recordings.generators import NAMES, python_generators
 
 _MOST_POINTS = 1500
 _COMPUTED = (Entry.OP, Entry.LAYOUT, Entry.UNPAIRED, Entry.COLLECTIVE)  # may be only rounding
@@ -80,6 +81,12 @@ def compare_processes(
         _add_sizes(found, pairing, diagnoser, origin)
     else:
         found.notes += _unpaired_ops(pairing, diagnoser, names)
+        ends = (len(pairing.tables[0].ops), len(pairing.tables[1].ops))
+        found.notes += [
+            f"The job drew other numbers from {NAMES[each.generator]}. No tensor shows it, but "
+            "what the job computes outside torch may differ."
+            for each in python_generators(pairing, ends, ends)
+        ]
     return found
 
 
