@@ -151,7 +151,7 @@ def test_get_returns_what_fits_a_message(node, cpu, monkeypatch, tmp_path):
     node.put(blobs)
     digests = [BlobStore(tmp_path).put(blob) for blob in blobs]
     job_id = node.start(Job(cpu, {}, (), (), 1))
-    for limit, count in ((5, 1), (25, 2), (30, 3)):
+    for limit, count in ((5, 0), (25, 2), (30, 3)):
         monkeypatch.setattr(agent, "MESSAGE_BYTES", limit)
         assert node.get(job_id, digests) == blobs[:count]
     with pytest.raises(NodeLostError, match="is missing"):

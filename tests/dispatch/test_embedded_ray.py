@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -17,9 +18,10 @@ from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.process.scratch import group_members
 from samebits_daemon.dispatch.ray import node
 from samebits_daemon.dispatch.ray.fleet import ExtraNode, RayFleet
+from samebits_daemon.dispatch.tensor_transfer import TensorTransfer
 from samebits_daemon.messages import Job
 from samebits_daemon.model.flags import values
-from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.tensors.blob_store import BlobStore
 from tests.dispatch import jobs
 
 ROOT = Path(__file__).parents[2]
@@ -62,14 +64,20 @@ class TestTwoNodes:
         assert not [name for name in seen["environment"] if name.startswith("RAY_")]
         assert seen["cwd"] == str(Path.cwd())
 
-    def test_a_tensor_larger_than_a_message_travels(self, fleet):
-        device = fleet.devices[1]
-        node = fleet.node(device)
-        blob = b"\1" * (40 << 20)
-        node.put([b"small", blob])
+    def test_large_tensors_reach_both_nodes_and_pass_the_driver_once(self, fleet, tmp_path):
+        store, back = BlobStore(tmp_path / "store"), BlobStore(tmp_path / "back")
+        sizes = [5, 300 << 20, 1 << 20]  # more than the object store holds
+        digests = [store.put(np.random.default_rng(size).bytes(size)) for size in sizes]
+        transfer, driver = TensorTransfer(store), driver_of(os.getpid())
+        for device in fleet.devices:
+            node, before = fleet.node(device), driver.io_counters().read_chars
+            transfer.deliver(device.node, node, digests)
+            assert node.missing(digests) == []
+            read = (driver.io_counters().read_chars - before) / sum(sizes)
+            assert round(read, 1) == (device is fleet.devices[0])
         job_id = node.start(Job(device, {}, (), (), 1))
-        digests = [digest_of([blob]), digest_of([b"small"])]
-        assert [digest_of([got]) for got in node.get(job_id, digests)] == digests[:1]
+        TensorTransfer(back).collect(node, job_id, digests)
+        assert all(map(back.is_whole, digests))
         with pytest.raises(NodeLostError, match="is missing"):
             node.get(job_id, ["0" * 32])
         node.finish(job_id)

@@ -1,7 +1,7 @@
 """The interface between a sweep and its machines: this machine, or a Ray cluster."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from samebits.records import Device
 from samebits.records import Inventory as Inventory
@@ -13,17 +13,30 @@ class NodeLostError(Exception):
     """The node agent died, failed or did not answer in time. Nothing is retried."""
 
 
+class Room(NamedTuple):
+    """What a node has for large cases, in bytes."""
+
+    largest_case: int  # its memory, or the limit that the user set for a runner
+    free_memory: int
+    free_disk: int  # where it keeps inputs
+
+
 class Node(Protocol):
     """A node agent. Any thread may call it, and every call may raise NodeLostError."""
 
     def cpu_runners(self, threads: int) -> int:
         """How many CPU runners with this many threads fit in the node's cores and memory."""
 
+    def room(self, memory_limit_gib: float | None) -> Room: ...
+
     def missing(self, digests: Sequence[str]) -> list[str]:
         """Return the digests that the node does not have yet."""
 
     def put(self, blobs: Sequence[bytes]) -> None:
         """Send frozen tensors to the node, in one message."""
+
+    def put_file(self, digest: str, path: str, size: int) -> None:
+        """Send one large file of this machine to the node. Other nodes share the transfer."""
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         """Start a job, and return its id at once.
@@ -36,7 +49,10 @@ class Node(Protocol):
         """Wait a moment, or until the job is done, and take its new results."""
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
-        """Fetch tensors that the job wrote: the first, and as many more as fit in one message."""
+        """Fetch tensors that the job wrote, from the first on, while they fit in one message."""
+
+    def get_piece(self, job: str, digest: str, offset: int) -> tuple[bytes, int]:
+        """Fetch part of a tensor that is too large for one message, and its whole size."""
 
     def finish(self, job: str) -> None:
         """End the job's runner if it still runs, and delete what the job wrote."""

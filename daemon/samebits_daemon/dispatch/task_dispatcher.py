@@ -1,18 +1,20 @@
 """Sends tasks to a device and returns their results."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.concurrency import merged
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
+from samebits_daemon.dispatch.refusals import in_order, refusals
 from samebits_daemon.dispatch.tensor_transfer import TensorTransfer
 from samebits_daemon.messages import (
     Batch,
     Frozen,
     Job,
+    Load,
     MakeReference,
     Perturb,
     PerturbElements,
@@ -35,6 +37,7 @@ _MOST_PREPARING = 8
 # a runner's start-up, a slow task and the fastest task
 _START_SECONDS, _SLOW_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01
 _PERTURBED_RUNS = 6
+_COPIES = 2  # of a large case that a runner may hold: its weights, and their gradients
 
 
 class ProgressListener(Protocol):
@@ -59,6 +62,8 @@ class TaskDispatcher:
         self._excluded: dict[str, tuple[Device, str]] = {}  # the device and the reason, by id
         self._kept_alive: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
         self._closed = False
+        self._largest_case = 0  # in bytes, of those seen so far
+        self._load_seconds = 0.0  # that a runner takes to import the slowest suite
         self._held = ExitStack()
         # or pruning could remove tensors that we are about to send
         self._held.enter_context(tensors.in_use())
@@ -84,7 +89,10 @@ class TaskDispatcher:
         if not tasks:
             return
         self._progress.begin(phase, len(tasks))
-        count = min(1 + int(sum(map(_effort, tasks)) / _START_SECONDS), len(tasks), _MOST_PREPARING)
+        sizes = (case.size for case in Tasks(tasks).large_cases.values())
+        self._largest_case = max([self._largest_case, *sizes])
+        starts = sum(map(_effort, tasks)) / (_START_SECONDS + self._load_seconds)
+        count = min(1 + int(starts), len(tasks), _MOST_PREPARING)
         count = min(count, self.cpu_runners(cpu, 1)) if count > 1 else 1
         if count > 1:  # sort by cost, so that round-robin spreads the few slow tasks evenly
             tasks = sorted(tasks, key=lambda task: -int(_effort(task) / _SLOW_SECONDS))
@@ -95,6 +103,8 @@ class TaskDispatcher:
             for number in range(count)
         ]
         for batch in merged(shares):
+            loads = (result.seconds for task, result in batch if isinstance(task, Load))
+            self._load_seconds = max([self._load_seconds, *loads])
             yield from batch
             self._progress.advance(len(batch))
 
@@ -102,7 +112,12 @@ class TaskDispatcher:
         """How many runners with this many threads the CPU's node can hold at once."""
         if cpu.node not in self._lost and cpu.id not in self._excluded:
             with suppress(NodeLostError):  # its first job will report the loss
-                return self._fleet.node(cpu).cpu_runners(threads)
+                node = self._fleet.node(cpu)
+                count = node.cpu_runners(threads)
+                if count > 1 and self._largest_case:  # each may build the model as it imports it
+                    fitting = node.room(None).free_memory // (_COPIES * self._largest_case)
+                    count = max(1, min(count, fitting))
+                return count
         return 1
 
     def close(self) -> None:
@@ -130,6 +145,31 @@ class TaskDispatcher:
         if device == excluded:
             yield [(task, Result(Status.LOST, why)) for task in tasks]
             return
+        tasks = cast(Sequence[AnyTask], tasks if isinstance(tasks, Tasks) else Tasks(tasks))
+        refused = self._refusals(device, cast(Tasks, tasks))
+        others = [task for at, task in enumerate(tasks) if at not in refused] if refused else tasks
+        batches = self._batches(device, flags, others, on_read_back, kept_runner)
+        with closing(batches):
+            yield from in_order(tasks, refused, batches) if refused else batches
+
+    def _refusals(self, device: Device, tasks: Tasks) -> dict[int, Result]:
+        if tasks.large_cases and device.node not in self._lost:
+            try:
+                limit_gib = self._plan.request.memory_limit_gib
+                with self._transfer.paused(device.node):
+                    return refusals(self._fleet.node(device), self._tensors, tasks, limit_gib)
+            except NodeLostError as error:
+                self._lost.setdefault(device.node, str(error))
+        return {}
+
+    def _batches(
+        self,
+        device: Device,
+        flags: Flags,
+        tasks: Sequence[AnyTask],
+        on_read_back: Callable[[Flags], None],
+        kept_runner: int | None,
+    ) -> Generator[list[tuple[AnyTask, Result]], None, None]:
         done, read_back = 0, False
         try:
             for batch in self._run(device, flags, tasks, kept_runner) if tasks else ():
@@ -153,7 +193,9 @@ class TaskDispatcher:
             return
         node = self._fleet.node(device)
         tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
-        self._transfer.deliver(device.node, node, tasks.inputs)
+        of_suites = [digest for suite in self._plan.suites for digest in suite.tensors]
+        inputs = list(dict.fromkeys([*of_suites, *tasks.inputs])) if of_suites else tasks.inputs
+        self._transfer.deliver(device.node, node, inputs)
         request = self._plan.request
         keep_alive, key = kept_runner is not None, (device.id, kept_runner)
         earlier = self._kept_alive[key][1] if key in self._kept_alive else ""
@@ -196,5 +238,5 @@ def _effort(task: Task) -> float:
 def _tensors(results: Sequence[Result]) -> list[str]:
     # A runner does not list inputs that its node has, though the store may have lost them since.
     cases = [case for each in results if type(each.answer) is Frozen for case in each.answer.cases]
-    inputs = [digest for case in cases for digest in (case.inputs, case.upstream) if digest]
+    inputs = [digest for case in cases for digest in case.files]
     return [digest for each in results for digest in each.tensors] + inputs

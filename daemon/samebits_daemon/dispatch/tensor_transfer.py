@@ -3,10 +3,15 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache, partial
 
 from samebits_daemon.dispatch.fleet import Node, NodeLostError
 from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES
-from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
+from samebits_daemon.tensors.blob_store import LARGE_BYTES, BlobStore, DamagedTensorError
+
+_FILES_AT_ONCE = 4
 
 
 class TensorTransfer:
@@ -19,15 +24,23 @@ class TensorTransfer:
         self._tensors = tensors
         self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._stored: set[str] = set()
+        self._is_whole = cache(tensors.is_whole)
         self._collecting: set[str] = set()
         self._collected = threading.Condition()
 
+    def paused(self, name: str) -> AbstractContextManager[object]:
+        """Within it, nothing is half delivered to this node."""
+        return self._delivering[name]
+
     def deliver(self, name: str, node: Node, digests: Sequence[str]) -> None:
-        """Send what the node lacks, in messages of at most MESSAGE_BYTES or a single tensor."""
+        """Send what the node lacks: large files one by one, and small ones together."""
         message: list[bytes] = []
-        size = 0
+        size, large = 0, []
         with self._delivering[name]:
             for digest in node.missing(digests):
+                if self._tensors.size(digest) >= LARGE_BYTES:
+                    large.append(digest)
+                    continue
                 try:
                     blob = self._tensors.get(digest)
                 except DamagedTensorError:
@@ -39,6 +52,12 @@ class TensorTransfer:
                 size += len(blob)
             if message:
                 node.put(message)
+            with ThreadPoolExecutor(_FILES_AT_ONCE, "samebits-delivery") as pool:
+                list(pool.map(partial(self._deliver_file, node), large))
+
+    def _deliver_file(self, node: Node, digest: str) -> None:
+        if self._is_whole(digest) or self._tensors.is_whole(digest):  # it may be frozen again
+            node.put_file(digest, self._tensors.path(digest), self._tensors.size(digest))
 
     def collect(self, node: Node, job: str, digests: Iterable[str]) -> None:
         """Fetch what the store lacks. If many devices agree, only one sends the tensor."""
@@ -60,8 +79,19 @@ class TensorTransfer:
 
     def _fetch(self, node: Node, job: str, digests: Sequence[str]) -> None:
         while digests:
-            blobs = node.get(job, digests)
+            if not (blobs := node.get(job, digests)):
+                self._fetch_in_pieces(node, job, digests[0])
             for digest, blob in zip(digests, blobs, strict=False):
                 if self._tensors.put(blob) != digest:
                     raise NodeLostError(f"tensor {digest} was damaged on its way from the node")
-            digests = digests[len(blobs) :]
+            digests = digests[len(blobs) or 1 :]
+
+    def _fetch_in_pieces(self, node: Node, job: str, digest: str) -> None:
+        offset = 0
+        while digest not in self._tensors:
+            piece, size = node.get_piece(job, digest, offset)
+            try:
+                self._tensors.put_piece(digest, offset, piece, size)
+            except DamagedTensorError as error:
+                raise NodeLostError(f"{error} from the node") from None
+            offset += len(piece)

@@ -31,6 +31,8 @@ class Setup(Message, frozen=True):
     flags: dict[str, FlagValue]
     inputs_folder: str  # a blob store to read from
     outputs_folder: str  # a blob store to write to, unless the inputs folder has the digest
+    memory_limit: int = 0  # the bytes at which the runner is killed; 0 if that is not known
+    largest_case: int = 0  # the bytes of the largest inputs that the node can hold; likewise
 
 
 class Probe(Message, frozen=True):
@@ -95,6 +97,7 @@ class PerturbElements(Message, frozen=True):
     thorough: bool
 
 
+Examination = TrialRun | MakeReference | Perturb | PerturbElements
 InquiryTask = explain.Task | repro.Task | tolerances.Task
 Task = (
     Probe
@@ -116,7 +119,13 @@ class Tasks(tuple[Task, ...]):
     def inputs(self) -> list[str]:
         """The digests of the tensors that must be on the node before the tasks run."""
         cases = [task.case for task in self if not isinstance(task, Probe | Load | Freeze)]
-        return list({d: None for case in cases for d in (case.inputs, case.upstream) if d})
+        return list({digest: None for case in cases for digest in case.files})
+
+    @cached_property
+    def large_cases(self) -> dict[int, Case]:
+        """The cases that have large storages, by the index of their task."""
+        cases = enumerate(getattr(task, "case", None) for task in self)
+        return {index: case for index, case in cases if case and case.large}
 
     @cached_property
     def encoded(self) -> Raw:

@@ -8,10 +8,11 @@ from typing import Self
 from samebits.records import Check, Kind, Status
 from samebits_daemon.model.checks import CHECKS, Needs
 from samebits_daemon.model.dtypes import coarsest
-from samebits_daemon.model.names import listed, unknown
+from samebits_daemon.model.names import amount, listed, unknown
 
 # Raise this when the trial run changes what it learns. Stored traits are then learnt again.
 TRIAL_RUN_METHOD = 7
+NODE_HOLDS = "a runner on this node can hold"
 DEFAULT_CHECKS = tuple(check for check, row in CHECKS.items() if row.by_default)
 DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 
@@ -37,6 +38,7 @@ class Suite:
     path: str = ""  # where the user's file was read; "" for a built-in suite
     source: bytes = b""
     neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file
+    tensors: tuple[str, ...] = ()  # the digests of stored files that its source reads
     from_torch: bool = False  # torch supplies its inputs, so torch's version is part of its source
 
 
@@ -128,6 +130,24 @@ class Traits:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LargeInputs:
+    """Where a case's inputs are stored, if some of its storages have files of their own."""
+
+    file: str  # the digest of the file with everything else, which names the others
+    storages: tuple[str, ...]  # their digests
+    size: int  # the bytes that the inputs take in memory
+
+
+def too_large(size: int, check: Check, room: int, where: str) -> str:
+    """Why inputs of this size cannot be checked in `room` bytes, or "" if they can."""
+    gradients = Needs.GRADIENTS in CHECKS[check].needs
+    if size * (1 + gradients) <= room:
+        return ""
+    more = " and their gradients as much again" * gradients
+    return f"its inputs take {amount(size)}{more}, and {where} {amount(room)}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Case:
     """One workload with one set of inputs in one dtype."""
 
@@ -136,7 +156,8 @@ class Case:
     workload: str
     sample: int = 0
     dtype: str
-    inputs: str = ""  # a digest; "" if freezing failed
+    inputs: str = ""  # a digest that is the same however they are stored; "" if freezing failed
+    large: LargeInputs | None = None  # None: `inputs` names their only file
     upstream: str = ""  # the digest of the upstream gradients; "" if no input requires any
     skip: tuple[Check, ...] = ()  # the checks that its author turned off
     skips_accuracy: bool = False  # whether its author turned the float64 comparison off
@@ -147,6 +168,21 @@ class Case:
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
     status: Status = Status.OK  # how freezing ended
     reason: str = ""
+
+    @property
+    def inputs_file(self) -> str:
+        return self.large.file if self.large else self.inputs
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The digests of all the stored files that a node needs to run it."""
+        storages = self.large.storages if self.large else ()
+        return tuple(filter(None, (self.inputs_file, self.upstream, *storages)))
+
+    @property
+    def size(self) -> int:
+        """The bytes that its inputs take in memory, or 0 if none of them is large."""
+        return self.large.size if self.large else 0
 
     def checks(self, requested: Sequence[Check]) -> list[Check]:
         """The checks that apply to this case. The others are not planned, and are not gaps."""

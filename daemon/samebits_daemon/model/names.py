@@ -44,3 +44,9 @@ def matches_any(name: str, globs: Iterable[str]) -> bool:
 def stable_id(*parts: object) -> str:
     """The same 16 hex digits for the same JSON values, on any machine and in any release."""
     return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def amount(size: float) -> str:
+    """Bytes, as in `13.5 GiB` or `256 MiB`."""
+    unit, name = (2**30, "GiB") if size >= 2**30 else (2**20, "MiB")
+    return f"{float(f'{size / unit:.3g}'):,g} {name}"

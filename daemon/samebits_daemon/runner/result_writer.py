@@ -1,18 +1,6 @@
 """Puts the tensors of one task where its node's agent can fetch them."""
 
-from samebits.errors import LimitError
-from samebits_daemon.tensors.blob_store import BlobStore, Bytes, digest_of
-
-# Of one file of tensors. It is copied whole several times, and measured in float64.
-MOST_BYTES = 1 << 30
-
-
-def require_within_limit(size: int) -> None:
-    if size > MOST_BYTES:
-        raise LimitError(
-            f"its inputs or its result take {size / 2**30:.2f} GiB, and the most is"
-            f" {MOST_BYTES / 2**30:g} GiB: return less, or split the workload"
-        )
+from samebits_daemon.tensors.blob_store import LARGE_BYTES, BlobStore, Bytes, digest_of
 
 
 class ResultWriter:
@@ -21,9 +9,10 @@ class ResultWriter:
         self.kept: dict[str, None] = {}
 
     def __call__(self, parts: list[Bytes]) -> str:
-        require_within_limit(sum(map(len, parts)))
         digest = digest_of(parts)
-        if digest not in self._inputs:
+        # A large storage is shared with other cases, so nothing may have verified it yet.
+        is_storage = len(parts) == 1 and len(parts[0]) >= LARGE_BYTES
+        if not (self._inputs.is_whole(digest) if is_storage else digest in self._inputs):
             self._outputs.put_as(digest, parts)
         self.kept[digest] = None  # the store may have lost what this node still has
         return digest

@@ -18,7 +18,7 @@ from samebits_daemon.model.cases import Case, Suite
 from samebits_daemon.model.evidence import ElementFloors
 from samebits_daemon.runner import explain_tasks, tolerance_tasks
 from samebits_daemon.runner.case.freezing import freeze
-from samebits_daemon.runner.case.inputs import FrozenInputs
+from samebits_daemon.runner.case.open_inputs import OpenInputs
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.runner.checks.by_name import observe
@@ -58,7 +58,7 @@ class Worker:
         # A file may set torch's default dtype as it is imported, for its own workloads.
         self._suites: dict[str, tuple[Suite, dict[str, Workload], torch.dtype]] = {}
         self._last: Workload | None = None
-        self._frozen = lru_cache(1)(lambda digest: FrozenInputs(self._inputs.get(digest)))
+        self._open = OpenInputs(self._inputs)
         self._upstream = lru_cache(8)(lambda digest: Upstream(self._inputs.get(digest)))
 
     def perform(self, task: m.Setup | m.Task) -> tuple[Callable[[], m.Result], bool]:
@@ -69,7 +69,7 @@ class Worker:
         started, keep = time.perf_counter(), ResultWriter(self._inputs, self._outputs)
         status, reason, answer, rest = Status.OK, "", None, None
         try:
-            outcome = self._answer(task, keep)
+            outcome = self._open.verified(lambda: self._answer(task, keep))
             answer, rest = (None, outcome) if callable(outcome) else (outcome, None)
         except BaseException as error:  # a workload may even call sys.exit
             status, reason = classify(error)
@@ -101,8 +101,13 @@ class Worker:
                 return m.Loaded(tuple(workload.info for workload in workloads.values()))
             case m.Freeze():
                 suite, workload = self._workload(task.suite, task.workload)
+                # The built-in suites have no large inputs, and their cases' ids must stay.
+                split, most = bool(suite.path), self._setup.largest_case
                 with _allowing_nondeterminism():
-                    return m.Frozen(tuple(freeze(suite, workload, task.dtype, keep)))
+                    cases = freeze(
+                        suite, workload, task.dtype, keep, split=split, largest_case=most
+                    )
+                    return m.Frozen(tuple(cases))
             case m.TrialRun() | m.MakeReference() | m.Perturb() | m.PerturbElements():
                 with _allowing_nondeterminism():
                     return self._examine(task, keep)
@@ -122,9 +127,7 @@ class Worker:
             raise UnsupportedError(reason)
         return prepared
 
-    def _examine(
-        self, task: m.TrialRun | m.MakeReference | m.Perturb | m.PerturbElements, keep: ResultWriter
-    ) -> m.Answer:
+    def _examine(self, task: m.Examination, keep: ResultWriter) -> m.Answer:
         _reuse_memory()
         if isinstance(task, m.TrialRun):
             forward = self._prepared(task.case, Check.FORWARD)
@@ -167,10 +170,11 @@ class Worker:
             workload=workload,
             function=workload.function(case, check),
             flags=self._flags.read_back if self._flags else {},
-            inputs=self._frozen(case.inputs),
+            inputs=self._open.of(case, check, workload, self._device),
             upstream=self._upstream(case.upstream) if case.upstream else None,
             device=self._device,
             features=self._setup.device.features if self._setup.device else (),
+            memory_limit=self._setup.memory_limit,
         )
 
     def _recover(self) -> bool:

@@ -1,10 +1,11 @@
 """A folder of frozen tensors, each file named by the digest of its bytes."""
 
 # Paths are strings here, for speed: see `BlobStore.path`.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH120, PTH123
+# ruff: noqa: PTH103, PTH105, PTH108, PTH120, PTH123, PTH202
 
 import errno
 import fcntl
+import mmap
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,12 @@ import xxhash
 
 Bytes = bytes | memoryview
 
+# A storage of this size gets a file of its own, which every case that has its bytes shares.
+LARGE_BYTES = 256 << 10
+
 _BUFFER_BYTES = 1 << 14
+_READ_BYTES = 1 << 20
+_MAPPED_BYTES = 32 << 20  # each mapping holds a file descriptor, so smaller files are read
 
 
 class DamagedTensorError(Exception):
@@ -38,6 +44,12 @@ def _created(path: str) -> BinaryIO:
         return open(path, "wb", buffering=_BUFFER_BYTES)
 
 
+def _pieces(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while piece := file.read(_READ_BYTES):
+            yield piece
+
+
 class BlobStore:
     """Safe to share between threads and processes: a file appears whole or not at all."""
 
@@ -51,6 +63,13 @@ class BlobStore:
 
     def __contains__(self, digest: str) -> bool:
         return os.access(self.path(digest), os.F_OK)
+
+    def size(self, digest: str) -> int:
+        """Return the file's bytes, or 0 if it is missing."""
+        try:
+            return os.path.getsize(self.path(digest))
+        except FileNotFoundError:
+            return 0
 
     def put(self, *parts: Bytes) -> str:
         digest = digest_of(parts)
@@ -72,6 +91,37 @@ class BlobStore:
                 os.unlink(draft)
             raise
 
+    def put_file(self, path: Path) -> str:
+        """Copy a file of any size here."""
+        digest = digest_of(_pieces(path))
+        self.put_as(digest, _pieces(path))
+        return digest
+
+    def put_piece(self, digest: str, offset: int, piece: Bytes, size: int) -> None:
+        """Write part of a file of `size` bytes. One caller sends all the pieces, in order.
+
+        The file appears with its last piece. Raises DamagedTensorError if it is not intact then.
+        """
+        draft = f"{self.path(digest)}.{os.getpid()}-{id(self)}"
+        try:
+            with open(draft, "r+b") if offset else _created(draft) as file:
+                file.seek(offset)
+                file.write(piece)
+            if offset + len(piece) >= size:
+                if digest_of(_pieces(draft) if offset else [piece]) != digest:
+                    raise DamagedTensorError(f"tensor {digest} was damaged on its way")
+                os.replace(draft, self.path(digest))
+        except (OSError, DamagedTensorError):
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+            raise
+
+    def get_piece(self, digest: str, offset: int, most: int) -> bytes:
+        """Return part of a file. Only the whole can be verified, which `put_piece` does."""
+        with self._reading(digest), open(self.path(digest), "rb") as file:
+            file.seek(offset)
+            return file.read(most)
+
     def take_from(self, other: "BlobStore", digest: str) -> None:
         """Move a file here if that needs no copy. It is verified when it is read."""
         with suppress(OSError):
@@ -81,26 +131,52 @@ class BlobStore:
 
     def get(self, digest: str) -> bytes:
         """Return the verified bytes. A damaged file is renamed, so that it can be made again."""
+        with self._reading(digest), open(self.path(digest), "rb", buffering=0) as file:
+            blob = file.readall()
+        self._require_match(digest, [blob])
+        return blob
+
+    def view(self, digest: str) -> Bytes:
+        """Like `get`, but a large file is mapped, and not read into memory."""
+        if self.size(digest) < _MAPPED_BYTES:
+            return self.get(digest)
+        self.verify(digest)
+        with self.opened(digest) as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @contextmanager
+    def opened(self, digest: str) -> Iterator[BinaryIO]:
+        """The file, open for reading. It is not verified."""
+        with self._reading(digest), open(self.path(digest), "rb", buffering=0) as file:
+            yield file
+
+    def verify(self, digest: str) -> None:
+        """Raise DamagedTensorError unless the file is intact. A damaged file is renamed."""
+        with self._reading(digest):
+            self._require_match(digest, _pieces(self.path(digest)))
+
+    def is_whole(self, digest: str) -> bool:
+        """Whether the file exists and matches its digest. A damaged file is renamed."""
         try:
-            with open(self.path(digest), "rb", buffering=0) as file:
-                blob = file.readall()
+            self.verify(digest)
+        except DamagedTensorError:
+            return False
+        return True
+
+    def _require_match(self, digest: str, parts: Iterable[Bytes]) -> None:
+        if digest_of(parts) != digest:
+            raise self._set_aside(digest, "does not match its digest")
+
+    @contextmanager
+    def _reading(self, digest: str) -> Iterator[None]:
+        try:
+            yield
         except FileNotFoundError:
             raise DamagedTensorError(f"stored tensor {digest} is missing") from None
         except OSError as error:
             if error.errno != errno.EIO:
                 raise
             raise self._set_aside(digest, "cannot be read from its disk") from error
-        if digest_of([blob]) != digest:
-            raise self._set_aside(digest, "does not match its digest")
-        return blob
-
-    def is_whole(self, digest: str) -> bool:
-        """Whether the file exists and matches its digest. A damaged file is renamed."""
-        try:
-            self.get(digest)
-        except DamagedTensorError:
-            return False
-        return True
 
     def _set_aside(self, digest: str, fault: str) -> DamagedTensorError:
         with suppress(OSError):  # another reader may have been first

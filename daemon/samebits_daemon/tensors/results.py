@@ -62,7 +62,7 @@ def pack_result(outputs: Mapping[str, Output]) -> list[Bytes]:
     return container.pack(header, [_with_one_nan(out) for out in outputs.values()])
 
 
-def unpack_result(blob: bytes) -> dict[str, Output]:
+def unpack_result(blob: Bytes) -> dict[str, Output]:
     header, buffers = container.unpack(blob)
     return {
         name: Output(dtype, tuple(shape), data)

@@ -317,4 +317,4 @@ def _dotted(prefix: str, name: str) -> str:
 
 def is_users(file: str | None) -> bool:
     """A library's globals are left alone. Its objects are searched wherever a user holds one."""
-    return file is not None and not file.startswith(_LIBRARIES)
+    return file is not None and not (file.startswith(_LIBRARIES) or "/site-packages/" in file)

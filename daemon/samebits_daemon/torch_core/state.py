@@ -23,15 +23,19 @@ def with_changes(
     held: Callable[[], Tensors],
     written: Collection[str],
     updates: Mapping[str, str],
+    uncopied: Mapping[str, Callable[[], Tensor]] | None = None,
 ) -> Tensors:
     """What the call returns, and each tensor that it changes or that `written` names.
 
     `held` gives the tensors that the function holds, which it may have replaced or added to.
     A small step is lost beside the weight that it changes, so each step is a result by itself too.
     `updates` has the outputs that are such a step from a given tensor, with that tensor's name.
+    `uncopied` has functions that give a tensor's earlier values, for those too large to copy.
     """
-    before = {name: _copy(tensor) for name, tensor in given.items()}
+    uncopied = uncopied or {}
+    before = {name: _copy(tensor) for name, tensor in given.items() if name not in uncopied}
     outputs = call()
+    before |= {name: values() for name, values in uncopied.items()}
     found = {}
     for name, tensor in state_of(outputs, given | held()).items():
         replaced = tensor is not given.get(name)  # it may be derived, as under `weight_norm`
@@ -56,7 +60,17 @@ def same_bits(one: Tensor | None, other: Tensor) -> bool:
         return False
     if one.layout is not torch.strided:
         return same_bits(one.to_dense(), other.to_dense()) if one is not other else True
-    return one is other or not one.numel() or torch.equal(_bytes(one), _bytes(other))
+    if not one.numel() or (_place(one) == _place(other) and _flags(one) == _flags(other)):
+        return True
+    ours, theirs = _bytes(one), _bytes(other)
+    if not (len(ours) % 8 or ours.storage_offset() % 8 or theirs.storage_offset() % 8):
+        ours, theirs = ours.view(torch.int64), theirs.view(torch.int64)  # eight times as fast
+    return torch.equal(ours, theirs)
+
+
+def _flags(tensor: Tensor) -> object:
+    """A tensor subclass may have no memory of its own, and so no address to tell it by."""
+    return (tensor.is_conj(), tensor.is_neg()) if type(tensor) is Tensor else id(tensor)
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -88,7 +102,7 @@ def _place(tensor: Tensor) -> object:
     """Equal for two tensors that show the same memory in the same way."""
     if tensor.layout is not torch.strided or not torch._C._has_storage(tensor):
         return id(tensor)
-    return tensor.data_ptr(), tensor.stride(), _form(tensor)
+    return torch._C.TensorBase.data_ptr(tensor), tensor.stride(), _form(tensor)
 
 
 def _bytes(tensor: Tensor) -> Tensor:

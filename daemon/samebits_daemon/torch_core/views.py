@@ -23,9 +23,21 @@ class View(NamedTuple):
         steps = zip(self.shape, self.strides, strict=True)
         return self.offset + sum((size - 1) * step for size, step in steps) + 1
 
+    def covers(self, length: int) -> bool:
+        """Whether it holds each element of a flat tensor of this length exactly once."""
+        covered = 1
+        for step, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size != 1 and step != covered:
+                return False
+            covered *= size
+        return covered == length and not self.offset
+
 
 def zeroed_outside(flat: Tensor, views: Iterable[View]) -> Tensor:
     """With zeros in each element that no view holds. It is `flat` itself if there is none."""
+    views = list(views)
+    if any(view.covers(len(flat)) for view in views):
+        return flat
     hidden = torch.ones(len(flat), dtype=torch.bool, device=flat.device)
     for shape, strides, offset in views:
         # An expanded dimension may be huge, and shows nothing new.

@@ -47,7 +47,8 @@ class ProcessTree:
 
     def held(self) -> int:
         """Return the memory in bytes, counting each page once. Slow: it walks the page tables."""
-        if len(self._start_times) == 1:
+        # One process may map its converted inputs several times.
+        if len(self._start_times) == 1 and not _bytes(self.leader, "status", (b"RssShmem",)):
             return self.resident()
         return sum(
             _bytes(pid, "smaps_rollup", _PROPORTIONAL) or _bytes(pid, "status", _RESIDENT)

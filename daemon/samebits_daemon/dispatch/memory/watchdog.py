@@ -59,13 +59,21 @@ class MemoryWatchdog:
         # tasks killed to make room for others retry one at a time
         self.second_try = threading.Lock()
 
+    def limit(self, limit_gib: float | None) -> int:
+        """Return the bytes at which a runner is killed."""
+        total = self._node.total
+        return int(total * DEFAULT_SHARE if limit_gib is None else min(limit_gib * GIB, total))
+
+    def largest_case(self, limit_gib: float | None) -> int:
+        """Mapped inputs do not count towards the default limit, but they must fit in the node."""
+        return self._node.total if limit_gib is None else self.limit(limit_gib)
+
     def admit(self, runner: int, limit_gib: float | None) -> MemoryLimit:
         """Call it as soon as the runner has started, and `release` once it has gone."""
         with suppress(OSError):  # make the OOM killer choose the runner or its children first
             Path(f"/proc/{runner}/oom_score_adj").write_text("1000")
-        total = self._node.total
-        limit = total * DEFAULT_SHARE if limit_gib is None else min(limit_gib * GIB, total)
-        memory_limit = MemoryLimit(ProcessTree(runner), int(limit), self._node.kernel_kills())
+        limit = self.limit(limit_gib)
+        memory_limit = MemoryLimit(ProcessTree(runner), limit, self._node.kernel_kills())
         with self._lock:
             self._memory_limits.append(memory_limit)
             self._seen, self._newest = set(), b""  # it may have a child already

@@ -14,7 +14,7 @@ from pathlib import Path
 from samebits.records import Device, Inventory
 from samebits_daemon.dispatch.device_ids import hardware_id
 from samebits_daemon.dispatch.device_masks import mask_entry
-from samebits_daemon.dispatch.fleet import NodeLostError
+from samebits_daemon.dispatch.fleet import NodeLostError, Room
 from samebits_daemon.dispatch.memory.node_memory import NodeMemory
 from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
 from samebits_daemon.dispatch.node.cores import usable_cores
@@ -24,8 +24,8 @@ from samebits_daemon.dispatch.node.job import START_SECONDS, NodeResources, Runn
 from samebits_daemon.dispatch.node.probing import Prober
 from samebits_daemon.dispatch.process.interpreters import Interpreters
 from samebits_daemon.dispatch.process.scratch import Scratch
-from samebits_daemon.messages import Batch, Job, Probe, Result
-from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
+from samebits_daemon.messages import Batch, Frozen, Job, Probe, Result
+from samebits_daemon.tensors.blob_store import BlobStore, Bytes, DamagedTensorError
 
 POLL_SECONDS = 0.2
 MESSAGE_BYTES = 32 << 20
@@ -102,6 +102,13 @@ class Agent:
         )  # each card's runner needs one
         return max(1, min(cores // threads, self._memory.left() // _BYTES_PER_RUNNER))
 
+    def room(self, memory_limit_gib: float | None) -> Room:
+        with self._disk():
+            disk = shutil.disk_usage(self._resources.scratch.folder).free
+        return Room(
+            self._resources.memory.largest_case(memory_limit_gib), self._memory.left(), disk
+        )
+
     def machine(self) -> str:
         """Return an id that all nodes and containers of one machine share."""
         with suppress(OSError):
@@ -121,6 +128,15 @@ class Agent:
         with self._disk():
             for blob in blobs:
                 self._resources.inputs.put(blob)
+
+    def put_file(self, digest: str, path: str, size: int) -> None:
+        with self._disk(), Path(path).open("rb") as file:
+            for offset in range(0, size, MESSAGE_BYTES):
+                self.put_piece(digest, offset, size, file.read(MESSAGE_BYTES))
+
+    def put_piece(self, digest: str, offset: int, size: int, piece: Bytes) -> None:
+        with self._disk():
+            self._resources.inputs.put_piece(digest, offset, piece, size)
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if job.continues:
@@ -147,23 +163,34 @@ class Agent:
         while not (batch.results or batch.flags or batch.done) and time.monotonic() < until:
             batch = running.take(seconds)
         store = self._resources.inputs
-        if store is not self._input_cache.blob_store:  # a local store: move the results there
-            for digest in (digest for result in batch.results for digest in result.tensors):
+        is_local = store is not self._input_cache.blob_store
+        for result in batch.results:
+            # Results move into a local store. Large inputs stay here, and need not be sent back.
+            cases = result.answer.cases if type(result.answer) is Frozen else ()
+            large = (digest for case in cases if case.large for digest in case.files)
+            for digest in result.tensors if is_local else large:
                 store.take_from(running.outputs, digest)
         return batch
 
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
-        outputs = self._job(job).outputs
         blobs: list[bytes] = []
         size = 0
         with self._disk():
             for digest in digests:
-                blob = (outputs if digest in outputs else self._resources.inputs).get(digest)
-                size += len(blob)
-                if blobs and size > MESSAGE_BYTES:
+                store = self._holding(job, digest)
+                if (size := size + store.size(digest)) > MESSAGE_BYTES:
                     break
-                blobs.append(blob)
+                blobs.append(store.get(digest))
         return blobs
+
+    def get_piece(self, job: str, digest: str, offset: int) -> tuple[bytes, int]:
+        with self._disk():
+            store = self._holding(job, digest)
+            return store.get_piece(digest, offset, MESSAGE_BYTES), store.size(digest)
+
+    def _holding(self, job: str, digest: str) -> BlobStore:
+        outputs = self._job(job).outputs
+        return outputs if digest in outputs else self._resources.inputs
 
     def finish(self, job: str) -> None:
         if (running := self._jobs.get(job)) is not None:

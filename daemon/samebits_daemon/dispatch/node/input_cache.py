@@ -11,7 +11,7 @@ from pathlib import Path
 
 from samebits_daemon.tensors.blob_store import BlobStore, DamagedTensorError
 
-MOST_BYTES = 4 << 30
+MOST_BYTES = 64 << 30
 MOST_OF_DISK = 0.1  # a temporary folder may be small, or be memory
 RECENT_SECONDS = 600.0
 
@@ -59,7 +59,7 @@ class InputCache:
             state = stat.st_ino, stat.st_size, stat.st_ctime_ns
             verified_at, known = self._verified.get(digest, (now, ()))
             if state != known or now - verified_at > RECENT_SECONDS:
-                self.blob_store.get(digest)  # renames a damaged file
+                self.blob_store.verify(digest)  # renames a damaged file
                 with self._lock:
                     self._verified[digest] = now, state
         except (FileNotFoundError, DamagedTensorError):

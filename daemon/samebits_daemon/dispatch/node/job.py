@@ -15,7 +15,16 @@ from samebits_daemon.dispatch.node.device_locks import DeviceLocks
 from samebits_daemon.dispatch.process import interpreters
 from samebits_daemon.dispatch.process.runner_process import Answer, RunnerProcess
 from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch
-from samebits_daemon.messages import Batch, Load, ReadBack, Result, Setup, Task, suite_of
+from samebits_daemon.messages import (
+    Batch,
+    Examination,
+    Load,
+    ReadBack,
+    Result,
+    Setup,
+    Task,
+    suite_of,
+)
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.flags import values
 from samebits_daemon.model.gaps import BROKEN
@@ -26,6 +35,12 @@ START_SECONDS = 300.0  # a cold import of torch from a network file system takes
 LOAD_SECONDS = 60.0
 # Makes torch warn of every op that falls back from a card to the CPU, in any thread.
 _WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
+_BYTES_PER_DEADLINE = 256 << 20
+
+
+def _time_factor(task: Task) -> int:
+    """samebits' own runs of a case have one thread, and pass over its inputs many times."""
+    return 1 + task.case.size // _BYTES_PER_DEADLINE if isinstance(task, Examination) else 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,15 +154,18 @@ class RunningJob:
             if result := self._without_running(tasks[start]):
                 yield start, result
                 return
+            factor = _time_factor(tasks[start])
             if start in evicted:
                 with self._resources.memory.second_try:
-                    yield from ((start, each.result) for each in self._ask_all([tasks[start]]))
+                    yield from ((start, x.result) for x in self._ask_all([tasks[start]], factor))
                 return
-            places = takewhile(
-                lambda at: at not in answered and at not in evicted and self._is_ready(tasks[at]),
-                range(start, len(tasks)),
-            )
-            for answer in self._ask_all(tasks[at] for at in places):
+
+            def goes_along(at: int) -> bool:
+                is_due = at not in answered and at not in evicted
+                return is_due and self._is_ready(tasks[at]) and _time_factor(tasks[at]) == factor
+
+            places = takewhile(goes_along, range(start, len(tasks)))
+            for answer in self._ask_all((tasks[at] for at in places), factor):
                 if answer.evicted:
                     evicted.add(start + answer.place)
                 else:
@@ -212,9 +230,10 @@ class RunningJob:
             self._memory_limit_gib,
         )
         folders = str(self._resources.inputs.folder.absolute()), str(self.outputs.folder)
-        result = self._ask(
-            Setup(self._device, effective, *folders), START_SECONDS, "while starting"
-        )
+        memory, limit_gib = self._resources.memory, self._memory_limit_gib
+        sizes = memory.limit(limit_gib), memory.largest_case(limit_gib)
+        setup = Setup(self._device, effective, *folders, *sizes)
+        result = self._ask(setup, START_SECONDS, "while starting")
         if result.status is not Status.OK:
             self._retire()
             return Result(result.status, result.reason)
@@ -240,11 +259,11 @@ class RunningJob:
             self._retire()
         return result
 
-    def _ask_all(self, tasks: Iterable[Task]) -> Iterator[Answer]:
+    def _ask_all(self, tasks: Iterable[Task], time_factor: int) -> Iterator[Answer]:
         runner, retired = self._runner, False
         assert runner is not None
         on_card = self._device is not None and self._device.vendor != "cpu"
-        for answer in runner.ask_all(tasks, self._timeout):
+        for answer in runner.ask_all(tasks, self._timeout * time_factor):
             result, ops, retired = answer.result, answer.fell_back, answer.result.retire
             if on_card and ops and result.status not in BROKEN:
                 # This is the CPU's result, and it would look as if the card agreed with the CPU.

@@ -25,11 +25,14 @@ _ARGUMENTS: Mapping[str, Any] = {
     "machine": tuple[()],
     "mask_entry": tuple[Device],
     "cpu_runners": tuple[int],
+    "room": tuple[float | None],
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
+    "put_piece": tuple[str, int, int],
     "start": tuple[Job],
     "poll": tuple[str, float, float],
     "get": tuple[str, list[str]],
+    "get_piece": tuple[str, str, int],
     "finish": tuple[str],
     "close": tuple[()],
 }
@@ -53,9 +56,9 @@ class AgentEndpoint:
             Path("/proc/self/oom_score_adj").write_text(score)
         threading.Thread(target=_die_with, args=[raylet], daemon=True).start()
 
-    def call(self, method: str, arguments: bytes) -> bytes:
+    def call(self, method: str, arguments: bytes, *piece: bytes) -> bytes:
         decoded = msgpack.decode(arguments, type=_ARGUMENTS[method])
-        answer = getattr(self.agent, method)(*decoded)
+        answer = getattr(self.agent, method)(*decoded, *piece)
         return msgpack.encode(pack_batch(answer) if isinstance(answer, Batch) else answer)
 
 

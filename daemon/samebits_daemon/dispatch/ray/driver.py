@@ -10,8 +10,10 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -24,6 +26,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from samebits_daemon.dispatch.process.exit_reasons import last_informative_lines
 from samebits_daemon.dispatch.ray import messages as wire
 from samebits_daemon.dispatch.ray.settings import NODE_OPTIONS
+from samebits_daemon.dispatch.ray.shared_pieces import KEPT_SECONDS, Piece, SharedPieces
 
 _THREADS = 128  # every running job has a poll waiting
 
@@ -51,9 +54,9 @@ class SamebitsAgent:
             return name, f"its agent cannot start: {type(error).__name__}: {error}"
         return self.endpoint.agent.name.encode(errors="replace"), ""
 
-    def call(self, method: str, arguments: bytes) -> tuple[bytes, str]:
+    def call(self, method: str, arguments: bytes, *piece: bytes) -> tuple[bytes, str]:
         try:
-            return self.endpoint.call(method, arguments), ""
+            return self.endpoint.call(method, arguments, *piece), ""
         except Exception as error:
             return b"", str(error) or type(error).__name__
 
@@ -73,6 +76,8 @@ class Driver:
         self._embedded: list[Any] = []
         self._agent_class: Any = ray.remote(SamebitsAgent)
         self._reservation_class: Any = ray.remote(SamebitsGpuReservation)
+        self._pieces = SharedPieces(ray.put)
+        threading.Thread(target=self._expire_pieces, daemon=True).start()
 
     def handle(self, request: wire.AnyRequest) -> None:
         match request:
@@ -102,11 +107,28 @@ class Driver:
                     max_restarts=0,
                 ).remote()
                 self._relay(request, holder.ready.remote())
+            case wire.CallWithPiece():
+                shared = self._pieces.reference(Piece(request.path, request.offset, request.length))
+                agent = self._agents[request.agent]
+                shared.add_done_callback(partial(self._call_with_piece, agent, request))
             case wire.Call():
                 agent = self._agents[request.agent]
                 self._relay(request, agent.call.remote(request.method, request.arguments))
             case wire.StopAgent() if request.agent in self._agents:
                 ray.kill(self._agents.pop(request.agent))
+
+    def _call_with_piece(self, agent: Any, request: wire.Call, shared: Future[Any]) -> None:
+        """Ray replaces the reference by its bytes, which the agent's node fetches itself."""
+        try:
+            call = agent.call.remote(request.method, request.arguments, shared.result())
+            self._relay(request, call)
+        except Exception as error:
+            self._reply(_failure(request.id, error))
+
+    def _expire_pieces(self) -> None:
+        while True:
+            time.sleep(KEPT_SECONDS / 4)
+            self._pieces.expire()
 
     def _connect(self, request: wire.Connect) -> None:
         address = request.address

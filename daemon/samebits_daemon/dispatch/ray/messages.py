@@ -47,11 +47,19 @@ class Call(Request, frozen=True):
     arguments: bytes
 
 
+class CallWithPiece(Call, frozen=True):
+    """Like `Call`, with part of a file as the last argument. Ray's object store carries it."""
+
+    path: str
+    offset: int
+    length: int
+
+
 class StopAgent(Request, frozen=True):
     agent: str
 
 
-AnyRequest = Connect | ListNodes | StartAgent | ReserveGpus | Call | StopAgent
+AnyRequest = Connect | ListNodes | StartAgent | ReserveGpus | Call | CallWithPiece | StopAgent
 
 
 class Reply(Struct, frozen=True, array_like=True):

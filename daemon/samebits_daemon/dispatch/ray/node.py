@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import msgpack
 
 from samebits.records import Inventory, Status
-from samebits_daemon.dispatch.fleet import NodeLostError
-from samebits_daemon.dispatch.node.agent import POLL_SECONDS
+from samebits_daemon.dispatch.fleet import NodeLostError, Room
+from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES, POLL_SECONDS
 from samebits_daemon.dispatch.node.job import START_SECONDS
 from samebits_daemon.dispatch.ray.compression import pack_job, unpack_batch
 from samebits_daemon.dispatch.ray.driver_link import DriverLink
@@ -20,10 +21,12 @@ from samebits_daemon.dispatch.ray.gpu_reservation import ALL, Reservation
 from samebits_daemon.dispatch.ray.messages import (
     AgentOptions,
     Call,
+    CallWithPiece,
     RayNodeInfo,
     StartAgent,
     version,
 )
+from samebits_daemon.dispatch.ray.shared_pieces import Piece
 from samebits_daemon.messages import Batch, Job, Result
 
 CALL_SECONDS = 60.0
@@ -89,12 +92,23 @@ class RayNode:
     def cpu_runners(self, threads: int) -> int:
         return self._call("cpu_runners", int, threads)
 
+    def room(self, memory_limit_gib: float | None) -> Room:
+        return self._call("room", Room, memory_limit_gib)
+
     def missing(self, digests: Sequence[str]) -> list[str]:
         seconds = TRANSFER_SECONDS if digests else CALL_SECONDS  # the agent may read them all
         return self._call("missing", list[str], list(digests), seconds=seconds)
 
     def put(self, blobs: Sequence[bytes]) -> None:
         self._call("put", type(None), list(blobs), seconds=TRANSFER_SECONDS)
+
+    def put_file(self, digest: str, path: str, size: int) -> None:
+        path = str(Path(path).absolute())  # the driver changes folder
+        for offset in range(0, size, MESSAGE_BYTES):
+            piece = Piece(path, offset, MESSAGE_BYTES)
+            self._call(
+                "put_piece", type(None), digest, offset, size, seconds=TRANSFER_SECONDS, piece=piece
+            )
 
     def start(self, job: Job, gpu_wait_seconds: float | None = None) -> str:
         if self._reservation is None or job.device.vendor == "cpu":
@@ -121,6 +135,10 @@ class RayNode:
     def get(self, job: str, digests: Sequence[str]) -> list[bytes]:
         job = self._agents_id(job)
         return self._call("get", list[bytes], job, list(digests), seconds=TRANSFER_SECONDS)
+
+    def get_piece(self, job: str, digest: str, offset: int) -> tuple[bytes, int]:
+        arguments = self._agents_id(job), digest, offset
+        return self._call("get_piece", tuple[bytes, int], *arguments, seconds=TRANSFER_SECONDS)
 
     def finish(self, job: str) -> None:
         try:
@@ -157,15 +175,21 @@ class RayNode:
         finally:
             over.set()
 
-    def _call(self, method: str, kind: type[Answer], *arguments: Any, seconds: float = 0) -> Answer:
+    def _call(
+        self,
+        method: str,
+        kind: type[Answer],
+        *arguments: Any,
+        seconds: float = 0,
+        piece: Piece | None = None,
+    ) -> Answer:
+        def request(number: int) -> Call:
+            fields = number, self._agent, method, msgpack.encode(arguments)
+            return CallWithPiece(*fields, *piece) if piece else Call(*fields)
+
         if not self.failure:
-            encoded = msgpack.encode(arguments)
             with self._pinging() if seconds > CALL_SECONDS else nullcontext():
-                reply = self._link.ask(
-                    lambda number: Call(number, self._agent, method, encoded),
-                    seconds or CALL_SECONDS,
-                    self._agent,
-                )
+                reply = self._link.ask(request, seconds or CALL_SECONDS, self._agent)
             if not reply.error:
                 return msgpack.decode(reply.answer, type=kind)
             if not reply.fatal:

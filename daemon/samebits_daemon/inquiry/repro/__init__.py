@@ -83,7 +83,7 @@ class _Work:
         return found
 
     def _shapes(self, case: Case, *, dense: bool = False) -> dict[str, tuple[int, ...]]:
-        entries = container.unpack(self._inquiry.store.tensors.get(case.inputs))[0]["tensors"]
+        entries = container.unpack(self._inquiry.store.tensors.view(case.inputs_file))[0]["tensors"]
         # A sparse tensor comes after its parts, and replaces them here.
         by_name = {entry["name"]: entry for entry in entries}
         return {n: tuple(e["shape"]) for n, e in by_name.items() if "storage" in e or not dense}

@@ -40,21 +40,28 @@ class DistinctResults:
     def __init__(self, first: Tensors) -> None:
         self._copies = [_Copy(_plain(first))]
         self.first = self._copies[0].hosted()
-        self._digests: dict[str, None] = {}  # empty until some bits have differed
+        self.counts = [1]  # how many runs gave each distinct result, in order of first appearance
+        self._places = [0]  # of each copy's result in `counts`
+        self._digests: dict[str, int] = {}  # likewise; empty until some bits have differed
 
     def add(self, tensors: Tensors) -> dict[str, Output] | None:
         """The result of a further run, if no earlier one gave it."""
         tensors = _plain(tensors)
-        if any(each.matches(tensors) for each in self._copies):
-            return None
-        self._digests = self._digests or {digest_of(pack_result(self.first)): None}
+        for copy, place in zip(self._copies, self._places, strict=True):
+            if copy.matches(tensors):
+                self.counts[place] += 1
+                return None
+        self._digests = self._digests or {digest_of(pack_result(self.first)): 0}
         del self._copies[1:]
         self._copies.append(_Copy(tensors))
         result = self._copies[1].hosted()
         # Bits may differ and the results still be the same, since all NaNs are one value.
-        if (digest := digest_of(pack_result(result))) in self._digests:
+        place = self._digests.setdefault(digest_of(pack_result(result)), len(self.counts))
+        self._places[1:] = [place]
+        if place < len(self.counts):
+            self.counts[place] += 1
             return None
-        self._digests[digest] = None
+        self.counts.append(1)
         return result
 
     def close(self) -> tuple[str, ...]:

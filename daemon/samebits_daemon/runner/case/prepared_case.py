@@ -13,7 +13,7 @@ from samebits_daemon.model.cases import Case, Traits
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.outputs import state_name
 from samebits_daemon.runner.case.compile_autocast import as_configured
-from samebits_daemon.runner.case.inputs import Convert, FrozenInputs
+from samebits_daemon.runner.case.inputs import Convert, ConvertLarge, FrozenInputs
 from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.suites.workload import Call, Sample, Workload
 from samebits_daemon.torch_core.autograd import as_gradients, gradients
@@ -38,11 +38,12 @@ class PreparedCase:
     features: tuple[str, ...]
     flags: Flags
     also_written: tuple[str, ...] = ()  # the tensors that the other form of its pair changes
+    memory_limit: int = 0  # the runner's, in bytes; 0 if it is not known
 
-    def converted(self, convert: Convert) -> Self:
+    def converted(self, convert: Convert, large: ConvertLarge | None = None) -> Self:
         """The same, with its inputs and upstream gradients in another type, or perturbed."""
         upstream = self.upstream.converted(convert) if self.upstream else None
-        return replace(self, inputs=self.inputs.converted(convert), upstream=upstream)
+        return replace(self, inputs=self.inputs.converted(convert, large), upstream=upstream)
 
     def eager(self) -> Self:
         return replace(self, flags={**self.flags, "compile": False})
@@ -98,7 +99,8 @@ class PreparedCase:
             state = state_of(outputs, given) if written else {}
             return outputs | {state_name(n): state[n].detach() for n in written if n in state}
         held, updates = self.workload.captured.held, traits.updates if traits else {}
-        return self._initialised(with_changes(call, given, held, written, updates))
+        uncopied = self.inputs.frozen_values(given)
+        return self._initialised(with_changes(call, given, held, written, updates, uncopied))
 
     def at(self, leaves: Tensors, mode: Mode = NO_MODE) -> Tensors:
         """The outputs, with these in place of the inputs that require gradients."""
@@ -119,6 +121,8 @@ class PreparedCase:
 
     def evaluate(self, check: Check, mode: Mode = NO_MODE) -> Tensors:
         """One run on a fresh copy of the inputs: its results for FORWARD, else its gradients."""
+        if self.inputs.mapped:  # the model lets go of the last run's weights, so a card reuses them
+            self.workload.captured.bind({})
         if check is Check.FORWARD:
             return self._forward(mode)
         sample, leaves = self.inputs.fresh(self.device)

@@ -6,7 +6,6 @@ from samebits_daemon.messages import Observe
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.runner.case.distinct_results import DistinctResults
 from samebits_daemon.runner.case.prepared_case import PreparedCase
-from samebits_daemon.runner.result_writer import require_within_limit
 from samebits_daemon.tensors.blob_store import Bytes
 from samebits_daemon.tensors.distance import distance
 from samebits_daemon.tensors.results import Output, pack_result
@@ -19,7 +18,6 @@ SaveTensors = Callable[[list[Bytes]], str]
 def observe(prepared: PreparedCase, task: Observe, keep: SaveTensors) -> Callable[[], Runs]:
     """Runs the case. Returns a function that hashes the results without using the device."""
     outputs = prepared.evaluate(task.check)
-    require_within_limit(sum(each.numel() * each.element_size() for each in outputs.values()))
     distinct = DistinctResults(outputs)
     del outputs  # and their graph
     # Only two results are kept however many differ, so that repeats cost no memory or traffic.

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from contextlib import suppress
 
 import torch
 from msgspec.structs import replace
@@ -37,6 +38,13 @@ def synchronised(device: torch.device, result: Result) -> Result:
             result = replace(result, reason=f"{_OUT_OF_MEMORY}: {result.reason}")
         return result if _free_memory(device) else replace(result, retire=True)
     return replace(result, retire=True) if _POISON.search(result.reason) else result
+
+
+def device_memory(device: torch.device) -> int:
+    """A card's bytes of memory. 0 for a CPU, or if its backend does not say."""
+    with suppress(Exception):
+        return int(torch.get_device_module(device).get_device_properties(device).total_memory)
+    return 0
 
 
 def _free_memory(device: torch.device) -> bool:

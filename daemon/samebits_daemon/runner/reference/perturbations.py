@@ -1,7 +1,10 @@
 """Modes that disturb a reference run as rounding would."""
 
 import math
+import random
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -10,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.runner.reference.wide_weights import PIECE
 from samebits_daemon.torch_core.ops import (
     Args,
     Kwargs,
@@ -20,6 +24,8 @@ from samebits_daemon.torch_core.ops import (
     outputs_of,
     tensors_in,
 )
+
+_TABLE = 1 << 15
 
 
 def snap(values: Tensor, eps: float) -> Tensor:
@@ -32,6 +38,14 @@ def snap(values: Tensor, eps: float) -> Tensor:
     snapped = bits.view(torch.float64)
     # A NaN's bits may carry over into a number's. A sum finds one in a single pass.
     return torch.where(values.isnan(), values, snapped) if values.sum().isnan() else snapped
+
+
+def snap_in_place(values: Tensor, eps: float) -> None:
+    dropped = 52 + round(math.log2(eps)) if eps else 0
+    if dropped > 0 and values.dtype is torch.float64 and not values.sum().isnan():
+        values.view(torch.int64).add_(1 << dropped - 1).bitwise_and_(-1 << dropped)
+    else:
+        values.copy_(snap(values, eps))
 
 
 def real_view(tensor: Tensor, dtype: torch.dtype) -> Tensor | None:
@@ -61,6 +75,43 @@ def _typical_term(op: Op, tensor: Tensor) -> float:
     return float(finite.abs().square().mean().sqrt())
 
 
+def _noise(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """Uniform from -1 to 1."""
+    return torch.rand(shape, generator=generator, dtype=torch.float32).double().mul_(2).sub_(1)
+
+
+class InputPerturbation:
+    """Perturbs a storage of the inputs by up to `amount` of each element, as ops' results are."""
+
+    def __init__(
+        self, dtype: torch.dtype, generator: torch.Generator, amount: float, grid: float
+    ) -> None:
+        self._dtype, self._generator, self._amount, self._grid = dtype, generator, amount, grid
+
+    def __call__(self, flat: Tensor) -> Tensor:
+        flat = flat.clone()
+        if (values := real_view(flat, self._dtype)) is not None:
+            factor = _noise(values.shape, self._generator).mul_(self._amount).add_(1)
+            values.copy_(snap(values.mul_(factor), self._grid))
+        return flat
+
+    def piece(self, values: Tensor, storage: int, number: int) -> None:
+        """Perturbs one piece of a large storage in place, in the same way each time.
+
+        Drawing a number for every weight would take most of a run's time. So each piece takes its
+        factors from a random place in one table.
+        """
+        seed = self._generator.initial_seed()
+        start = random.Random(f"{seed} {storage} {number}").randrange(_TABLE)
+        values.mul_(self._factors[start : start + len(values)])
+        snap_in_place(values, self._grid)
+
+    @cached_property
+    def _factors(self) -> Tensor:
+        generator = torch.Generator().manual_seed(~self._generator.initial_seed())
+        return _noise([_TABLE + PIECE], generator).mul_(self._amount).add_(1).to(self._dtype)
+
+
 class Perturbation(OpMode):
     """Perturbs each op's result by up to `amount` of each element, and rounds it to a grid.
 
@@ -73,13 +124,7 @@ class Perturbation(OpMode):
         self._dtype = dtype  # the reference's
         self._generator = torch.Generator().manual_seed(seed)
         self._amount, self._grid = amount, grid
-
-    def input(self, flat: Tensor) -> Tensor:
-        flat = flat.clone()
-        if (values := real_view(flat, self._dtype)) is not None:
-            factor = self._noise(values).mul_(self._amount).add_(1)
-            values.copy_(snap(values.mul_(factor), self._grid))
-        return flat
+        self.input = InputPerturbation(dtype, self._generator, amount, grid)
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = self._compute(op, args, kwargs)
@@ -103,8 +148,7 @@ class Perturbation(OpMode):
         return noise.mul_(self._amount).add_(1).mul_(values).add_(shift)
 
     def _noise(self, values: Tensor) -> Tensor:
-        noise = torch.rand(values.shape, generator=self._generator, dtype=torch.float32)
-        return noise.double().mul_(2).sub_(1)
+        return _noise(values.shape, self._generator)
 
 
 class WorstRounding(Perturbation):

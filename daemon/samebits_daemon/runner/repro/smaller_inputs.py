@@ -47,7 +47,9 @@ def cut_case(prepared: PreparedCase, windows: Sequence[Window], keep: SaveTensor
         if case.traits and _nature(traits) != _nature(case.traits):
             raise UnsupportedError("the smaller inputs change its traits")
         inputs = keep(parts)
-        return replace(case, id=stable_id(case.id, inputs), inputs=inputs, traits=traits)
+        return replace(
+            case, id=stable_id(case.id, inputs), inputs=inputs, large=None, traits=traits
+        )
     raise UnsupportedError(why)
 
 

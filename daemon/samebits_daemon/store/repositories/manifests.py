@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from samebits_daemon.model.evidence import Reference
+from samebits_daemon.model.plan import Plan
 from samebits_daemon.store.db.codec import decode, encode, unpack_runs
 from samebits_daemon.store.db.database import Database, upsert
 from samebits_daemon.store.repositories.cases import cases_by_key, keys_of_sweep
@@ -13,6 +14,7 @@ from samebits_daemon.store.schema import (
     lanes,
     manifests,
     observations,
+    plans,
     reference_results,
     sweep_cases,
     sweeps,
@@ -49,7 +51,10 @@ def _unpacked(packed: bytes) -> list[str]:
 
 def _inputs(connection: sa.Connection, sweep: int) -> list[str]:
     own = cases_by_key(connection, keys_of_sweep(connection, sweep)).values()
-    return list({digest for case in own for digest in (case.inputs, case.upstream)} - {""})
+    record = connection.scalar(sa.select(plans.c.record).where(plans.c.sweep_key == sweep))
+    suites = decode(record, Plan).suites if record else ()
+    of_suites = {digest for suite in suites for digest in suite.tensors}
+    return list(of_suites.union(*(case.files for case in own)))
 
 
 def _results(connection: sa.Connection, sweep: int) -> list[str]:

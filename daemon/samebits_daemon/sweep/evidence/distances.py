@@ -28,7 +28,7 @@ class Distances:
         self._unsaved: dict[tuple[str, str], Measured] = {}
         self._stored: dict[tuple[str, str], Measured] = {}
         self._expected: set[str] = set()
-        self._result = lru_cache(3)(lambda digest: unpack_result(store.tensors.get(digest)))
+        self._result = lru_cache(3)(lambda digest: unpack_result(store.tensors.view(digest)))
         self._measured = lru_cache(1024)(self._measure)
         self.local = lru_cache(1024)(self._local)
         self.found_damage = False

@@ -34,9 +34,14 @@ def on_baseline_inputs(store: Store, plan: Plan, cases: Sequence[Case]) -> dict[
         if case.status is not Status.OK or any(_frozen(old) == _frozen(case) for old in olds):
             continue
         if old := next((each for each in olds if _fits(store.tensors, suite, each, case)), None):
-            parts = (suite.name, suite.digest, case.workload, case.sample, case.dtype, old.inputs)
+            parts = (suite.name, suite.digest, case.workload, case.sample, case.dtype)
             replacements[case.id] = replace(
-                case, id=stable_id(*parts), inputs=old.inputs, upstream=old.upstream, traits=None
+                case,
+                id=stable_id(*parts, old.inputs_file),
+                inputs=old.inputs,
+                large=old.large,
+                upstream=old.upstream,
+                traits=None,
             )
     known = store.cases.cases_by_id(case.id for case in replacements.values())
     return {
@@ -51,12 +56,12 @@ def _frozen(case: Case) -> tuple[str, str]:
 
 def _fits(tensors: BlobStore, suite: Suite, old: Case, case: Case) -> bool:
     """Whether only tensor values differ, and no shape, stride, dtype or plain argument."""
-    if not all(digest in tensors for digest in _frozen(old) if digest):
+    if not all(digest in tensors for digest in old.files):
         return False
     if suite.from_torch:  # torch's own ops accept the samples of an older torch
         return True
     try:
-        then, now = (container.unpack(tensors.get(each.inputs))[0] for each in (old, case))
+        then, now = (container.whole_header(tensors.view(each.inputs_file)) for each in (old, case))
     except DamagedTensorError:
         return False
     if not then["state"]:  # in store format 1, captured tensors were not frozen

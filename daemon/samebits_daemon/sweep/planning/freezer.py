@@ -140,7 +140,7 @@ class Freezer:
         return tried
 
     def _is_whole(self, case: Case) -> bool:
-        return all(self._is_stored(digest) for digest in (case.inputs, case.upstream) if digest)
+        return all(map(self._is_stored, case.files))
 
     def _is_stale(self, case: Case) -> bool:
         if case.suite in self._users_suites:
