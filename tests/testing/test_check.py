@@ -11,7 +11,9 @@ import torch
 
 import samebits
 from samebits_daemon.store import Store
+from samebits_daemon.store.repositories.retention import Retention
 from samebits_daemon.suites.pickled import source_of
+from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.testing.imports import uninstalled_modules
 from tests.cli.suggested import run_as_printed
 from tests.dispatch.cluster import user_cluster
@@ -98,17 +100,29 @@ def test_a_declared_form_is_checked_by_default(home):
         samebits.check(doubled, torch.ones(2), same_as=torch.neg, **QUICKLY)
 
 
-def test_only_what_a_runner_could_not_import_is_sent_along():
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    """Gives the variables of the file as a runner has run it, and the sizes of what was sent."""
+    monkeypatch.setattr("samebits._workload.declared", [])
+
+    def send(function, *inputs, modules=(sys.modules[__name__],)):
+        store = BlobStore(tmp_path)
+        source, files = source_of(function, inputs, {}, {"name": "f"}, modules, store)
+        exec(source, loaded := {"path_of": store.path})
+        return loaded, [len(source), *map(store.size, files)]
+
+    return send
+
+
+def test_only_what_a_runner_could_not_import_is_sent_along(send):
     names = {module.__name__ for module in uninstalled_modules()}
     assert {__name__, "tests.dispatch.cluster"} <= names
     assert not {name.partition(".")[0] for name in names} & {"torch", "samebits", "pytest", "os"}
-    small = len(source_of(torch.nn.ReLU(), [], {}, {"name": "relu"}, uninstalled_modules()))
-    assert small < 5000
+    assert sum(send(torch.nn.ReLU(), modules=uninstalled_modules())[1]) < 5000
 
 
-def test_a_function_that_is_sent_keeps_its_place_in_the_source(monkeypatch):
-    monkeypatch.setattr("samebits._workload.declared", [])
-    exec(source_of(doubled, [], {}, {"name": "doubled"}, [sys.modules[__name__]]), loaded := {})
+def test_a_function_that_is_sent_keeps_its_place_in_the_source(send):
+    loaded = send(doubled)[0]
     assert loaded["function"] is not doubled
     assert loaded["function"].__code__.co_filename == __file__
 
@@ -127,13 +141,11 @@ class Tagged(torch.Tensor):
     ],
     ids=["tensor", "parameter", "subclass", "newer dtype"],
 )
-def test_only_the_elements_of_views_are_sent_whether_given_or_captured(monkeypatch, wrapped):
-    monkeypatch.setattr("samebits._workload.declared", [])
+def test_only_the_elements_of_views_are_sent_whether_given_or_captured(send, wrapped):
     table = torch.arange(1e6).view(-1, 100)
     given, captured = wrapped(table[5000:5003, 7]), wrapped(table[5001, 6:9])
-    source = source_of(lambda x: captured, [given], {}, {"name": "f"}, [sys.modules[__name__]])
-    assert len(source) < 20_000
-    exec(source, loaded := {})
+    loaded, sizes = send(lambda x: captured, given)
+    assert sum(sizes) < 20_000
     sent = loaded["inputs"].args[0], loaded["function"](None)
     for copy, own in zip(sent, (given, captured), strict=True):
         assert (copy.tolist(), copy.stride()) == (own.tolist(), own.stride())
@@ -143,6 +155,37 @@ def test_only_the_elements_of_views_are_sent_whether_given_or_captured(monkeypat
         )
     assert sent[0].untyped_storage().data_ptr() == sent[1].untyped_storage().data_ptr()
     assert in_storages(sent) - {0} == {x for each in (given, captured) for x in each.tolist()}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint32])
+def test_large_weights_are_files_of_their_own_and_keep_their_aliasing(send, dtype):
+    weight = torch.arange(400_000).view(-1, 500).to(dtype)
+    given = weight, weight[3:].T, weight.clone()
+    loaded, sizes = send(abs, *given)
+    assert (sizes[1], sum(sizes) - sizes[1] < 5000) == (weight.nbytes, True)
+    sent = loaded["inputs"].args
+    assert [each.tolist() for each in sent] == [each.tolist() for each in given]
+    assert sent[0].untyped_storage() is sent[1].untyped_storage() is not sent[2].untyped_storage()
+    assert weight.untyped_storage().resizable()
+
+
+@pytest.mark.slow
+def test_a_models_weights_are_stored_once_and_go_into_its_reproducer(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMEBITS_HOME", str(tmp_path))
+    model = torch.nn.Linear(3000, 3000).eval()
+
+    def wrong(x):
+        return model(x) + (x.dtype == torch.float32)
+
+    options = {"checks": "forward", "home": tmp_path, "raise_exception": False, **QUICKLY}
+    (finding,) = samebits.check(wrong, torch.randn(1, 3000), **options).findings
+    assert sum(x.stat().st_size for x in tmp_path.glob("tensors/*/*")) < 1.01 * model.weight.nbytes
+    with Store(tmp_path) as store:
+        assert store.retention.prune(Retention()) == ""
+    command = [sys.executable, "-m", "samebits_daemon", "repro", finding.id, "--no-shrink"]
+    subprocess.run([*command, "-o", tmp_path / "repro"], check=True)
+    script = subprocess.run([sys.executable, tmp_path / "repro/repro.py"], capture_output=True)
+    assert b"The finding shows" in script.stdout, script.stderr
 
 
 def holding(lock):

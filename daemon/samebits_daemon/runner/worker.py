@@ -96,7 +96,7 @@ class Worker:
             case m.Load():
                 seed_everything()  # weights made at import must be the same in every process
                 with _allowing_nondeterminism(), nullcontext() if task.suite.path else importing():
-                    workloads = load_suite(task.suite)
+                    workloads = load_suite(task.suite, self._inputs)
                 self._suites[task.suite.name] = (task.suite, workloads, torch.get_default_dtype())
                 return m.Loaded(tuple(workload.info for workload in workloads.values()))
             case m.Freeze():
@@ -174,6 +174,7 @@ class Worker:
             upstream=self._upstream(case.upstream) if case.upstream else None,
             device=self._device,
             features=self._setup.device.features if self._setup.device else (),
+            store=self._inputs,
             memory_limit=self._setup.memory_limit,
         )
 

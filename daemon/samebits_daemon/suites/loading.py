@@ -14,11 +14,13 @@ from samebits._workload import declared
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.workload import Workload, from_declaration
+from samebits_daemon.tensors.blob_store import BlobStore
 
 
-def load_suite(suite: Suite) -> dict[str, Workload]:
+def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Workload]:
+    """`tensors` are the files that this node has been sent."""
     if suite.path:
-        workloads = _load_file(suite)
+        workloads = _load_file(suite, tensors)
     else:
         workloads = importlib.import_module(f"samebits_daemon.suites.{suite.name}").workloads()
     by_name: dict[str, Workload] = {}
@@ -34,7 +36,7 @@ def load_suite(suite: Suite) -> dict[str, Workload]:
     return by_name
 
 
-def _load_file(suite: Suite) -> list[Workload]:
+def _load_file(suite: Suite, tensors: BlobStore | None) -> list[Workload]:
     _forget_neighbours()
     sys.meta_path.insert(0, _Neighbours(suite))
     # Not under the file's own name: a user's `random.py` must not replace the library's.
@@ -42,6 +44,10 @@ def _load_file(suite: Suite) -> list[Workload]:
     loader = _Source(suite.path, suite.source)
     module = importlib.util.module_from_spec(ModuleSpec(name, loader))
     sys.modules[name] = module
+    if suite.tensors and tensors:  # samebits.check wrote it
+        for digest in suite.tensors:
+            tensors.verify(digest)
+        vars(module)["path_of"] = tensors.path
     declared.clear()
     loader.exec_module(module)
     return [from_declaration(declaration) for declaration in declared]

@@ -1,9 +1,9 @@
-"""Turns a function and its inputs from a live process into the source of a workload file.
+"""Turns a function and its inputs from a live process into a workload file and its data.
 
-They then reach runners and nodes, and are stored with a sweep, like any user's file.
+The file reaches runners and nodes like any user's. The pickle and each large storage are stored and
+sent as tensors are, so a model's weights are the same files as those of its frozen cases.
 """
 
-import base64
 import io
 import marshal
 import threading
@@ -15,36 +15,51 @@ from typing import Any
 import cloudpickle
 import torch
 
-from samebits.errors import InvalidRequestError
-from samebits_daemon.suites.storages import Storages
+from samebits.errors import InvalidRequestError, UnavailableError
+from samebits_daemon.suites.storages import Storages, mapped
+from samebits_daemon.tensors.blob_store import BlobStore, Bytes, digest_of
 
 _PROTOCOL = 4
-_MOST_BYTES = 256 << 20  # every job carries the source, and the store keeps it in one row
 _USE_A_FILE = "Declare it with @samebits.workload in a file, which the runners import themselves"
 _SOURCE = '''\
 """Written by samebits.check. It needs cloudpickle, and the same version of Python."""
 
-import base64
-import io
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
 import samebits
 
-PICKLED = "{pickled}"
+# A runner says where its files are. A reproducer has them beside this file.
+path_of = globals().get("path_of") or (lambda name: Path(__file__).parent / "tensors" / name)
+
+
+def mapped(name, size):
+    return torch.UntypedStorage.from_file(str(path_of(name)), shared=False, nbytes=size)
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return mapped if (module, name) == {mapped} else super().find_class(module, name)
+
 
 torch.set_default_dtype({default_dtype})
 function, inputs, options = torch.load(
-    io.BytesIO(base64.b64decode(PICKLED)), map_location="cpu", weights_only=False
+    path_of("{pickled}"),
+    map_location="cpu",
+    pickle_module=SimpleNamespace(Unpickler=Unpickler, __name__="pickle"),
+    weights_only=False,
 )
 samebits.workload(inputs=lambda: inputs, **options)(function)
 '''
 _registering = threading.Lock()
 
 
-def _save(everything: object, file: io.BytesIO) -> None:
+def _save(everything: object, file: io.BytesIO, keep: Callable[[Bytes], str]) -> None:
     """Pickles it twice: the first time only to find every tensor that shares a storage."""
-    storages = Storages()
+    storages = Storages(keep)
 
     class Finder(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: object) -> str | None:
@@ -74,25 +89,42 @@ def source_of(
     keywords: Mapping[str, Any],
     options: Mapping[str, Any],
     uninstalled: Sequence[ModuleType],
-) -> bytes:
-    """`options` are those of `samebits.workload`. Code of `uninstalled` modules goes along."""
+    store: BlobStore,
+) -> tuple[bytes, tuple[str, ...]]:
+    """Returns the source, and the digests of the files in `store` that it reads.
+
+    `options` are those of `samebits.workload`. Code of `uninstalled` modules goes along.
+    """
+    files: dict[str, None] = {}
+
+    def keep(data: Bytes) -> str:
+        digest = digest_of([data])
+        try:
+            if not store.is_whole(digest):
+                store.put_as(digest, [data])
+        except OSError as error:
+            raise UnavailableError(f"cannot write to {store.folder}: {error.strerror}") from error
+        files[digest] = None
+        return digest
+
     buffer = io.BytesIO()
     given = SimpleNamespace(args=tuple(inputs), kwargs=dict(keywords))
     try:
         with _by_value(uninstalled):
-            _save((function, given, dict(options)), buffer)
+            _save((function, given, dict(options)), buffer, keep)
+    except UnavailableError:
+        raise
     except Exception as error:
         raise InvalidRequestError(
             f"{options['name']} cannot be sent to a runner, since it uses something that cannot "
             f"be pickled ({type(error).__name__}: {error}). {_USE_A_FILE}"
         ) from error
-    if buffer.tell() > _MOST_BYTES:
-        raise InvalidRequestError(
-            f"{options['name']} and its inputs take {buffer.tell() >> 20:,} MiB, and "
-            f"{_MOST_BYTES >> 20} is the most. {_USE_A_FILE}"
-        )
-    pickled = base64.b64encode(buffer.getbuffer()).decode()
-    return _SOURCE.format(pickled=pickled, default_dtype=torch.get_default_dtype()).encode()
+    source = _SOURCE.format(
+        pickled=keep(buffer.getbuffer()),
+        mapped=(mapped.__module__, mapped.__name__),
+        default_dtype=torch.get_default_dtype(),
+    )
+    return source.encode(), tuple(files)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def sweep_file(
     policy, suite = Policy.of(fail_on, allow), _suite(path)
     request = replace(request, suites=(suite.name,), match=tuple(map(glob.escape, workloads)))
     try:
-        swept = sweep_suite(suite, request, policy, ray=ray, home=home)
+        swept = sweep_suite(lambda _: suite, request, policy, ray=ray, home=home)
     except InvalidRequestError as error:
         if not str(error).startswith(_NO_CHECK_APPLIES):
             raise

@@ -8,7 +8,7 @@ from typing import Any
 from samebits.records import Report, Status, SweepRequest
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.pickled import source_of
-from samebits_daemon.tensors.blob_store import digest_of
+from samebits_daemon.tensors.blob_store import BlobStore, digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
 from samebits_daemon.testing.sweeping import sweep_suite
@@ -31,8 +31,19 @@ def check(
     """`declared` has the options of `samebits.workload`."""
     policy = Policy.of(fail_on, allow)
     named = bool(request.checks)
-    source = source_of(function, inputs, keywords, declared, uninstalled_modules())
-    suite = Suite(name=_SUITE, digest=digest_of([source]), path="checked.py", source=source)
+
+    def suite(store: BlobStore) -> Suite:
+        source, tensors = source_of(
+            function, inputs, keywords, declared, uninstalled_modules(), store
+        )
+        return Suite(
+            name=_SUITE,
+            digest=digest_of([source]),
+            path="checked.py",
+            source=source,
+            tensors=tensors,
+        )
+
     swept = sweep_suite(suite, replace(request, suites=(_SUITE,)), policy, ray=ray, home=home)
     # A sweep skips a check or dtype that does not apply. Here the user asked for it, so say so.
     asked, ran = swept.report.sweep.request, swept.observations

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,6 +24,7 @@ from samebits_daemon.store import Store, default_home
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
 from samebits_daemon.sweep.planning.requests import make_plan
+from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.testing.outcomes import Policy
 
 _URL_VARIABLE, _IN_ITS_HOME = "SAMEBITS_STORE_URL", "sqlite:///store.sqlite"
@@ -40,14 +41,20 @@ class SuiteResult:
 
 
 def sweep_suite(
-    suite: Suite, request: SweepRequest, policy: Policy, *, ray: str | None, home: Path | None
+    make_suite: Callable[[BlobStore], Suite],
+    request: SweepRequest,
+    policy: Policy,
+    *,
+    ray: str | None,
+    home: Path | None,
 ) -> SuiteResult:
     """With `home`, it is an ordinary sweep of that store. Raises InvalidRequestError."""
     if ray is not None and not ray.strip():
         raise InvalidRequestError("the Ray address is empty")
     session.require_fleet(ray)
     with _home(home) as (folder, keep), Store(folder, "" if home else _IN_ITS_HOME) as store:
-        report = _sweep(store, suite, request, ray)
+        with store.tensors.in_use():  # or pruning could take the suite's files before its sweep
+            report = _sweep(store, make_suite(store.tensors), request, ray)
         observations = list(store.observations.list_observations(report.sweep.id))
         cases = store.cases.get_cases(report.sweep.id)
         unseeded = {case.workload: case.unseeded for case in cases if case.unseeded}

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import torch
 from torch import Tensor, UntypedStorage
 
-from samebits_daemon.runner.case.mapping import mapped, storage_digest, unobserved, users
+from samebits_daemon.runner.case.mapping import libc, mapped, storage_digest, unobserved, users
 from samebits_daemon.tensors.blob_store import BlobStore, Bytes, DamagedTensorError
 from samebits_daemon.tensors.container import LargeBuffer
 from samebits_daemon.torch_core.errors import UnsupportedError
@@ -135,9 +135,13 @@ class StoredStorage(LargeStorage):
             return self._on_device.take(lambda: self.read().to(device))
 
     def is_unchanged(self, storage: UntypedStorage) -> bool:
-        if storage.device.type == "cpu":
-            return storage_digest(storage) == self.buffer.digest
-        return self._on_device.is_unchanged(storage)
+        if storage.device.type != "cpu":
+            return self._on_device.is_unchanged(storage)
+        if storage_digest(storage) != self.buffer.digest:
+            return False
+        # The file has the same bytes. Without this, each live mapping counts as resident memory.
+        libc.madvise(storage.data_ptr(), storage.nbytes(), mmap.MADV_DONTNEED)
+        return True
 
     def verify(self) -> None:
         """All calls share its pages, so a bit that flips in one of them would reach them all."""

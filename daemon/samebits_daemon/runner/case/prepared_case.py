@@ -16,6 +16,7 @@ from samebits_daemon.runner.case.compile_autocast import as_configured
 from samebits_daemon.runner.case.inputs import Convert, ConvertLarge, FrozenInputs
 from samebits_daemon.runner.case.upstream import Upstream
 from samebits_daemon.suites.workload import Call, Sample, Workload
+from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.torch_core.autograd import as_gradients, gradients
 from samebits_daemon.torch_core.default_device import default_device
 from samebits_daemon.torch_core.errors import UnsupportedError
@@ -38,6 +39,7 @@ class PreparedCase:
     features: tuple[str, ...]
     flags: Flags
     also_written: tuple[str, ...] = ()  # the tensors that the other form of its pair changes
+    store: BlobStore | None = None  # the files that the node has been sent
     memory_limit: int = 0  # the runner's, in bytes; 0 if it is not known
 
     def converted(self, convert: Convert, large: ConvertLarge | None = None) -> Self:

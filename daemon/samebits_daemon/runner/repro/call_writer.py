@@ -22,6 +22,7 @@ from samebits_daemon.runner.repro.expressions import ExpressionWriter, literal
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.runner.repro.support import Support
 from samebits_daemon.suites.loading import load_suite
+from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.torch_core.autograd import REENTRANT_CHECKPOINT, autograd_grad, has_node
 from samebits_daemon.torch_core.captured import Captured, module_state
 from samebits_daemon.torch_core.filling import Filling
@@ -41,6 +42,11 @@ def users_files(suite: Suite) -> dict[str, bytes]:
     """The user's files. They are copied unchanged, so that their line numbers stay right."""
     files = {_own_name(suite): suite.source} | suite.neighbours if suite.path else {}
     return {f"{_FOLDER}/{name}": text for name, text in files.items()}
+
+
+def data_files(suite: Suite, store: BlobStore | None) -> dict[str, bytes]:
+    """The stored files that a source written by `samebits.check` reads."""
+    return {f"{_FOLDER}/tensors/{each}": store.get(each) for each in suite.tensors} if store else {}
 
 
 def _own_name(suite: Suite) -> str:
@@ -156,7 +162,7 @@ class CallWriter:
         if self._defect is DefectKind.UNINITIALISED_MEMORY:
             lines = [f"with {self.support.imported(Filling)}(math.nan):", f"    {lines[0]}"]
         lines += [f"workload, same_as = declared[{literal(self._prepared.case.workload)}]"]
-        if undoing := _undoing_import(suite, self._spec.device, self._prepared.flags):
+        if undoing := _undoing_import(suite, self._spec.device, self._prepared):
             lines += [
                 "# The file changes these as it is imported, and the sweep changed them back."
             ]
@@ -287,8 +293,9 @@ def _listing(tensors: Mapping[str, Tensor]) -> list[str]:
     return lines + [f"    # and {more} more"] * (more > 0)
 
 
-def _undoing_import(suite: Suite, device: Device, flags: Flags) -> list[str]:
+def _undoing_import(suite: Suite, device: Device, prepared: PreparedCase) -> list[str]:
     """A runner puts back the switches that a file changes. Import it again, to see which."""
+    flags = prepared.flags
 
     def read() -> dict[str, FlagValue]:
         found = {}
@@ -301,7 +308,7 @@ def _undoing_import(suite: Suite, device: Device, flags: Flags) -> list[str]:
     before = read()
     seed_everything()
     with suppress(Exception):  # it may register something that can be registered only once
-        load_suite(suite)
+        load_suite(suite, prepared.store)
     after, had_grad = read(), torch.is_grad_enabled()
     changed = {name: value for name, value in before.items() if after.get(name) != value}
     torch.set_grad_enabled(True)

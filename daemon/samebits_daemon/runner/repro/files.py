@@ -11,7 +11,7 @@ from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.repro import settings
-from samebits_daemon.runner.repro.call_writer import CallWriter, users_files
+from samebits_daemon.runner.repro.call_writer import CallWriter, data_files, users_files
 from samebits_daemon.runner.repro.expressions import literal
 from samebits_daemon.runner.repro.main_writer import MainWriter
 from samebits_daemon.runner.repro.source import Source
@@ -63,7 +63,7 @@ def write(
     files |= call_writer.support.files()
     imported = {line.split()[1].partition(".")[0] for line in source.import_lines(standard=False)}
     notes = [f"The workload also needs {name}." for name in sorted(imported - {"torch"})]
-    return files | users_files(spec.suite), notes
+    return files | users_files(spec.suite) | data_files(spec.suite, prepared.store), notes
 
 
 def _comment(paragraph: str) -> str:
