@@ -134,3 +134,20 @@ def test_each_step_starts_from_the_optimisers_own_state():
         assert (step(), len(optimizer.state)) == ([-0.25, -0.25], 1)
     captured.bind({})
     assert step() == [-0.25, -0.25]
+
+
+@pytest.mark.parametrize("note", [bool, lambda handle: handle], ids=["a flag", "the handle"])
+def test_a_hook_that_a_call_adds_once_is_there_once_in_every_call(note):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.hooked = torch.nn.Identity(), None
+
+        def forward(self, x):
+            self.hooked = self.hooked or note(self.inner.register_forward_hook(lambda *a: a[2] + 1))
+            return self.inner(x)
+
+    captured = Captured(model := Model())
+    for _ in range(3):
+        captured.bind({})
+        assert model(0) == 1

@@ -166,6 +166,10 @@ def _rewinds(value: Any) -> Iterator[Callable[[], object]]:
         for table in (vars(value), vars(value).get("_buffers"), vars(value).get("_parameters")):
             if isinstance(table, dict):
                 yield partial(_restore_data, table, dict(table))
+        # Hugging Face adds hooks in a call, and sets a flag so that it does not add them twice.
+        for hooks in (vars(value).get("_forward_hooks"), vars(value).get("_forward_pre_hooks")):
+            if isinstance(hooks, dict):
+                yield partial(_drop_new, hooks, set(hooks))
     # The global generators are seeded instead.
     elif type(value) is torch.Generator and value is not torch.default_generator:
         yield partial(value.set_state, value.get_state())
@@ -186,10 +190,15 @@ def _restore_data(table: dict[str, Any], own: dict[str, Any]) -> None:
             table[key] = own[key]
 
 
+def _drop_new(table: dict[Any, Any], own: set[Any]) -> None:
+    for key in table.keys() - own:
+        del table[key]
+
+
 def _is_data(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_data, value))
-    return isinstance(value, Tensor) or type(value) in _PLAIN
+    return isinstance(value, Tensor | torch.utils.hooks.RemovableHandle) or type(value) in _PLAIN
 
 
 def _holds_tensors(value: object) -> bool:

@@ -23,4 +23,6 @@ def inputs():
     return (torch.randn(4, WIDTH, dtype=torch.bfloat16),)
 
 
-samebits.workload(inputs=inputs, name="model")(nn.Sequential(*(Block() for _ in range(BLOCKS))).eval())
+samebits.workload(inputs=inputs, name="model")(
+    nn.Sequential(*(Block() for _ in range(BLOCKS))).eval()
+)

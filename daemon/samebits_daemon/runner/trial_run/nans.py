@@ -44,6 +44,7 @@ def nans_in(
     arguments = tensors_in((sample.args, sample.kwargs))
     if any(map(has_nan, tensors.values())) or any(map(_has_infinity, arguments)):
         return [], []
+    del sample, tensors  # a large model's would stay resident
 
     def with_nan(*modes: OpMode, check: Check = Check.FORWARD) -> tuple[str, ...]:
         outputs = prepared.evaluate(check, Stack([Filling(0.0), *modes]))
