@@ -3,6 +3,14 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ("sweeps", "large_cases", "tracing", "nodes", "fleet", "scrape"):
+for name in sys.argv[1:] or (
+    "sweeps",
+    "large_cases",
+    "tracing",
+    "explain",
+    "nodes",
+    "fleet",
+    "scrape",
+):
     print(f"## {name}", flush=True)
     subprocess.run([sys.executable, "-u", "-m", f"tests.benchmarks.{name}"], check=True)

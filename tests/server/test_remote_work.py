@@ -69,6 +69,14 @@ def test_explain(served, capsys):
     assert "probing the devices" in said.err
 
 
+def test_a_budget_and_the_result_so_far_reach_the_client(served, client):
+    shared = []
+    found = client.explain_finding(served[2].id, budget_seconds=1e-6, on_partial=shared.append)
+    assert (found.partial, found.reproduced) == (True, False)
+    assert found.message.startswith("The budget ran out while running accumulate again.")
+    assert [(each.partial, each.finding) for each in shared] == [(True, served[2])]
+
+
 def test_a_reproducer_arrives_whole(served, awaited, tmp_path):
     written = awaited.write_reproducer(served[2].id, tmp_path / "new", shrink=False)
     assert sum((tmp_path / "new" / name).stat().st_size for name in written.files) > 2**21

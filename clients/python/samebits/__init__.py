@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from samebits._check import CheckFailedError, FindingWarning, check
+from samebits._invariances import Batch, Cache, Padding
 from samebits._workload import workload
 from samebits.errors import (
     InvalidRequestError,
@@ -71,6 +72,8 @@ __all__ = [
     "Agreement",
     "AsyncClient",
     "Baseline",
+    "Batch",
+    "Cache",
     "Change",
     "Check",
     "CheckFailedError",
@@ -92,6 +95,7 @@ __all__ = [
     "LimitError",
     "NotFoundError",
     "Observation",
+    "Padding",
     "PermissionDeniedError",
     "Report",
     "Reproducer",

@@ -117,6 +117,14 @@ def waiver(
     return service_pb2.AddWaiverRequest(waiver=build(monitoring_pb2.Waiver, types, values))
 
 
+def explanation(
+    finding_id: str, sweep_id: str, budget_seconds: float | None
+) -> service_pb2.ExplainFindingRequest:
+    types = {"finding_id": str, "sweep_id": str, "budget_seconds": float}
+    values = dict(zip(types, (finding_id, sweep_id, budget_seconds), strict=True))
+    return build(service_pb2.ExplainFindingRequest, types, values)
+
+
 def reproducer(finding_id: str, sweep_id: str, shrink: bool) -> service_pb2.WriteReproducerRequest:
     request = text_request(
         service_pb2.WriteReproducerRequest, finding_id=finding_id, sweep_id=sweep_id

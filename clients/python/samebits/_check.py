@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from samebits._invariances import Invariances, parse_invariances
 from samebits._workload import name_of, require_forms, several
 from samebits.errors import InvalidRequestError, SamebitsError
 from samebits.records import Check, Report, Severity, Status, SweepRequest
@@ -47,6 +48,7 @@ def check(
     name: str | None = None,
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
+    invariant: Invariances = (),
     reference: Callable[..., Any] | None = None,
     skip: Sequence[str] = (),
     fail_on: Severity | str = Severity.ERROR,
@@ -63,7 +65,7 @@ def check(
 
     Args:
         configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
-        name, same_as, batch_dim, reference, skip: As in `workload`.
+        name, same_as, batch_dim, invariant, reference, skip: As in `workload`.
         fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
         allow: "refused", "unsupported" or both, to pass even if some observations have that status.
         raise_exception: False only returns the report, whatever is in it.
@@ -77,6 +79,7 @@ def check(
     """
     __tracebackhide__ = True  # pytest then points at the caller
     require_forms(same_as, batch_dim, reference)
+    invariances = parse_invariances(invariant)
     _refuse_misspelt_options(function, keywords)
     name = name_of(function, name)
     request = SweepRequest(
@@ -103,6 +106,7 @@ def check(
             "name": name,
             "same_as": same_as,
             "batch_dim": batch_dim,
+            "invariant": invariances,
             "reference": reference,
             "skip": tuple(map(str, several(skip))),
         },

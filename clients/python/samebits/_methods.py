@@ -241,17 +241,24 @@ class ClientMethods(ABC):
         return [from_proto(suspect, Suspect) for suspect in response.suspects]
 
     async def explain_finding(
-        self, finding_id: str, *, sweep_id: str = "", on_progress: OnProgress | None = None
+        self,
+        finding_id: str,
+        *,
+        sweep_id: str = "",
+        budget_seconds: float | None = None,
+        on_progress: OnProgress | None = None,
+        on_partial: Callable[[Explanation], object] | None = None,
     ) -> Explanation:
         """Rerun a finding's case to find its cause, its first op and the flags that remove it.
 
         This method, `write_reproducer` and `measure_tolerances` wait in the same queue as sweeps,
         and have no time limit. Without `sweep_id`, the newest sweep with the finding is used.
+        After `budget_seconds` it returns what it has. `on_partial` is given the result so far.
         """
-        request = _calls.text_request(
-            service_pb2.ExplainFindingRequest, finding_id=finding_id, sweep_id=sweep_id
+        request = _calls.explanation(finding_id, sweep_id, budget_seconds)
+        received = await self._inquire(
+            "ExplainFinding", request, on_progress, on_partial, Explanation
         )
-        received = await self._inquire("ExplainFinding", request, on_progress)
         return from_proto(received.last.explanation, Explanation)
 
     async def write_reproducer(
@@ -278,10 +285,13 @@ class ClientMethods(ABC):
         margin: float | None = None,
         runs: int | None = None,
         on_progress: OnProgress | None = None,
+        on_partial: Callable[[Tolerances], object] | None = None,
     ) -> Tolerances:
         """Fit tolerances to reruns of a sweep's cases, and check them on further runs."""
         request = _calls.tolerances(sweep_id, match=match, margin=margin, runs=runs)
-        received = await self._inquire("MeasureTolerances", request, on_progress)
+        received = await self._inquire(
+            "MeasureTolerances", request, on_progress, on_partial, Tolerances
+        )
         return from_proto(received.last.tolerances, Tolerances)
 
     def _observations(
@@ -298,13 +308,20 @@ class ClientMethods(ABC):
                 return
 
     async def _inquire(
-        self, method: str, request: Any, on_progress: OnProgress | None
+        self,
+        method: str,
+        request: Any,
+        on_progress: OnProgress | None,
+        on_partial: Callable[[Any], object] | None = None,
+        record: type = object,
     ) -> _calls.InquiryResponses:
         received = _calls.InquiryResponses()
         async with aclosing(self._stream(method, request)) as responses:
             async for response in responses:
                 if (progress := received.take(response)) and on_progress is not None:
                     await self._notify(on_progress, progress)
+                if on_partial and response.HasField("so_far"):
+                    await self._notify(on_partial, from_proto(response.so_far, record))
         return received
 
 

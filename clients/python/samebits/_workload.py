@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Never, TypeVar
 
+from samebits._invariances import Invariance, Invariances, parse_invariances
 from samebits.errors import InvalidRequestError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +24,7 @@ class Declaration:
     reference: Callable[..., Any] | None = None
     file: str = ""  # the one whose import declared it, with the line
     line: int = 0
+    invariances: tuple[Invariance, ...] = ()
 
 
 # A runner reads what a file added here while importing it. Marking the function instead would
@@ -37,6 +39,7 @@ def workload(
     name: str | None = None,
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
+    invariant: Invariances = (),
     skip: Sequence[str] = (),
     reference: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
@@ -52,6 +55,8 @@ def workload(
         same_as: Another function of the same inputs that should agree, for the `variants` check.
         batch_dim: The dimension along which rows are independent, for the same check. A tuple
             gives it for each argument, with None for one that has no batch.
+        invariant: What must not change the result, for the same check: any of "batch", "padding",
+            "cache" and "training". `Batch`, `Padding` and `Cache` take options.
         skip: Checks that make no sense for it, such as "gradcheck" where a custom backward is
             not the derivative, on purpose. "accuracy" leaves out the comparison with a reference.
         reference: A function of the same inputs that computes the right result in float64, on a
@@ -60,6 +65,7 @@ def workload(
     if positional:
         raise InvalidRequestError("write @samebits.workload(inputs=...) above the function")
     require_forms(same_as, batch_dim, reference)
+    invariances = parse_invariances(invariant)
     if not callable(inputs):
         raise InvalidRequestError(
             f"inputs= takes a function that returns the inputs, not a {type(inputs).__name__}"
@@ -77,6 +83,7 @@ def workload(
                 several(skip),
                 reference,
                 *_importing(),
+                invariances,
             )
         )
         return function

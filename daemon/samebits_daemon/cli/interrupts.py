@@ -4,12 +4,16 @@ import math
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
+from typing import TypeVar
 
 from samebits.errors import SamebitsError
 from samebits_daemon.cli.streams import complain
+
+Result = TypeVar("Result")
 
 # `timeout`, and supervisors like it, signal both the process and its group. That counts as one.
 _SAME_REQUEST_SECONDS = 1.0
@@ -45,6 +49,18 @@ def raise_on_signal() -> Iterator[None]:
 
     with _handling(unwind):
         yield
+
+
+@contextmanager
+def showing_on_interrupt(show: Callable[[Result], object]) -> Iterator[Callable[[Result], object]]:
+    """Yield a function that takes the result so far. After an interrupt, the last is shown."""
+    last: deque[Result] = deque(maxlen=1)
+    try:
+        yield last.append
+    except KeyboardInterrupt:
+        if last:
+            show(last[0])
+        raise
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Opens what a command works on: the local store, a daemon, or a finished sweep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import samebits
 from samebits_daemon.cli.streams import remark
@@ -41,7 +41,12 @@ def records(server: str | None) -> Iterator["LocalRecords | samebits.Client"]:
 
 
 @contextmanager
-def inquiry(sweep_id: str, ray: str | None, pythons: Sequence[str]) -> Iterator["Inquiry"]:
+def inquiry(
+    sweep_id: str,
+    ray: str | None,
+    pythons: Sequence[str],
+    share: Callable[[Any], object] = lambda _: None,
+) -> Iterator["Inquiry"]:
     """Open a sweep of the local store to rerun its cases. A signal stops those runs."""
     require_fleet(ray)
     from samebits_daemon.cli.interrupts import raise_on_signal
@@ -51,6 +56,6 @@ def inquiry(sweep_id: str, ray: str | None, pythons: Sequence[str]) -> Iterator[
         raise_on_signal(),
         local_store() as store,
         fleet(ray, store.tensors, pythons) as machines,
-        Inquiry(store, machines, sweep_id, say=remark) as opened,
+        Inquiry(store, machines, sweep_id, say=remark, share=share) as opened,
     ):
         yield opened

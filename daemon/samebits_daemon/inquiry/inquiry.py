@@ -1,9 +1,13 @@
 """A finished sweep, opened again on the fleet as it is now."""
 
+import math
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Check, Device, Finding, Inventory
@@ -12,6 +16,7 @@ from samebits_daemon.dispatch.task_dispatcher import TaskDispatcher
 from samebits_daemon.judge.assessment import Conclusion
 from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
 from samebits_daemon.judge.verdict import Verdict, judge
+from samebits_daemon.messages.explain import LONE_OP
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.checks import takes_reference
 from samebits_daemon.model.configs import Config
@@ -26,8 +31,18 @@ from samebits_daemon.sweep.evidence.references import References
 from samebits_daemon.sweep.observation.observe import ObservationPlan, Planned, observe
 
 
+class StoppedError(UnavailableError):
+    """The inquiry was cancelled, or its budget ran out."""
+
+    def __init__(self) -> None:
+        super().__init__("cancelled")
+
+
 class Inquiry:
-    """Runs a finished sweep's cases again, and records nothing. `say` takes lines of progress."""
+    """Runs a finished sweep's cases again, and records nothing.
+
+    `say` takes lines of progress. `share` takes the result so far, to show after an interruption.
+    """
 
     def __init__(
         self,
@@ -37,8 +52,10 @@ class Inquiry:
         *,
         stop: threading.Event | None = None,
         say: Callable[[str], object] = lambda _: None,
+        share: Callable[[Any], object] = lambda _: None,
     ) -> None:
-        self.store, self.say = store, say
+        self.store, self.say, self.share = store, say, share
+        self._deadline = math.inf
         self._fleet, self._stop = fleet, stop or threading.Event()
         self.sweep = store.sweeps.get_sweep(sweep_id)
         if not self.sweep.state.finished:
@@ -46,7 +63,8 @@ class Inquiry:
         self.plan = store.sweeps.get_plan(self.sweep.id)
         self.configs = {each.name: Config(each.name, each.flags) for each in self.sweep.configs}
         self.swept = {device.id: device for device in store.sweeps.list_devices(self.sweep.id)}
-        self.dispatcher = TaskDispatcher(fleet, store.tensors, self.plan, self)
+        with_lone_op = replace(self.plan, suites=(*self.plan.suites, LONE_OP))
+        self.dispatcher = TaskDispatcher(fleet, store.tensors, with_lone_op, self)
         self.distances = Distances(store)
         self._known = KnownReferences(store, self.plan.suites)
 
@@ -63,12 +81,30 @@ class Inquiry:
         """Does nothing, like `begin`."""
 
     def stopped(self) -> bool:
-        return self._stop.is_set()
+        return self._stop.is_set() or self.is_out_of_time()
+
+    @contextmanager
+    def within(self, budget_seconds: float | None) -> Iterator[None]:
+        """Stops the runs once the budget is spent."""
+        if budget_seconds is not None and not 0 < budget_seconds < math.inf:
+            raise InvalidRequestError(f"the budget must be above 0, not {budget_seconds:g} seconds")
+        self._deadline = time.monotonic() + (budget_seconds or math.inf)
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def is_out_of_time(self) -> bool:
+        return self.seconds_left <= 0
 
     def raise_if_stopped(self) -> None:
         """Call this before drawing a conclusion from runs. Runs that were stopped look `lost`."""
         if self.stopped():
-            raise UnavailableError("cancelled")
+            raise StoppedError
 
     @cached_property
     def _inventory(self) -> Inventory:

@@ -15,6 +15,8 @@ class Repeating(Question, frozen=True):
 class Bracket(Repeating, frozen=True):
     """Find each element's least and greatest value. Answered by `Bracketed`."""
 
+    variant: str = ""  # under a check of pairs, run this form and its plain form
+
 
 class Reenter(Repeating, frozen=True):
     """Make pairs of backward passes, as torch's gradcheck does. Answered by `Reentered`."""
@@ -25,6 +27,7 @@ class Bracketed(Message, frozen=True):
     # The digest of the result if every run gave the same, or else the digests of the two bounds. So
     # at most two results are sent, however many runs there were.
     bounds: tuple[str, ...]
+    plain: tuple[str, ...] = ()  # the same for a variant's plain form
 
 
 class Reentered(Message, frozen=True):

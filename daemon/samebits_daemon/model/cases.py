@@ -8,13 +8,13 @@ from typing import Self
 from samebits.records import Check, Kind, Status
 from samebits_daemon.model.checks import CHECKS, Needs
 from samebits_daemon.model.dtypes import coarsest
+from samebits_daemon.model.forms import DECLARED_FORMS, DEFAULT_FORMS, WITHOUT_GRADIENTS
 from samebits_daemon.model.names import amount, listed, unknown
 
 # Raise this when the trial run changes what it learns. Stored traits are then learnt again.
 TRIAL_RUN_METHOD = 7
 NODE_HOLDS = "a runner on this node can hold"
 DEFAULT_CHECKS = tuple(check for check, row in CHECKS.items() if row.by_default)
-DEFAULT_FORMS = ("same_as", "row", "served")  # what a user declared, or will run
 
 
 def is_path(suite: str) -> bool:
@@ -188,8 +188,10 @@ class Case:
         """The checks that apply to this case. The others are not planned, and are not gaps."""
         if self.status is not Status.OK:
             return [requested[0]]  # one check is enough to report the failure
-        served = self.traits is not None and "served" in self.traits.variants
-        if (self.declares_forms or served) and set(requested) == set(DEFAULT_CHECKS):
+        by_default = self.traits is not None and bool(
+            {*WITHOUT_GRADIENTS} & {*self.traits.variants}
+        )
+        if (self.declares_forms or by_default) and set(requested) == set(DEFAULT_CHECKS):
             requested = (*requested, Check.VARIANTS)
         return [check for check in requested if check not in self.skip and self._takes(check)]
 
@@ -201,8 +203,14 @@ class Case:
             or Check.VARIANTS not in self.checks(requested)
         ):
             return self
-        forms = tuple(each for each in self.traits.variants if each in DEFAULT_FORMS)
-        return replace(self, traits=replace(self.traits, variants=forms))
+        return self.with_forms(DEFAULT_FORMS)
+
+    def with_forms(self, forms: Sequence[str]) -> Self:
+        """This case with no other forms of `variants` than these."""
+        if not self.traits:
+            return self
+        kept = tuple(each for each in self.traits.variants if each in forms)
+        return replace(self, traits=replace(self.traits, variants=kept))
 
     def defects(self, check: Check) -> list[Defect]:
         return [each for each in self.traits.defects if each.check is check] if self.traits else []
@@ -212,7 +220,7 @@ class Case:
 
     def _takes(self, check: Check) -> bool:
         traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
-        declared = {"same_as", "row"} & {*traits.variants}  # these are run for a random case too
+        declared = {*DECLARED_FORMS} & {*traits.variants}  # these are run for a random case too
         met = {
             Needs.GRADIENTS: traits.differentiable,
             Needs.NO_RANDOM_NUMBERS: not traits.random,

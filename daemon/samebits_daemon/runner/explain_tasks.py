@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from os.path import commonprefix
 from typing import Any
@@ -13,13 +12,17 @@ import torch
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import explain as m
+from samebits_daemon.model.cases import Traits
 from samebits_daemon.model.checks import CHECKS, Sort
+from samebits_daemon.model.forms import WITHOUT_GRADIENTS
 from samebits_daemon.model.traces import Trace
+from samebits_daemon.runner import locating_tasks
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.checks import gradcheck
 from samebits_daemon.runner.checks.by_name import pair_named, pairs_of
 from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
 from samebits_daemon.runner.checks.repeats import SaveTensors
+from samebits_daemon.runner.tracing.lone_op import OpTaker, as_case, try_op
 from samebits_daemon.runner.tracing.op_accuracy import OpAccuracy
 from samebits_daemon.runner.tracing.workload_tracer import WorkloadTracer
 from samebits_daemon.tensors.blob_store import digest_of
@@ -36,7 +39,7 @@ _TIMED_SECONDS, _TIMED_LEAST, _TIMED_MOST = 0.3, 3, 200
 _DIFFERING_TRACES = 5  # a rare race may come before a common one
 
 
-def answer(task: m.Task, prepared: PreparedCase, _keep: SaveTensors) -> m.Answer:
+def answer(task: m.Task, prepared: PreparedCase, keep: SaveTensors) -> m.Answer:
     match task:
         case m.CountResults():
             with _repeatable(prepared, task.check, task.variant) as run:
@@ -51,15 +54,38 @@ def answer(task: m.Task, prepared: PreparedCase, _keep: SaveTensors) -> m.Answer
             once = m.TraceRuns(task.case, task.check, canonical=True)
             with tracing(prepared, once, tracer) as trace:
                 return m.Traced((trace(),))
+        case m.TraceForms():
+            return locating_tasks.between_forms(task, prepared, keep)
+        case m.TraceWidened():
+            return locating_tasks.against_float64(task, prepared)
+        case m.TraceGradient():
+            return locating_tasks.in_gradient(task, prepared)
+        case m.NarrowCompiled():
+            return locating_tasks.in_compiled(task, prepared)
+        case m.TakeOp():
+            taker = OpTaker(task.op.position, task.op.name)
+            once = m.TraceRuns(
+                task.case, task.check, variant=task.variant, canonical=task.canonical
+            )
+            with tracing(prepared, once, WorkloadTracer(watch=taker)) as trace:
+                trace()
+            return m.Located(task.op, lone=as_case(task.case, [taker.call], keep))
+        case m.TryOp():
+            return try_op(prepared, task)
     names = _Names()
-    traits = task.case.traits
-    prepared.evaluate(task.check if traits and traits.differentiable else Check.FORWARD, names)
+    prepared.evaluate(task.check if _differentiates(prepared, task.check) else Check.FORWARD, names)
     return m.TracedNames(frozenset(names.ops), frozenset(names.dtypes))
+
+
+def _differentiates(prepared: PreparedCase, check: Check) -> bool:
+    traits = prepared.case.traits or Traits(differentiable=True, variants=("unknown",))
+    only_outputs = check is Check.VARIANTS and {*traits.variants} <= {*WITHOUT_GRADIENTS}
+    return traits.differentiable and check is not Check.FORWARD and not only_outputs
 
 
 @contextmanager
 def _repeatable(
-    prepared: PreparedCase, check: Check, variant: str, plain: bool = False
+    prepared: PreparedCase, check: Check, variant: str
 ) -> Iterator[Callable[[], Tensors]]:
     """Yields the function that this check calls again and again."""
     match CHECKS[check].sort:
@@ -69,8 +95,7 @@ def _repeatable(
             with gradcheck.reusable_graph(prepared, check) as (outputs, leaves):
                 yield lambda: backward_again(outputs, leaves, prepared.upstream_for(outputs))
         case Sort.PAIRS if variant:
-            pair = pair_named(prepared, check, variant)
-            yield pair.plain if plain else pair.form
+            yield pair_named(prepared, check, variant).form
         case Sort.PAIRS:
             yield partial(_every_form, list(pairs_of(prepared, check)))
 
@@ -114,7 +139,9 @@ def _least_seconds(prepared: PreparedCase, check: Check) -> float:
     def once() -> float:
         sample, leaves = prepared.inputs.fresh(prepared.device)
         seconds, outputs = timed(partial(prepared.call, sample))
-        if check is not Check.FORWARD and any(each.requires_grad for each in outputs.values()):
+        if _differentiates(prepared, check) and any(
+            each.requires_grad for each in outputs.values()
+        ):
             seconds += timed(partial(gradients, outputs, leaves, prepared.upstream_for(outputs)))[0]
         return seconds
 
@@ -133,12 +160,7 @@ def tracing(
     """Gives a function that traces one run."""
     if prepared.flags.get("compile"):
         raise UnsupportedError("compiled code has no ops to follow")
-    other = prepared.workload.same_as
-    prepared = replace(
-        prepared,
-        function=tracer.follows(prepared.function),
-        workload=replace(prepared.workload, same_as=other and tracer.follows(other)),
-    )
+    prepared = locating_tasks.following(prepared, tracer.follows)
     traits = prepared.case.traits
     canonical = task.canonical and traits and traits.not_unique
     mode = Stack([Canonical(prepared.case.dtype), tracer] if canonical else [tracer])
@@ -150,7 +172,7 @@ def tracing(
 
     with ExitStack() as stack:
         with mode:  # a graph that is made here is run later, and its nodes need their sites
-            run = stack.enter_context(_repeatable(prepared, task.check, task.variant, task.plain))
+            run = stack.enter_context(_repeatable(prepared, task.check, task.variant))
         tracer.restart()
         yield trace
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from samebits_daemon.messages.tolerances import Answer, Bracket, Bracketed, Reentered, Task
 from samebits_daemon.model.evidence import Difference, Distance
 from samebits_daemon.runner.case.prepared_case import PreparedCase
+from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.checks.gradcheck import reusable_graph
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.tensors.bounds import Bounds, Result, widest
@@ -42,23 +44,34 @@ def _repeat(task: Task, run_differs: Callable[[], bool]) -> tuple[int, bool]:
     return runs, differed
 
 
-def _bracket(task: Task, prepared: PreparedCase, keep: SaveTensors) -> Bracketed:
-    first = b""
-    bounds = Bounds.of({})
+class _Results:
+    """The bounds of what one function returns."""
 
-    def run_differs() -> bool:
-        nonlocal first, bounds
-        blob = b"".join(to_result(prepared.evaluate(task.check)))
-        if not first:
-            first, bounds = blob, Bounds.of(unpack_result(blob))
-        elif blob != first:
-            bounds = bounds.including(unpack_result(blob))
-        return blob != first
+    def __init__(self, function: Callable[[], Tensors]) -> None:
+        self._function, self._first, self._differed = function, b"", False
+        self._bounds = Bounds.of({})
 
-    runs, differed = _repeat(task, run_differs)
-    if not differed:
-        return Bracketed(runs, (keep([first]),))
-    return Bracketed(runs, (keep(pack_result(bounds.low)), keep(pack_result(bounds.high))))
+    def run_differs(self) -> bool:
+        blob = b"".join(to_result(self._function()))
+        if not self._first:
+            self._first, self._bounds = blob, Bounds.of(unpack_result(blob))
+        elif blob != self._first:
+            self._bounds, self._differed = self._bounds.including(unpack_result(blob)), True
+        return blob != self._first
+
+    def kept(self, keep: SaveTensors) -> tuple[str, ...]:
+        if not self._differed:
+            return (keep([self._first]),)
+        return keep(pack_result(self._bounds.low)), keep(pack_result(self._bounds.high))
+
+
+def _bracket(task: Bracket, prepared: PreparedCase, keep: SaveTensors) -> Bracketed:
+    sides = [_Results(partial(prepared.evaluate, task.check))]
+    if task.variant:
+        pair = pair_named(prepared, task.check, task.variant)
+        sides = [_Results(pair.form), _Results(pair.plain)]
+    runs, _ = _repeat(task, lambda: sum(side.run_differs() for side in sides) > 0)
+    return Bracketed(runs, *(side.kept(keep) for side in sides))
 
 
 def _reenter(task: Task, prepared: PreparedCase) -> Reentered:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from samebits._invariances import Invariance
 from samebits._workload import Declaration
 from samebits.errors import InvalidRequestError
 from samebits.records import Check
@@ -53,6 +54,7 @@ class Workload:
     own_state: frozenset[str] = frozenset()  # a module's parameters and buffers, by name
     captured: Captured = field(default_factory=lambda: Captured(None))
     batch_dim: int | tuple[int | None, ...] | None = None
+    invariances: dict[str, Invariance] = field(default_factory=dict)  # by name
     skip: tuple[Check, ...] = ()
     skips_accuracy: bool = False
     reference: Call | None = None
@@ -125,6 +127,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         own_state=frozenset(own),
         captured=captured,
         batch_dim=declaration.batch_dim,
+        invariances={each.name: each for each in declaration.invariances},
         skip=skip,
         skips_accuracy=len(skip) < len(declaration.skip),
         reference=None if reference is None else _caller(reference, own),

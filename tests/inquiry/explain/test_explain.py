@@ -78,7 +78,7 @@ def test_a_race_in_the_middle_of_a_transformer_is_traced_to_its_module(inquiry, 
         inquiry, replace(like, suite=seen.suite, workload=seen.workload, check=Check(check))
     )
     assert race.establish()
-    op = race.trace_result([]).first_op
+    op = race.trace_result().first_op
     assert (op.name, op.module) == ("aten.index_put", "blocks.1.mixer")
     assert op.backward == (check == "backward")
     assert op.code.startswith(code)
@@ -124,7 +124,7 @@ def test_a_wrong_card_is_traced_against_the_cpu_and_then_against_its_record(tmp_
     with opened(tmp_path, swept) as inquiry:
         mismatch = BetweenDevices(inquiry, finding)
         assert mismatch.establish()
-        assert mismatch.trace_result([]).first_op.name == "aten.sigmoid"
+        assert mismatch.trace_result().first_op.name == "aten.sigmoid"
         assert mismatch.closer()[0] == cpu
 
         inquiry._inventory = Inventory(devices=(inquiry.device(cpu),))

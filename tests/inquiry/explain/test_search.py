@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from samebits import Device, Fix
 from samebits_daemon.inquiry.explain.confidence import all_clean, all_equal, runs_needed
-from samebits_daemon.inquiry.explain.flag_search import search
+from samebits_daemon.inquiry.explain.flag_search import Found, search
 from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.model.configs import parse_flags
 from samebits_daemon.model.flags.cures import CURES, Cure
@@ -44,7 +44,8 @@ class World:
         return Fix(flags=flags, slowdown=slowdown, confidence=0.999) if self.cured(flags) else None
 
     def search(self, *names):
-        return search(cures(*names or NAMES), self, lambda _: None)
+        search(cures(*names or NAMES), self, lambda _: None, found := Found())
+        return found
 
 
 def named(found):

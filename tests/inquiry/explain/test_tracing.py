@@ -140,9 +140,9 @@ def test_no_bystander_is_blamed(workload):
         (lambda x: x.sin() + torch.tensor(next(TICKS)), "outside_torch", "aten.lift_fresh"),
     ],
 )
-def test_a_difference_that_no_op_makes_gets_no_first_op(workload, cause, named):
+def test_a_difference_that_no_op_makes_is_laid_to_the_op_that_receives_it(workload, cause, named):
     found = trace_result(workload)
-    assert (found.first_op, found.cause) == (None, cause)
+    assert (found.first_op.name, found.cause) == (named, cause)
     assert f"{named} at {__file__}:" in found.note
 
 

@@ -28,6 +28,8 @@ class FirstOp:
     module: str = ""  # its path in the workload's nn.Module, or from the variable that holds one
     source: str = ""  # the user's FILE:LINE; in torch's own backward ops, that of the forward op
     code: str = ""  # the text of that line
+    # In compiled code that no single op gets wrong, the fewest ops that do, this one first.
+    region: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,7 @@ class Explanation:
     first_op: FirstOp | None = None
     message: str
     notes: tuple[str, ...] = ()
+    partial: bool = False  # it was interrupted or ran out of budget, and this is what it had
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +82,12 @@ class Tolerance:
     fault: bool = False  # it was refused for an error beyond rounding, or a suspect device
     finding: str = ""  # the id of the finding behind the refusal, if the sweep has one
     status: Status = Status.OK  # how it ended, if the reason is that it did not run
-    against: tuple[str, ...] = ()  # what it is valid against: float64, runs, reference_device
+    against: tuple[str, ...] = ()  # what it is valid against: float64, runs, plain, ...
     samples: int = 0  # the workload's sets of inputs; `runs` and `fresh_runs` count them all
     torch: str = ""
     device_type: str = ""  # torch's name for it, such as cuda
     devices: tuple[str, ...] = ()  # those that it was measured on
+    variant: str = ""  # under variants and transforms, the form that is compared with the plain one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,3 +96,4 @@ class Tolerances:
     margin: float  # each tolerance is this many times the largest measured difference
     tolerances: tuple[Tolerance, ...] = ()
     notes: tuple[str, ...] = ()
+    partial: bool = False  # it was interrupted, and this is what it had

@@ -82,6 +82,7 @@ class FirstOp(google.protobuf.message.Message):
     MODULE_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
     CODE_FIELD_NUMBER: builtins.int
+    REGION_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Such as aten.index_put."""
     backward: builtins.bool
@@ -94,6 +95,10 @@ class FirstOp(google.protobuf.message.Message):
     """The user's FILE:LINE; in torch's own backward ops, that of the forward op. Empty if unknown."""
     code: builtins.str
     """The text of that line."""
+    @property
+    def region(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In compiled code that no single op gets wrong, the fewest ops that do, this one first."""
+
     def __init__(
         self,
         *,
@@ -103,8 +108,9 @@ class FirstOp(google.protobuf.message.Message):
         module: builtins.str = ...,
         source: builtins.str = ...,
         code: builtins.str = ...,
+        region: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["backward", b"backward", "code", b"code", "module", b"module", "name", b"name", "position", b"position", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backward", b"backward", "code", b"code", "module", b"module", "name", b"name", "position", b"position", "region", b"region", "source", b"source"]) -> None: ...
 
 global___FirstOp = FirstOp
 
@@ -124,6 +130,7 @@ class Explanation(google.protobuf.message.Message):
     FIRST_OP_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    PARTIAL_FIELD_NUMBER: builtins.int
     sweep: builtins.str
     """The id of the sweep that found it."""
     reproduced: builtins.bool
@@ -134,6 +141,8 @@ class Explanation(google.protobuf.message.Message):
     """The side that is closer to float64; empty if neither is."""
     message: builtins.str
     """All this in a few sentences."""
+    partial: builtins.bool
+    """Whether it was interrupted or ran out of budget, and this is what it had."""
     @property
     def finding(self) -> samebits.v1.records_pb2.Finding:
         """As that sweep found it."""
@@ -167,9 +176,10 @@ class Explanation(google.protobuf.message.Message):
         first_op: global___FirstOp | None = ...,
         message: builtins.str = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        partial: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["finding", b"finding", "first_op", b"first_op"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cause", b"cause", "closer", b"closer", "finding", b"finding", "first_op", b"first_op", "fixes", b"fixes", "message", b"message", "notes", b"notes", "reproduced", b"reproduced", "sweep", b"sweep", "tried", b"tried"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "closer", b"closer", "finding", b"finding", "first_op", b"first_op", "fixes", b"fixes", "message", b"message", "notes", b"notes", "partial", b"partial", "reproduced", b"reproduced", "sweep", b"sweep", "tried", b"tried"]) -> None: ...
 
 global___Explanation = Explanation
 
@@ -254,6 +264,7 @@ class Tolerance(google.protobuf.message.Message):
     TORCH_FIELD_NUMBER: builtins.int
     DEVICE_TYPE_FIELD_NUMBER: builtins.int
     DEVICES_FIELD_NUMBER: builtins.int
+    VARIANT_FIELD_NUMBER: builtins.int
     suite: builtins.str
     """The suite's name."""
     workload: builtins.str
@@ -294,9 +305,11 @@ class Tolerance(google.protobuf.message.Message):
     """The devices' version of torch."""
     device_type: builtins.str
     """torch's name for their type, such as cuda."""
+    variant: builtins.str
+    """Under variants and transforms, the form that is compared with the plain one."""
     @property
     def against(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """What it is valid against, of: float64, runs, reference_device."""
+        """What it is valid against, of: float64, runs, reference_device, plain."""
 
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -327,9 +340,10 @@ class Tolerance(google.protobuf.message.Message):
         torch: builtins.str = ...,
         device_type: builtins.str = ...,
         devices: collections.abc.Iterable[builtins.str] | None = ...,
+        variant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "atol", b"atol", "nondet_tol", b"nondet_tol", "rtol", b"rtol"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "against", b"against", "atol", b"atol", "check", b"check", "config", b"config", "device_type", b"device_type", "devices", b"devices", "dtype", b"dtype", "fault", b"fault", "finding", b"finding", "fresh_runs", b"fresh_runs", "model", b"model", "nondet_tol", b"nondet_tol", "refits", b"refits", "refusal", b"refusal", "rtol", b"rtol", "runs", b"runs", "samples", b"samples", "status", b"status", "suite", b"suite", "torch", b"torch", "vendor", b"vendor", "workload", b"workload"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_atol", b"_atol", "_nondet_tol", b"_nondet_tol", "_rtol", b"_rtol", "against", b"against", "atol", b"atol", "check", b"check", "config", b"config", "device_type", b"device_type", "devices", b"devices", "dtype", b"dtype", "fault", b"fault", "finding", b"finding", "fresh_runs", b"fresh_runs", "model", b"model", "nondet_tol", b"nondet_tol", "refits", b"refits", "refusal", b"refusal", "rtol", b"rtol", "runs", b"runs", "samples", b"samples", "status", b"status", "suite", b"suite", "torch", b"torch", "variant", b"variant", "vendor", b"vendor", "workload", b"workload"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_atol", b"_atol"]) -> typing.Literal["atol"] | None: ...
     @typing.overload
@@ -349,10 +363,13 @@ class Tolerances(google.protobuf.message.Message):
     MARGIN_FIELD_NUMBER: builtins.int
     TOLERANCES_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    PARTIAL_FIELD_NUMBER: builtins.int
     sweep: builtins.str
     """The sweep's id."""
     margin: builtins.float
     """Each tolerance is this many times the largest measured difference."""
+    partial: builtins.bool
+    """Whether it was interrupted, and this is what it had."""
     @property
     def tolerances(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tolerance]:
         """One for each workload, dtype, check, config and kind of device."""
@@ -368,7 +385,8 @@ class Tolerances(google.protobuf.message.Message):
         margin: builtins.float = ...,
         tolerances: collections.abc.Iterable[global___Tolerance] | None = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        partial: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["margin", b"margin", "notes", b"notes", "sweep", b"sweep", "tolerances", b"tolerances"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["margin", b"margin", "notes", b"notes", "partial", b"partial", "sweep", b"sweep", "tolerances", b"tolerances"]) -> None: ...
 
 global___Tolerances = Tolerances

@@ -922,17 +922,23 @@ class ExplainFindingRequest(google.protobuf.message.Message):
 
     FINDING_ID_FIELD_NUMBER: builtins.int
     SWEEP_ID_FIELD_NUMBER: builtins.int
+    BUDGET_SECONDS_FIELD_NUMBER: builtins.int
     finding_id: builtins.str
     """Its id, or a unique prefix of that. Required."""
     sweep_id: builtins.str
     """Empty: the newest sweep that has the finding."""
+    budget_seconds: builtins.float
+    """After this time it returns what it has. The wait for its turn does not count. Unset: no limit."""
     def __init__(
         self,
         *,
         finding_id: builtins.str = ...,
         sweep_id: builtins.str = ...,
+        budget_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["finding_id", b"finding_id", "sweep_id", b"sweep_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "budget_seconds", b"budget_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "budget_seconds", b"budget_seconds", "finding_id", b"finding_id", "sweep_id", b"sweep_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_budget_seconds", b"_budget_seconds"]) -> typing.Literal["budget_seconds"] | None: ...
 
 global___ExplainFindingRequest = ExplainFindingRequest
 
@@ -944,20 +950,26 @@ class ExplainFindingResponse(google.protobuf.message.Message):
 
     PROGRESS_FIELD_NUMBER: builtins.int
     EXPLANATION_FIELD_NUMBER: builtins.int
+    SO_FAR_FIELD_NUMBER: builtins.int
     progress: builtins.str
     """What is going on; empty in the last message."""
     @property
     def explanation(self) -> samebits.v1.inquiries_pb2.Explanation:
         """Set in the last message only."""
 
+    @property
+    def so_far(self) -> samebits.v1.inquiries_pb2.Explanation:
+        """The result so far, for a client that is interrupted. Such a message has no other field."""
+
     def __init__(
         self,
         *,
         progress: builtins.str = ...,
         explanation: samebits.v1.inquiries_pb2.Explanation | None = ...,
+        so_far: samebits.v1.inquiries_pb2.Explanation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["explanation", b"explanation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["explanation", b"explanation", "progress", b"progress"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["explanation", b"explanation", "so_far", b"so_far"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["explanation", b"explanation", "progress", b"progress", "so_far", b"so_far"]) -> None: ...
 
 global___ExplainFindingResponse = ExplainFindingResponse
 
@@ -1067,19 +1079,25 @@ class MeasureTolerancesResponse(google.protobuf.message.Message):
 
     PROGRESS_FIELD_NUMBER: builtins.int
     TOLERANCES_FIELD_NUMBER: builtins.int
+    SO_FAR_FIELD_NUMBER: builtins.int
     progress: builtins.str
     """What is going on; empty in the last message."""
     @property
     def tolerances(self) -> samebits.v1.inquiries_pb2.Tolerances:
         """Set in the last message only."""
 
+    @property
+    def so_far(self) -> samebits.v1.inquiries_pb2.Tolerances:
+        """The result so far, for a client that is interrupted. Such a message has no other field."""
+
     def __init__(
         self,
         *,
         progress: builtins.str = ...,
         tolerances: samebits.v1.inquiries_pb2.Tolerances | None = ...,
+        so_far: samebits.v1.inquiries_pb2.Tolerances | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["tolerances", b"tolerances"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["progress", b"progress", "tolerances", b"tolerances"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["so_far", b"so_far", "tolerances", b"tolerances"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["progress", b"progress", "so_far", b"so_far", "tolerances", b"tolerances"]) -> None: ...
 
 global___MeasureTolerancesResponse = MeasureTolerancesResponse

@@ -6,6 +6,7 @@ import samebits
 from samebits.errors import InvalidRequestError
 from samebits.records import Status, Tolerances
 from samebits_daemon.cli import INCOMPLETE, opening, options
+from samebits_daemon.cli.interrupts import raise_on_signal, showing_on_interrupt
 from samebits_daemon.cli.streams import emit, remark, result_console
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.report.commands import fleet_options
@@ -48,7 +49,7 @@ def tolerances(
 
     SWEEP is an id, the start of one, or `latest`, which is the default. The exit status is 1 if a
     tolerance is refused because it would hide a fault, and otherwise 3 if something broke or
-    nothing could be advised.
+    nothing could be advised. If it is interrupted, it prints what it has so far.
     """
     from samebits_daemon.report.exports.tolerance_code import snippet
     from samebits_daemon.report.json import document
@@ -57,26 +58,35 @@ def tolerances(
     options.check_fleet_options(ray, server, pythons)
     if snippets and as_json:
         raise InvalidRequestError("--snippets and --json cannot be combined: choose one")
-    if server:
-        with samebits.Client(server) as client:
-            found = client.measure_tolerances(
-                sweep, match=match, margin=margin, runs=runs, on_progress=remark
-            )
-    else:
-        with opening.inquiry(sweep, ray, pythons) as inquiry:
-            from samebits_daemon.inquiry.tolerances import measure_tolerances
 
-            found = measure_tolerances(inquiry, match=match, margin=margin, runs=runs)
+    def show(found: Tolerances) -> None:
+        if as_json:
+            emit(document(**vars(found)))
+        elif snippets:
+            emit(snippet(snippets, found))
+            for note in found.notes:
+                remark(note)
+        else:
+            fleet = fleet_options(server=server, ray=ray, pythons=pythons)
+            emit(tolerances_text(result_console(), found, fleet))
 
-    if as_json:
-        emit(document(**vars(found)))
-    elif snippets:
-        emit(snippet(snippets, found))
-        for note in found.notes:
-            remark(note)
-    else:
-        fleet = fleet_options(server=server, ray=ray, pythons=pythons)
-        emit(tolerances_text(result_console(), found, fleet))
+    with showing_on_interrupt(show) as share:
+        if server:
+            with raise_on_signal(), samebits.Client(server) as client:
+                found = client.measure_tolerances(
+                    sweep,
+                    match=match,
+                    margin=margin,
+                    runs=runs,
+                    on_progress=remark,
+                    on_partial=share,
+                )
+        else:
+            with opening.inquiry(sweep, ray, pythons, share) as inquiry:
+                from samebits_daemon.inquiry.tolerances import measure_tolerances
+
+                found = measure_tolerances(inquiry, match=match, margin=margin, runs=runs)
+    show(found)
     return _exit_status(found)
 
 

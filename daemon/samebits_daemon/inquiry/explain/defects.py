@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from samebits.records import Check, FirstOp, Fix
 from samebits_daemon.inquiry.explain.first_op import TraceResult, no_first_op
+from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.inquiry.explain.replay import FindingReplay
 from samebits_daemon.messages import TrialRun, TrialRunDone
 from samebits_daemon.model.cases import Defect, DefectKind
@@ -48,7 +49,7 @@ class DefectReplay(FindingReplay):
     def cause_if_cured(self, cure: Cure) -> Cause | None:
         return None
 
-    def trace_result(self, fixes: Sequence[Fix]) -> TraceResult:
+    def trace(self, sides: Sequence[FlagTrial]) -> TraceResult:
         if self._defect.kind is not DefectKind.NAN:
             return no_first_op("every op is right on the values that it is given")
         return TraceResult(

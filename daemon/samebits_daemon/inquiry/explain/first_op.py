@@ -7,6 +7,9 @@ from samebits_daemon.alignment.first_difference import first_difference
 from samebits_daemon.alignment.origins import Entry, side_and_op
 from samebits_daemon.alignment.pairing import pair
 from samebits_daemon.alignment.table import Table
+from samebits_daemon.messages import Result
+from samebits_daemon.messages.explain import MANY_OPS, Located
+from samebits_daemon.model.cases import Case
 from samebits_daemon.model.flags.cures import Cause
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.traces import RESULTS, Site, Trace
@@ -17,6 +20,9 @@ class TraceResult:
     first_op: FirstOp | None = None
     note: str = ""
     cause: Cause | None = None  # the cause to report, unless a flag shows a more exact one
+    can_run_alone: bool = False  # whether to take the op out of its trace, to try flags on it
+    lone: Case | None = None  # the op with its inputs
+    idle_flags: tuple[str, ...] = ()  # Inductor's flags that do not help its region
 
 
 def no_first_op(why: str, cause: Cause | None = None) -> TraceResult:
@@ -36,14 +42,14 @@ def between(one: Trace, other: Trace, sides: tuple[str, str]) -> TraceResult:
         return no_first_op(why, Cause.OUTSIDE_TORCH)
     named = f"{table.name(op)}{_at(table.site(op))}"
     if origin.entry is Entry.GENERATOR:
-        why = f"{named} drew from a generator in another state. Seed it inside the workload"
-        return no_first_op(why, Cause.RANDOM_NUMBERS)
+        note = f"{named} drew from a generator in another state. Seed it inside the workload."
+        return TraceResult(_first_op(table, op), note, Cause.RANDOM_NUMBERS)
     if origin.entry not in (Entry.OP, Entry.UNPAIRED):
-        why = (
+        note = (
             f"{named} was given other values, and no op before it had made them. They came from "
-            "Python, from another library, or from a tensor that outlives a run"
+            "Python, from another library, or from a tensor that outlives a run."
         )
-        return no_first_op(why, Cause.OUTSIDE_TORCH)
+        return TraceResult(_first_op(table, op), note, Cause.OUTSIDE_TORCH)
     note = ""
     if origin.entry is Entry.UNPAIRED:
         names = map(
@@ -52,7 +58,8 @@ def between(one: Trace, other: Trace, sides: tuple[str, str]) -> TraceResult:
         instead = listed(list(dict.fromkeys(names)), 4) or "nothing"
         ours, theirs = sides[side], sides[1 - side]
         note = f"The ops differ there: where {ours} ran {table.name(op)}, {theirs} ran {instead}."
-    return TraceResult(_first_op(table, op), note, Cause.KERNEL)
+    can_run_alone = origin.entry is Entry.OP and len(table.ops) >= MANY_OPS
+    return TraceResult(_first_op(table, op), note, Cause.KERNEL, can_run_alone)
 
 
 def vanished(trace: Trace) -> TraceResult:
@@ -72,7 +79,13 @@ def audited(trace: Trace) -> TraceResult:
     note = (
         f"On its own inputs, {table.name(op)} differs from float64 by up to {errors[output]:.2g}."
     )
-    return TraceResult(_first_op(table, op), note, Cause.KERNEL)
+    return TraceResult(_first_op(table, op), note, Cause.KERNEL, len(table.ops) >= MANY_OPS)
+
+
+def located(result: Result, cause: Cause | None = None) -> TraceResult:
+    if not isinstance(found := result.answer, Located):
+        return no_first_op(result.reason)
+    return TraceResult(found.first_op, found.note, cause, False, found.lone, found.idle_flags)
 
 
 def _at(site: Site) -> str:

@@ -30,9 +30,13 @@ class Found:
     notes: list[str] = field(default_factory=list)
 
 
-def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) -> Found:
-    """Tries each cure alone. If none helps, tries all at once and then drops those not needed."""
-    found = Found()
+def search(
+    cures: Sequence[Cure], tester: Tester, say: Callable[[str], object], found: Found
+) -> None:
+    """Tries each cure alone. If none helps, tries all at once and then drops those not needed.
+
+    It adds to `found` as it goes, so that an interruption loses nothing.
+    """
     verdicts: dict[str, bool] = {}
 
     def is_gone(flags: Flags) -> bool:
@@ -44,7 +48,7 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
     def settle(flags: Flags) -> bool:
         """Records what these flags do. Returns whether the case ran and the finding stayed."""
         if is_gone(flags) and (fix := tester.confirm(flags)):
-            found.fixes.append(fix)
+            found.fixes[:] = sorted([*found.fixes, fix], key=_rank)
         elif failure := tester.failure(flags):
             found.notes.append(f"Under {spell_flags(flags)} the case does not run ({failure}).")
         else:
@@ -62,11 +66,9 @@ def search(cures: Sequence[Cure], tester: Tester, say: Callable[[str], object]) 
             break
         if (not cure.narrows or cure.narrows in fixed_by) and settle(cure.flags):
             idle += [cure.flags] if cure.flags != _EAGER else []
-    if all(fix.flags == _EAGER for fix in found.fixes) and len(idle := _compatible(idle)) > 1:
-        for flags in _smallest(idle, is_gone) if is_gone(_joined(idle)) else [_joined(idle)]:
+    if all(fix.flags == _EAGER for fix in found.fixes) and len(idle := compatible(idle)) > 1:
+        for flags in _smallest(idle, is_gone) if is_gone(joined(idle)) else [joined(idle)]:
             settle(flags)
-    found.fixes.sort(key=_rank)
-    return found
 
 
 def _rank(fix: Fix) -> tuple[bool, bool, float, int]:
@@ -75,16 +77,16 @@ def _rank(fix: Fix) -> tuple[bool, bool, float, int]:
     return doubtful, fix.flags == _EAGER, fix.slowdown or float("inf"), len(fix.flags)
 
 
-def _compatible(sets: Sequence[Flags]) -> list[Flags]:
+def compatible(sets: Sequence[Flags]) -> list[Flags]:
     """Where several sets give a value to one flag, keeps only the first."""
     kept: list[Flags] = []
     for flags in sets:
-        if not flags.keys() & _joined(kept).keys():
+        if not flags.keys() & joined(kept).keys():
             kept.append(flags)
     return kept
 
 
-def _joined(sets: Sequence[Flags]) -> dict[str, FlagValue]:
+def joined(sets: Sequence[Flags]) -> dict[str, FlagValue]:
     return {name: value for flags in sets for name, value in flags.items()}
 
 
@@ -94,13 +96,13 @@ def _smallest(sets: list[Flags], is_gone: Callable[[Flags], bool]) -> Iterator[F
     def reduced(kept: list[Flags]) -> list[Flags]:
         for flags in reversed(kept):  # the slowest are last, so try to drop those first
             fewer = [each for each in kept if each != flags]
-            kept = fewer if len(fewer) > 1 and is_gone(_joined(fewer)) else kept
+            kept = fewer if len(fewer) > 1 and is_gone(joined(fewer)) else kept
         return kept
 
     found = [reduced(sets)]
     for flags in found[0]:
         others = [each for each in sets if each != flags]
         known = any(flags not in each for each in found) or len(found) >= _MOST_COMBINATIONS
-        if not known and len(others) > 1 and is_gone(_joined(others)):
+        if not known and len(others) > 1 and is_gone(joined(others)):
             found.append(reduced(others))
-    return map(_joined, found)
+    return map(joined, found)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import reduce
 
 from samebits.errors import UnavailableError
 from samebits.records import Device, FlagValue, Status
 from samebits_daemon import messages as m
+from samebits_daemon.dispatch.task_dispatcher import TaskDispatcher
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.messages import explain
 from samebits_daemon.model.evidence import Runs
@@ -77,13 +79,23 @@ class FlagTrials:
         changed = base.changed_by(flags)
         return self.of(base.device, {**base.flags, **changed}) if changed else base
 
-    def run(self, trial: FlagTrial, tasks: Sequence[m.Task]) -> None:
+    def ask(self, trial: FlagTrial, task: m.Task, timeout_seconds: float | None = None) -> m.Result:
+        """Runs one task in a new process."""
+        if timeout_seconds is None:
+            return self.run(trial, [task])[0]
+        with closing(self._inquiry.dispatcher.with_timeout(timeout_seconds)) as patient:
+            return self.run(trial, [task], patient)[0]
+
+    def run(
+        self, trial: FlagTrial, tasks: Sequence[m.Task], dispatcher: TaskDispatcher | None = None
+    ) -> list[m.Result]:
         """Runs the tasks in one new process. If timing or tracing fails, the trial still counts."""
 
         def on_read_back(flags: Flags) -> None:
             trial.read_back = flags
 
-        batches = self._inquiry.dispatcher.batches(trial.device, trial.flags, tasks, on_read_back)
+        dispatcher = dispatcher or self._inquiry.dispatcher
+        batches = dispatcher.batches(trial.device, trial.flags, tasks, on_read_back)
         results = [each for batch in batches for each in batch]
         self._inquiry.raise_if_stopped()
         for task, result in results:
@@ -97,6 +109,7 @@ class FlagTrials:
                 _absorb(trial, result.answer)
             elif isinstance(task, explain.TraceRuns | explain.TraceErrors):
                 trial.untraced = result.reason
+        return [result for _, result in results]
 
 
 def _absorb(trial: FlagTrial, answer: m.Answer | None) -> None:

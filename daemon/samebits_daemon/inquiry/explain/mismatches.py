@@ -4,22 +4,30 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from samebits.records import Check, Finding, Fix
+from samebits.records import Finding, Fix
 from samebits_daemon import messages as m
 from samebits_daemon.inquiry.explain import first_op
+from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.inquiry.explain.single_run import SingleRunReplay
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.rounding.scores import Rating, Score
-from samebits_daemon.messages.explain import TraceRuns
-from samebits_daemon.model.checks import GRADCHECKS
+from samebits_daemon.messages.explain import Symptom, TraceForms, TraceRuns
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.cures import CURES, Cause, Cure, cause_of_flag
 from samebits_daemon.model.flags.values import FLAGS, Flags, spell_flags
+from samebits_daemon.model.forms import INVARIANCES, form_of
 
 _CLEARLY_CLOSER = 0.9  # of the other side's error
 _HIDING = ("nondet_tol", "warn_only")
-_LAYOUTS = ("channels_last", "transposed", "strided", "misaligned", "upstream")
-_ROWS = ("first_row", "last_row")
+_FORM_CAUSES = {
+    **dict.fromkeys(("channels_last", "transposed", "strided", "misaligned"), Cause.LAYOUT),
+    "upstream": Cause.LAYOUT,
+    "row": Cause.BATCH_SIZE,
+    "batch": Cause.BATCH_SIZE,
+    "padding": Cause.PADDING,
+    "cache": Cause.CACHE,
+    "training": Cause.TRAINING_MODE,
+}
 
 
 class Results(NamedTuple):
@@ -77,6 +85,8 @@ class MismatchReplay(SingleRunReplay):
             return False
         gap = self._gap(ours, theirs)
         self._beyond = bool(gap and gap.rating is Rating.BEYOND and not self.bit_for_bit)
+        self.symptom = Symptom.FAULT if self._beyond else Symptom.BITS
+        self.output = gap.difference.output if gap else ""
         if (
             not self._beyond
             and not self.bit_for_bit
@@ -108,23 +118,19 @@ class MismatchReplay(SingleRunReplay):
             return name, f"Of the two, {name} is closer to float64: {errors}."
         return "", f"Neither is closer to float64: both have a relative error of about {more:.2g}."
 
-    def trace_task(self, *, plain: bool = False) -> TraceRuns:
+    def trace_task(self) -> TraceRuns:
         # If the sides differ only in which right answer they chose, the trace must keep their
         # choices.
         canonical = bool(self.finding.max_abs) and not self.bit_for_bit
-        check = Check.BACKWARD if self.check in GRADCHECKS else self.check
         variant = self.finding.variant
-        return TraceRuns(self.case, check, variant=variant, plain=plain, canonical=canonical)
+        return TraceRuns(self.case, self.traced_check, variant=variant, canonical=canonical)
 
     def tracing(self) -> Sequence[m.Task]:
-        compiled = any(base.flags.get("compile") for base in self.bases)
-        return [] if compiled else [self.trace_task()]
+        return [self.trace_task()]
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
-        traces = [trace for base in self.bases for trace in base.traces]
-        if len(traces) < 2:
-            why = next((base.untraced for base in self.bases if base.untraced), "")
-            return first_op.no_first_op(why or "compiled code has no ops to follow")
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
+        if len(traces := self.traces(sides)) < 2:
+            return first_op.no_first_op(next(side.untraced for side in sides if side.untraced))
         return first_op.between(traces[0], traces[1], self.names)
 
 
@@ -166,26 +172,29 @@ class BetweenConfigs(MismatchReplay):
 
 
 class BetweenForms(MismatchReplay):
+    compares_forms = True
+
     def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
         super().__init__(inquiry, finding)
         self.names = (finding.variant, "plain")
-        self._alike = finding.variant in (*_LAYOUTS, "split")
+        self._form = form_of(finding.variant)
 
     def pair(self, sides: Sequence[Runs]) -> tuple[Results, Results]:
         variant = self.finding.variant
         return results_of(sides[0], variant), results_of(sides[0], variant, plain=True)
 
     def tracing(self) -> Sequence[m.Task]:
-        return [self.trace_task(), self.trace_task(plain=True)] if self._alike else []
+        return []  # how to trace it depends on how large the difference is
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
-        if not self._alike:
-            return first_op.no_first_op("the two forms do not give the same ops the same inputs")
-        return super().trace_result(fixes)
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
+        task = TraceForms(self.case, self.check, **self.locating())
+        return first_op.located(self.ask_while_observing(sides[0], task))
+
+    def closer(self) -> tuple[str, str]:
+        """The float64 result is that of the batch as it was given."""
+        return ("", "") if self._form in ("row", *INVARIANCES) else super().closer()
 
     def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
         if self.cause_from(fixes) is Cause.LOWER_PRECISION:
             return Cause.LOWER_PRECISION
-        if self.finding.variant in _LAYOUTS:
-            return Cause.LAYOUT
-        return Cause.BATCH_SIZE if self.finding.variant in _ROWS else Cause.FORM
+        return trace_result.cause or _FORM_CAUSES.get(self._form, Cause.FORM)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from samebits.errors import NotFoundError, UnavailableError
 from samebits.records import Finding, Fix, Kind, Status
 from samebits_daemon.inquiry.explain import first_op
+from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.inquiry.explain.mismatches import MismatchReplay, Results, results_of
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.judge.baseline.environment import source_of
@@ -38,14 +39,13 @@ class _Elsewhere(MismatchReplay):
         stored = [digest for digest in theirs.stored if digest in self.inquiry.store.tensors]
         return ours, theirs._replace(stored=stored)
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
         if self.recorded is None:
-            return super().trace_result(fixes)
-        if not fixes or self.bases[0].flags.get("compile"):
-            return first_op.no_first_op(
-                "the other side cannot be run again, and so cannot be traced"
-            )
-        return self.trace_against(fixes[0], self.trace_task())
+            return super().trace(sides)
+        return first_op.no_first_op("the other side cannot be run again, and so cannot be traced")
+
+    def trace_fix(self, fix: Fix) -> first_op.TraceResult | None:
+        return None if self.recorded is None else self.trace_against(fix)
 
 
 class BetweenDevices(_Elsewhere):

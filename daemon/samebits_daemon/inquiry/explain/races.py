@@ -9,7 +9,7 @@ from samebits_daemon.inquiry.explain import first_op
 from samebits_daemon.inquiry.explain.confidence import WANTED, all_equal, differing, runs_needed
 from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.inquiry.explain.replay import FindingReplay, in_processes
-from samebits_daemon.messages.explain import CountResults, TraceNames, TraceRuns
+from samebits_daemon.messages.explain import CountResults, Symptom, TraceNames, TraceRuns
 from samebits_daemon.model.flags.cures import Cause, Cure
 from samebits_daemon.model.flags.values import Flags
 
@@ -23,11 +23,15 @@ _UNFILLED = {"deterministic": True, "fill_uninitialized_memory": False}
 
 
 class RaceReplay(FindingReplay):
-    def establish(self) -> bool:
-        base, request = self.bases[0], self.inquiry.sweep.request
-        tracing = TraceRuns(
+    symptom = Symptom.VARIES
+
+    def trace_task(self) -> TraceRuns:
+        return TraceRuns(
             self.case, self.check, variant=self.finding.variant, most=_RUNS, seconds=self._seconds
         )
+
+    def establish(self) -> bool:
+        base, request, tracing = self.bases[0], self.inquiry.sweep.request, self.trace_task()
         # Make at least as many runs as the sweep needed to see the race.
         least = min(request.repeats, max(_FEW, self.finding.runs))
         for process in range(max(_MOST_PROCESSES, request.processes)):
@@ -99,8 +103,9 @@ class RaceReplay(FindingReplay):
             self._run_more(trial)
         return None
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
-        base = self.bases[0]
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
+        if not (base := sides[0]).traces and not base.untraced:
+            self.trials.run(base, [self.trace_task()])
         if not base.traces:
             return first_op.no_first_op(base.untraced)
         first = base.traces[0]

@@ -12,11 +12,18 @@ from samebits_daemon.inquiry.explain.error_meter import ErrorMeter
 from samebits_daemon.inquiry.explain.flag_trials import FlagTrial
 from samebits_daemon.inquiry.explain.replay import FindingReplay
 from samebits_daemon.judge.rounding.scores import Rating, Score
-from samebits_daemon.messages.explain import TraceErrors, TraceNames, TraceRuns
+from samebits_daemon.messages.explain import (
+    TraceErrors,
+    TraceGradient,
+    TraceNames,
+    TraceRuns,
+    TraceWidened,
+)
 from samebits_daemon.model.evidence import Runs
 from samebits_daemon.model.flags.cures import Cause, Cure
 from samebits_daemon.model.flags.values import Flags, spell_flags
 from samebits_daemon.model.rounding import RoundingLimits
+from samebits_daemon.model.traces import Trace
 
 _REPEATS = 3
 _LEAST_PROCESSES, _MOST_PROCESSES = 2, 5
@@ -27,7 +34,7 @@ class SingleRunReplay(FindingReplay):
 
     @cached_property
     def scale(self) -> ErrorMeter:
-        return ErrorMeter(self.inquiry, self.case, self.check)
+        return ErrorMeter(self.inquiry, self.inquiry.case_of(self.finding), self.check)
 
     @abstractmethod
     def shows(self, sides: Sequence[Runs]) -> bool:
@@ -40,9 +47,22 @@ class SingleRunReplay(FindingReplay):
     def tracing(self) -> Sequence[m.Task]:
         return ()
 
+    def traces(self, sides: Sequence[FlagTrial]) -> list[Trace]:
+        """One for each side that can be traced."""
+        for side in sides:
+            if not (side.traces or side.untraced):
+                self.trials.run(side, self.tracing())
+        return [side.traces[0] for side in sides if side.traces]
+
+    def ask_while_observing(self, trial: FlagTrial, task: m.Task) -> m.Result:
+        """A fix is confirmed against two processes without it, and this is the second."""
+        observe = m.Observe(self.case, self.check, _REPEATS, first=True)
+        return self.trials.run(trial, [observe, self.timing, task])[-1]
+
     def establish(self) -> bool:
+        tracing = () if any(base.flags.get("compile") for base in self.bases) else self.tracing()
         for base in self.bases:
-            self._observe(base, 1, TraceNames(self.case, self.check), *self.tracing())
+            self._observe(base, 1, TraceNames(self.case, self.check), *tracing)
         return not self.failure({}) and self.look([base.runs for base in self.bases])
 
     def _observe(self, trial: FlagTrial, processes: int, *more: m.Task) -> None:
@@ -77,10 +97,12 @@ class SingleRunReplay(FindingReplay):
     def cause_if_cured(self, cure: Cure) -> Cause | None:
         return cure.steady
 
-    def trace_against(self, fix: Fix, tracing: TraceRuns) -> first_op.TraceResult:
+    def trace_against(self, fix: Fix) -> first_op.TraceResult | None:
         """Compares a trace with one under a fix, for a finding that has no other side to trace."""
         base, (fixed,) = self.bases[0], self.under(fix.flags)
-        self.trials.run(fixed, [tracing])
+        if base.flags.get("compile"):
+            return None
+        self.trials.run(fixed, [self.trace_task()])
         if not base.traces or not fixed.traces:
             return first_op.no_first_op(base.untraced or fixed.untraced)
         flags = spell_flags(fix.flags)
@@ -112,7 +134,7 @@ class InaccuracyReplay(SingleRunReplay):
     def look(self, sides: Sequence[Runs]) -> bool:
         error = self._error(sides[0])
         assert self.scale.reference is not None
-        dtype = self.scale.reference.dtype
+        dtype, self.output = self.scale.reference.dtype, error.difference.output
         self.seen = f"It differs from {dtype} {error.amount()}: {error.against_limit()}."
         return self.shows(sides)
 
@@ -120,14 +142,20 @@ class InaccuracyReplay(SingleRunReplay):
         limits = RoundingLimits.asked_by(self.inquiry.sweep.request)
         return [TraceErrors(self.case, self.check, limits)]
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
-        base = self.bases[0]
-        if not base.traces:
-            return first_op.no_first_op(base.untraced)
-        trace_result = first_op.audited(base.traces[0])
-        if trace_result.first_op or not fixes:
-            return trace_result
-        return self.trace_against(fixes[0], TraceRuns(self.case, self.check, canonical=True))
+    def trace_task(self) -> TraceRuns:
+        return TraceRuns(self.case, self.check, canonical=True)
+
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
+        """If every op is accurate, the workload may run other ops than it does in float64."""
+        traces = self.traces(sides)
+        if traces and (audited := first_op.audited(traces[0])).first_op:
+            return audited
+        task = TraceWidened(self.case, self.check, **self.locating())
+        cause = Cause.FORM if self.case.declares_reference else Cause.DTYPE
+        return first_op.located(self.ask_while_observing(sides[0], task), cause)
+
+    def trace_fix(self, fix: Fix) -> first_op.TraceResult | None:
+        return self.trace_against(fix)
 
     def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
         return self.cause_from(fixes) or trace_result.cause
@@ -148,8 +176,11 @@ class GradcheckReplay(SingleRunReplay):
             )
         return self.shows(sides)
 
-    def trace_result(self, fixes: Sequence[Fix]) -> first_op.TraceResult:
-        return first_op.no_first_op("finite differences run no backward ops to compare with")
+    def trace(self, sides: Sequence[FlagTrial]) -> first_op.TraceResult:
+        wrong = self.bases[0].runs.disagreement
+        assert wrong is not None
+        task = TraceGradient(self.case, self.check, wrong.input)
+        return first_op.located(self.ask_while_observing(sides[0], task))
 
     def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
         return self.cause_from(fixes) or Cause.WRONG_GRADIENT

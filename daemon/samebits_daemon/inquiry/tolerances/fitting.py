@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from functools import cache
 
 from samebits.errors import InvalidRequestError
-from samebits.records import Check, Tolerances
+from samebits.records import Check, Tolerance, Tolerances
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.inquiry.tolerances.rounding_check import RoundingCheck
-from samebits_daemon.inquiry.tolerances.rows import CHECKS, Row, read_rows
+from samebits_daemon.inquiry.tolerances.rows import Row, read_rows
 from samebits_daemon.inquiry.tolerances.sampling import Sampler
 from samebits_daemon.model.checks import GRADCHECKS
-from samebits_daemon.model.names import listed
+from samebits_daemon.model.names import count, listed
 from samebits_daemon.tensors.blob_store import DamagedTensorError
 from samebits_daemon.tensors.closeness import RequiredTolerance, atol_for, needs, tightest
 
@@ -36,10 +37,7 @@ def measure_tolerances(
         raise InvalidRequestError(f"runs must be from 2 to {_MOST_RUNS:,}, not {runs}")
     rows, peers = read_rows(inquiry, match)
     if not rows:
-        raise InvalidRequestError(
-            f"tolerances come from the checks {listed(CHECKS, 4)}, "
-            f"and sweep {inquiry.sweep.id} ran none of them on these workloads"
-        )
+        raise InvalidRequestError(f"sweep {inquiry.sweep.id} ran no check on these workloads")
     _Adviser(inquiry, rows, Sampler(inquiry, peers, runs), margin).advise()
     return Tolerances(
         sweep=inquiry.sweep.id,
@@ -62,12 +60,24 @@ class _Adviser:
     def _open(self) -> list[Row]:
         return [row for row in self._rows if not row.settled]
 
+    def _say(self, doing: str) -> None:
+        tolerances = tuple(map(_so_far, self._rows))
+        sweep, notes = self._inquiry.sweep.id, (f"It was interrupted while {doing}.",)
+        self._inquiry.share(
+            Tolerances(
+                sweep=sweep, margin=self._margin, tolerances=tolerances, notes=notes, partial=True
+            )
+        )
+        self._inquiry.say(doing)
+
     def advise(self) -> None:
         self._sampler.find_devices(self._open())
         self._refuse_faults()
+        for row in self._open():  # so that an interruption has figures to show
+            self._fit(row, 0)
         # For a steady case, the sweep's own runs are all the fit needs.
         if varying := [(row, s) for row in self._open() for s in row.series if not s.steady]:
-            self._inquiry.say(f"measuring what varies from run to run: {len(varying):,} to go")
+            self._say(f"measuring what varies from run to run: {len(varying):,} to go")
             self._sampler.run(varying)
             self._refuse_faults()
         for refits in range(_FITS):
@@ -76,7 +86,7 @@ class _Adviser:
             if not (fitted := self._open()):
                 return
             again = "fitting again, and " if refits else ""
-            self._inquiry.say(f"{again}checking on fresh runs: {len(fitted):,} to go")
+            self._say(f"{again}checking on fresh runs: {len(fitted):,} to go")
             steady = [[series.steady for series in row.series] for row in fitted]
             self._sampler.run([(row, series) for row in fitted for series in row.series])
             self._refuse_faults()
@@ -129,7 +139,9 @@ class _Adviser:
         try:
             for series in row.series:
                 others = [] if series.steady else [series.bounds]
-                if reference := self._rounding_check.reference(series.case, row.tolerance.check):
+                if series.plain:
+                    others = [series.plain]
+                elif reference := self._rounding_check.reference(series.case, row.tolerance.check):
                     others += filter(None, [(reference.digest,), theirs.get(series.case.id)])
                 found += (need for each in others for need in self._between(series.bounds, each))
         except DamagedTensorError as error:
@@ -140,8 +152,20 @@ class _Adviser:
             return None
         referred = not any(series.case.random for series in row.series)
         covers = {"float64": referred, "runs": True, "reference_device": referred and anchored}
-        row.change(against=tuple(name for name, covered in covers.items() if covered))
+        against = tuple(name for name, covered in covers.items() if covered)
+        row.change(against=("plain",) if row.tolerance.variant else against)
         return found
+
+
+def _so_far(row: Row) -> Tolerance:
+    """A fit that fresh runs have not checked is not advice, so it is given only in words."""
+    if row.settled:
+        return row.tolerance
+    own, names = row.tolerance, ("atol", "rtol", "nondet_tol")
+    fitted = " and ".join(f"{n}={getattr(own, n):g}" for n in names if getattr(own, n) is not None)
+    unchecked = replace(row)
+    unchecked.refuse(f"{count(own.runs, 'run')} gave {fitted}, which no fresh run has checked")
+    return unchecked.tolerance
 
 
 def _across_kinds(row: Row) -> tuple[tuple[str, ...], Check]:
@@ -165,7 +189,9 @@ def _notes(inquiry: Inquiry, rows: Sequence[Row]) -> Iterator[str]:
     advised = [(row, series) for row in rows if not row.tolerance.refusal for series in row.series]
     for remark, names in {
         "With random numbers there is no reference, so only runs under one seed are covered": [
-            row for row, series in advised if series.case.random and row.tolerance.atol is not None
+            row
+            for row, series in advised
+            if series.case.random and row.tolerance.atol is not None and not series.plain
         ],
         "Fewer runs were made than were asked for, to stay within the sweep's timeout": [
             row for row, series in advised if series.cut_short
@@ -175,6 +201,4 @@ def _notes(inquiry: Inquiry, rows: Sequence[Row]) -> Iterator[str]:
     }.items():
         if workloads := list(dict.fromkeys(row.tolerance.workload for row in names)):
             yield f"{remark}: {listed(workloads)}."
-    if others := [check for check in inquiry.sweep.request.checks if check not in CHECKS]:
-        yield f"The forms compared under {' and '.join(others)} are not covered."
     yield from inquiry.sweep.problems

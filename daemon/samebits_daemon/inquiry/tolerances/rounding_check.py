@@ -8,12 +8,12 @@ from itertools import chain
 
 from samebits.records import Check
 from samebits_daemon.inquiry.inquiry import Inquiry
-from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample
+from samebits_daemon.inquiry.tolerances.rows import Row, Series, of_sample, several_answers
 from samebits_daemon.judge.evidence import CheckEvidence
 from samebits_daemon.judge.rounding.rule import by_largest, score
 from samebits_daemon.judge.rounding.scores import Rating, Score, worst
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.checks import GRADCHECKS
+from samebits_daemon.model.checks import GRADCHECKS, PAIRED, takes_reference
 from samebits_daemon.model.evidence import Distance, Reference
 from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.sweep.evidence.references import References
@@ -22,11 +22,13 @@ from samebits_daemon.tensors.bounds import Bounds
 from samebits_daemon.tensors.results import pack_result, unpack_result
 
 _BETWEEN_RUNS, _TO_FLOAT64 = "its runs differ", "a run differs from the float64 reference"
+_TO_PLAIN = "a run differs from the plain form"
 # For each check, the check whose reference shows how far rounding moves its results.
 _REFERRED_TO = {
     Check.FORWARD: Check.FORWARD,
     Check.BACKWARD: Check.BACKWARD,
     Check.GRADCHECK: Check.BACKWARD,
+    **{check: check for check in PAIRED},
 }
 
 
@@ -80,7 +82,8 @@ class RoundingCheck:
         missing = {
             (series.case.id, check): (series.case, check)
             for row, series in pairs
-            if (check := _REFERRED_TO.get(row.tolerance.check)) and not series.case.random
+            if (check := _REFERRED_TO.get(row.tolerance.check))
+            if takes_reference(series.case, check)
             if row.tolerance.check not in GRADCHECKS or not series.steady
             if (series.case.id, check) not in self._made
         }
@@ -103,7 +106,8 @@ class RoundingCheck:
                 )
                 row.refuse(of_sample(case, why), fault=True)
         reference = self.reference(case, check)
-        if check not in GRADCHECKS and not case.random and not (reference and reference.digest):
+        needs_one = check not in (*GRADCHECKS, *PAIRED) and not case.random
+        if needs_one and not (reference and reference.digest):
             row.refuse(of_sample(case, f"{NO_VERDICT}, since it has no float64 reference now"))
         return not row.settled
 
@@ -122,7 +126,11 @@ class RoundingCheck:
         try:
             low, high = self._stored_bounds(series.bounds)
             scores = {_BETWEEN_RUNS: score(evidence, high, low)}
-            if evidence.reference:
+            if series.plain:
+                others = self._stored_bounds(series.plain)
+                gaps = [score(evidence, high, others[0]), score(evidence, low, others[1])]
+                scores[_TO_PLAIN] = worst(gaps)
+            elif evidence.reference:
                 exact = evidence.reference.digest
                 scores[_TO_FLOAT64] = worst(score(evidence, each, exact) for each in (low, high))
         except DamagedTensorError as error:
@@ -150,8 +158,7 @@ def _conclude(row: Row, series: Series, what: str, scored: Score) -> None:
     if scored.rating is Rating.ROUNDING:
         return
     if what == _TO_FLOAT64 and case.traits and (op := case.traits.not_unique):
-        why = f"{op} has several right answers, so test its invariants and not its elements"
-        row.refuse(of_sample(case, why))
+        row.refuse(of_sample(case, several_answers(op)))
         return
     race = row.finding_on(case, RACES)
     row.refuse(

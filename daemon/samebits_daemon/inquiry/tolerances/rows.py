@@ -1,23 +1,24 @@
 """Makes one row for each tolerance to measure, from the sweep's observations and findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 from samebits.errors import InvalidRequestError
 from samebits.records import Check, Device, Finding, Kind, Severity, Status, Tolerance
 from samebits_daemon.inquiry.inquiry import Inquiry
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.checks import GRADCHECKS
-from samebits_daemon.model.evidence import Distance, Observed
+from samebits_daemon.model.checks import CHECKS, GRADCHECKS, PAIRED
+from samebits_daemon.model.evidence import Distance, Observed, Runs
 from samebits_daemon.model.findings import NO_VERDICT, RACES
+from samebits_daemon.model.forms import form_of
 from samebits_daemon.model.names import matches_any, unknown
-
-CHECKS = (Check.FORWARD, Check.BACKWARD, *GRADCHECKS)
 
 # A suite, workload, dtype, config and peer group. A fault in any check refuses all their rows.
 Scope = tuple[str, str, str, str, str]
+Lane = tuple[Check, str, str]  # with a config and a peer group
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Series:
     widest: Distance = ()  # between the backward passes made since the sweep
     cut_short: bool = False
     by_process: bool = False  # its results varied, but never within a process
+    variant: str = ""  # under a check of pairs, the form that was run
+    plain: tuple[str, ...] = ()  # the bounds of the form that it is compared with
 
 
 @dataclass
@@ -92,21 +95,21 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
         groups[device.peer_group].append(device)
     concerning = _by_scope(findings, inquiry.swept)
 
-    rows: dict[tuple[Scope, Check], Row] = {}
+    rows: dict[tuple[Scope, Check, str], Row] = {}
     gaps: Counter[str] = Counter()
     for case, observations in store.evidence.observations_by_case(sweep.id):
         if match and not matches_any(case.workload, match):
             continue
-        together: dict[tuple[Check, str, str], list[Observed]] = defaultdict(list)
+        together: dict[Lane, list[Observed]] = defaultdict(list)
         for each in observations:
             gaps[each.device] += each.status is not Status.OK
-            if each.check in CHECKS:
-                together[each.check, each.config, inquiry.swept[each.device].peer_group] += [each]
-        for (check, config, group), observed in together.items():
+            together[each.check, each.config, inquiry.swept[each.device].peer_group] += [each]
+        for (check, config, group), form, observed in _by_form(together):
             scope = (case.suite, case.workload, case.dtype, config, group)
-            if (scope, check) not in rows:
-                rows[scope, check] = _row(case, check, config, groups[group][0], concerning[scope])
-            row = rows[scope, check]
+            if (key := (scope, check, form)) not in rows:
+                rows[key] = _row(case, check, config, groups[group][0], concerning[scope])
+                rows[key].change(variant=form)
+            row = rows[key]
             row.change(samples=row.tolerance.samples + 1)
             if trusted := [each for each in observed if each.device not in suspects]:
                 _add(row, case, trusted)
@@ -119,14 +122,23 @@ def read_rows(inquiry: Inquiry, match: Sequence[str]) -> tuple[list[Row], dict[s
         for group, devices in groups.items()
     }
     configs, kinds = list(inquiry.configs), list(groups)
-    places = {case: place for place, case in enumerate(dict.fromkeys(s[:3] for s, _ in rows))}
+    places = {case: place for place, case in enumerate(dict.fromkeys(s[:3] for s, *_ in rows))}
 
     def order(row: Row) -> tuple[int, ...]:
         own = row.tolerance
-        rest = configs.index(own.config), kinds.index(row.peer_group), CHECKS.index(own.check)
+        rest = configs.index(own.config), kinds.index(row.peer_group), list(CHECKS).index(own.check)
         return places[row.scope[:3]], *rest
 
     return sorted(rows.values(), key=order), peers
+
+
+def _by_form(
+    together: Mapping[Lane, list[Observed]],
+) -> Iterator[tuple[Lane, str, list[Observed]]]:
+    """All batch sizes are one form, and so are the first and the last row."""
+    for lane, observed in together.items():
+        forms = (form_of(variant.name) for each in observed for variant in each.runs.variants)
+        yield from ((lane, form, observed) for form in dict.fromkeys(forms) or [""])
 
 
 def _by_scope(findings: Iterable[Finding], swept: dict[str, Device]) -> dict[Scope, list[Finding]]:
@@ -174,6 +186,9 @@ def _add(row: Row, case: Case, observed: Sequence[Observed]) -> None:
         gap = observed[0]
         row.refuse(of_sample(case, f"{gap.status}: {gap.reason}"), status=gap.status)
         return
+    if row.tolerance.check in PAIRED:
+        _add_form(row, case, ran)
+        return
     if not gradcheck and not case.random and any(each.error_units is None for each in ran):
         if undecided := row.finding_on(case, [Kind.INACCURATE]):
             row.refuse(undecided.message, finding=undecided.id)
@@ -188,3 +203,28 @@ def _add(row: Row, case: Case, observed: Sequence[Observed]) -> None:
         series.steady = len(series.swept) == 1
         series.by_process = not series.steady and not any(o.runs.differed_in_process for o in ran)
     row.series.append(series)
+
+
+def _add_form(row: Row, case: Case, ran: Sequence[Observed]) -> None:
+    own = row.tolerance
+    if case.traits and (op := case.traits.not_unique):
+        row.refuse(of_sample(case, several_answers(op)))
+    for each in row.findings:
+        same = (each.sample, each.check, form_of(each.variant)) == (
+            case.sample,
+            own.check,
+            own.variant,
+        )
+        if same and each.undecided:
+            row.refuse(each.message, finding=each.id)
+    runs = reduce(Runs.then, (each.runs for each in ran))
+    for variant in (each for each in runs.variants if form_of(each.name) == own.variant):
+        series = Series(case, runs.count, not variant.results[1:])
+        series.swept = series.bounds = variant.results
+        series.variant, series.plain = variant.name, (variant.plain,)
+        series.by_process = not series.steady and not runs.differed_in_process
+        row.series.append(series)
+
+
+def several_answers(op: str) -> str:
+    return f"{op} has several right answers, so test its invariants and not its elements"

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from samebits.errors import UnavailableError
 from samebits.records import Device, Status
@@ -85,8 +86,9 @@ class Sampler:
     def _task(self, row: Row, series: Series) -> Task:
         # A row's steady samples share its runs, or an op of a hundred samples would cost 10,000.
         share = max(2, math.ceil(self._runs / len(row.series)))
-        return (Reenter if row.tolerance.check in GRADCHECKS else Bracket)(
-            series.case,
+        is_gradcheck = row.tolerance.check in GRADCHECKS
+        return (Reenter if is_gradcheck else partial(Bracket, variant=series.variant))(
+            series.case.with_forms([row.tolerance.variant]),
             row.tolerance.check,
             runs=self._runs,
             steady_runs=share if series.steady else 0,
@@ -103,7 +105,9 @@ class Sampler:
         if isinstance(answer, Bracketed):
             series.bounds = tuple(dict.fromkeys(series.bounds + answer.bounds))
             series.by_device.setdefault(device.id, []).append(answer.bounds)
-            varied, varied_here = bool(series.bounds[1:]), bool(answer.bounds[1:])
+            series.plain = tuple(dict.fromkeys(series.plain + answer.plain))
+            varied = bool(series.bounds[1:] or series.plain[1:])
+            varied_here = bool(answer.bounds[1:] or answer.plain[1:])
             series.by_process = (series.by_process or series.steady) and varied and not varied_here
         else:
             series.nondet_tol = max(series.nondet_tol, answer.nondet_tol)

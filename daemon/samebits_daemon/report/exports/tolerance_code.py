@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from samebits.records import Tolerance, Tolerances
 
-_Key = tuple[str, str, str, str, str]  # workload, dtype, check, config, device type
+_Key = tuple[str, str, str, str, str]  # workload, dtype, check or form, config, device type
 
 _TABLE = """\
 import torch
@@ -46,7 +46,8 @@ def snippet(kind: str, found: Tolerances) -> str:
     checks, write = _KINDS[kind]
     rows: dict[_Key, list[Tolerance]] = defaultdict(list)
     for one in (each for each in found.tolerances if each.check in checks):
-        rows[one.workload, one.dtype, str(one.check), one.config, one.device_type].append(one)
+        check = one.variant or str(one.check)
+        rows[one.workload, one.dtype, check, one.config, one.device_type].append(one)
     # Models that share a device type share a key, which takes the widest and needs them all.
     refusals = {key: next((t.refusal for t in same if t.refusal), "") for key, same in rows.items()}
     left_out = (f"# {key!a}: {why!a}\n" for key, why in refusals.items() if why)
@@ -70,7 +71,7 @@ def _table(name: str, rows: dict[_Key, list[Tolerance]], *fields: str) -> str:
     def entries() -> Iterator[str]:
         for (workload, dtype, *rest), same in rows.items():
             key = ", ".join([ascii(workload), f"torch.{dtype}", *map(ascii, rest)])
-            seeded = "atol" in fields and any("float64" not in each.against for each in same)
+            seeded = "atol" in fields and any(each.against == ("runs",) for each in same)
             remark = "  # random: only between runs under one seed" if seeded else ""
             yield f"    ({key}): dict({_keywords(same, *fields)}),{remark}\n"
 
@@ -109,7 +110,7 @@ def _opinfo(rows: dict[_Key, list[Tolerance]]) -> str:
 _RESULTS, _GRADCHECKS = ("forward", "backward"), ("gradcheck", "gradgradcheck")
 _KINDS: dict[str, tuple[tuple[str, ...], Callable[[dict[_Key, list[Tolerance]]], str]]] = {
     "assert_close": (
-        _RESULTS,
+        (*_RESULTS, "variants", "transforms"),
         lambda rows: _table("TOLERANCES", rows, "atol", "rtol") + _ASSERT_CLOSE,
     ),
     "gradcheck": (_GRADCHECKS, lambda rows: _table("NONDET_TOLS", rows, "nondet_tol") + _GRADCHECK),

@@ -11,9 +11,12 @@ from rich.text import Text
 
 from samebits.records import Explanation, FirstOp, Fix, Kind
 from samebits_daemon.model.flags.values import spell_flags
+from samebits_daemon.model.names import listed
 from samebits_daemon.report.commands import command
 from samebits_daemon.report.terminal.screen import Screen, to_text
 from samebits_daemon.report.words import one_line, printable
+
+_MOST_OPS = 20
 
 
 def explanation_text(
@@ -64,6 +67,7 @@ def _fixes(fixes: Sequence[Fix]) -> Table:
 def _first_op(screen: Screen, op: FirstOp) -> Iterator[RenderableType]:
     where = f"in the {'backward' if op.backward else 'forward'} pass, at position {op.position:,}"
     rows = {"op": f"{op.name}, {where}", "module": op.module, "source": op.source, "code": op.code}
+    rows["region"] = listed(op.region, _MOST_OPS)
     for label, text in rows.items():
         if text:
             yield screen.paragraph(text, lines=1, label=Text(f"  {label}", "dim"), indent=10)

@@ -44,7 +44,7 @@ def _row(one: Tolerance, *, with_suite: bool) -> list[Text]:
     return cells(
         f"{one.suite}: {one.workload}" if with_suite else one.workload,
         one.dtype,
-        one.check,
+        one.variant or one.check,
         one.config,
         *("" if figure is None else f"{figure:.1e}" if figure else "0" for figure in figures),
         f"{one.runs:,}",
@@ -56,8 +56,10 @@ def _refusal(screen: Screen, same: Sequence[Tolerance], options: Sequence[str]) 
     first = same[0]
     label = Text("refused", "bold red") if first.fault else Text("none", "bold magenta")
     where = (
-        some_of((str(getattr(each, field)) for each in same), 4)
-        for field in ("dtype", "check", "config", "model")
+        some_of(column, 4)
+        for column in zip(
+            *((t.dtype, t.variant or t.check, t.config, t.model) for t in same), strict=True
+        )
     )
     text = to_text(
         screen.console,
@@ -79,17 +81,19 @@ def _closing(found: Tolerances, advised: Sequence[Tolerance], refused: Sequence[
     if faults := sum(each.fault for each in refused):
         text += f", {faults:,} refused"
     if rest := len(refused) - faults:
-        text += f", {rest:,} with nothing to go on"
+        text += f", {rest:,} {'not advised' if found.partial else 'with nothing to go on'}"
     text += "."
     if advised:
         text += (
             f" Each is {found.margin:g} times what the runs of its fit needed, and every fresh "
             "run passed it."
         )
-    if any(each.atol is not None for each in advised):
+    if any(each.atol is not None and not each.variant for each in advised):
         text += (
             " atol and rtol hold against the float64 result rounded to the dtype, and between runs"
         )
         across = any("reference_device" in each.against for each in advised)
         text += ", and against the reference device where that has tolerances." if across else "."
+    if any(each.variant for each in advised):
+        text += " A form's atol and rtol hold between it and what the sweep compared it with."
     return text

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from samebits.records import Status
 from samebits_daemon.messages import Observe
@@ -19,6 +21,27 @@ from samebits_daemon.torch_core.packing import to_result
 CANNOT = (RuntimeError, ValueError, AssertionError, UnsupportedError)
 
 
+class Place(NamedTuple):
+    """Which rows and positions of a larger call a smaller one computes."""
+
+    row: int = 0
+    rows: int = 1  # of the larger call; 1 if the smaller one has them all
+    # The positions of its tokens, and for a call with a cache, also of all that it attends to.
+    positions: tuple[tuple[int, ...], ...] = ()
+    length: int = 0
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The least work that shows how two forms differ. Both return tensors of the same shapes."""
+
+    part: Callable[[], Tensors]
+    whole: Callable[[], Tensors]
+    names: tuple[str, str]
+    places: tuple[Place, ...] = ()  # one for each call in `part`, or one for them all
+    blames_whole: bool = False  # which side's op is named, where the two run different ops
+
+
 @dataclass(frozen=True)
 class FormPair:
     """Two functions that should return the same named tensors, up to rounding."""
@@ -27,6 +50,8 @@ class FormPair:
     form: Callable[[], Tensors]
     plain: Callable[[], Tensors]
     promised: bool = False  # the user declared it, so failing to run it is an error and not a skip
+    # For `explain`. It is given the name of the output that differs most.
+    sides: Callable[[str], Sides] | None = None
 
 
 def observe_pairs(
@@ -40,12 +65,13 @@ def observe_pairs(
             tensors = function()
         return keep(to_result(tensors))
 
+    run_plain = lru_cache(1)(run)  # consecutive pairs may have the same plain form
     variants, skipped = [], []
     by_run: list[list[bytes]] = [[] for _ in range(task.repeats)]
     for pair in pairs:
         try:
             results = [run(pair.form) for _ in by_run]
-            plain = run(pair.plain) if task.first else ""
+            plain = run_plain(pair.plain) if task.first else ""
         except CANNOT as error:
             status, reason = classify(error)
             if pair.promised or status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):

@@ -5,8 +5,15 @@ from functools import partial
 from samebits.records import Check
 from samebits_daemon.model.outputs import gradient_name
 from samebits_daemon.runner.case.prepared_case import PreparedCase
-from samebits_daemon.runner.checks.pairs import FormPair
-from samebits_daemon.torch_core.checks.transforms import Side, copies, flattened, transform_sides
+from samebits_daemon.runner.checks.pairs import FormPair, Place, Sides
+from samebits_daemon.torch_core.checks.invariance import largest_gap
+from samebits_daemon.torch_core.checks.transforms import (
+    Side,
+    by_one_row,
+    copies,
+    flattened,
+    transform_sides,
+)
 from samebits_daemon.torch_core.outputs import Tensors
 
 
@@ -30,7 +37,29 @@ def pairs(prepared: PreparedCase) -> list[FormPair]:
         found = zip(returned.get(name, gradients), side(f, x, v, u), strict=True)
         return {f"{name}'s {label}": tensor for label, tensor in found}
 
+    def sides(name: str, form: Side, plain: Side, output: str) -> Sides:
+        ours, theirs = partial(labelled, name, form), partial(labelled, name, plain)
+        if not isinstance(plain, partial):
+            return Sides(theirs, ours, ("autograd", name), blames_whole=True)
+        mapped, looped = ours(), theirs()
+        compared = [output] if output in mapped else list(mapped)
+        row = max(
+            (0, 1), key=lambda r: max(largest_gap(mapped[n][r], looped[n][r]) for n in compared)
+        )
+        return Sides(
+            part=partial(labelled, name, partial(by_one_row, row, *plain.args)),
+            whole=lambda: {label: tensor[row] for label, tensor in ours().items()},
+            names=("a loop", name),
+            places=(Place(row, 2),),
+            blames_whole=True,
+        )
+
     return [
-        FormPair(name, partial(labelled, name, form), partial(labelled, name, plain))
+        FormPair(
+            name,
+            partial(labelled, name, form),
+            partial(labelled, name, plain),
+            sides=partial(sides, name, form, plain),
+        )
         for name, (form, plain) in transform_sides(bool(prepared.case.irregular)).items()
     ]

@@ -1,17 +1,15 @@
 """The `variants` check: compares the outputs and gradients of equivalent forms of a case."""
 
-import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from samebits.records import Check
-from samebits_daemon.model.cases import DEFAULT_FORMS
+from samebits_daemon.model.forms import DEFAULT_FORMS, INVARIANCES, WITHOUT_GRADIENTS
 from samebits_daemon.model.outputs import (
     gradient_name,
     is_returned_tensor,
@@ -20,7 +18,8 @@ from samebits_daemon.model.outputs import (
 )
 from samebits_daemon.runner.case.inputs import Arrange
 from samebits_daemon.runner.case.prepared_case import NO_MODE, Mode, PreparedCase
-from samebits_daemon.runner.checks.pairs import CANNOT, FormPair
+from samebits_daemon.runner.checks.invariance import invariance_pairs, next_draws
+from samebits_daemon.runner.checks.pairs import CANNOT, FormPair, Place, Sides
 from samebits_daemon.torch_core.autograd import as_gradients, autograd_grad, gradients
 from samebits_daemon.torch_core.checks.layouts import LAYOUTS, not_contiguous, one_row
 from samebits_daemon.torch_core.checks.serving import as_served
@@ -58,7 +57,9 @@ def plain_parts(
 def _has_gradients(prepared: PreparedCase, leaves: Tensors, outputs: Tensors) -> bool:
     traits = prepared.case.traits
     has_graph = bool(leaves) and any(output.requires_grad for output in outputs.values())
-    return has_graph and (traits is None or traits.differentiable)
+    if traits is None:
+        return has_graph
+    return has_graph and traits.differentiable and not {*traits.variants} <= {*WITHOUT_GRADIENTS}
 
 
 def _reached(outputs: Tensors, leaves: Tensors) -> set[str]:
@@ -75,7 +76,7 @@ def pairs(prepared: PreparedCase) -> Iterator[FormPair]:
         if not forms:
             prepared.require_eager(Check.VARIANTS)
     # If the plain form fails, that is the observation's own status.
-    results, found = plain_parts(prepared)
+    results, found = plain_parts(prepared) if {*forms} - {*INVARIANCES} else ({}, {})
     usual = partial(plain, prepared)
     for name in forms:
         if prepared.case.random and name not in DEFAULT_FORMS:
@@ -87,13 +88,16 @@ def pairs(prepared: PreparedCase) -> Iterator[FormPair]:
                 name, partial(plain, prepared, upstream_for=partial(_upstream, prepared)), usual
             )
         elif name == "split":
-            yield FormPair(name, partial(_split, prepared), usual)
+            sides = Sides(usual, partial(_split, prepared), ("the workload", "the split form"))
+            yield FormPair(name, sides.whole, usual, sides=partial(_always, sides))
         elif name == "served":
             yield FormPair(name, partial(_served, prepared), partial(prepared.at, {}))
         elif name == "same_as":
             yield _same_as(prepared, results)
         elif name == "row":
             yield from _rows(prepared, results, found)
+        elif name in INVARIANCES:
+            yield from invariance_pairs(prepared, prepared.workload.invariances[name])
 
 
 def _upstream(prepared: PreparedCase, outputs: Tensors) -> Tensors:
@@ -144,7 +148,8 @@ def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
         return {name: tensor for name, tensor in found.items() if name not in apart}
 
     form = partial(shared, twin)
-    return FormPair("same_as", form, partial(shared, prepared), promised=True)
+    sides = Sides(partial(shared, prepared), form, ("the workload", "its same_as function"))
+    return FormPair("same_as", form, sides.part, promised=True, sides=partial(_always, sides))
 
 
 def _rows(prepared: PreparedCase, results: Tensors, found: Tensors) -> Iterator[FormPair]:
@@ -162,9 +167,9 @@ def _rows(prepared: PreparedCase, results: Tensors, found: Tensors) -> Iterator[
     def beside_itself(row: int) -> Tensors:
         """A row alone would draw other random numbers, so copies of it take the others' place."""
         plain(prepared)
-        expected = _next_draws(prepared.device)
+        expected = next_draws(prepared.device)
         own = plain(prepared, _cutter(dims, row, repeated=True))
-        if _next_draws(prepared.device) != expected:
+        if next_draws(prepared.device) != expected:
             raise UnsupportedError("how many random numbers it draws depends on the rows")
         return {name: own[name].narrow(dim, row, 1) for name, dim in cuts.items()}
 
@@ -174,7 +179,14 @@ def _rows(prepared: PreparedCase, results: Tensors, found: Tensors) -> Iterator[
 
     form = beside_itself if prepared.case.random else alone
     for name, row in {"first_row": 0, "last_row": size - 1}.items():
-        yield FormPair(name, partial(form, row), partial(in_batch, row), promised=True)
+        one, other = partial(form, row), partial(in_batch, row)
+        places = () if prepared.case.random else (Place(row, size),)
+        sides = Sides(one, other, (f"row {row} alone", "the batch"), places)
+        yield FormPair(name, one, other, promised=True, sides=partial(_always, sides))
+
+
+def _always(sides: Sides, _output: str) -> Sides:
+    return sides
 
 
 def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str, int]:
@@ -185,11 +197,6 @@ def row_dims(dims: dict[str, int], results: Tensors, found: Tensors) -> dict[str
 
 def _cutter(dims: dict[str, int], row: int, *, repeated: bool = False) -> Arrange:
     return lambda name, x: one_row(x, dims[name], row, repeated) if name in dims else x
-
-
-def _next_draws(device: torch.device) -> object:
-    on_each = [torch.rand(2, device=each).tolist() for each in (device, "cpu")]
-    return on_each, random.random(), np.random.random()
 
 
 def batched_inputs(prepared: PreparedCase, whole: Tensors) -> tuple[dict[str, int], int]:
@@ -210,6 +217,9 @@ def batched_inputs(prepared: PreparedCase, whole: Tensors) -> tuple[dict[str, in
                 n for n, shape in shapes.items() if shape[declared : declared + 1 or None] == size
             ]
             choices = [dict.fromkeys(alike[: n + 1], declared) for n in range(len(alike))]
+            # torch's layers take such a mask with its rows first, whatever their other inputs have.
+            if masks := {name: 0 for name in shapes if name.endswith("padding_mask")}:
+                choices += [dims | masks for dims in choices]
     for dims in choices:
         try:
             name, dim = next(iter(dims.items()))

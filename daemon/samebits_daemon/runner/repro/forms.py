@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from samebits.records import Check
+from samebits_daemon.model.forms import INVARIANCES, form_of
 from samebits_daemon.model.outputs import gradient_name
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.checks import variants
@@ -11,6 +12,7 @@ from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.checks.pairs import FormPair
 from samebits_daemon.runner.repro.call_writer import CallWriter
 from samebits_daemon.runner.repro.expressions import ExpressionWriter
+from samebits_daemon.runner.repro.invariances import invariance_sides
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.torch_core.checks import layouts, serving, splitting
 from samebits_daemon.torch_core.checks.transforms import Side, transform_sides
@@ -33,6 +35,8 @@ def sides(
     pair = pair_named(prepared, check, variant)
     if check is Check.TRANSFORMS:
         return _transformed(source, prepared, pair)
+    if check is Check.VARIANTS and form_of(variant) in INVARIANCES:
+        return invariance_sides(source, call_writer.support, prepared, variant)
     if check is Check.VARIANTS:
         return _varied(source, call_writer, prepared, variant, outputs or list(pair.plain()))
     raise UnsupportedError(f"a reproducer cannot be written for the {check} check")

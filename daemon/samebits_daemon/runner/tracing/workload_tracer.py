@@ -19,6 +19,7 @@ from samebits_daemon.tracer.tracer import Begun, Tracer, unobserved, written_ten
 
 # Called before an op runs. It returns a function, which takes the outputs and returns their errors.
 Audit = Callable[[Op, Args, Kwargs], Callable[[Sequence[Tensor]], Sequence[float]]]
+Watch = Callable[[int, Op, Args, Kwargs], object]  # called before an op runs, with its position
 _SUMMABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -28,9 +29,9 @@ class WorkloadTracer(Tracer):
     Its digests ignore a tensor's layout and the bits of its NaNs, as a sweep does.
     """
 
-    def __init__(self, audit: Audit | None = None) -> None:
+    def __init__(self, audit: Audit | None = None, watch: Watch | None = None) -> None:
         super().__init__(Sites(WorkloadTracer._call.__code__))
-        self._audit, self._inside = audit, False
+        self._audit, self._watch, self._inside = audit, watch, False
 
     def restart(self) -> None:
         super().restart()
@@ -73,6 +74,8 @@ class WorkloadTracer(Tracer):
 
     def begin_op(self, schema: Schema, op: Op, args: Args, kwargs: Kwargs) -> Begun:
         begun = super().begin_op(schema, op, args, kwargs)
+        if self._watch:
+            self._watch(self._position, op, args, kwargs)
         if self._audit and isinstance(op, torch._ops.OpOverload):
             self._audits[id(begun)] = self._audit(op, args, kwargs)
         return begun

@@ -235,6 +235,7 @@ def _variants(prepared: PreparedCase, watch: OpWatcher) -> Iterator[str]:
         yield "same_as"
     if prepared.workload.batch_dim is not None:
         yield "row"
+    yield from prepared.workload.invariances
     if not watch.reads_memory and all(each.layout is torch.strided for each in watch.inputs):
         yield from layouts_for(watch.inputs)
 

@@ -31,10 +31,11 @@ class InquiryCalls(ServiceBase):
             sweep_id, finding = self._store.findings.get_finding(
                 request.finding_id, request.sweep_id
             )
+            budget = request.budget_seconds if request.HasField("budget_seconds") else None
             explanation = yield from self._inquire(
                 context,
                 sweep_id,
-                lambda inquiry: explain(inquiry, finding),
+                lambda inquiry: explain(inquiry, finding, budget),
                 api.ExplainFindingResponse,
             )
             yield api.ExplainFindingResponse(explanation=to_proto(explanation))
@@ -90,23 +91,29 @@ class InquiryCalls(ServiceBase):
         stop = threading.Event()
         if not context.add_callback(stop.set):
             stop.set()
-        progress_lines: SimpleQueue[str | None] = SimpleQueue()
+        responses: SimpleQueue[Response | None] = SimpleQueue()
+
+        def say(line: str) -> None:
+            responses.put(response(progress=line.encode(errors="backslashreplace").decode()))
+
+        def share(so_far: object) -> None:
+            responses.put(response(so_far=to_proto(so_far)))
 
         def in_turn() -> Result:
             with (
-                self._queue.turn(stop, lambda: progress_lines.put("waiting for the sweeps ahead")),
+                self._queue.turn(stop, lambda: say("waiting for the sweeps ahead")),
                 Inquiry(
-                    self._store, self._fleet, sweep_id, stop=stop, say=progress_lines.put
+                    self._store, self._fleet, sweep_id, stop=stop, say=say, share=share
                 ) as inquiry,
             ):
                 return work(inquiry)
 
         with self._inquiries.taken(), ThreadPoolExecutor(1, "inquiry") as thread:
             outcome = thread.submit(in_turn)
-            outcome.add_done_callback(lambda _: progress_lines.put(None))
+            outcome.add_done_callback(lambda _: responses.put(None))
             try:
-                while (line := progress_lines.get()) is not None:
-                    yield response(progress=line.encode(errors="backslashreplace").decode())
+                while (each := responses.get()) is not None:
+                    yield each
             finally:
                 stop.set()
             return outcome.result()

@@ -110,6 +110,11 @@ def by_loop(make_call: CallMaker, f: FlatFunction, x: Flat, v: Flat, u: Flat) ->
     return tuple(torch.stack(column) for column in zip(*results, strict=True))
 
 
+def by_one_row(row: int, make_call: CallMaker, f: FlatFunction, x: Flat, v: Flat, u: Flat) -> Flat:
+    function, given = make_call(f, x, v, u)
+    return function(*copies(batch[row] for batch in two_rows(given)))
+
+
 def forward_call(f: FlatFunction, x: Flat, v: Flat, u: Flat) -> Call:
     return f, x
 

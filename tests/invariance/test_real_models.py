@@ -1,0 +1,42 @@
+"""Pretrained models, which are downloaded unless they are in Hugging Face's cache."""
+
+from pathlib import Path
+
+import pytest
+
+from samebits_daemon.inquiry.explain import explain
+from tests.sweeping import reopened, sweep
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+HERE = Path(__file__).parent
+QUICKLY = {"configs": ("default",), "processes": 1}
+LAYERS = {
+    "distilbert/distilgpt2": "transformer.h.3.mlp.c_fc",
+    "sentence-transformers/all-MiniLM-L6-v2": "encoder.layer.2.intermediate.dense",
+    "microsoft/resnet-50": "resnet.encoder.stages.2.layers.1.layer.1.convolution",
+}
+
+
+@pytest.mark.parametrize("model", LAYERS, ids=lambda name: name.partition("/")[2])
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("inexact", "inaccurate"), ("varying", "nondeterministic")]
+)
+def test_a_fault_in_one_layer_is_laid_to_that_layer(tmp_path, monkeypatch, model, fault, kind):
+    monkeypatch.setenv("MODEL", model)
+    monkeypatch.setenv("LAYER", LAYERS[model])
+    swept = sweep(tmp_path, HERE / "real_models.py", match=(fault,), checks=("forward",), **QUICKLY)
+    with reopened(tmp_path, swept) as inquiry:
+        for dtype in ("float32", "bfloat16"):
+            (finding,) = swept.findings(kind=kind, dtype=dtype)
+            assert finding.severity != "info", finding.message
+            assert explain(inquiry, finding).first_op.module == LAYERS[model]
+
+
+def test_the_example_language_model_differs_only_by_rounding_and_each_op_is_named(tmp_path):
+    swept = sweep(tmp_path, HERE.parents[1] / "examples" / "language_model.py", **QUICKLY)
+    assert {each.status for each in swept.observations()} == {"ok"}
+    assert swept.alarms() == []
+    with reopened(tmp_path, swept) as inquiry:
+        for finding in swept.findings(variant="cache", dtype="float32"):
+            assert explain(inquiry, finding).first_op.module.startswith(("transformer.", "lm_head"))
