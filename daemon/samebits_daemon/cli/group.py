@@ -9,6 +9,7 @@ import click
 
 from samebits.errors import InvalidRequestError
 from samebits_daemon.cli.commands.baselines import baseline, diff
+from samebits_daemon.cli.commands.capture import capture
 from samebits_daemon.cli.commands.devices import devices
 from samebits_daemon.cli.commands.doctor import doctor
 from samebits_daemon.cli.commands.explain import explain
@@ -43,6 +44,7 @@ def _with_extra_required(extra: str, command: click.Command) -> click.Command:
     commands=[
         trace,
         record,
+        capture,
         run,
         show,
         sweeps,

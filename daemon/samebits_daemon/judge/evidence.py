@@ -172,6 +172,7 @@ class CheckEvidence:
         # Which variant races worst is chance, so only a mismatch has the variant in its id.
         mismatching = figures["variant"] if kind is Kind.VARIANT_MISMATCH else ""
         sample = f"sample {case.sample}, " if case.sample else ""
+        at = f" at {case.captured.source}" if case.captured and case.captured.source else ""
         figures.setdefault("devices", (observed.device,))
         return Finding(
             id=stable_id(kind, *identity, observed.config, observed.device, mismatching),
@@ -185,7 +186,7 @@ class CheckEvidence:
             config=observed.config,
             runs=observed.runs.count,
             distinct=len(observed.runs.digests),
-            message=f"{case.workload} ({sample}{self.check}, {case.dtype}) on {observed.device} "
-            f"under {observed.config}: {claim}.",
+            message=f"{case.workload}{at} ({sample}{self.check}, {case.dtype}) on "
+            f"{observed.device} under {observed.config}: {claim}.",
             **figures,
         )

@@ -53,6 +53,7 @@ class Freeze(Message, frozen=True):
     suite: str
     workload: str
     dtype: str  # "": keep the workload's own dtypes
+    tensors: tuple[str, ...] = ()  # the files that it reads, which a capture has brought
 
 
 class TrialRun(Message, frozen=True):
@@ -119,7 +120,9 @@ class Tasks(tuple[Task, ...]):
     def inputs(self) -> list[str]:
         """The digests of the tensors that must be on the node before the tasks run."""
         cases = [task.case for task in self if not isinstance(task, Probe | Load | Freeze)]
-        return list({digest: None for case in cases for digest in case.files})
+        files = [digest for case in cases for digest in case.files]
+        files += [digest for task in self if isinstance(task, Freeze) for digest in task.tensors]
+        return list(dict.fromkeys(files))
 
     @cached_property
     def large_cases(self) -> dict[int, Case]:

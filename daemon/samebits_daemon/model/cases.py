@@ -40,6 +40,27 @@ class Suite:
     neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file
     tensors: tuple[str, ...] = ()  # the digests of stored files that its source reads
     from_torch: bool = False  # torch supplies its inputs, so torch's version is part of its source
+    is_capture: bool = False  # `path` is its folder, and `source` is its index
+    has_custom_ops: bool = False  # of a capture
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it is a user's file."""
+        return bool(self.path) and not self.is_capture
+
+    @property
+    def may_change(self) -> bool:
+        """Whether it runs code that its digest does not cover, so that nothing can be reused."""
+        return self.is_code or self.has_custom_ops
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturedCall:
+    """What is known about a workload that is one op of a capture."""
+
+    source: str = ""  # the user's FILE:LINE
+    draws: bool = False  # whether it drew random numbers in the job
+    terms: int = 0  # the most that its kernel may add up in the result's own dtype
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +68,7 @@ class WorkloadInfo:
     name: str
     dtypes: tuple[str, ...] = ()  # run by default; empty: as its inputs come
     only: tuple[str, ...] | None = None  # the dtypes that can be asked for; None: any
+    captured: CapturedCall | None = None
 
 
 @dataclass(frozen=True)
@@ -163,6 +185,7 @@ class Case:
     skips_accuracy: bool = False  # whether its author turned the float64 comparison off
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
     declares_reference: bool = False
+    captured: CapturedCall | None = None
     traits: Traits | None = None  # None if the trial run failed
     trial_seconds: float = 0.0  # the trial run's time, which estimates what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
@@ -234,7 +257,9 @@ class Case:
 
     @property
     def random(self) -> bool:
-        return self.traits is not None and self.traits.random
+        if self.traits is None:  # as for a captured op that a CPU lacks
+            return self.captured is not None and self.captured.draws
+        return self.traits.random
 
     @property
     def unseeded(self) -> tuple[Draw, ...]:

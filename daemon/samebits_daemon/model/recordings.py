@@ -48,6 +48,8 @@ class Request(NamedTuple):
     end_job: bool = False  # whether the job is to be ended at `stop`
     once: str = ""  # Python to run when torch has been imported
     always: str = ""  # Python that is also run again later, in case the script undoes it
+    capture_bytes: int = 0  # if not 0, the window's ops are captured up to this size, not recorded
+    capture_rank: int | None = None  # None: the first rank of this machine
 
 
 def frame(chunk: Chunk) -> bytes:

@@ -22,7 +22,9 @@ from torch.utils.data import _utils, dataloader
 from samebits_daemon.model.recordings import BATCH_NUMBER, Request
 from samebits_daemon.model.traces import BATCH, COMPILED
 from samebits_daemon.recorder import mode_sensitive_ops
+from samebits_daemon.recorder.capture.capturer import Capturer
 from samebits_daemon.recorder.generators import Generators
+from samebits_daemon.recorder.job_mode import JobMode
 from samebits_daemon.recorder.mode_stack import set_active
 from samebits_daemon.recorder.recorder import Recorder
 
@@ -33,14 +35,16 @@ _MOST_WATCHED_CALLS = 1_000_000  # of a thread. Watching them costs it about hal
 
 def install(request: Request, generators: Generators, after_import: Callable[..., None]) -> None:
     exec(f"{request.once}\n{request.always}", {"torch": torch})
-    recorder = Recorder(request, generators)
-    _never_compile(Recorder.__torch_dispatch__, Recorder.after_step, _after_step)
+    recorder = Capturer(request) if request.capture_bytes else Recorder(request, generators)
+    _never_compile(JobMode.__torch_dispatch__, JobMode.after_step, _after_step)
     register_optimizer_step_post_hook(partial(_after_step, recorder))
-    _watch_data_loaders(recorder)
+    _ignore_data_workers(recorder)
+    if isinstance(recorder, Recorder):
+        _watch_batches(recorder)
+        mode_sensitive_ops.keep_their_bits(recorder)
     _watch_exits_and_forks(recorder)
     _watch_threads(recorder)
     after_import("torch._inductor.output_code", partial(_watch_compiled_regions, recorder))
-    mode_sensitive_ops.keep_their_bits(recorder)
     set_active(recorder, recorder.in_window)
 
 
@@ -54,7 +58,7 @@ def _never_compile(*functions: Any) -> None:
         function._torchdynamo_disable = True
 
 
-def _after_step(recorder: Recorder, optimizer: Optimizer, *_: object) -> None:
+def _after_step(recorder: JobMode, optimizer: Optimizer, *_: object) -> None:
     depth = 0
     frame: FrameType | None = sys._getframe()
     while frame:
@@ -64,9 +68,20 @@ def _after_step(recorder: Recorder, optimizer: Optimizer, *_: object) -> None:
         recorder.after_step([each for group in optimizer.param_groups for each in group["params"]])
 
 
-def _watch_data_loaders(recorder: Recorder) -> None:
-    """Workers are not recorded. Their batches are, when they arrive."""
-    fetch, work = dataloader._BaseDataLoaderIter.__next__, _utils.worker._worker_loop
+def _ignore_data_workers(recorder: JobMode) -> None:
+    work = _utils.worker._worker_loop
+
+    @wraps(work)
+    def worker_loop(*args: Any, **kwargs: Any) -> None:
+        recorder.discard()
+        work(*args, **kwargs)
+
+    _utils.worker._worker_loop = worker_loop
+
+
+def _watch_batches(recorder: Recorder) -> None:
+    """A data loader's batches are recorded when they arrive from its workers."""
+    fetch = dataloader._BaseDataLoaderIter.__next__
 
     @wraps(fetch)
     def next_batch(iterator: Any) -> Any:
@@ -83,14 +98,8 @@ def _watch_data_loaders(recorder: Recorder) -> None:
                 recorder.rows.add_event(BATCH_NUMBER, str(first_op), number)
                 recorder.end(begun, recorder.outputs(tensors))
 
-    @wraps(work)
-    def worker_loop(*args: Any, **kwargs: Any) -> None:
-        recorder.discard()
-        work(*args, **kwargs)
-
     _never_compile(next_batch)
     dataloader._BaseDataLoaderIter.__next__ = next_batch  # type: ignore[assignment]
-    _utils.worker._worker_loop = worker_loop
 
 
 def _tensors_of_batch(batch: Any) -> Iterator[Tensor]:
@@ -104,7 +113,7 @@ def _tensors_of_batch(batch: Any) -> Iterator[Tensor]:
             yield from _tensors_of_batch(item)
 
 
-def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
+def _watch_compiled_regions(recorder: JobMode, module: Any) -> None:
     call = module.CompiledFxGraph.__call__
 
     @wraps(call)
@@ -121,7 +130,7 @@ def _watch_compiled_regions(recorder: Recorder, module: Any) -> None:
     module.CompiledFxGraph.__call__ = call_region
 
 
-def _watch_threads(recorder: Recorder) -> None:
+def _watch_threads(recorder: JobMode) -> None:
     """Notices a model in another thread, so that its unseen ops are not called identical."""
     calls = Counter[int]()
 
@@ -131,7 +140,7 @@ def _watch_threads(recorder: Recorder) -> None:
         if event == "call" and frame.f_code is _CALLS_A_MODULE:
             module = frame.f_locals["self"]
             if next(module.parameters(), None) is not None:  # and so not a transform of data
-                recorder.models_by_thread[thread] = type(module).__name__
+                recorder.note_model_in_thread(type(module).__name__)
                 sys.setprofile(None)
         elif calls[thread] > _MOST_WATCHED_CALLS:
             sys.setprofile(None)
@@ -140,7 +149,7 @@ def _watch_threads(recorder: Recorder) -> None:
     threading.setprofile(profile)
 
 
-def _watch_exits_and_forks(recorder: Recorder) -> None:
+def _watch_exits_and_forks(recorder: JobMode) -> None:
     leave, send = os._exit, Connection.send_bytes
 
     def exit_at_once(status: int) -> None:  # as the children of `multiprocessing` do

@@ -1,14 +1,12 @@
-"""The tracer as `samebits record` uses it. It counts steps, keeps to the window, and writes."""
+"""The tracer as `samebits record` uses it. It adds the job's settings and state, and writes."""
 
 import linecache
 import os
-import sys
 import threading
 import time
-import traceback
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
@@ -17,13 +15,14 @@ import torch
 from torch import Tensor
 
 from samebits_daemon.model import recordings as kinds
-from samebits_daemon.model.recordings import FAILED_SUFFIX, STOPPED_SUFFIX, Request
+from samebits_daemon.model.recordings import FAILED_SUFFIX, Request
 from samebits_daemon.model.traces import RESULTS, Site
 from samebits_daemon.recorder import pool_tasks, settings
 from samebits_daemon.recorder.generators import Generators
+from samebits_daemon.recorder.job_mode import JobMode
 from samebits_daemon.recorder.mode_stack import set_active
 from samebits_daemon.recorder.ops_file import OpsFile
-from samebits_daemon.torch_core.ops import Args, Kwargs, Op, tensors_in
+from samebits_daemon.torch_core.ops import tensors_in
 from samebits_daemon.tracer.rows import Output
 from samebits_daemon.tracer.sites import Sites
 from samebits_daemon.tracer.tracer import Begun, Tracer, generator_checksum, unobserved
@@ -31,66 +30,27 @@ from samebits_daemon.tracer.tracer import Begun, Tracer, generator_checksum, uno
 # A chunk is written when it has this many tensors or this age. A killed job loses only the last.
 _MOST_TENSORS, _MOST_SECONDS = 8192, 0.5
 T = TypeVar("T")
-_FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
-def _has_own_dispatch(kind: Any) -> bool:
-    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
-class Recorder(Tracer):
+class Recorder(JobMode, Tracer):
     def __init__(self, request: Request, generators: Generators) -> None:
-        self._request, self._generators = request, generators
+        self.request, self._generators = request, generators
         self._always = compile(request.always, "<samebits>", "exec")
-        self.is_on = True
         super().__init__(Sites())
 
     def restart(self) -> None:
-        super().restart()
-        self.step = self._request.first_step
+        JobMode.restart(self)
+        Tracer.restart(self)
         self._file: OpsFile | None = None
         self._written_at = 0.0
         self._running = 0  # ops that have begun and not ended. Their tickets must stay valid.
         self._facts: dict[tuple[str, str], str] = {}
         self._worker: FrameType | None = None
         self._task = ""
-        self._threads = {threading.get_ident()}
-        self.models_by_thread: dict[int, str] = {}
+        self._models_by_thread: dict[int, str] = {}
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or `torch.compile` would run the job eagerly
-
-    @property
-    def in_window(self) -> bool:
-        start, stop = self._request.start, self._request.stop
-        return self.is_on and start <= self.step and (stop is None or self.step < stop)
-
-    def __torch_dispatch__(
-        self, func: Op, types: Any, args: Args = (), kwargs: Kwargs | None = None
-    ) -> Any:
-        if not self.sees_real_work():
-            return func(*args, **(kwargs or {}))
-        if any(map(_has_own_dispatch, types)) and isinstance(func, torch._ops.OpOverload):
-            return NotImplemented  # a subclass such as DTensor goes first, and its ops come back
-        with self.running():
-            return self.run(func, args, kwargs or {})
-
-    def sees_real_work(self) -> bool:
-        """Nothing is computed while the compiler traces, or while a CUDA graph is captured."""
-        return (
-            self.in_window
-            and self._is_followed_thread()
-            and torch._C._get_dispatch_mode(_FAKE) is None
-            and torch._guards.TracingContext.try_get() is None
-            and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-        )
-
-    def _is_followed_thread(self) -> bool:
-        """torch also hands the mode to gloo's threads, whose ops come in no fixed order."""
-        if torch._C._current_autograd_node() is not None:  # a card's backward pass has a thread
-            self._threads.add(threading.get_ident())
-        return threading.get_ident() in self._threads
+    def note_model_in_thread(self, name: str) -> None:
+        self._models_by_thread[threading.get_ident()] = name
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -121,20 +81,11 @@ class Recorder(Tracer):
         if self.rows.has_new_ops and not self._running:
             self._write()
 
-    def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
-        """A failure of the recorder ends the recording, and never the job."""
-        try:
-            return super().guarded(work, *args) if self.is_on else None
-        except Exception:
-            self.is_on = False
-            with suppress(OSError):
-                path = (self._file or OpsFile(self._request.folder)).path
-                path.with_suffix(FAILED_SUFFIX).write_text(traceback.format_exc())
-            return None
+    def failure_path(self) -> Path:
+        return self._path().with_suffix(FAILED_SUFFIX)
 
-    def outside_mode(self, work: Callable[..., Any], *args: Any) -> Any:
-        with unobserved():
-            return self.guarded(work, *args)
+    def _path(self) -> Path:
+        return (self._file or OpsFile(self.request.folder)).path
 
     def begin(self, name: str, read: Iterable[Tensor], arguments: Any = ()) -> Begun:
         begun = super().begin(name, read, arguments)
@@ -147,7 +98,6 @@ class Recorder(Tracer):
     def as_one_op(
         self, name: str, given: Sequence[Any], call: Callable[[], T], written: Callable[[T], Any]
     ) -> T:
-        """Make the call with the mode off. `written` finds its tensors, given its result."""
         where = {"device": next((each.device for each in tensors_in(given)), None)}
 
         def begin() -> Begun:
@@ -197,16 +147,7 @@ class Recorder(Tracer):
             self._facts[kind, name] = value
             self.rows.add_event(kind, name, value)
 
-    def after_step(self, parameters: list[Tensor]) -> None:
-        self.outside_mode(self._record_state, parameters)
-        self.step += 1
-        self._threads.add(threading.get_ident())
-        set_active(self, self.in_window)
-        request = self._request
-        if request.end_job and request.stop is not None and self.step >= request.stop:
-            self._wait_to_be_ended()
-
-    def _record_state(self, parameters: list[Tensor]) -> None:
+    def end_step(self, parameters: list[Tensor]) -> None:
         gradients = [each.grad for each in parameters if each.is_leaf and each.grad is not None]
         self._note_generators()
         self._note_settings()
@@ -220,7 +161,7 @@ class Recorder(Tracer):
         self._write()
 
     def _write(self, wait: bool = False) -> None:
-        self._file = self._file or OpsFile(self._request.folder)
+        self._file = self._file or OpsFile(self.request.folder)
         with unobserved():
             self._file.add(self.rows.send(self.step), wait=wait)
         self._written_at = time.monotonic()
@@ -229,32 +170,16 @@ class Recorder(Tracer):
         if self._file or self.rows.op_count:
             self._note_generators()
             self._note_settings()
-            for thread in self.models_by_thread.keys() - self._threads:
-                self._note(kinds.THREAD, self.models_by_thread[thread], "")
+            for thread in self._models_by_thread.keys() - self._threads:
+                self._note(kinds.THREAD, self._models_by_thread[thread], "")
             self.rows.add_event(kinds.END)
             self._write(wait=True)
 
-    def stop(self) -> None:
-        """At the end of the process."""
-        self.outside_mode(self.finish)
-        self.is_on = False
-
     def discard(self) -> None:
-        """Record nothing in this process."""
-        self.is_on = False
-        set_active(self, False)
+        super().discard()
         if self._file:
             self._file.path.unlink(missing_ok=True)
 
-    def _wait_to_be_ended(self) -> None:
-        """The launcher ends all processes at once. An exit here would fail the other ranks."""
-        self.stop()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(AttributeError, OSError, ValueError):
-                stream.flush()
-        marker = (self._file or OpsFile(self._request.folder)).path.with_suffix(STOPPED_SUFFIX)
-        ranks = os.environ.get("LOCAL_WORLD_SIZE") or self._facts.get((kinds.SETTING, "world_size"))
-        marker.write_text(ranks or "1")
-        while marker.exists() and Path(f"/proc/{self._request.launcher}").exists():
-            time.sleep(0.1)
-        os._exit(1)
+    def ranks_to_wait_for(self) -> str:
+        world_size = self._facts.get((kinds.SETTING, "world_size"))
+        return os.environ.get("LOCAL_WORLD_SIZE") or world_size or "1"

@@ -69,34 +69,43 @@ def record(job: Job, folder: Path, while_running: Watcher = nullcontext) -> Mani
     request = Request(str(folder), os.getpid(), *window, job.end_job, job.once, job.always)
     directory = os.fsencode(Path.cwd()).decode(errors="replace")
     manifest = Manifest(
-        "samebits recording", recordings.FORMAT, _without_secrets(job.command), directory, *window
+        "samebits recording", recordings.FORMAT, without_secrets(job.command), directory, *window
     )
+    _write(manifest, folder)
+    try:
+        manifest.status, manifest.was_ended = launch(job, request, while_running)
+    except InvalidRequestError:
+        (folder / recordings.MANIFEST).unlink()
+        raise
+    manifest.sizes = {each.name: each.stat().st_size for each in folder.glob(f"*{OPS_SUFFIX}")}
+    _write(manifest, folder)
+    return manifest
+
+
+def launch(job: Job, request: Request, while_running: Watcher) -> tuple[int, bool]:
+    """Returns the job's exit status, and whether it was ended after the window."""
+    folder = Path(request.folder)
     with _environment(job, request) as environment:
-        _write(manifest, folder)
         try:
             process = subprocess.Popen(
                 job.command, env=environment, stdin=job.stdin, stdout=job.stdout, stderr=job.stderr
             )
         except OSError as error:
-            (folder / recordings.MANIFEST).unlink()
             hint = " Put `python` before it." if job.command[0].endswith(".py") else ""
             raise InvalidRequestError(
                 f"cannot run {job.command[0]!r}: {error.strerror}.{hint}"
             ) from None
         try:
             with while_running(process):
-                manifest.was_ended = _wait(process, folder, job)
+                was_ended = _wait(process, folder, job)
         finally:
             _end(process)
             for marker in folder.glob(f"*{STOPPED_SUFFIX}"):
                 marker.unlink()
-    manifest.status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    manifest.sizes = {each.name: each.stat().st_size for each in folder.glob(f"*{OPS_SUFFIX}")}
-    _write(manifest, folder)
-    return manifest
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode, was_ended
 
 
-def _without_secrets(command: tuple[str, ...]) -> tuple[str, ...]:
+def without_secrets(command: tuple[str, ...]) -> tuple[str, ...]:
     """A recording may be sent to someone else."""
     return tuple(_SECRET.sub(r"\1...", "\0".join(command)).split("\0"))
 

@@ -13,13 +13,17 @@ from types import ModuleType
 from samebits._workload import declared
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
+from samebits_daemon.suites.capture.workloads import captured_workloads
 from samebits_daemon.suites.workload import Workload, from_declaration
 from samebits_daemon.tensors.blob_store import BlobStore
 
 
 def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Workload]:
     """`tensors` are the files that this node has been sent."""
-    if suite.path:
+    if suite.is_capture:
+        assert tensors is not None
+        workloads = captured_workloads(suite, tensors)
+    elif suite.path:
         workloads = _load_file(suite, tensors)
     else:
         workloads = importlib.import_module(f"samebits_daemon.suites.{suite.name}").workloads()

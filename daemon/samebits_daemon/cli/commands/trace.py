@@ -1,11 +1,8 @@
 """`samebits trace` and `samebits record`, and the part of `samebits diff` that reads recordings."""
 
-import os
 import re
-import signal
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +11,17 @@ import click
 from samebits._files import require_free
 from samebits.errors import InvalidRequestError
 from samebits_daemon.cli import INCOMPLETE, exports, interrupts, options
+from samebits_daemon.cli.job_signals import signals_passed_on
 from samebits_daemon.cli.streams import complain, emit, remark, result_console
 from samebits_daemon.model.comparisons import Comparison
 from samebits_daemon.model.names import count
 
 if TYPE_CHECKING:
-    from subprocess import Popen
-
     from samebits_daemon.recordings.launch import Job
 
 Window = tuple[int, int | None]
 _NO_OPS: Window = (0, 0)
 _STANDARD_ERROR = 2
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # Everything from the command's first word on belongs to the command.
 _SETTINGS = {"allow_interspersed_args": False}
 
@@ -168,7 +163,7 @@ def record(
     from samebits_daemon.report.json import document
 
     path = require_free(output)
-    manifest = launch.record(_job(command, window, first_step, as_json), path, _signals_passed_on)
+    manifest = launch.record(_job(command, window, first_step, as_json), path, signals_passed_on)
     recording = folder.read(path, output)
     processes = recording.processes.values()
     ops = sum(each.ops for each in processes)
@@ -184,25 +179,6 @@ def record(
         totals = {"ops": ops, "steps": steps, "processes": len(processes)}
         emit(document(recording=output, status=manifest.status, **totals, problem=problem))
     return manifest.status or INCOMPLETE * bool(problem)
-
-
-@contextmanager
-def _signals_passed_on(process: "Popen[bytes]") -> Iterator[None]:
-    """The job decides what a signal means. Slurm, for example, warns it with one."""
-
-    def pass_on(number: int, _: object) -> None:
-        with suppress(OSError), Path("/dev/tty").open() as terminal:
-            if number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
-                return  # the terminal has sent it to the job too
-        process.send_signal(number)
-
-    heeded = [each for each in _PASSED_ON if signal.getsignal(each) is not signal.SIG_IGN]
-    earlier = {number: signal.signal(number, pass_on) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def diff_recordings(before: str, after: str, html: str | None, as_json: bool) -> int:

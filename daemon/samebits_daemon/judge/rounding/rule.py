@@ -17,6 +17,7 @@ from samebits_daemon.model.outputs import is_returned_tensor, is_update
 
 _NOISE = 2.0**-20  # of its floor: a reference that is smaller than this is a true zero
 _NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
+_MANY_ELEMENTS = 1 << 22
 
 
 def score(evidence: CheckEvidence, result: str, other: str) -> Score:
@@ -28,6 +29,8 @@ def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[S
     reference = evidence.reference
     if not reference or not reference.elementwise or reference.reason:
         return scores
+    if _is_large_captured(evidence, sum(each.difference.size for each in scores)):
+        return scores
     needs_elements = partial(_needs_elements, against_reference=_is_reference(evidence, other))
     if not any(map(needs_elements, scores)):
         return scores
@@ -38,6 +41,11 @@ def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[S
         else each
         for each in scores
     ]
+
+
+def _is_large_captured(evidence: CheckEvidence, elements: int) -> bool:
+    """A real step has dozens of such results, and the floors of each would take a minute."""
+    return evidence.case.captured is not None and elements > _MANY_ELEMENTS
 
 
 def comparable(evidence: CheckEvidence, result: str, other: str) -> Distance:
@@ -101,8 +109,12 @@ def _by_element(
 def allowing_for_choices(evidence: CheckEvidence, scored: Score, *sides: Observed) -> Score:
     """Gives no verdict on an op with several right answers, unless both sides chose the same one.
 
-    The runner makes that choice for eager code, but cannot for compiled code.
+    The runner makes that choice for eager code, but cannot for compiled code. A captured op that
+    adds in its own dtype has several too, as far apart as the errors of its terms add up to.
     """
+    terms = evidence.case.captured.terms if evidence.case.captured else 0
+    if scored.rating is Rating.BEYOND and scored.units <= scored.limit * math.sqrt(terms):
+        return replace(scored, rating=Rating.UNDECIDED, doubt=Doubt.LONG_SUM)
     op = evidence.case.traits.not_unique if evidence.case.traits else ""
     if op and scored.rating is Rating.BEYOND and not all(s.runs.canonical for s in sides):
         return replace(scored, rating=Rating.UNDECIDED, doubt=f"{op} has several right answers")
@@ -123,7 +135,8 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     fails_without_floor = error > limit * eps * (scale + tiny)  # subnormals count in full
     unit = rounding.unit(scale, 0.0)
     # A floor for every transform costs seconds, and below the limit it changes no verdict.
-    enough = limit if evidence.check is Check.TRANSFORMS else 1
+    costly = evidence.check is Check.TRANSFORMS or _is_large_captured(evidence, difference.size)
+    enough = limit if costly else 1
     if error <= enough * unit and not fails_without_floor:
         return scored(Rating.ROUNDING, error / unit)
     if math.isinf(error) and difference.size:

@@ -57,6 +57,7 @@ def freeze(
             upstream=upstream,
             skip=workload.skip,
             skips_accuracy=workload.skips_accuracy,
+            captured=workload.info.captured,
             declares_reference=workload.reference is not None,
             declares_forms=bool(
                 suite.path and (workload.same_as or workload.batch_dim is not None)

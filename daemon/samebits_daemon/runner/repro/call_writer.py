@@ -21,6 +21,7 @@ from samebits_daemon.runner.repro import settings
 from samebits_daemon.runner.repro.expressions import ExpressionWriter, literal
 from samebits_daemon.runner.repro.source import Source
 from samebits_daemon.runner.repro.support import Support
+from samebits_daemon.suites.capture.workloads import library_for
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.torch_core.autograd import REENTRANT_CHECKPOINT, autograd_grad, has_node
@@ -40,7 +41,7 @@ _NO_WRAPPER, _NOTHING_AFTERWARDS = "lambda op, *args, **kwargs: op(*args, **kwar
 
 def users_files(suite: Suite) -> dict[str, bytes]:
     """The user's files. They are copied unchanged, so that their line numbers stay right."""
-    files = {_own_name(suite): suite.source} | suite.neighbours if suite.path else {}
+    files = {_own_name(suite): suite.source} | suite.neighbours if suite.is_code else {}
     return {f"{_FOLDER}/{name}": text for name, text in files.items()}
 
 
@@ -83,9 +84,11 @@ class CallWriter:
             self.support.imported(autograd_grad)
         else:
             self._source.replacements["autograd_grad"] = _TORCHS_GRAD
-        if self._spec.suite.path:
+        if (suite := self._spec.suite).is_code:
             self._write_declared()
         else:
+            if suite.is_capture and (library := library_for(suite, self._prepared.case.workload)):
+                self._source.imports.add(f"import {library}")
             self._source.define(
                 "workload", f"workload = {self._as_code(self._call_parts.function)}"
             )

@@ -1,6 +1,6 @@
 """The float64 references that one sweep or inquiry may use without making them again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, Suite
@@ -9,20 +9,21 @@ from samebits_daemon.store import Store
 
 
 class KnownReferences:
-    """The references made by this sweep, and the stored ones of the built-in suites.
+    """The references made by this sweep, and the stored ones of built-in suites and captures.
 
     A user's workload may import any code and read any file, so its stored reference may be out of
     date.
     """
 
-    def __init__(self, store: Store, suites: Iterable[Suite]) -> None:
+    def __init__(self, store: Store, suites: Sequence[Suite]) -> None:
         self._store = store
-        self.built_in = {suite.name for suite in suites if not suite.path}
+        self.built_in = {suite.name for suite in suites if not suite.is_code}
+        self._lasting = {suite.name for suite in suites if not suite.may_change}
         self._made: dict[tuple[str, Check], Reference] = {}
 
     def get(self, origin: str, cases: Sequence[Case]) -> dict[tuple[str, Check], Reference]:
         """Return the known references, by case id and check."""
-        lasting = [case.id for case in cases if case.suite in self.built_in]
+        lasting = [case.id for case in cases if case.suite in self._lasting]
         ids = {case.id for case in cases}
         own = {key: each for key, each in self._made.items() if each.case in ids}
         return self._store.measures.get_references(origin, lasting) | own

@@ -11,6 +11,7 @@ from samebits_daemon.model.names import listed, matches_any, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning.baseline_inputs import on_baseline_inputs
+from samebits_daemon.sweep.planning.captures import capture_notes
 from samebits_daemon.sweep.planning.freezer import Freezer
 
 
@@ -24,6 +25,8 @@ def find_cases(
     """Return the sweep's cases. `lanes` is the number of devices times the number of configs."""
     require_within_limit(plan, lanes, at_least=True)
     request = plan.request
+    for text in capture_notes(plan.suites):
+        note(text)
     if request.cases_from:
         earlier = _earlier(store, request)
         tried = freezer.trial_run([case for case in earlier if case.traits])

@@ -1,7 +1,7 @@
 """Freezes the inputs of workloads into cases, and gives each case its trial run.
 
-Cases of a built-in suite come from the store if it has them. A user's workload may import any code
-and read any file, so its cases are made again in every sweep.
+Cases of a built-in suite or a capture come from the store if it has them. A user's workload may
+import any code and read any file, so its cases are made again in every sweep.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +15,7 @@ from samebits_daemon.messages import Freeze, Frozen, Load, Loaded, TrialRun, Tri
 from samebits_daemon.model.cases import TRIAL_RUN_METHOD, Case, Suite, WorkloadInfo
 from samebits_daemon.model.names import stable_id
 from samebits_daemon.store import Store
+from samebits_daemon.sweep.planning.captures import with_tensors
 
 _BATCH_SIZE = 16  # workloads (each in one dtype) to freeze between two checks of the time
 
@@ -39,7 +40,7 @@ class Freezer:
         self._store, self._dispatcher, self._cpu = store, dispatcher, cpu
         self._forward_only, self._in_time = forward_only, in_time
         self._last_swept = last_swept
-        self._users_suites = {suite.name for suite in suites if suite.path}
+        self._suites = {suite.name: suite for suite in suites}
         self.unfrozen: list[str] = []  # workload names, once for each dtype
         # Verify each file, so that a damaged input is frozen again before anything runs on it.
         self._is_stored = cache(store.tensors.is_whole)
@@ -74,7 +75,9 @@ class Freezer:
             cases = stored[suite.name].get((workload, dtype))
             # Verify a user's inputs too: that removes a damaged file before it is made again.
             whole = cases is not None and all(map(self._is_whole, cases))
-            found[Freeze(suite.name, workload, dtype)] = cases if whole and not suite.path else None
+            found[Freeze(suite.name, workload, dtype)] = (
+                cases if whole and not suite.may_change else None
+            )
 
         due = [t for t, cases in found.items() if cases is None or any(map(self._is_stale, cases))]
 
@@ -101,7 +104,9 @@ class Freezer:
     ) -> Iterator[tuple[Freeze, tuple[Case, ...]]]:
         frozen = {task: cases for task, cases in batch.items() if cases is not None}
         missing = [task for task in batch if task not in frozen]
-        for task, result in self._dispatcher.prepare(self._cpu, missing, "freezing"):
+        sent = {with_tensors(t, self._suites[t.suite], self._store.tensors): t for t in missing}
+        for done, result in self._dispatcher.prepare(self._cpu, list(sent), "freezing"):
+            task = sent[done]
             if isinstance(result.answer, Frozen):
                 frozen[task] = result.answer.cases
             else:
@@ -143,7 +148,7 @@ class Freezer:
         return all(map(self._is_stored, case.files))
 
     def _is_stale(self, case: Case) -> bool:
-        if case.suite in self._users_suites:
+        if self._suites[case.suite].may_change:
             return True
         if case.traits:
             too_little = case.traits.forward_only and not self._forward_only

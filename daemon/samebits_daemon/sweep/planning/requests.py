@@ -1,7 +1,8 @@
 """Validates a request and resolves its names, before anything is stored or started."""
 
 import math
-from collections.abc import Container, Mapping
+import os
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
@@ -16,6 +17,7 @@ from samebits_daemon.model.names import unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.store.repositories.baselines import require_usable
+from samebits_daemon.sweep.planning.captures import captured_configs
 from samebits_daemon.sweep.planning.sources import (
     BUILT_IN,
     built_in_suite,
@@ -46,20 +48,19 @@ def make_plan(
     Raises InvalidRequestError, or NotFoundError for the sweep in `cases_from` or `baseline`.
 
     With `suites`, as in a daemon, only those and the built-in ones can be named. Without it a name
-    may be the path of a file. `configs` are named configs beside the presets. With `inherit`, the
-    fields that the request leaves empty are taken from its baseline. Schedules turn that off, so
-    that only their settings decide what they run.
+    may be the path of a file or a capture. `configs` are named configs beside the presets. With
+    `inherit`, the fields that the request leaves empty are taken from its baseline. Schedules turn
+    that off, so that only their settings decide what they run.
     """
     _check_numbers(request)
-    named = {**PRESETS, **(configs or {})}
-    parsed = {c.name: c for text in request.configs for c in parse_configs(text, named)}
     chosen: tuple[Suite, ...] = ()
+    inherited: tuple[Config, ...] = ()
     if request.baseline:
         require_usable(baseline := store.baselines.find_baseline(request.baseline))
         request = replace(request, baseline=baseline.id)
         if inherit:
             earlier = store.sweeps.get_plan(baseline.id)
-            parsed = parsed or {c.name: _current_config(c, named) for c in earlier.configs}
+            inherited = earlier.configs
             if not request.suites and not request.cases_from:
                 chosen = tuple(_current_suite(each, baseline.id, suites) for each in earlier.suites)
             request = _inherited(request, earlier.request, narrowed=bool(chosen))
@@ -68,6 +69,7 @@ def make_plan(
         chosen = _earlier_suites(request, store, suites)
     elif not chosen:
         chosen = _distinct([_suite(name, suites) for name in request.suites or ("quick",)])
+    parsed = _configs(request.configs, inherited, chosen, configs or {})
     request = replace(
         request,
         suites=tuple(suite.name for suite in chosen),
@@ -113,6 +115,23 @@ def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) 
     return request
 
 
+def _configs(
+    asked: Sequence[str],
+    inherited: Sequence[Config],
+    suites: Sequence[Suite],
+    of_settings: Mapping[str, Flags],
+) -> dict[str, Config]:
+    """Those asked for, or else the baseline's, or else the flags that the captured jobs had."""
+    captured = captured_configs(suites)
+    named = {**PRESETS, **of_settings, **{each.name: each.flags for each in captured}}
+    found = [each for text in asked for each in parse_configs(text, named)]
+    found = found or [_current_config(each, named) for each in inherited]
+    if captured and not found:
+        alone = all(suite.is_capture for suite in suites)
+        found = [*([] if alone else parse_configs("default|deterministic")), *captured]
+    return {each.name: each for each in found}
+
+
 def _current_config(config: Config, named: Mapping[str, Flags]) -> Config:
     try:
         return parse_configs(config.name, named)[0]
@@ -137,7 +156,7 @@ def _suite(name: str, allowed: Mapping[str, Suite] | None) -> Suite:
             return allowed[spelling]
     if name in BUILT_IN:
         return built_in_suite(name)
-    if not is_path(name):
+    if not is_path(name) and (allowed is not None or not os.path.isdir(name)):  # noqa: PTH112
         others = filter(None, [similar_file(Path(name))]) if allowed is None else allowed
         raise unknown("suite", name, [*BUILT_IN, *others])
     if allowed is not None:

@@ -1,6 +1,7 @@
 """Reads a suite's source, without running it."""
 
 import ast
+import os
 import re
 import sys
 from codecs import BOM_UTF8
@@ -11,6 +12,7 @@ from pathlib import Path
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.model.names import nearest
+from samebits_daemon.sweep.planning.captures import read_capture
 from samebits_daemon.tensors.blob_store import digest_of
 
 # Each suite's version, which is part of its cases' ids. Give a suite a new one when its inputs or
@@ -29,10 +31,12 @@ def built_in_suite(name: str) -> Suite:
 
 
 def read_suite(path: Path, folders: Sequence[Path] = ()) -> Suite:
-    """Read a user's file, and all that it imports from its own folder or from `folders`."""
+    """Read a capture, or a user's file with all that it imports from its folder or `folders`."""
     path = path.expanduser().absolute()
     if not str(path).isprintable():
         raise InvalidRequestError(f"the path of a workload file must be printable: {path!r}")
+    if os.path.isdir(path):  # noqa: PTH112 (Path raises on odd names)
+        return read_capture(path.resolve() if path.name == ".." else path)
     return suite_of_source(path, _read(path), folders)
 
 

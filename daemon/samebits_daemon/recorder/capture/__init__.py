@@ -1,0 +1,1 @@
+"""Saves the distinct ops of one step, for `samebits capture`."""

@@ -1,0 +1,1 @@
+"""A capture as a suite: one workload for each op that `samebits capture` saved."""

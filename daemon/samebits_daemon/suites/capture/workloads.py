@@ -1,0 +1,112 @@
+"""Makes a workload of each op in a capture, and refuses any that is not a tensor op."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from samebits.errors import InvalidRequestError
+from samebits_daemon.model.captures import CapturedOp, parse_index
+from samebits_daemon.model.cases import CapturedCall, Suite, WorkloadInfo
+from samebits_daemon.suites.capture.samples import sample_of, texts_in
+from samebits_daemon.suites.workload import Call, CallParts, Workload
+from samebits_daemon.tensors.blob_store import BlobStore
+from samebits_daemon.torch_core.errors import UnsupportedError
+from samebits_daemon.torch_core.ops import Op, op_name
+from samebits_daemon.torch_core.replay import replayed
+from samebits_daemon.tracer.op_libraries import import_library
+from samebits_daemon.tracer.replayable import is_custom, refusal, takes_text
+from samebits_daemon.tracer.schemas import schema_of
+
+# Besides `Schema.opaque`, the places of outputs that are for the backward op, and that a kernel
+# may pad or fill only in part.
+_UNSPECIFIED = {
+    "_embedding_bag": (1, 2, 3),
+    "_embedding_bag_forward_only": (1, 2, 3),
+    "_ctc_loss": (1,),
+    "_scaled_dot_product_efficient_attention": (1,),
+    "_efficient_attention_forward": (1,),
+}
+# On some device, these add one term after another in their result's dtype. In bfloat16, a bias's
+# gradient is then off by several per cent. Others add in float32, or in pairs.
+_SUMS_IN_OWN_DTYPE = re.compile(
+    r"(\w*(norm|embedding|convolution|attention|pool|pad|upsample|grid_sampler|unfold)\w*_backward"
+    r"|index_(add|put|reduce)|scatter|put|col2im|nll_loss|cumsum|(linalg_vector_|foreach_)?norm)\w*"
+)
+
+
+def captured_workloads(suite: Suite, tensors: BlobStore) -> list[Workload]:
+    return [_workload(each, tensors) for each in parse_index(suite.source).ops]
+
+
+def _workload(entry: CapturedOp, tensors: BlobStore) -> Workload:
+    try:
+        op, lacking = _resolved(entry), ""
+    except UnsupportedError as error:
+        op, lacking = None, str(error)
+
+    def function() -> Callable[..., Any]:
+        if op is None:
+            raise UnsupportedError(lacking)
+        unspecified = (*schema_of(op).opaque, *_UNSPECIFIED.get(op_name(op), ()))
+        return (
+            partial(replayed, op, entry.on_host, unspecified)
+            if entry.on_host or unspecified
+            else op
+        )
+
+    def call(*_: object) -> Call:
+        callee = function()
+        return lambda sample: callee(*sample.args, **sample.kwargs)
+
+    dtypes = (entry.dtype,)
+    about = CapturedCall(source=entry.source, draws=entry.draws, terms=_terms(entry))
+    return Workload(
+        info=WorkloadInfo(name=entry.name, dtypes=dtypes, only=dtypes, captured=about),
+        samples=lambda _: [sample_of(entry, tensors)],
+        typed=True,
+        function=call,
+        call_parts=lambda *_: CallParts(function=function()),
+    )
+
+
+def _terms(entry: CapturedOp) -> int:
+    if not _SUMS_IN_OWN_DTYPE.fullmatch(entry.op.split(".")[1].lstrip("_")):
+        return 0
+    return min(max((math.prod(each.shape) for each in entry.tensors), default=0), 2**62)
+
+
+def library_for(suite: Suite, workload: str) -> str:
+    """The module that a reproducer must import for this workload's op. Empty for torch's own."""
+    entry = next(each for each in parse_index(suite.source).ops if each.name == workload)
+    return entry.library if is_custom(entry.op.partition(".")[0]) else ""
+
+
+def _resolved(entry: CapturedOp) -> Op:
+    """Raises UnsupportedError if this node lacks the op."""
+    namespace, name, overload = entry.op.split(".")
+
+    def refused(why: str) -> InvalidRequestError:
+        return InvalidRequestError(
+            f"it names {entry.op}, which {why}. A capture may hold only tensor ops, so it was not "
+            "written by `samebits capture`"
+        )
+
+    if is_custom(namespace):
+        import_library(entry.library, namespace, name)
+    elif namespace != "aten":
+        raise refused("is internal to torch")
+    # Only what torch has registered is looked up, and never any other attribute.
+    schemas = torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
+    if not any((each.overload_name or "default") == overload for each in schemas):
+        owner = entry.library or f"torch {torch.__version__}"
+        raise UnsupportedError(f"{owner} has no {entry.op} here")
+    op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    if why := refusal(op):
+        raise refused(why)
+    if not all(takes_text(op, text) for text in texts_in(entry)):
+        raise refused("is given text that is not a plain word")
+    return op
