@@ -67,7 +67,7 @@ def narrowed(command):
         return f"{command} --samebits-processes 1"
     if not re.search(r"\bsamebits run\b", command):
         return command
-    whole_suite = not re.search(r"\.py|--match|--baseline", command)
+    whole_suite = not re.search(r"\.py|--match|--baseline|run step", command)
     return f"{command} --processes 1" + " --match matvec" * whole_suite
 
 
