@@ -121,3 +121,17 @@ def test_gradients_that_do_not_fit_in_float64_use_float32_or_are_refused(tmp_pat
     assert refused.reason == (
         "its gradients take 3.37 MiB in float64, and a runner's memory limit is 3 MiB"
     )
+
+
+def test_large_results_are_perturbed_in_pieces_as_far_as_whole_ones(runner, monkeypatch):
+    case = runner.case("tied")
+    case = replace(case, traits=runner.answer(m.TrialRun(case)).traits)
+    given, name, found = (case, Check.BACKWARD, "float64"), "gradient of net.0.weight", []
+    for whole in (1 << 40, 1 << 16):
+        for module in ("perturbations", "floors"):
+            monkeypatch.setattr(f"samebits_daemon.runner.reference.{module}.WHOLE", whole)
+        moved = [runner.answer(m.Perturb(*given, flips)).by_output[name] for flips in (False, True)]
+        elements = runner.outputs(runner.answer(m.PerturbElements(*given, False)).floors.digest)
+        found.append([*moved, np.median(elements[name])])
+    assert found[0] != found[1] == pytest.approx(found[0], rel=0.5)
+    assert min(found[1]) > 0

@@ -7,7 +7,7 @@ default limit allows. That is enough to flip any discrete choice that rounding c
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,15 @@ from samebits_daemon.runner.case.inputs import Convert
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.reference.float64 import reference
 from samebits_daemon.runner.reference.floors import OUT_OF_DOMAIN
-from samebits_daemon.runner.reference.kernel_errors import cancels_against, grid_place, rounds_once
+from samebits_daemon.runner.reference.kernel_errors import (
+    Terms,
+    cancels_against,
+    grid_place,
+    may_cancel,
+    rounds_once,
+)
 from samebits_daemon.runner.reference.perturbations import Perturbation, real_view, snap
+from samebits_daemon.runner.reference.wide_weights import PIECE
 from samebits_daemon.tensors.local_errors import BIASES, Floats, signed_sums
 from samebits_daemon.tensors.results import Output
 from samebits_daemon.torch_core.ops import (
@@ -103,7 +110,7 @@ class _Movement:
     def __init__(self, plain: Tensor) -> None:
         self._shape, self._is_complex = plain.shape, plain.is_complex()
         self._plain = _flat(plain)
-        self._elements = np.zeros_like(self._plain)
+        self._elements = np.zeros(len(self._plain))
         self._sums: list[Floats] = []
         self._rounded_sums = np.zeros(BIASES)
 
@@ -115,13 +122,19 @@ class _Movement:
         """An amplitude of 0 stands for real rounding."""
         if moved.shape != self._shape or moved.is_complex() != self._is_complex:
             return
-        with np.errstate(all="ignore"):
-            steps = _flat(moved) - self._plain
-            sizes = np.abs(steps)
-            if (unknown := ~np.isfinite(steps)).any():  # it may leave a domain, or overflow
-                sizes[unknown], steps[unknown] = np.inf, 0.0
-            sums = signed_sums(steps, np.nan_to_num(self._plain))
-        np.maximum(self._elements, sizes / (amplitude or _NARROW_AMPLITUDE), out=self._elements)
+        flat, sums = _flat(moved), np.zeros(BIASES)
+        for start in range(0, len(flat), PIECE):
+            span = slice(start, start + PIECE)
+            plain, elements = self._plain[span], self._elements[span]
+            with np.errstate(all="ignore"):
+                steps = flat[span] - plain
+                sizes = np.abs(steps)
+                if not np.isfinite(largest := sizes.max()):  # it may leave a domain, or overflow
+                    unknown, plain = ~np.isfinite(steps), np.nan_to_num(plain)
+                    sizes[unknown], steps[unknown] = np.inf, 0.0
+                if largest:
+                    sums += signed_sums(steps, plain)
+                    np.maximum(elements, sizes / (amplitude or _NARROW_AMPLITUDE), out=elements)
         if amplitude:
             self._sums.append(sums / amplitude)
         else:
@@ -200,18 +213,30 @@ class _KernelPerturbation(Perturbation):
             given = [each.clone() for each in given]
         result = self.call_and_see_inside(op, args, kwargs)
         for tensor in outputs_of(op, args, kwargs, result):
-            if (values := real_view(tensor, self._dtype)) is None:
-                continue
-            noise = self._noise(values)  # drawn in any case, so that two runs stay in step
-            if self._inexact(values).any():
-                amount = self._one_rounding if rounds_once(op) else self._amount
-                reach = values.abs().mul_(amount).add_(values != 0, alpha=self._underflow)
-                if terms := cancels_against(op, given, tensor):
-                    size = terms.size[..., None] if tensor.is_complex() else terms.size
-                    reach += size * (self._inside if terms.in_float32 else self._amount)
-                moved = snap(reach.nan_to_num_(0, 0, 0).mul_(noise).add_(values), self._grid)
-                values.copy_(moved)
+            if (values := real_view(tensor, self._dtype)) is not None:
+                self._perturb_result(
+                    op, values, partial(cancels_against, op, given, tensor), tensor.is_complex()
+                )
         return result
+
+    def _perturb_result(
+        self, op: Op, values: Tensor, find_terms: Callable[[], Terms | None], is_complex: bool
+    ) -> None:
+        amount = self._one_rounding if rounds_once(op) else self._amount
+        find_terms = cache(find_terms)
+
+        def moved(piece: Tensor, noise: Tensor) -> Tensor:
+            reach = piece.abs().mul_(amount).add_(piece != 0, alpha=self._underflow)
+            if terms := find_terms():
+                size = terms.size[..., None] if is_complex else terms.size
+                reach += size * (self._inside if terms.in_float32 else self._amount)
+            return reach.nan_to_num_(0, 0, 0).mul_(noise).add_(piece)
+
+        # The terms have the shape of the whole result.
+        if may_cancel(op):
+            self._move([(values, self._noise(values))], moved, zeros_stay=False)
+        else:
+            self._move(self._pieces(values), moved, zeros_stay=True)
 
     def _number(self, value: Any) -> Any:
         """A kernel may round a plain number to its own type."""

@@ -16,7 +16,8 @@ from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.reference.float64 import reference
-from samebits_daemon.runner.reference.perturbations import Perturbation, WorstRounding
+from samebits_daemon.runner.reference.perturbations import WHOLE, Perturbation, WorstRounding
+from samebits_daemon.runner.reference.wide_weights import PIECE
 from samebits_daemon.torch_core.outputs import Tensors, inexact, on_host
 from samebits_daemon.torch_core.widening import widen
 
@@ -78,7 +79,7 @@ def _along(
     for name in once.keys() - discrete:
         step = _movement(once[name], twice.get(name))
         found[name] = step * eps / tiny
-        if 0 < step < math.inf and _movement(once[name], once[name] * 0) <= _NOISY * step:
+        if 0 < step < math.inf and _largest(once[name]) <= _NOISY * step:
             # It may be a true zero that a kernel reaches by cancelling, such as the gradient of a
             # norm over one element. Then its movement is not linear in the perturbation. It is the
             # reference's own rounding error, and the case's dtype will show as many of its own eps.
@@ -134,10 +135,18 @@ def _movements(plain: Run, tries: Iterable[Run]) -> dict[str, float]:
     return largest
 
 
+def _largest(tensor: Tensor) -> float:
+    return _movement(tensor, torch.zeros((), dtype=tensor.dtype).expand(tensor.shape))
+
+
 def _movement(one: Tensor, other: Tensor | None) -> float:
     if other is None or one.shape != other.shape:
         return math.inf
     one, other = on_host(one), on_host(other)
     if not inexact(one):
         return float((one != other).sum())
+    if one.numel() > WHOLE:
+        rows = max(1, PIECE * len(one) // one.numel())
+        if len(one) > rows:
+            return max(map(_movement, one.split(rows), other.split(rows)))
     return float((widen(one) - widen(other)).abs().nan_to_num(0, 0).max()) if one.numel() else 0.0

@@ -41,7 +41,7 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
     name, rank = _name(op), result.dim()
     if op.namespace != "aten":  # a custom kernel, which is taken to work row by row
         return Terms(_size(result).amax(-1, keepdim=True))
-    if _AS_ACCURATE_AS_THEIR_ARGUMENTS.fullmatch(name):
+    if not may_cancel(op):
         return None
     sizes = [_size(each) for each in given if _fits(each, result)]
     if sizes and (torch.Tag.pointwise in op.tags or _ACTIVATION.fullmatch(name)):
@@ -67,6 +67,11 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
     # A norm sums the gradients of its weight and bias in their own type, on a CPU.
     in_float32 = name.startswith("convolution") or (name.endswith("norm_backward") and rank > 1)
     return Terms(_size(result).amax(), in_float32)
+
+
+@cache
+def may_cancel(op: Op) -> bool:
+    return op.namespace != "aten" or not _AS_ACCURATE_AS_THEIR_ARGUMENTS.fullmatch(_name(op))
 
 
 def rounds_once(op: Op) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import Any
 
@@ -25,7 +25,8 @@ from samebits_daemon.torch_core.ops import (
     tensors_in,
 )
 
-_TABLE = 1 << 15
+WHOLE = 1 << 19  # elements: a larger tensor is perturbed in pieces, with noise from a table
+_TABLE = 1 << 15  # places at which a piece's noise can start
 
 
 def snap(values: Tensor, eps: float) -> Tensor:
@@ -130,10 +131,46 @@ class Perturbation(OpMode):
         result = self._compute(op, args, kwargs)
         for tensor in () if is_view(op) else outputs_of(op, args, kwargs, result):
             if (values := real_view(tensor, self._dtype)) is not None:
-                noise = self._noise(values)  # drawn in any case, so that two runs stay in step
-                if (inexact := self._inexact(values)).any():
-                    values.copy_(snap(self._moved(op, values, noise, inexact), self._grid))
+                self._perturb(op, values)
         return result
+
+    def _perturb(self, op: Op, values: Tensor) -> None:
+        # A sum near 1 is rounded before its logarithm, and every small loss then errs one way.
+        shifts = op_name(op) == "_log_softmax"
+
+        def moved(piece: Tensor, noise: Tensor) -> Tensor:
+            scaled = (noise * self._amount).add_(1).mul_(piece)
+            return scaled.add_(noise.abs() * self._amount) if shifts else scaled
+
+        self._move(self._pieces(values), moved, zeros_stay=not shifts)
+
+    def _pieces(self, values: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The tensor in pieces that fit in the cache, each with its noise.
+
+        Call it even if nothing will move, so that two runs draw the same numbers.
+        """
+        if values.numel() <= WHOLE or not values.is_contiguous():
+            return [(values, self._noise(values))]
+        pieces = values.view(-1).split(PIECE)
+        starts = torch.randint(_TABLE, (len(pieces),), generator=self._generator).tolist()
+        return [(x, self._table[at : at + len(x)]) for x, at in zip(pieces, starts, strict=True)]
+
+    @cached_property
+    def _table(self) -> Tensor:
+        return _noise([_TABLE + PIECE], self._generator)
+
+    def _move(
+        self,
+        pieces: list[tuple[Tensor, Tensor]],
+        moved: Callable[[Tensor, Tensor], Tensor],
+        *,
+        zeros_stay: bool,
+    ) -> None:
+        if zeros_stay and pieces[1:]:  # the gradient of an embedding is nearly all zeros
+            pieces = [each for each in pieces if each[0].count_nonzero()]
+        if any(self._inexact(piece).any() for piece, _ in pieces):
+            for piece, noise in pieces:
+                piece.copy_(snap(moved(piece, noise), self._grid))
 
     def _compute(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         return op(*args, **kwargs)
@@ -141,11 +178,6 @@ class Perturbation(OpMode):
     def _inexact(self, values: Tensor) -> Tensor:
         snapped = 0.0 if self._grid <= FORMATS["float64"].eps else snap(values, self._grid)
         return (values - snapped).abs_() > 0  # false for a NaN
-
-    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
-        # A sum near 1 is rounded before its logarithm, and every small loss then errs one way.
-        shift = noise.abs() * self._amount if op_name(op) == "_log_softmax" else 0.0
-        return noise.mul_(self._amount).add_(1).mul_(values).add_(shift)
 
     def _noise(self, values: Tensor) -> Tensor:
         return _noise(values.shape, self._generator)
@@ -194,7 +226,11 @@ class WorstRounding(Perturbation):
                     ours.copy_(torch.where(jumped & theirs.isfinite(), theirs, ours))
         return result
 
-    def _moved(self, op: Op, values: Tensor, noise: Tensor, inexact: Tensor) -> Tensor:
-        reach = values.nan_to_num(0, 0, 0).abs() * self._amount
-        reach += self._kernel_error * _typical_term(op, values)
-        return values + reach * noise.sign() * inexact
+    def _perturb(self, op: Op, values: Tensor) -> None:
+        inside = cache(lambda: self._kernel_error * _typical_term(op, values))
+
+        def moved(piece: Tensor, noise: Tensor) -> Tensor:
+            reach = piece.nan_to_num(0, 0, 0).abs() * self._amount + inside()
+            return piece + reach * noise.sign() * self._inexact(piece)
+
+        self._move(self._pieces(values), moved, zeros_stay=True)
