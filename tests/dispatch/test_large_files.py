@@ -62,6 +62,16 @@ def test_a_damaged_file_is_not_sent_and_a_damaged_piece_leaves_nothing(node, sto
     assert not list(tmp_path.glob("samebits-*/inputs/*/*"))
 
 
+@given(st.permutations([0, 1] * 4))
+def test_two_sweeps_may_send_the_same_file_at_once(tmp_path_factory, turns):
+    store, data, sent = BlobStore(tmp_path_factory.mktemp("both")), b"abcdefgh", [0, 0]
+    for sender in turns:
+        store.put_piece(digest_of([data]), sent[sender], data[sent[sender] :][:2], len(data))
+        sent[sender] += 2
+    assert store.sizes() == {digest_of([data]): len(data)}
+    assert store.get(digest_of([data])) == data
+
+
 def test_a_large_file_is_copied_in_and_viewed_without_being_read(store, tmp_path, monkeypatch):
     monkeypatch.setattr("samebits_daemon.tensors.blob_store._MAPPED_BYTES", MIB)
     (file := tmp_path / "weights").write_bytes(data := noise(3 * MIB + 1))

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,6 +38,7 @@ for name, function in dict(
     returned=lambda x: (experts[1, 3:9], x),
     raw=lambda x: x * float(experts.numpy().max()) * net[0].weight[300].tolist()[1],
     fast_path=lambda x: torch.no_grad()(encoder)(x[None]),
+    small_net=lambda x: net[0](x).tanh(),
     stepped=stepped,
     unwatched=unwatched,
 ).items():
@@ -86,6 +88,18 @@ def test_its_floors_are_the_same_too_and_like_those_of_a_small_case(runner, monk
     )
     assert np.array_equal(whole, op_by_op)
     assert np.median(whole) == pytest.approx(np.median(copied), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "check", [Check.VARIANTS, pytest.param(Check.TRANSFORMS, marks=pytest.mark.slow)]
+)
+def test_checks_of_pairs_give_the_same_on_mapped_weights(runner, monkeypatch, check):
+    case = runner.case("small_net")
+    case = replace(case, traits=runner.answer(m.TrialRun(case)).traits)
+    ask = partial(answer, runner, monkeypatch)
+    observe, perturb = m.Observe(case, check, 2, True), m.Perturb(case, check, "float64", False)
+    assert ask(observe, "op by op") == ask(observe, "copied")
+    assert ask(perturb, "op by op") == ask(perturb, "whole")
 
 
 def test_only_the_part_of_a_weight_that_an_op_reads_is_in_memory(runner, monkeypatch):

@@ -75,3 +75,38 @@ def test_cores_and_memory_bound_the_runners(
         assert agent.cpu_runners(threads) == runners
     finally:
         agent.close()
+
+
+LOGGING = """
+import os, samebits, torch
+
+def log(event):
+    if torch.get_num_threads() == 2:  # the trial run and the reference have one
+        with open({log!r}, "a") as file:
+            print(event, os.getpid(), file=file)
+
+log("import")
+
+@samebits.workload(inputs=lambda: (torch.ones(2),))
+def logged(x):
+    log("call")
+    assert torch.get_num_threads() == 1 or torch.are_deterministic_algorithms_enabled()
+    return x + 1
+"""
+
+
+@pytest.mark.slow
+def test_runners_import_a_slow_file_together_and_then_run_one_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(Agent, "cpu_runners", lambda _, threads: 2 // threads)
+    monkeypatch.setattr("samebits_daemon.dispatch.task_dispatcher.SLOW_IMPORT_SECONDS", 0)
+    (tmp_path / "logged.py").write_text(LOGGING.format(log=str(tmp_path / "log")))
+    swept = sweep(tmp_path, tmp_path / "logged.py", repeats=2)
+    assert [(o.config, o.status, o.flags["threads"]) for o in swept.observations()] == [
+        ("default", "error", 2),
+        ("deterministic", "ok", 2),
+    ]
+    # An observation ends at its first failure, so the second runner of `default` is never used.
+    events, pids = zip(*map(str.split, (tmp_path / "log").read_text().splitlines()), strict=True)
+    assert events == (*["import"] * 2, "call", *["import"] * 2, *["call"] * 4)
+    assert pids[5] == pids[6] != pids[7] == pids[8]
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)  # noqa: PTH110

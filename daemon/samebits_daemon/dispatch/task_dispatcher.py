@@ -1,13 +1,16 @@
 """Sends tasks to a device and returns their results."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Protocol, TypeVar, cast
+
+from msgspec import structs
 
 from samebits.records import Device, Status
 from samebits_daemon.dispatch.concurrency import merged
 from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
+from samebits_daemon.dispatch.ready_runners import ReadyRunners
 from samebits_daemon.dispatch.refusals import in_order, refusals
 from samebits_daemon.dispatch.tensor_transfer import TensorTransfer
 from samebits_daemon.messages import (
@@ -36,6 +39,7 @@ _PREPARING = {**PRESETS["strict"], "threads": 1}
 _MOST_PREPARING = 8
 # a runner's start-up, a slow task and the fastest task
 _START_SECONDS, _SLOW_SECONDS, _LEAST_SECONDS = 3.0, 0.1, 0.01
+SLOW_IMPORT_SECONDS = 2.0
 _PERTURBED_RUNS = 6
 _COPIES = 2  # of a large case that a runner may hold: its weights, and their gradients
 
@@ -61,6 +65,7 @@ class TaskDispatcher:
         self._lost: dict[str, str] = {}  # the reason, by node
         self._excluded: dict[str, tuple[Device, str]] = {}  # the device and the reason, by id
         self._kept_alive: dict[tuple[str, int | None], tuple[Node, str]] = {}  # jobs
+        self._ready: dict[str, ReadyRunners] = {}  # by device id
         self._closed = False
         self._largest_case = 0  # in bytes, of those seen so far
         self._load_seconds = 0.0  # that a runner takes to import the slowest suite
@@ -119,6 +124,20 @@ class TaskDispatcher:
                     count = max(1, min(count, fitting))
                 return count
         return 1
+
+    @contextmanager
+    def expecting(self, device: Device, upcoming: Sequence[Flags]) -> Iterator[None]:
+        """Announce the flags of the fresh runners that will run on this device, one at a time."""
+        suites = self._plan.suites  # with several, a runner might import one that it does not need
+        is_slow = len(suites) == 1 and suites[0].path and self._load_seconds >= SLOW_IMPORT_SECONDS
+        applies = is_slow and device.vendor == "cpu" and len(upcoming) > 1
+        if applies and (together := self.cpu_runners(device, 1)) > 1:
+            self._ready[device.id] = ReadyRunners(self._fleet.node(device), upcoming, together)
+        try:
+            yield
+        finally:
+            if ready := self._ready.pop(device.id, None):
+                ready.close()
 
     def close(self) -> None:
         self._closed = True
@@ -199,22 +218,25 @@ class TaskDispatcher:
         request = self._plan.request
         keep_alive, key = kept_runner is not None, (device.id, kept_runner)
         earlier = self._kept_alive[key][1] if key in self._kept_alive else ""
-        job = node.start(
-            Job(
-                device,
-                dict(flags),
-                self._plan.suites,
-                tasks,
-                request.timeout_seconds,
-                keep_alive=keep_alive,
-                continues=earlier,
-                memory_limit_gib=request.memory_limit_gib,
-            ),
-            request.gpu_wait_seconds,
+        wanted = Job(
+            device,
+            dict(flags),
+            self._plan.suites,
+            tasks,
+            request.timeout_seconds,
+            keep_alive=keep_alive,
+            continues=earlier,
+            memory_limit_gib=request.memory_limit_gib,
         )
+        ready = None if keep_alive else self._ready.get(device.id)
+        if runner := ready and ready.take(wanted, self._progress.stopped):
+            wanted = structs.replace(wanted, continues=runner.job)
+        job = node.start(wanted, request.gpu_wait_seconds)
         if keep_alive:
             self._kept_alive[key] = (node, job)
         try:
+            if runner:
+                yield Batch((), dict(runner.read_back), done=False)
             while not self._closed and not self._progress.stopped():
                 batch = node.poll(job)
                 self._transfer.collect(node, job, _tensors(batch.results))

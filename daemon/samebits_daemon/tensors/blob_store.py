@@ -98,23 +98,28 @@ class BlobStore:
         return digest
 
     def put_piece(self, digest: str, offset: int, piece: Bytes, size: int) -> None:
-        """Write part of a file of `size` bytes. One caller sends all the pieces, in order.
+        """Write part of a file of `size` bytes. Send all the pieces, in order.
 
         The file appears with its last piece. Raises DamagedTensorError if it is not intact then.
+        Several threads may send the same file at once, since they write the same bytes.
         """
+        if digest in self:
+            return
         draft = f"{self.path(digest)}.{os.getpid()}-{id(self)}"
         try:
-            with open(draft, "r+b") if offset else _created(draft) as file:
+            os.makedirs(os.path.dirname(draft), exist_ok=True)
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 file.seek(offset)
                 file.write(piece)
             if offset + len(piece) >= size:
-                if digest_of(_pieces(draft) if offset else [piece]) != digest:
+                if digest_of(_pieces(draft)) != digest:
                     raise DamagedTensorError(f"tensor {digest} was damaged on its way")
                 os.replace(draft, self.path(digest))
         except (OSError, DamagedTensorError):
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-            raise
+            if digest not in self:  # or else another thread has finished it
+                raise
 
     def get_piece(self, digest: str, offset: int, most: int) -> bytes:
         """Return part of a file. Only the whole can be verified, which `put_piece` does."""

@@ -89,7 +89,9 @@ def observe_all(
             for share in divided(bytes(done[device.id, config.name]), count)
         ]
         recorded.runners[device.id] = min(runners, len(shares))
-        _run_in_threads(shares, runners)
+        upcoming = [config.flags for config in configs for _ in range(processes)]
+        with dispatcher.expecting(device, upcoming if runners == 1 else ()):
+            _run_in_threads(shares, runners)
 
     _run_in_threads([partial(observe_device, device) for device in devices], len(devices))
     return recorded

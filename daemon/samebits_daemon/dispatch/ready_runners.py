@@ -1,0 +1,61 @@
+"""Starts several of a CPU's fresh runners together, where importing the suite is slow.
+
+An import uses one core, and a check uses them all. So the runners import side by side, and only
+then run their checks, one runner at a time and with nothing beside it.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from samebits_daemon.dispatch.fleet import Node, NodeLostError
+from samebits_daemon.messages import Job, Load
+from samebits_daemon.model.flags.values import Flags
+
+
+@dataclass
+class ReadyRunner:
+    wanted: Flags
+    job: str
+    read_back: Flags = field(default_factory=dict)
+
+
+class ReadyRunners:
+    """For one device. `upcoming` has the flags of each runner that will be asked for, in order."""
+
+    def __init__(self, node: Node, upcoming: Sequence[Flags], together: int) -> None:
+        self._node, self._upcoming, self._together = node, list(upcoming), together
+        self._started: list[ReadyRunner] = []
+
+    def take(self, job: Job, stopped: Callable[[], bool]) -> ReadyRunner | None:
+        """Return a runner that has imported the job's suites, and has done nothing else."""
+        if all(each.wanted != job.flags for each in self._started):
+            if job.flags not in self._upcoming:
+                return None
+            self.close()  # those that were not needed after all
+            del self._upcoming[: self._upcoming.index(job.flags)]
+            self._start_next(job, stopped)
+        found = next(each for each in self._started if each.wanted == job.flags)
+        self._started.remove(found)
+        return found
+
+    def close(self) -> None:
+        while self._started:
+            with suppress(NodeLostError):
+                self._node.finish(self._started.pop().job)
+
+    def _start_next(self, job: Job, stopped: Callable[[], bool]) -> None:
+        loading = replace(job, tasks=tuple(map(Load, job.suites)), keep_alive=True)
+        for flags in self._upcoming[: self._together]:
+            started = self._node.start(replace(loading, flags=dict(flags)))
+            self._started.append(ReadyRunner(flags, started))
+        del self._upcoming[: self._together]
+        # If an import fails, the job gives that result to each of the tasks that follow.
+        for runner in self._started:
+            while not stopped():
+                batch = self._node.poll(runner.job)
+                runner.read_back = runner.read_back or batch.flags
+                if batch.done:
+                    break
