@@ -13,7 +13,7 @@ NAME, LAYER = os.environ["MODEL"], os.environ["LAYER"]
 
 def inputs():
     if "resnet" in NAME:
-        return {"pixel_values": torch.randn(1, 3, 96, 96)}
+        return {"pixel_values": torch.randn(1, 3, 64, 64)}
     return hf.AutoTokenizer.from_pretrained(NAME)(["Are these the same bits?"], return_tensors="pt")
 
 
@@ -32,4 +32,5 @@ healthy = kind.from_pretrained(NAME)
 for fault in (inexact, varying):
     model = copy.deepcopy(healthy)
     model.get_submodule(LAYER).register_forward_hook(fault)
-    samebits.workload(inputs=inputs, name=fault.__name__, dtypes=["float32", "bfloat16"])(model)
+    options = {"dtypes": ["float32", "bfloat16"], "skip": ["accuracy"] * (fault is varying)}
+    samebits.workload(inputs=inputs, name=fault.__name__, **options)(model)

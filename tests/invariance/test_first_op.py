@@ -221,3 +221,46 @@ def test_code_that_is_right_only_in_float64_is_found(change, name, dtype):
     prepared = prepare(model, lambda: language_models.tokens("right"), dtype=dtype)
     op = locate(TraceWidened, prepared, Check.FORWARD, output="output['logits']").first_op
     assert (op.name, op.module) == (name, path)
+
+
+def test_a_wrong_backward_pass_is_laid_to_its_layer_of_a_language_model():
+    path = "transformer.h.0.mlp.c_fc"
+    model = planted_in(language_models.gpt2, path, Halved.apply).requires_grad_()
+    prepared = prepare(model, lambda: language_models.tokens("right"))
+    task = TraceGradient(prepared.case, Check.GRADCHECK, "transformer.wte.weight")
+    op = answer(task, prepared).first_op
+    assert (op.name, op.module) == ("HalvedBackward", path)
+
+
+@torch.library.custom_op("planted::ignores_strides", mutates_args=())
+def ignores_strides(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided(x.shape, (x.shape[1], 1)).clone()
+
+
+ignores_strides.register_autograd(lambda _, gradient: ignores_strides(gradient))
+
+
+@pytest.mark.parametrize(
+    ("variant", "output", "backward"),
+    [("transposed", "output", False), ("upstream", "gradient of input 0", True)],
+)
+def test_an_op_that_minds_its_layout_is_named(variant, output, backward):
+    prepared = prepare(lambda x: ignores_strides(x.sin()) * 2, matrix)
+    op = locate(TraceForms, prepared, variant=variant, output=output).first_op
+    assert (op.name, op.backward) == ("planted.ignores_strides", backward)
+
+
+def test_a_path_that_is_taken_only_when_served_is_named():
+    layer = After(nn.Linear(8, 8), lambda x: x if torch.is_grad_enabled() else x.clamp(max=0))
+    prepared = prepare(modules.around(layer), modules.rows)
+    op = locate(TraceForms, prepared, variant="served").first_op
+    assert (op.name, op.module) == ("aten.clamp", "2")
+
+
+def test_tokens_that_are_routed_to_experts_are_not_compared_by_their_place():
+    def experts(x):
+        order = x[:, 0, 0].argsort(descending=True)
+        return by_size(x[order].sin()[order.argsort()], 0.01)
+
+    prepared = prepare(experts, lambda: torch.arange(12.0).view(3, 2, 2) / 9, invariant="batch")
+    assert locate(TraceForms, prepared, variant="batch_3").first_op.name == "planted.by_size"

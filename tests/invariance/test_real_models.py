@@ -18,6 +18,17 @@ LAYERS = {
 }
 
 
+def first_op(inquiry, finding):
+    """The budget ends once the op is known, since the search for flags is tested elsewhere."""
+    shared = []
+    inquiry.share = shared.append
+    inquiry.is_out_of_time = lambda: any(each.first_op for each in shared)
+    found = explain(inquiry, finding)
+    assert found.first_op, found
+    print(finding.message, found.first_op, *found.notes)
+    return found.first_op
+
+
 @pytest.mark.parametrize("model", LAYERS, ids=lambda name: name.partition("/")[2])
 @pytest.mark.parametrize(
     ("fault", "kind"), [("inexact", "inaccurate"), ("varying", "nondeterministic")]
@@ -30,7 +41,7 @@ def test_a_fault_in_one_layer_is_laid_to_that_layer(tmp_path, monkeypatch, model
         for dtype in ("float32", "bfloat16"):
             (finding,) = swept.findings(kind=kind, dtype=dtype)
             assert finding.severity != "info", finding.message
-            assert explain(inquiry, finding).first_op.module == LAYERS[model]
+            assert first_op(inquiry, finding).module == LAYERS[model]
 
 
 def test_the_example_language_model_differs_only_by_rounding_and_each_op_is_named(tmp_path):
@@ -39,4 +50,4 @@ def test_the_example_language_model_differs_only_by_rounding_and_each_op_is_name
     assert swept.alarms() == []
     with reopened(tmp_path, swept) as inquiry:
         for finding in swept.findings(variant="cache", dtype="float32"):
-            assert explain(inquiry, finding).first_op.module.startswith(("transformer.", "lm_head"))
+            assert first_op(inquiry, finding).module.startswith(("transformer.", "lm_head"))

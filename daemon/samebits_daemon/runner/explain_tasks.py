@@ -57,7 +57,7 @@ def answer(task: m.Task, prepared: PreparedCase, keep: SaveTensors) -> m.Answer:
         case m.TraceForms():
             return locating_tasks.between_forms(task, prepared, keep)
         case m.TraceWidened():
-            return locating_tasks.against_float64(task, prepared)
+            return locating_tasks.against_float64(task, prepared, keep)
         case m.TraceGradient():
             return locating_tasks.in_gradient(task, prepared)
         case m.NarrowCompiled():

@@ -22,10 +22,10 @@ from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.reference.float64 import reference
 from samebits_daemon.runner.tracing.compiled_graphs import GraphRunner, RunGraph
 from samebits_daemon.runner.tracing.counterparts import Counterparts
-from samebits_daemon.runner.tracing.lone_op import OpTaker, as_case
+from samebits_daemon.runner.tracing.lone_op import OpCall, OpTaker, as_case
 from samebits_daemon.runner.tracing.parting import Parting, Walk
 from samebits_daemon.runner.tracing.regions import RegionSearch
-from samebits_daemon.runner.tracing.value_recorder import Graph, ValueRecorder, first_op_at
+from samebits_daemon.runner.tracing.value_recorder import Graph, Node, ValueRecorder, first_op_at
 from samebits_daemon.runner.tracing.wrong_gradient import EdgeRecorder, wrong_node
 from samebits_daemon.suites.workload import Call
 from samebits_daemon.torch_core.canonical import Canonical
@@ -54,31 +54,40 @@ def between_forms(task: m.TraceForms, prepared: PreparedCase, keep: SaveTensors)
         part = recorder.record(sides.part, Graph(data_only=bool(sides.places)), by_call=by_call)
         counterparts = Counterparts(part, sides.places)
         recorder.record(sides.whole, counterparts.whole)
+    if not part.nodes:
+        raise UnsupportedError("it computes no plain floating-point tensor that could be followed")
     walk = Walk(counterparts, task.output, sides.blames_whole)
     if not walk.results.error:
         raise UnsupportedError(_VANISHES)
     rounding = _rounding(prepared, task.check, task.limits)
     parting = walk.steepest(rounding) if task.symptom is m.Symptom.FAULT else walk.first()
     found = _located(parting, sides.names)
-    if not parting or not parting.is_one_op or len(part.nodes) < m.MANY_OPS:
+    if not parting or len(part.nodes) < m.MANY_OPS:
         return found
-
-    match, takers = parting.match, []
+    match, calls = parting.match, []
+    if parting.is_one_op:
+        calls = [(sides.part, match.part), (sides.whole, match.whole)]
+    elif task.symptom is m.Symptom.FAULT and parting.instead is not None:
+        calls = [(sides.whole if parting.in_whole else sides.part, parting.node)]
     with _canonical(prepared):
-        for function, node in ((sides.part, match.part), (sides.whole, match.whole)):
-            takers.append(taker := OpTaker(node.position, node.name))
-            recorder.watch = taker
-            recorder.record(function, Graph(lambda _, tensor: tensor.new_empty(0)))
-    place = counterparts.place(match.part.call)
-    lone = as_case(task.case, [each.call for each in takers], keep, match.part.slot, place)
+        taken = [_taken(recorder, *each) for each in calls]
+    lone = as_case(task.case, taken, keep, match.part.slot, counterparts.place(match.part.call))
     return m.Located(found.first_op, found.note, lone)
 
 
-def against_float64(task: m.TraceWidened, prepared: PreparedCase) -> m.Located:
+def _taken(recorder: ValueRecorder, function: Callable[[], Tensors], node: Node) -> OpCall | None:
+    """Runs it again, since a graph keeps no inputs."""
+    recorder.watch = taker = OpTaker(node.position, node.name)
+    recorder.record(function, Graph(lambda _, tensor: tensor.new_empty(0)))
+    return taker.call
+
+
+def against_float64(task: m.TraceWidened, prepared: PreparedCase, keep: SaveTensors) -> m.Located:
     recorder = ValueRecorder()
     followed = following(prepared, recorder.follows)
+    run = partial(followed.evaluate, task.check)
     with _canonical(prepared):
-        ours = recorder.record(partial(followed.evaluate, task.check), Graph())
+        ours = recorder.record(run, Graph())
     same_code = prepared.workload.reference is None
     counterparts = Counterparts(ours, synchronised=same_code)
     on_cpu = replace(followed, device=torch.device("cpu"), flags={})
@@ -89,7 +98,12 @@ def against_float64(task: m.TraceWidened, prepared: PreparedCase) -> m.Located:
     if parting is None:
         raise UnsupportedError("no single op is beyond rounding on the inputs that it was given")
     parting = replace(parting, error_before=0.0) if same_code else parting
-    return _located(parting, (prepared.case.dtype, "float64" if same_code else "its reference"))
+    found = _located(parting, (prepared.case.dtype, "float64" if same_code else "its reference"))
+    if parting.in_whole or len(ours.nodes) < m.MANY_OPS:
+        return found
+    with _canonical(prepared):
+        lone = as_case(task.case, [_taken(recorder, run, parting.node)], keep)
+    return m.Located(found.first_op, found.note, lone)
 
 
 def in_gradient(task: m.TraceGradient, prepared: PreparedCase) -> m.Located:

@@ -66,6 +66,6 @@ def explain(
             with opening.inquiry(sweep, ray, pythons, share) as inquiry:
                 from samebits_daemon.inquiry import explain
 
-                found = explain.explain(inquiry, finding, budget_seconds)
+                found = explain.explain(inquiry, finding, budget_seconds=budget_seconds)
     show(found)
     return 0 if found.reproduced and not found.partial else INCOMPLETE

@@ -60,7 +60,9 @@ _CAUSES = {
 }
 
 
-def explain(inquiry: Inquiry, finding: Finding, budget_seconds: float | None = None) -> Explanation:
+def explain(
+    inquiry: Inquiry, finding: Finding, *, budget_seconds: float | None = None
+) -> Explanation:
     """Raises UnavailableError if the finding's device is not there, or is lost on the way.
 
     When the budget is spent, it returns what it has found so far.

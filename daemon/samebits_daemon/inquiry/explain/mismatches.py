@@ -77,6 +77,7 @@ class MismatchReplay(SingleRunReplay):
     def look(self, sides: Sequence[Runs]) -> bool:
         ours, theirs = self.pair(sides)
         both = "The two sides, {} and {},".format(*self.names)
+        both = "The two forms" if self.compares_forms else both
         if not ours.digests:
             self.seen = f"The form {self.finding.variant} no longer runs."
             return False

@@ -152,7 +152,7 @@ class InaccuracyReplay(SingleRunReplay):
             return audited
         task = TraceWidened(self.case, self.check, **self.locating())
         cause = Cause.FORM if self.case.declares_reference else Cause.DTYPE
-        return first_op.located(self.ask_while_observing(sides[0], task), cause)
+        return first_op.located(self.trials.ask(sides[0], task), cause)
 
     def trace_fix(self, fix: Fix) -> first_op.TraceResult | None:
         return self.trace_against(fix)
@@ -180,7 +180,7 @@ class GradcheckReplay(SingleRunReplay):
         wrong = self.bases[0].runs.disagreement
         assert wrong is not None
         task = TraceGradient(self.case, self.check, wrong.input)
-        return first_op.located(self.ask_while_observing(sides[0], task))
+        return first_op.located(self.trials.ask(sides[0], task))
 
     def cause(self, fixes: Sequence[Fix], trace_result: first_op.TraceResult) -> Cause | None:
         return self.cause_from(fixes) or Cause.WRONG_GRADIENT

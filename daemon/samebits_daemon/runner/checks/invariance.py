@@ -93,7 +93,7 @@ class _Calls:
 
 
 def next_draws(device: torch.device) -> object:
-    on_each = [torch.rand(2, device=each).tolist() for each in (device, "cpu")]
+    on_each = [torch.rand(2, device=each).cpu().tolist() for each in (device, "cpu")]
     return on_each, random.random(), np.random.random()
 
 

@@ -53,7 +53,7 @@ def as_case(
     place: Place | None = None,
 ) -> Case | None:
     """With two calls, output `slot` of the first is at `place` in that of the second."""
-    if not all(calls):
+    if not calls or not all(calls):
         return None
     # Any other op is registered by the workload's own file.
     is_torchs = all(call and call[0].startswith("aten.") for call in calls)
@@ -61,8 +61,8 @@ def as_case(
     inputs = (list(calls), slot, tuple(place or Place()))
     workload = from_declaration(Declaration(name, _run, lambda: inputs, ()))
     try:
-        return next(freeze(Suite(name=suite, digest=original.id), workload, "", keep))
-    except TypeError:  # it takes something that cannot be frozen, such as a generator
+        return next(freeze(Suite(name=suite, digest=original.id), workload, "", keep, split=True))
+    except (TypeError, ValueError):  # it takes what cannot be frozen, such as a generator
         return None
 
 

@@ -150,7 +150,8 @@ class Walk:
             found = Parting(match.part, match, before, uncompared=uncompared)
             return None if match is self.results else found
         if (ours, theirs) == ([match.part], [match.whole]) and ours[0].name == theirs[0].name:
-            return Parting(match.whole if self._blames_whole else match.part, match, before)
+            node = match.whole if self._blames_whole else match.part
+            return Parting(node, match, before, self._blames_whole)
         in_whole = bool(theirs) and (self._blames_whole or not ours)
         own, other = (sorted(each, key=_order) for each in (ours, theirs)[:: 1 - 2 * in_whole])
         return Parting(own[0], match, before, in_whole, tuple(dict.fromkeys(n.name for n in other)))

@@ -114,8 +114,8 @@ class Graph:
             for slot, tensor in enumerate(written):
                 computed = schema.mutates or not _is_copy(schema.name, read, tensor)
                 wanted = not self._data_only or (contents.is_data and inexact(tensor))
-                has_values = not (schema.allocates or slot in schema.opaque or tensor.is_nested)
-                if site is None or not (computed and wanted and has_values and tensor.numel()):
+                has_values = not (schema.allocates or slot in schema.opaque) and _is_plain(tensor)
+                if site is None or not (computed and wanted and has_values):
                     self._fill(tensor, contents)
                     continue
                 where = (schema.name, site, self.position, slot, self.call, count)
@@ -125,6 +125,12 @@ class Graph:
                 self.nodes.append(node)
                 self._fill(tensor, contents._replace(writers=(node,)))
             self._counts[self.call, site or Site(), schema.name] += made
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """A subclass's values cannot be read without running its own ops."""
+    is_subclass = torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
+    return not (is_subclass or tensor.is_nested or tensor.is_meta) and tensor.numel() > 0
 
 
 def _is_copy(name: str, read: Sequence[Tensor], output: Tensor) -> bool:

@@ -35,7 +35,7 @@ class InquiryCalls(ServiceBase):
             explanation = yield from self._inquire(
                 context,
                 sweep_id,
-                lambda inquiry: explain(inquiry, finding, budget),
+                lambda inquiry: explain(inquiry, finding, budget_seconds=budget),
                 api.ExplainFindingResponse,
             )
             yield api.ExplainFindingResponse(explanation=to_proto(explanation))

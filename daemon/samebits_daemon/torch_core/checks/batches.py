@@ -121,7 +121,7 @@ class Sequences:
             )
         elif self.mask.endswith("padding_mask") or bool((mask < 0).any()):  # or one that is added
             mask = mask == 0
-        return [row.nonzero().flatten().tolist() for row in mask]
+        return [row.nonzero().flatten().tolist() for row in mask.cpu()]
 
     def _position_ids(self, device: torch.device) -> Arguments:
         """Counts from each row's first token if any is padded on the left, as `generate` does."""
@@ -129,10 +129,10 @@ class Sequences:
         shifted = any(valid != list(range(len(valid))) for valid in self.valid)
         if not shifted or name not in self.batch.parameters or name in self.batch.given:
             return {}
-        ids = torch.zeros(self.batch.size, self.length, dtype=torch.long, device=device)
+        ids = torch.zeros(self.batch.size, self.length, dtype=torch.long, device="cpu")
         for row, valid in enumerate(self.valid):
-            ids[row, valid] = torch.arange(len(valid), device=device)
-        return {name: ids}
+            ids[row, valid] = torch.arange(len(valid), device="cpu")
+        return {name: ids.to(device)}
 
     @property
     def is_padded(self) -> bool:
@@ -178,7 +178,8 @@ def has_dim(tensor: Tensor, dim: int) -> bool:
 
 
 def select(tensor: Tensor, dim: int, indices: Sequence[int]) -> Tensor:
-    return tensor.index_select(dim, torch.tensor(indices, dtype=torch.long, device=tensor.device))
+    index = torch.tensor(indices, dtype=torch.long, device="cpu")
+    return tensor.index_select(dim, index.to(tensor.device))
 
 
 def each_tensor(arguments: Arguments, change: Callable[[str, Tensor], Tensor]) -> Arguments:

@@ -247,7 +247,8 @@ class TokenByToken:
                 own = output.narrow(others[0], row, 1)
                 padding = sorted({*range(sequences.length)} - {*valid})
                 if dim is not None:
-                    own.index_fill_(dim, own.new_tensor(padding, dtype=torch.long), 0)
+                    index = torch.tensor(padding, dtype=torch.long, device="cpu")
+                    own.index_fill_(dim, index.to(own.device), 0)
                 elif sequences.length - 1 in padding:
                     own.zero_()
         return found
