@@ -26,6 +26,7 @@ from samebits_daemon.torch_core.ops import (
 )
 
 WHOLE = 1 << 19  # elements: a larger tensor is perturbed in pieces, with noise from a table
+_NO_CHOICE = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "convolution", "embedding"}
 _TABLE = 1 << 15  # places at which a piece's noise can start
 
 
@@ -207,6 +208,8 @@ class WorstRounding(Perturbation):
         result = op(*args, **kwargs)
         if is_view(op) or op._schema.is_mutable:
             return result
+        if op_name(op) in _NO_CHOICE and any(each.numel() > WHOLE for each in tensors_in(args)):
+            return result  # stretching a model's weights would take most of the run's time
         turns = (self._stretch * self._alternation**number for number in count())
 
         def stretched(tensor: Tensor) -> Tensor:
