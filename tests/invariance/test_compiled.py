@@ -8,6 +8,7 @@ from torch import nn
 
 from samebits.records import Check
 from samebits_daemon.messages.explain import NarrowCompiled, Symptom
+from samebits_daemon.runner.checks.by_name import pair_named
 from samebits_daemon.runner.tracing.regions import fewest
 from tests.invariance.in_process import locate, prepare
 from tests.invariance.modules import rows
@@ -64,3 +65,17 @@ def test_a_rounding_that_fusion_leaves_out_needs_a_region_of_two_ops():
     assert (found.first_op.region, found.first_op.module) == (("aten.add", "aten.sub"), "2")
     assert "max_autotune" in found.idle_flags
     assert "emulate_precision_casts" not in found.idle_flags
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("workload", "variant", "differs"),
+    [
+        ("fourth_row", "batch_6", True),
+        ("scaled_in_training", "training", True),
+        ("batch_norm", "training", False),
+    ],
+)
+def test_invariances_are_checked_in_compiled_code_too(workload, variant, differs):
+    pair = pair_named(prepare(workload, flags={"compile": True}), Check.VARIANTS, variant)
+    assert ((pair.form()["output"] - pair.plain()["output"]).abs().max() > 1e-4) == differs
