@@ -29,19 +29,22 @@ def first_op(inquiry, finding):
     return found.first_op
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("model", LAYERS, ids=lambda name: name.partition("/")[2])
 @pytest.mark.parametrize(
     ("fault", "kind"), [("inexact", "inaccurate"), ("varying", "nondeterministic")]
 )
-def test_a_fault_in_one_layer_is_laid_to_that_layer(tmp_path, monkeypatch, model, fault, kind):
+def test_a_fault_in_one_layer_is_laid_to_that_layer(
+    tmp_path, monkeypatch, model, fault, kind, dtype
+):
     monkeypatch.setenv("MODEL", model)
     monkeypatch.setenv("LAYER", LAYERS[model])
-    swept = sweep(tmp_path, HERE / "real_models.py", match=(fault,), checks=("forward",), **QUICKLY)
+    request = {"match": (fault,), "dtypes": (dtype,), "checks": ("forward",)}
+    swept = sweep(tmp_path, HERE / "real_models.py", **request, **QUICKLY)
+    (finding,) = swept.findings(kind=kind)
     with reopened(tmp_path, swept) as inquiry:
-        for dtype in ("float32", "bfloat16"):
-            (finding,) = swept.findings(kind=kind, dtype=dtype)
-            assert finding.severity != "info", finding.message
-            assert first_op(inquiry, finding).module == LAYERS[model]
+        assert first_op(inquiry, finding).module == LAYERS[model]
+    assert finding.severity != "info", finding.message
 
 
 def test_the_example_language_model_differs_only_by_rounding_and_each_op_is_named(tmp_path):

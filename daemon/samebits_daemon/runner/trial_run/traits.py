@@ -1,5 +1,6 @@
 """The trial run. It learns a case's traits by watching its ops, and never from its name."""
 
+import math
 import random
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,7 +37,7 @@ from samebits_daemon.torch_core.ops import (
 )
 from samebits_daemon.torch_core.outputs import Tensors, inexact
 from samebits_daemon.torch_core.seeding import seed_everything
-from samebits_daemon.torch_core.state import state_of
+from samebits_daemon.torch_core.state import same_bits, state_of
 from samebits_daemon.torch_core.widening import Widened, float64_default, widen
 
 # The ops that TF32 can reach, by a part of their names. Recurrent layers follow cuDNN's switch.
@@ -164,10 +165,20 @@ class _TraitFinder:
         """The outputs that depend on uninitialised memory. Notes a defect for a user's workload."""
         if not (self._unwritten or self._ops.names & ALLOCATING):
             return ()
-        found = uninitialised(
-            results,
-            lambda fill: self._forward(self._prepared, OpWatcher(self._dtype), fill).results,
-        )
+
+        @cache
+        def filled_with(fill: float) -> Tensors:
+            return self._forward(self._prepared, OpWatcher(self._dtype), fill).results
+
+        def but_for_races(fill: float) -> Tensors:
+            """Of an output that varies with the same filling, only a NaN says anything."""
+            again = filled_with(0.0)
+            varying = {n: x for n, x in results.items() if not same_bits(again.get(n), x)}
+            own = {n: x for n, x in varying.items() if not (math.isnan(fill) and inexact(x))}
+            return filled_with(fill) | own
+
+        found = uninitialised(results, filled_with)
+        found = uninitialised(results, but_for_races) if found.outputs else found
         if self._workload.is_users:
             self._defects += found.defects(self._unwritten, self._ops.allocated_at)
         return found.outputs
