@@ -67,7 +67,9 @@ def test_a_flipped_bit_names_its_node_its_layer_and_the_users_line(tmp_path, mod
     with user_cluster("a") as cluster:
         cluster.add_node("b", {"PYTHONPATH": str(tmp_path / "fault")})
         cluster.add_node("c")
-        report = answer(tmp_path, "run", "step", "--ray", cluster.address, status=1, **home)
+        # Three nodes share this machine, so each op is run less often than by default.
+        options = ("--ray", cluster.address, "--processes", "1", "--repeats", "2")
+        report = answer(tmp_path, "run", "step", *options, status=1, **home)
 
     assert report["gaps"] == []
     assert report["coverage"]["ok"] == 3 * report["coverage"]["workloads"] > 300
