@@ -188,7 +188,7 @@ def test_a_custom_op_runs_where_its_library_is_installed(tmp_path):
     assert "fast.noisy is replayed only where fast_ops is" in capture(tmp_path, **installed).stdout
     (gap,) = answer(tmp_path, "run", "step", *QUICK)["gaps"]
     assert (gap["workload"], gap["status"]) == ("fast.noisy", "unsupported")
-    report = answer(tmp_path, "run", "step", *QUICK, status=1, **installed)
+    report = answer(tmp_path, "run", "step", *QUICK, **installed)
     found = next(each for each in report["findings"] if each["kind"] == "nondeterministic")
     samebits(tmp_path, "repro", found["id"], "-o", "bug", **installed)
     run(tmp_path, sys.executable, "bug/repro.py", status=1, **installed)

@@ -154,3 +154,10 @@ def test_arguments_that_were_on_the_host_go_back_there(monkeypatch):
     x = torch.ones(1)
     given = replayed(lambda *a, **k: (a, k), (1, "steps"), (), x, [x, None], steps=x, op=x)
     assert given == ((x, ["host", None]), {"steps": "host", "op": x})
+
+
+@pytest.mark.parametrize(("device", "error"), [("cuda", UnsupportedError), ("cpu", RuntimeError)])
+def test_only_another_kind_of_device_may_reject_an_op(folder, device, error):
+    widening = {"op": "aten._softmax.default", "args": [{"tensor": 0}, 0, True]}
+    with pytest.raises(error, match="half to float conversion is not supported on CPU"):
+        with_op(folder, **widening, device=device)("neg")

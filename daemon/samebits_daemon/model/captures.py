@@ -23,7 +23,7 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 OpName = Annotated[str, Meta(pattern=rf"\A{_NAME}\.{_NAME}\.{_NAME}\Z", max_length=512)]
 ModuleName = Annotated[str, Meta(pattern=rf"\A({_NAME}(\.{_NAME})*)?\Z", max_length=512)]
-DtypeName = Annotated[str, Meta(pattern=rf"\A{_NAME}\Z", max_length=64)]
+Word = Annotated[str, Meta(pattern=rf"\A{_NAME}\Z", max_length=64)]
 SparseLayout = Literal["sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"]
 
 
@@ -38,7 +38,7 @@ class Manifest(Struct, kw_only=True):
 
 
 class Storage(Struct, omit_defaults=True):
-    dtype: DtypeName
+    dtype: Word
     bytes: Count
     file: Digest | None = None  # None: zeros, since the op does not read it
 
@@ -65,11 +65,12 @@ class CapturedOp(Struct, kw_only=True, omit_defaults=True):
     source: Text = ""
     calls: Count = 1  # how often the step ran it
     flags: Count = 0  # an index into `Index.flags`
-    dtype: DtypeName
+    dtype: Word
+    device: Word = "cpu"  # the type of device that the job ran it on
     draws: bool = False  # whether it drew random numbers
     args: tuple[Any, ...] = ()
-    kwargs: dict[DtypeName, Any] = {}
-    on_host: tuple[Count | DtypeName, ...] = ()  # the arguments that were not on the op's device
+    kwargs: dict[Word, Any] = {}
+    on_host: tuple[Count | Word, ...] = ()  # the arguments that were not on the op's device
     tensors: tuple[Dense | Sparse, ...] = ()
     storages: tuple[Storage, ...] = ()
 

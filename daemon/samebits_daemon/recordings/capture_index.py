@@ -29,7 +29,7 @@ def index_of(draft: Draft, tensors: Path, most_bytes: int) -> Index | None:
         LeftOut(name=names[number], reason=each["reason"], bytes=each.get("bytes", 0))
         for number, each in draft.left_out.items()
     ]
-    on_a_card = any(each["threads"] is None for each in draft.ops.values())
+    on_a_card = any(each["device"] != "cpu" for each in draft.ops.values())
     ops = []
     for number, entry in sorted(draft.ops.items()):
         threads = {} if on_a_card else {"threads": entry["threads"]}

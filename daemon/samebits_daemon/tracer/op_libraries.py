@@ -17,6 +17,7 @@ from pathlib import Path
 from samebits_daemon.torch_core.errors import UnsupportedError
 
 _NEVER = {*sys.stdlib_module_names, "torch", "samebits", "samebits_daemon"}
+_PLAIN_NAME = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")  # and so not `__main__`
 _REGISTRATION = re.compile(rb"custom_op\b|triton_op\b|\bLibrary\(|library\.define\(")
 
 
@@ -50,7 +51,7 @@ def import_library(module: str, namespace: str, name: str) -> None:
 
 def _may_import(module: str) -> bool:
     parts = module.split(".")
-    return parts[0] not in _NEVER and not any(each.startswith("__") for each in parts)
+    return parts[0] not in _NEVER and all(map(_PLAIN_NAME.fullmatch, parts))
 
 
 def _found(module: str) -> ModuleSpec | None:
@@ -75,12 +76,17 @@ def _registers(spec: ModuleSpec, namespace: str, name: str) -> bool:
 def _file_registers(file: Path, namespace: bytes, name: bytes) -> bool:
     try:
         with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as text:
-            if file.suffix == ".so":
-                named = text.find(name + b"(") >= 0 or text.find(name + b"\0") >= 0
-                return named and text.find(b"libtorch") >= 0 and text.find(namespace) >= 0
-            if text.find(name) < 0 or text.find(namespace) < 0:
+            if text.find(name) < 0 or text.find(namespace) < 0:  # which is quick, and usual
                 return False
-            quoted = rb"""["'](\w+::|\{\w+\}::)?%s["'(.]""" % re.escape(name)
-            return bool(_REGISTRATION.search(text) and re.search(quoted, text))
+            if file.suffix == ".so":
+                ends = ((name + b"(", name + b"\0"), (namespace + b"::", namespace + b"\0"))
+                named = all(any(text.find(each) >= 0 for each in pair) for pair in ends)
+                return named and text.find(b"libtorch") >= 0
+            patterns = (
+                rb"\btorch\b",
+                rb"""["']%s(["']|::)|\bops\.%s\.""" % (namespace, namespace),
+                rb"""(["']|::)%s["'(.]""" % name,
+            )
+            return all(re.search(each, text) for each in (_REGISTRATION, *patterns))
     except (OSError, ValueError):  # such as an empty file
         return False

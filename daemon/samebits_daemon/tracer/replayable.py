@@ -13,8 +13,10 @@ from samebits_daemon.tracer.schemas import schema_of
 
 # Besides `aten`, these are torch's own. Some of their ops use files, the network or Python objects.
 _TORCHS = re.compile(
-    r"_?(c10d|quantiz|inductor|dtensor|mkl|debug|test|native|higher_order|torch_)\w*|\w*prims?"
-    r"|symm_mem|static_runtime|onednn|profiler|sparse|export|fsdp|streams|cuda|prepacked|triton"
+    r"_?c10d(_functional(_autograd)?)?|_?quantized(_decomposed)?|quantization|prim|higher_order"
+    r"|(debug|rng|inductor_)?prims|inductor|_inductor_test|_dtensor|_test|_native|debug_mode_ops"
+    r"|mkl|mkldnn(_prepacked)?|onednn|prepacked|symm_mem|static_runtime|profiler|sparse|export"
+    r"|fsdp|streams|cuda"
 )
 # The arguments of aten ops whose text only chooses a formula. Any other could name a file.
 _CHOICES = {"UPLO", "activation", "algorithm", "approximate", "driver", "equation", "indexing"}

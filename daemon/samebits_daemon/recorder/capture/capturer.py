@@ -58,7 +58,6 @@ class Capturer(JobMode):
         self._places: list[dict[str, Any]] = []  # where each number's op was called
         self._calls: Counter[int] = Counter()
         self._rank: int | None = None
-        self._saw_a_card = False
 
     def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         begun = self.guarded(self._begin, op, args, kwargs)
@@ -77,7 +76,8 @@ class Capturer(JobMode):
             return None
         site = self._sites.here()
         source = self._lines.of(site)
-        if not computes(op) or (site.phase == "initialisation" and not site.module):
+        is_first = self.step == self.request.first_step  # which also builds the model
+        if not computes(op) or (is_first and site.phase == "initialisation" and not site.module):
             return None
         name = schema_of(op).name
         place = {"called": name, "module": site.module, "phase": _phase(site)}
@@ -135,7 +135,8 @@ class Capturer(JobMode):
             why = "returns a nested, meta or oneDNN tensor"
             self._draft.write(LEFT_OUT, self._places[entry["number"]] | {"reason": why})
             return
-        self._saw_a_card |= not all(each.is_cpu for each in outputs)
+        tensors = (*outputs, *tensors_in(args))
+        entry["device"] = next((each.device.type for each in tensors if not each.is_cpu), "cpu")
         takes_dtype = any(each.name == "dtype" and each.kwarg_only for each in op._schema.arguments)
         if takes_dtype and next(tensors_in(args), None) is None:  # the job's default may be its own
             entry["kwargs"]["dtype"] = {"torch": _name(outputs[0].dtype)}
@@ -143,7 +144,7 @@ class Capturer(JobMode):
         entry["draws"] = bool(begun.generator) and begun.generator != generator_checksum(
             args, kwargs
         )
-        entry["threads"] = None if self._saw_a_card else torch.get_num_threads()
+        entry["threads"] = torch.get_num_threads()
         self._draft.write(OP, entry)
 
     def _forget(self, begun: _Begun) -> None:

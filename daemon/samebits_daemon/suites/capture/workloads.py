@@ -9,23 +9,27 @@ from typing import Any
 import torch
 
 from samebits.errors import InvalidRequestError
+from samebits.records import Status
 from samebits_daemon.model.captures import CapturedOp, parse_index
 from samebits_daemon.model.cases import CapturedCall, Suite, WorkloadInfo
 from samebits_daemon.suites.capture.samples import sample_of, texts_in
-from samebits_daemon.suites.workload import Call, CallParts, Workload
+from samebits_daemon.suites.workload import Call, CallParts, Sample, Workload
 from samebits_daemon.tensors.blob_store import BlobStore
-from samebits_daemon.torch_core.errors import UnsupportedError
-from samebits_daemon.torch_core.ops import Op, op_name
+from samebits_daemon.torch_core.errors import DEVICE_ERRORS, UnsupportedError
+from samebits_daemon.torch_core.failures import classify
+from samebits_daemon.torch_core.ops import Op, op_name, tensors_in
 from samebits_daemon.torch_core.replay import replayed
 from samebits_daemon.tracer.op_libraries import import_library
 from samebits_daemon.tracer.replayable import is_custom, refusal, takes_text
 from samebits_daemon.tracer.schemas import schema_of
 
 # Besides `Schema.opaque`, the places of outputs that are for the backward op, and that a kernel
-# may pad or fill only in part.
+# may pad, fill only in part, or leave empty.
 _UNSPECIFIED = {
     "_embedding_bag": (1, 2, 3),
     "_embedding_bag_forward_only": (1, 2, 3),
+    "_native_batch_norm_legit_no_training": (1, 2),
+    "log_sigmoid_forward": (1,),
     "_ctc_loss": (1,),
     "_scaled_dot_product_efficient_attention": (1,),
     "_efficient_attention_forward": (1,),
@@ -51,16 +55,9 @@ def _workload(entry: CapturedOp, tensors: BlobStore) -> Workload:
     def function() -> Callable[..., Any]:
         if op is None:
             raise UnsupportedError(lacking)
-        unspecified = (*schema_of(op).opaque, *_UNSPECIFIED.get(op_name(op), ()))
-        return (
-            partial(replayed, op, entry.on_host, unspecified)
-            if entry.on_host or unspecified
-            else op
-        )
-
-    def call(*_: object) -> Call:
-        callee = function()
-        return lambda sample: callee(*sample.args, **sample.kwargs)
+        unspecified = _unspecified(op, entry)
+        is_plain = not (entry.on_host or unspecified)
+        return op if is_plain else partial(replayed, op, entry.on_host, unspecified)
 
     dtypes = (entry.dtype,)
     about = CapturedCall(source=entry.source, draws=entry.draws, terms=_terms(entry))
@@ -68,9 +65,34 @@ def _workload(entry: CapturedOp, tensors: BlobStore) -> Workload:
         info=WorkloadInfo(name=entry.name, dtypes=dtypes, only=dtypes, captured=about),
         samples=lambda _: [sample_of(entry, tensors)],
         typed=True,
-        function=call,
+        function=lambda *_: _call(function(), entry),
         call_parts=lambda *_: CallParts(function=function()),
     )
+
+
+def _call(function: Callable[..., Any], entry: CapturedOp) -> Call:
+    def call(sample: Sample) -> Any:
+        try:
+            return function(*sample.args, **sample.kwargs)
+        except RuntimeError as error:
+            # Kernels differ in what they take. A CPU's softmax cannot widen its result, for one.
+            first = next(tensors_in((sample.args, sample.kwargs)), None)
+            here = (torch.get_default_device() if first is None else first.device).type
+            if here == entry.device or isinstance(error, DEVICE_ERRORS):
+                raise
+            if classify(error)[0] is not Status.ERROR:
+                raise
+            why = str(error).strip().partition("\n")[0]
+            raise UnsupportedError(f"it was captured on {entry.device}: {why}") from error
+
+    return call
+
+
+def _unspecified(op: Op, entry: CapturedOp) -> tuple[int, ...]:
+    name = op_name(op)
+    if name in ("native_batch_norm", "cudnn_batch_norm") and entry.args[5:6] == (False,):
+        name = "_native_batch_norm_legit_no_training"
+    return *schema_of(op).opaque, *_UNSPECIFIED.get(name, ())
 
 
 def _terms(entry: CapturedOp) -> int:

@@ -17,6 +17,7 @@ class KnownReferences:
 
     def __init__(self, store: Store, suites: Sequence[Suite]) -> None:
         self._store = store
+        # Those whose workloads a user cannot give a reference, which includes captures.
         self.built_in = {suite.name for suite in suites if not suite.is_code}
         self._lasting = {suite.name for suite in suites if not suite.may_change}
         self._made: dict[tuple[str, Check], Reference] = {}
