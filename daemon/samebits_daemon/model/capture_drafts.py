@@ -12,4 +12,4 @@ OP = "op"  # a `CapturedOp` with its `number`, but with no name yet. Its flags a
 LEFT_OUT = "left_out"  # a `LeftOut` with its `number`. It replaces an op of the same number.
 PROCESS = "process"  # its rank, its torch, the steps that it took, and the calls of each number
 
-TOO_LARGE = "does not fit in --max-size"
+TOO_LARGE = "is too large for --max-size"

@@ -23,7 +23,7 @@ def capture_text(done: Captured, folder: str, step: int) -> str:
     )
     lines = [
         f"Captured {what}{rank} in {folder}: {count(len(ops), 'distinct op')} from "
-        f"{count(sum(op.calls for op in ops), 'call')}, {amount(done.size)}.",
+        f"{count(sum(op.calls for op in ops), 'call')}, {_size(done.size)}.",
         "  ops    " + ", ".join(f"{number:,} {phase}" for phase, number in phases.items()),
         *(f"  flags  {spell_flags(each) or 'the defaults'}" for each in done.index.flags),
     ]
@@ -40,10 +40,14 @@ def capture_text(done: Captured, folder: str, step: int) -> str:
         lines.append(f"Left out, as listed in {Path(folder, INDEX)}:")
     for reason, group in by_reason.items():
         group.sort(key=lambda each: -each.bytes)
-        names = [each.name + f" ({amount(each.bytes)})" * bool(each.bytes) for each in group]
+        names = [each.name + f" ({_size(each.bytes)})" * bool(each.bytes) for each in group]
         lines.append(f"  {listed(names)}: {'each ' * bool(names[1:])}{reason}")
     path = f"./{folder}" if folder in BUILT_IN or folder.startswith("-") else folder
     return "\n".join([*lines, f"Replay it with: {command('run', path)}", ""])
+
+
+def _size(size: int) -> str:
+    return amount(size) if size >= 2**20 else f"{-(-size // 1024)} KiB"
 
 
 def capture_document(done: Captured, folder: str, step: int) -> str:

@@ -51,7 +51,8 @@ def import_library(module: str, namespace: str, name: str) -> None:
 
 def _may_import(module: str) -> bool:
     parts = module.split(".")
-    return parts[0] not in _NEVER and all(map(_PLAIN_NAME.fullmatch, parts))
+    is_library = parts[0] not in _NEVER or parts[:2] == ["torch", "nn"]  # which has a few too
+    return is_library and all(map(_PLAIN_NAME.fullmatch, parts))
 
 
 def _found(module: str) -> ModuleSpec | None:

@@ -26,6 +26,7 @@ from samebits_daemon.tracer.schemas import schema_of
 # Besides `Schema.opaque`, the places of outputs that are for the backward op, and that a kernel
 # may pad, fill only in part, or leave empty.
 _UNSPECIFIED = {
+    "embedding_bag": (1, 2, 3),
     "_embedding_bag": (1, 2, 3),
     "_embedding_bag_forward_only": (1, 2, 3),
     "_native_batch_norm_legit_no_training": (1, 2),
