@@ -51,6 +51,7 @@ class WorkloadTracer(Tracer):
 
     def take(self, results: Iterable[Tensor]) -> Trace:
         """The run so far. Call it outside the mode."""
+        results = list(self.parts(results))  # a subclass needs its own dispatch to give its values
         with unobserved():
             last = self.begin(RESULTS, results)
             last.site = Site()
