@@ -19,7 +19,7 @@ from samebits import (
     Status,
     UnavailableError,
 )
-from samebits.records import Agreement, Schedule
+from samebits.records import Agreement, Schedule, Soak
 from samebits_daemon.server.metrics import collector
 from samebits_daemon.server.metrics.collector import StoreCollector
 from samebits_daemon.server.metrics.gauges import Gauges
@@ -130,8 +130,10 @@ def test_each_metric_has_the_labels_that_the_docs_give(store, scrape):
         schedule="hourly",
         absent=(replace(CARD, id="gone"),),
     )
-    finished(store, "b", 2, configs=(DEFAULT, NAMED), devices=[CARD])
+    soak = (Soak(device=CARD.id, repeats=9, clean=8),)
+    finished(store, "b", 2, configs=(DEFAULT, NAMED), devices=[CARD], soak=soak)
     text = scrape()
+    assert value(text, "soak_repeats", clean="false") == 1
     page = Path(__file__).parents[2] / "docs/reference/metrics.md"
     lines = page.read_text().partition("## The daemon itself")[0].splitlines()
     rows = [row.split("|") for row in lines if row.startswith("| `samebits_")]

@@ -113,6 +113,11 @@ def test_it_runs_under_the_jobs_flags_unless_told_otherwise(folder, suites, conf
     assert plan.request.suites[-1] == "step"
 
 
+def test_a_soak_keeps_the_jobs_flags_and_makes_every_difference_an_error(folder):
+    (config,) = make_plan(SweepRequest(suites=("step",), soak_seconds=60), None).configs
+    assert config.flags == {"matmul_precision": "high", "deterministic": True, "warn_only": False}
+
+
 def test_a_daemon_takes_only_the_captures_in_its_settings(folder, tmp_path):
     with pytest.raises(InvalidRequestError, match="unknown suite 'step'"):
         make_plan(SweepRequest(suites=("step",)), None, suites={})

@@ -7,6 +7,7 @@ from transformers import BatchEncoding, GPT2Config, GPT2LMHeadModel, T5Config, T
 import samebits
 from samebits._workload import Declaration
 from samebits.errors import InvalidRequestError
+from samebits_daemon.report.words import error_sizes
 from samebits_daemon.suites.workload import from_declaration
 from samebits_daemon.torch_core.outputs import named_tensors
 
@@ -44,6 +45,24 @@ def test_check_takes_a_model_with_tied_weights_and_its_batch_as_keywords():
         language_model(), IDS, attention_mask=BATCH["attention_mask"], **options
     )
     assert (report.sweep.coverage.ok, report.sweep.coverage.unjudged) == (2, 0)
+
+
+def test_a_passing_report_gives_the_error_and_how_often_the_top_choice_changes():
+    class Head(torch.nn.Module):
+        def forward(self, x):
+            return {"logits": x + 1}
+
+    # In bfloat16 the sums of the first two rows are ties, which the first element wins.
+    rows = torch.tensor([[0, 2**-10], [0, 2**-9], [0, 0.5], [0.5, 0]])
+    options = {"configs": ["default"], "processes": 1, "dtypes": ["bfloat16", "float32"]}
+    sweep = samebits.check(Head(), rows, **options).sweep
+    assert [(e.dtype, e.max_abs, e.scale, e.top_changed, e.top_compared) for e in sweep.errors] == [
+        ("bfloat16", 2**-9, 1.5, 0, 0),
+        ("float32", 0, 1.5, 0, 0),
+        ("bfloat16", 2**-9, 1.5, 2, 4),
+        ("float32", 0, 1.5, 0, 4),
+    ]
+    assert "bfloat16, Head: the top choice changes at 2 of 4 positions" in error_sizes(sweep)[2]
 
 
 def test_a_misspelt_option_is_not_passed_to_the_model():

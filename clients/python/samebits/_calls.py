@@ -34,6 +34,7 @@ class SweepOptions(TypedDict, total=False):
     gpu_wait_seconds: float | None
     memory_limit_gib: float | None
     budget_seconds: float | None
+    soak_seconds: float | None
 
 
 class _Filters(TypedDict, total=False):

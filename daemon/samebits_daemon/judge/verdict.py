@@ -1,14 +1,14 @@
 """Judges one check of one case, over all its devices and configs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from samebits.records import Finding, Status, Suspect
 from samebits_daemon.judge.evidence import CheckEvidence, NewReference
 from samebits_daemon.judge.representatives import representatives
-from samebits_daemon.judge.rounding.scores import Rating
+from samebits_daemon.judge.rounding.scores import Rating, Score
 from samebits_daemon.judge.rules.accuracy import Accuracy
 from samebits_daemon.judge.rules.defects import defects
 from samebits_daemon.judge.rules.mismatches import (
@@ -33,12 +33,14 @@ class Verdict:
     suspect_findings: tuple[SuspectFinding, ...] = ()  # suspect_device findings, with evidence
     cleared: tuple[Suspect, ...] = ()
     lacks_reruns: bool = False  # whether a device differs from its peers, but could not be rerun
+    # Each distinct result's error against the reference, with any one observation that gave it.
+    scores: tuple[tuple[Observed, Score], ...] = field(default=(), compare=False)
 
 
 def judge(evidence: CheckEvidence) -> Verdict:
     many = len(evidence.observations) >= _WORTH_REPRESENTING and not evidence.suspect_records
     if many and (few := representatives(evidence)) and not (verdict := _in_full(few)).findings:
-        return Verdict([], _scored(evidence, verdict.observations))
+        return Verdict([], _scored(evidence, verdict.observations), scores=verdict.scores)
     return _in_full(evidence)
 
 
@@ -46,6 +48,7 @@ def _in_full(evidence: CheckEvidence) -> Verdict:
     finder = SuspectFinder(evidence)
     rest = finder.rest()  # one cause, one finding: a suspect's bits are not compared again
     observations = list(evidence.observations)
+    scores: tuple[tuple[Observed, Score], ...] = ()
     sort = CHECKS[evidence.check].sort
     if sort is Sort.GRADCHECK:
         findings = [*gradient_checks(rest), *peer_mismatches(rest)]
@@ -58,13 +61,17 @@ def _in_full(evidence: CheckEvidence) -> Verdict:
         findings += list(defects(rest, findings))
         if rest.ok[1:]:
             findings += [*device_mismatches(rest, accuracy), *config_mismatches(rest, accuracy)]
-        observations = _scored(evidence, _each_result_scored(evidence, accuracy))
+        distinct = {each.runs: each for each in reversed(evidence.ok)}.values()
+        scores = tuple((each, error) for each in distinct if (error := accuracy.of(each)))
+        decided = (pair for pair in scores if pair[1].rating is not Rating.UNDECIDED)
+        observations = _scored(evidence, (replace(o, error_units=e.units) for o, e in decided))
     return Verdict(
         [*(finding for finding, _ in finder.suspect_findings), *map(finder.explained, findings)],
         observations,
         tuple(finder.suspect_findings),
         tuple(suspect_record.suspect for suspect_record in finder.cleared()),
         finder.lacks_reruns,
+        scores,
     )
 
 
@@ -75,12 +82,6 @@ def _distrust_reference(evidence: CheckEvidence, finder: SuspectFinder, accuracy
     errors = (accuracy.of(each) for each in evidence.ok if not finder.is_suspect(each))
     if peers and any(error and error.rating is not Rating.ROUNDING for error in errors):
         evidence.needs.add(NewReference(peers[0]))
-
-
-def _each_result_scored(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator[Observed]:
-    for observed in {each.runs: each for each in evidence.ok}.values():
-        if (error := accuracy.of(observed)) and error.rating is not Rating.UNDECIDED:
-            yield replace(observed, error_units=error.units)
 
 
 def _scored(evidence: CheckEvidence, examples: Iterable[Observed]) -> list[Observed]:

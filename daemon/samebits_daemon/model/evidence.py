@@ -1,5 +1,6 @@
 """The records that the judge works on: runs, references and distances."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -35,6 +36,8 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
 
     count: int = 0
     digests: tuple[str, ...] = ()  # the distinct results, in order of first appearance
+    counts: tuple[int, ...] = ()  # how many runs gave each of them, if there are several
+    soaked: int = 0  # how many of the runs were made in a soak
     kept: tuple[str, ...] = ()  # stored: each process's first result, and the farthest from it
     differed_in_process: bool = False
     # the digest with arbitrary choices (such as ties) normalised, if it has any
@@ -50,6 +53,12 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
         return len(self.digests) <= 1
 
     @property
+    def by_digest(self) -> Counter[str]:
+        """How many runs gave each result. Empty if there are several, and they were not counted."""
+        counts = (self.count,) if self.steady else self.counts
+        return Counter(dict(zip(self.digests, counts, strict=False)))
+
+    @property
     def comparable(self) -> tuple[str, ...]:
         """The stored results to compare with a reference or another device."""
         return (self.canonical,) if self.canonical else self.kept
@@ -62,9 +71,14 @@ class Runs(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, cach
             replace(each, results=tuple(dict.fromkeys(each.results + more.get(each.name, ()))))
             for each in self.variants
         )
+        digests = tuple(dict.fromkeys(self.digests + later.digests))
+        counts = self.by_digest + later.by_digest if digests[1:] else Counter()
+        is_counted = counts.total() == self.count + later.count
         return Runs(
             count=self.count + later.count,
-            digests=tuple(dict.fromkeys(self.digests + later.digests)),
+            digests=digests,
+            counts=tuple(counts[each] for each in digests) if counts and is_counted else (),
+            soaked=self.soaked + later.soaked,
             kept=tuple(dict.fromkeys(self.kept + later.kept)),
             differed_in_process=self.differed_in_process or later.differed_in_process,
             canonical=self.canonical or later.canonical,

@@ -32,5 +32,10 @@ def is_update(name: str) -> bool:
     return name.startswith(_UPDATE)
 
 
+def is_logits(name: str) -> bool:
+    """As Hugging Face names them, such as `output['logits']` and `output['start_logits']`."""
+    return "logits" in name and is_returned_tensor(name)
+
+
 def is_returned_tensor(name: str) -> bool:
     return not (is_state(name) or name.startswith(_TEXT))

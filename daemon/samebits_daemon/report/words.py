@@ -1,9 +1,9 @@
 """Small pieces of wording, and the one place where users' text is made safe for a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from samebits.records import ConfigSummary, Device, Finding, Severity, Sweep
+from samebits.records import ConfigSummary, Device, ErrorSize, Finding, Severity, Soak, Sweep
 from samebits_daemon.model.findings import NO_VERDICT, fails
 from samebits_daemon.model.names import count
 
@@ -93,3 +93,32 @@ def subject(sweep: Sweep) -> str:
 
 def hardware(device: Device) -> str:
     return f"{device.model} ({device.architecture})" if device.architecture else device.model
+
+
+def error_sizes(sweep: Sweep) -> list[str]:
+    return list(map(_error_size, sweep.errors))
+
+
+def _error_size(error: ErrorSize) -> str:
+    where = f"{error.dtype}, {error.workload}"
+    size = f"{error.output} is off by up to {error.max_abs:.2g} in {error.scale:.3g}"
+    if error.top_compared:
+        changed = f"{error.top_changed:,} of {count(error.top_compared, 'position')}"
+        return f"{where}: the top choice changes at {changed}; {size}"
+    units = NO_VERDICT if error.error_units is None else f"{error.error_units:.2g} error units"
+    return f"{where}: {size} ({units}, the most in this dtype)"
+
+
+def soak_totals(sweep: Sweep) -> list[str]:
+    """All devices together, and then each that had a wrong repeat."""
+
+    def clean(devices: Sequence[Soak]) -> str:
+        good, repeats = sum(d.clean for d in devices), sum(d.repeats for d in devices)
+        where = count(len(devices), "device") if devices[1:] else devices[0].device
+        return f"{good:,} of {count(repeats, 'repeat')} clean on {where}"
+
+    if not sweep.soak[1:]:
+        return [clean([each]) for each in sweep.soak]
+    fewest = min(sweep.soak, key=lambda each: each.repeats)
+    lines = [f"{clean(sweep.soak)}; the fewest were {fewest.repeats:,}, on {fewest.device}"]
+    return lines + [clean([each]) for each in sweep.soak if each.clean < each.repeats]

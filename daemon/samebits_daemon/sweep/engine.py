@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from samebits.errors import InvalidRequestError, LimitError, SamebitsError
@@ -27,6 +28,7 @@ from samebits_daemon.sweep.evidence.sweep_judge import SweepJudge
 from samebits_daemon.sweep.execution.budget import Budget
 from samebits_daemon.sweep.execution.case_runs import CaseRuns
 from samebits_daemon.sweep.execution.resume import gone_or_changed, record_attempt, select_again
+from samebits_daemon.sweep.execution.soak import Soaker
 from samebits_daemon.sweep.lifecycle import break_off, finish, now, requeue
 from samebits_daemon.sweep.observation.observe import Planned
 from samebits_daemon.sweep.observation.recorder import Recorded
@@ -133,6 +135,9 @@ def _run(
         note = f"Some forms could not run on some cases: {counts}. Each observation says why."
         progress.add(notes=[note])
     references = References(store, known, dispatcher, selection.cpus)
+    if plan.request.soak_seconds:
+        references.for_observed(planned, recorded.ran)  # now, since the user may end the soak early
+        Soaker(store, dispatcher, progress).run(selection.devices, configs)
     return _judge(store, references, progress, planned, selection, configs, recorded)
 
 
@@ -162,7 +167,7 @@ def _choose(
     inventory = discover(fleet, progress, expected, until)
     asked = record_absent_devices(store, progress, inventory)
     selection = select(inventory, asked, last.reference_device if last else "")
-    configs = plan.configs or default_configs(selection.devices)
+    configs = plan.configs or default_configs(selection.devices, plan.request)
     store.sweeps.set_devices(sweep.id, selection.devices)
     idle = ineffective_flags(configs, selection.devices)
     progress.add(problems=selection.problems, notes=[*inventory.notes, *idle])
@@ -206,7 +211,7 @@ def _judge(
     if idle := totals.without_evidence():
         progress.add(problems=[f"No observation was ok on {listed(idle)}."])
 
-    sweep = totals.onto(progress.sweep)
+    sweep = replace(totals.onto(progress.sweep), errors=judging.errors.summary())
     marker = NewFindingMarker(store, sweep, comparison)
     marker.mark()
     update = marker.update(all_judged=not distances.found_damage)

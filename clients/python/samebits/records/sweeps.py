@@ -137,6 +137,7 @@ class SweepRequest:
     gpu_wait_seconds: float | None = None  # for cards that other Ray jobs hold; 0 skips them
     memory_limit_gib: float | None = None  # per runner; default: half of its node's memory
     budget_seconds: float | None = None  # cases that do not fit are left out, for a later sweep
+    soak_seconds: float | None = None  # how long to go on repeating, after the usual runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +199,32 @@ class ConfigSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ErrorSize:
+    """How far one output was from the float64 reference, whether or not that is a finding."""
+
+    dtype: str
+    workload: str
+    config: str
+    device: str
+    output: str
+    max_abs: float = 0.0
+    scale: float = 0.0  # the reference's largest magnitude
+    error_units: float | None = None  # None for logits, and where there is no accuracy verdict
+    top_changed: int = 0  # for logits: the rows whose largest element is another one
+    top_compared: int = 0  # for logits: all rows. 0 for any other output.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Soak:
+    """What one device did in a soak."""
+
+    device: str
+    repeats: int = 0
+    clean: int = 0  # those that gave the bits of the device's usual runs
+    seconds: float = 0.0  # spent on repeats, without starting processes
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sweep:
     """One run of every check of every case, under each config on each device."""
 
@@ -209,7 +236,7 @@ class Sweep:
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    phase: str = ""  # while running: probing, freezing, running or judging
+    phase: str = ""  # while running: probing, freezing, running, soaking or judging
     steps_done: int = 0  # of this phase
     steps_total: int = 0  # 0 when not known
     reference_device: str = ""
@@ -228,6 +255,8 @@ class Sweep:
     # The --ray address and the --python paths (by name) of a sweep that ran without a daemon.
     ray: str = ""
     interpreters: dict[str, str] = field(default_factory=dict)
+    errors: tuple[ErrorSize, ...] = ()  # the worst in each dtype, and then those of logits
+    soak: tuple[Soak, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

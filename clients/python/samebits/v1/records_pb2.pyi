@@ -471,6 +471,7 @@ class SweepRequest(google.protobuf.message.Message):
     GPU_WAIT_SECONDS_FIELD_NUMBER: builtins.int
     MEMORY_LIMIT_GIB_FIELD_NUMBER: builtins.int
     BUDGET_SECONDS_FIELD_NUMBER: builtins.int
+    SOAK_SECONDS_FIELD_NUMBER: builtins.int
     repeats: builtins.int
     """Runs per process. Default: 3."""
     processes: builtins.int
@@ -495,6 +496,8 @@ class SweepRequest(google.protobuf.message.Message):
     """The host memory that a runner and its children may hold. Unset: half of its node's."""
     budget_seconds: builtins.float
     """How long the sweep may take. Cases that do not fit are left out, for a later sweep."""
+    soak_seconds: builtins.float
+    """How long every device goes on repeating its steady checks, after the usual runs."""
     @property
     def suites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Built-in suites, or those of the daemon's settings; never paths. Default: quick."""
@@ -541,9 +544,10 @@ class SweepRequest(google.protobuf.message.Message):
         gpu_wait_seconds: builtins.float | None = ...,
         memory_limit_gib: builtins.float | None = ...,
         budget_seconds: builtins.float | None = ...,
+        soak_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "budget_seconds", b"budget_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "budget_seconds", b"budget_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_soak_seconds", b"_soak_seconds", "_timeout_seconds", b"_timeout_seconds", "budget_seconds", b"budget_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "soak_seconds", b"soak_seconds", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_soak_seconds", b"_soak_seconds", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "budget_seconds", b"budget_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "soak_seconds", b"soak_seconds", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_budget_seconds", b"_budget_seconds"]) -> typing.Literal["budget_seconds"] | None: ...
     @typing.overload
@@ -558,6 +562,8 @@ class SweepRequest(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_rounding_limit", b"_rounding_limit"]) -> typing.Literal["rounding_limit"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_rounding_limit_16bit", b"_rounding_limit_16bit"]) -> typing.Literal["rounding_limit_16bit"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_soak_seconds", b"_soak_seconds"]) -> typing.Literal["soak_seconds"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
 
@@ -881,6 +887,8 @@ class Sweep(google.protobuf.message.Message):
     WORKLOAD_PROBLEMS_FIELD_NUMBER: builtins.int
     RAY_FIELD_NUMBER: builtins.int
     INTERPRETERS_FIELD_NUMBER: builtins.int
+    ERRORS_FIELD_NUMBER: builtins.int
+    SOAK_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Unique in the daemon's store."""
     state: global___State.ValueType
@@ -890,7 +898,7 @@ class Sweep(google.protobuf.message.Message):
     revision: builtins.int
     """Grows with every change."""
     phase: builtins.str
-    """While running: probing, freezing, running or judging."""
+    """While running: probing, freezing, running, soaking or judging."""
     steps_done: builtins.int
     """The finished steps of this phase."""
     steps_total: builtins.int
@@ -953,6 +961,14 @@ class Sweep(google.protobuf.message.Message):
     def interpreters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The absolute paths that `samebits run --python` was given, by name. Empty for a daemon's sweep."""
 
+    @property
+    def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ErrorSize]:
+        """The worst error in each dtype, and then the errors in logits."""
+
+    @property
+    def soak(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Soak]:
+        """One for each device that took part in a soak."""
+
     def __init__(
         self,
         *,
@@ -979,11 +995,99 @@ class Sweep(google.protobuf.message.Message):
         workload_problems: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         ray: builtins.str = ...,
         interpreters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        errors: collections.abc.Iterable[global___ErrorSize] | None = ...,
+        soak: collections.abc.Iterable[global___Soak] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["coverage", b"coverage", "created_at", b"created_at", "finished_at", b"finished_at", "request", b"request", "started_at", b"started_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "finished_at", b"finished_at", "id", b"id", "interpreters", b"interpreters", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "ray", b"ray", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger", "workload_problems", b"workload_problems"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "configs", b"configs", "coverage", b"coverage", "created_at", b"created_at", "error", b"error", "errors", b"errors", "finished_at", b"finished_at", "id", b"id", "interpreters", b"interpreters", "left_out", b"left_out", "notes", b"notes", "phase", b"phase", "problems", b"problems", "ray", b"ray", "reference_device", b"reference_device", "request", b"request", "revision", b"revision", "schedule", b"schedule", "soak", b"soak", "started_at", b"started_at", "state", b"state", "steps_done", b"steps_done", "steps_total", b"steps_total", "trigger", b"trigger", "workload_problems", b"workload_problems"]) -> None: ...
 
 global___Sweep = Sweep
+
+@typing.final
+class ErrorSize(google.protobuf.message.Message):
+    """How far one output was from the float64 reference, whether or not that is a finding."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DTYPE_FIELD_NUMBER: builtins.int
+    WORKLOAD_FIELD_NUMBER: builtins.int
+    CONFIG_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    MAX_ABS_FIELD_NUMBER: builtins.int
+    SCALE_FIELD_NUMBER: builtins.int
+    ERROR_UNITS_FIELD_NUMBER: builtins.int
+    TOP_CHANGED_FIELD_NUMBER: builtins.int
+    TOP_COMPARED_FIELD_NUMBER: builtins.int
+    dtype: builtins.str
+    """The case's dtype."""
+    workload: builtins.str
+    """The workload's name."""
+    config: builtins.str
+    """The config's name."""
+    device: builtins.str
+    """The device's id."""
+    output: builtins.str
+    """The output's name."""
+    max_abs: builtins.float
+    """The largest error of an element. It may be infinite."""
+    scale: builtins.float
+    """The reference's largest magnitude."""
+    error_units: builtins.float
+    """Unset for logits, and where there is no accuracy verdict."""
+    top_changed: builtins.int
+    """For logits: the rows whose largest element is another one."""
+    top_compared: builtins.int
+    """For logits: all rows. 0 for any other output."""
+    def __init__(
+        self,
+        *,
+        dtype: builtins.str = ...,
+        workload: builtins.str = ...,
+        config: builtins.str = ...,
+        device: builtins.str = ...,
+        output: builtins.str = ...,
+        max_abs: builtins.float = ...,
+        scale: builtins.float = ...,
+        error_units: builtins.float | None = ...,
+        top_changed: builtins.int = ...,
+        top_compared: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_error_units", b"_error_units", "error_units", b"error_units"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_error_units", b"_error_units", "config", b"config", "device", b"device", "dtype", b"dtype", "error_units", b"error_units", "max_abs", b"max_abs", "output", b"output", "scale", b"scale", "top_changed", b"top_changed", "top_compared", b"top_compared", "workload", b"workload"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_error_units", b"_error_units"]) -> typing.Literal["error_units"] | None: ...
+
+global___ErrorSize = ErrorSize
+
+@typing.final
+class Soak(google.protobuf.message.Message):
+    """What one device did in a soak."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: builtins.int
+    REPEATS_FIELD_NUMBER: builtins.int
+    CLEAN_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    device: builtins.str
+    """The device's id."""
+    repeats: builtins.int
+    """How many times it ran a check."""
+    clean: builtins.int
+    """The repeats that gave the bits of the device's usual runs."""
+    seconds: builtins.float
+    """The time spent on repeats, without starting processes."""
+    def __init__(
+        self,
+        *,
+        device: builtins.str = ...,
+        repeats: builtins.int = ...,
+        clean: builtins.int = ...,
+        seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clean", b"clean", "device", b"device", "repeats", b"repeats", "seconds", b"seconds"]) -> None: ...
+
+global___Soak = Soak
 
 @typing.final
 class Observation(google.protobuf.message.Message):

@@ -28,13 +28,13 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     epilog=f"Configs: {', '.join(PRESETS)}.\n\n`samebits flags` lists the flags. Quote a matrix: "
     "--config 'threads=1|2,tf32=on|off' makes four configs.",
 )
-@click.argument("suites", metavar="[SUITE | FILE.py]...", nargs=-1)
+@click.argument("suites", metavar="[SUITE | FILE.py | CAPTURE]...", nargs=-1)
 @_many(
     "--config",
     "configs",
     "NAME|FLAG=VALUE,...",
     "Run under this config. Default: default and deterministic, plus tf32 and no_tf32 where there"
-    " is an accelerator.",
+    " is an accelerator. With --soak: deterministic.",
 )
 @_many("--check", "checks", "NAME", f"One of {', '.join(Check)}. Default: the first three.")
 @_many(
@@ -56,6 +56,13 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     "Time limit for each case, not counting process start.",
 )
 @options.budget
+@click.option(
+    "--soak",
+    "soak_seconds",
+    metavar="DURATION",
+    callback=options.duration,
+    help="Then keep repeating on every device for this long, such as 30m, to catch a rare fault.",
+)
 @click.option(
     "--memory-limit",
     "memory_limit_gib",

@@ -35,10 +35,12 @@ def nondeterministic(evidence: CheckEvidence) -> Iterator[Finding]:
         if (spread := _noise(evidence, observed)) is None:
             continue
         runs = observed.runs
-        claim = f"{runs.count} runs gave {len(runs.digests)} different results"
+        claim = f"{runs.count:,} runs gave {len(runs.digests):,} different results"
+        if runs.soaked:
+            claim += f", and all but {runs.count - max(runs.counts, default=0):,} gave the same"
         if racing := [each.name for each in runs.variants if each.results[1:]]:
             claim += f" in {listed(racing)}"
-        if not runs.differed_in_process:
+        if not (runs.differed_in_process or runs.soaked):
             claim += ", though the runs within each process agreed"
         claim += f". They should be the same bits, and differ {spread.amount()}"
         yield evidence.finding(

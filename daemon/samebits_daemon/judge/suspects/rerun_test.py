@@ -63,7 +63,7 @@ def rerun(
 
     Raises RerunMissingError, after asking for the reruns that have not been made yet.
     """
-    least = about.runs.count // evidence.context.processes
+    least = (about.runs.count - about.runs.soaked) // evidence.context.processes
     repeats = long or max(least, min(_REPEATS, _repeats_that_fit(evidence, about)))
     wanted = [
         Rerun(device, tuple(sorted(flags.items())), round_number, bool(long), repeats)

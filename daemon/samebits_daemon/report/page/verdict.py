@@ -40,7 +40,9 @@ def verdict(report: Report, fail_on: Severity) -> Element:
     word, mark = headline(report, fail_on)
     text = tag("div", tag("h1", word), tag("p.why", _why(report, fail_on)), _facts(report))
     hero = tag(f"div.hero.is-{mark}", symbol(mark), text, _counts(report))
-    return tag("section", hero, _alarms(report), id="verdict", aria_label="Verdict")
+    return tag(
+        "section", hero, _alarms(report), _figures(report), id="verdict", aria_label="Verdict"
+    )
 
 
 def _why(report: Report, fail_on: Severity) -> str:
@@ -131,8 +133,17 @@ def _bar(parts: dict[str, int]) -> Element:
     return tag("svg.bar", pieces, aria_hidden="true")
 
 
+def _figures(report: Report) -> Element | None:
+    labelled = [("Soak", text) for text in words.soak_totals(report.sweep)]
+    labelled += [("Accuracy", text) for text in words.error_sizes(report.sweep)]
+    return _lines([_line("rounding", label, f"{text}.") for label, text in labelled])
+
+
 def _alarms(report: Report) -> Element | None:
-    lines = list(_alarm_lines(report))
+    return _lines(list(_alarm_lines(report)))
+
+
+def _lines(lines: list[Element]) -> Element | None:
     if not lines:
         return None
     shown, rest = lines[:_ALARMS_SHOWN], lines[_ALARMS_SHOWN:]
@@ -140,19 +151,20 @@ def _alarms(report: Report) -> Element | None:
     return tag("div.card.alarms", shown, more)
 
 
-def _alarm_lines(report: Report) -> Iterator[Element]:
-    def line(mark: str, label: str, text: str) -> Element:
-        return tag("p.alarm", symbol(mark), tag("strong", label), tag("span", text))
+def _line(mark: str, label: str, text: str) -> Element:
+    return tag("p.alarm", symbol(mark), tag("strong", label), tag("span", text))
 
+
+def _alarm_lines(report: Report) -> Iterator[Element]:
     if report.sweep.error:
-        yield line("broken", "Cause", report.sweep.error)
+        yield _line("broken", "Cause", report.sweep.error)
     suspects = (f for f in report.findings if f.kind is Kind.SUSPECT_DEVICE and not f.waiver)
     nodes = {device.id: f" on {device.node}" for device in report.devices}
     for device, number in Counter(one for f in suspects for one in f.devices).items():
         claim = f"disagrees with its peers in {count(number, 'finding')}"
-        yield line("error", "Suspect", f"{device}{nodes.get(device, '')} {claim}.")
+        yield _line("error", "Suspect", f"{device}{nodes.get(device, '')} {claim}.")
     if absent := report.sweep.absent:
         names = some_of((device.id for device in absent), 5)
-        yield line("broken", "Absent", f"Expected, and not swept: {names}.")
+        yield _line("broken", "Absent", f"Expected, and not swept: {names}.")
     for problem in report.sweep.problems:
-        yield line("broken", "Problem", problem)
+        yield _line("broken", "Problem", problem)

@@ -77,14 +77,14 @@ class Screen:
     def height(self, renderable: RenderableType) -> int:
         return len(self.console.render_lines(renderable, pad=False))
 
-    def fit(self, by_priority: Sequence[Section], room: int) -> None:
+    def fit(self, by_priority: Sequence[Section], room: int, *if_room: Section) -> None:
         """Give every section its first item, then add items to each in turn while there is room."""
         if self.everything:
-            for section in by_priority:
+            for section in (*by_priority, *if_room):
                 section.shown = section.size
             return
         was_cut = self.was_cut
-        heights = dict.fromkeys(by_priority, 0)
+        heights = dict.fromkeys([*by_priority, *if_room], 0)
 
         def grow(section: Section, limit: float) -> bool:
             if section.shown == section.size:
@@ -101,6 +101,8 @@ class Screen:
         for section in by_priority:
             grow(section, math.inf)
         while sum(grow(section, room) for section in by_priority for _ in range(section.share)):
+            pass
+        while any(grow(section, room) for section in if_room):
             pass
         self.was_cut = was_cut  # trial drawings do not count
 

@@ -241,3 +241,7 @@ def problems(screen: Screen, texts: Sequence[str]) -> Section:
 
 def notes(screen: Screen, texts: Sequence[str]) -> Section:
     return listing(texts, lambda text: labelled(screen, "note", "dim", text, 2), "note")
+
+
+def figures(screen: Screen, label: str, texts: Sequence[str]) -> Section:
+    return listing(texts, lambda text: labelled(screen, label, "cyan", text, 3), f"{label} figure")

@@ -32,6 +32,8 @@ def report_text(
     configs = sections.configs(screen, report)
     agreeing = agreement(screen, report)
     needed = sections.tolerances(screen, report)
+    soak = sections.figures(screen, "soak", words.soak_totals(report.sweep))
+    errors = sections.figures(screen, "accuracy", words.error_sizes(report.sweep))
     gaps = sections.gaps(screen, report.gaps)
     problems = sections.problems(screen, report.sweep.problems)
     notes = sections.notes(screen, sweep_notes(report.sweep, server))
@@ -39,20 +41,34 @@ def report_text(
         [configs, agreeing],
         baseline,
         [findings],
-        [info, waived, needed, gaps, problems, notes],
+        [soak, errors, info, waived, needed, gaps, problems, notes],
     ]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
     room = LINES - screen.height(header) - len(blocks) - 1 - CLOSING_LINES
     lesser = [agreeing, info, waived, needed, notes]
-    screen.fit([configs, findings, problems, absent, devices, *baseline, gaps, *lesser], room)
+    screen.fit(
+        [configs, findings, problems, soak, absent, devices, *baseline, gaps, *lesser], room, errors
+    )
 
     parts = [header, *drawn([devices, absent])]
     for block in blocks:
-        parts += [Text(), *drawn(block)]
+        parts += [Text(), *drawn(block)] if drawn(block) else []
     unseen = 0 if everything else len(report.findings) - findings.shown
-    others = (problems, gaps, configs, devices, *baseline, agreeing, waived, needed, notes)
+    others = (
+        problems,
+        gaps,
+        configs,
+        devices,
+        *baseline,
+        agreeing,
+        waived,
+        needed,
+        notes,
+        soak,
+        errors,
+    )
     closing = _verdict(report, fail_on)
     show_all = command("show", report.sweep.id, "--all", server=server)
     return screen.close(parts, closing, unseen, others, show_all)

@@ -41,6 +41,7 @@ def observe(prepared: PreparedCase, task: Observe, keep: SaveTensors) -> Callabl
         return Runs(
             count=task.repeats,
             digests=(first, *others),
+            counts=tuple(distinct.counts) if others else (),
             kept=(first, keep(pack_result(farthest))) if farthest else (first,),
             differed_in_process=bool(others),
             canonical=keep(canonical) if canonical else "",

@@ -28,6 +28,7 @@ _HELP = {
     "sweep_duration_seconds": "How long the schedule's newest sweep ran, its queueing aside.",
     "sweep_failed": "1 if the schedule's last attempt at a sweep failed or was rejected.",
     "sweep_left_out_cases": "Cases that did not fit the budget of the schedule's newest sweep.",
+    "soak_repeats": "Repeats in the soak of the schedule's newest sweep, clean or not.",
     "sweep_problems": "Problems of the schedule's newest sweep, its absent devices aside.",
 }
 

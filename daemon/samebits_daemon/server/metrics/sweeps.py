@@ -26,6 +26,10 @@ def add_sweep(gauges: Gauges, sweep: Sweep) -> None:
     problems = max(len(sweep.problems) - bool(sweep.absent), 0)
     gauges.add("sweep_problems", problems, schedule=sweep.schedule)
     gauges.add("sweep_left_out_cases", sweep.coverage.left_out, schedule=sweep.schedule)
+    if sweep.soak:
+        clean, repeats = sum(d.clean for d in sweep.soak), sum(d.repeats for d in sweep.soak)
+        gauges.add("soak_repeats", clean, schedule=sweep.schedule, clean="true")
+        gauges.add("soak_repeats", repeats - clean, schedule=sweep.schedule, clean="false")
     found = {
         (config.name, each.kind, each.severity): each.count
         for config in sweep.configs

@@ -68,6 +68,7 @@ class ScheduleSettings(values.Table):
     gpu_wait_seconds: values.Wait | None = None
     memory_limit_gib: StrictFloat | None = None
     budget_seconds: StrictFloat | None = None
+    soak_seconds: StrictFloat | None = None
 
     @field_validator("suites")
     @classmethod

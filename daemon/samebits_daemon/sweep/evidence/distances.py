@@ -70,6 +70,14 @@ class Distances:
         ours, theirs, *floors = self._read(*filter(None, (result, other, local_settings.floors)))
         return local_errors(ours, theirs, floors[0] if floors else None, local_settings)
 
+    def top_choices(self, result: str, other: str, output: str) -> tuple[int, int]:
+        """The rows whose largest element is another one, and all rows that have a choice."""
+        pair = [each[output] for each in self._read(result, other)]
+        if not pair[0].shape or (width := pair[0].shape[-1]) < 2 or "complex" in pair[0].dtype:
+            return 0, 0
+        ours, theirs = (each.values().reshape(-1, width).argmax(1) for each in pair)
+        return int((ours != theirs).sum()), len(ours)
+
     def _read(self, *digests: str) -> list[dict[str, Output]]:
         try:
             return list(map(self._result, digests))

@@ -1,10 +1,12 @@
 """Passes the recorded observations to the judge, and stores the verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from itertools import islice
 
 from samebits.records import Check, Finding
 from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
+from samebits_daemon.judge.summary.errors import ErrorSizes
 from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.evidence import Observed, Reference
@@ -32,6 +34,7 @@ class SweepJudge:
         self._store, self._progress = store, progress
         self._references, self._distances, self._totals = references, distances, totals
         self.suspect_tracker = SuspectTracker(store)  # to be saved together with the finished sweep
+        self.errors = ErrorSizes(distances.top_choices)
         self._without_reruns: list[CheckEvidence] = []
         self._findings: list[Finding] = []
         self._scored: list[list[Observed]] = []
@@ -99,6 +102,8 @@ class SweepJudge:
                 continue
             self.suspect_tracker.add(verdict)
             self._totals.add(evidence.case, verdict.observations, verdict.findings)
+            with suppress(DamagedTensorError):  # its verdict came from stored distances
+                self.errors.add(evidence, verdict.scores)
             self._findings += verdict.findings
             self._scored.append(verdict.observations)
             self._unsaved += len(verdict.findings) + len(verdict.observations)

@@ -64,7 +64,9 @@ def selected(devices: Iterable[Device], globs: Sequence[str]) -> list[Device]:
     return [each for each in devices if not globs or any(matches(glob, each) for glob in globs)]
 
 
-def default_configs(devices: Sequence[Device]) -> tuple[Config, ...]:
+def default_configs(devices: Sequence[Device], request: SweepRequest) -> tuple[Config, ...]:
+    if request.soak_seconds:  # under any other, a rare difference could be a harmless race
+        return (parse_config("deterministic"),)
     names = ["default", "deterministic"]
     if any(device.vendor != "cpu" for device in devices):
         names += ["tf32", "no_tf32"]

@@ -29,6 +29,7 @@ _MOST = {"repeats": 100_000, "processes": 1_000}
 _ABOVE_ZERO = (
     "timeout_seconds",
     "budget_seconds",
+    "soak_seconds",
     "memory_limit_gib",
     "rounding_limit",
     "rounding_limit_16bit",
@@ -69,7 +70,7 @@ def make_plan(
         chosen = _earlier_suites(request, store, suites)
     elif not chosen:
         chosen = _distinct([_suite(name, suites) for name in request.suites or ("quick",)])
-    parsed = _configs(request.configs, inherited, chosen, configs or {})
+    parsed = _configs(request, inherited, chosen, configs or {})
     request = replace(
         request,
         suites=tuple(suite.name for suite in chosen),
@@ -116,7 +117,7 @@ def _inherited(request: SweepRequest, earlier: SweepRequest, *, narrowed: bool) 
 
 
 def _configs(
-    asked: Sequence[str],
+    request: SweepRequest,
     inherited: Sequence[Config],
     suites: Sequence[Suite],
     of_settings: Mapping[str, Flags],
@@ -124,11 +125,16 @@ def _configs(
     """Those asked for, or else the baseline's, or else the flags that the captured jobs had."""
     captured = captured_configs(suites)
     named = {**PRESETS, **of_settings, **{each.name: each.flags for each in captured}}
-    found = [each for text in asked for each in parse_configs(text, named)]
+    found = [each for text in request.configs for each in parse_configs(text, named)]
     found = found or [_current_config(each, named) for each in inherited]
     if captured and not found:
         alone = all(suite.is_capture for suite in suites)
-        found = [*([] if alone else parse_configs("default|deterministic")), *captured]
+        if request.soak_seconds:  # as in `default_configs`: every difference must be a fault
+            texts = [] if alone else ["deterministic"]
+            texts += [f"{each.name},deterministic=true,warn_only=false" for each in captured]
+            found = [each for text in texts for each in parse_configs(text, named)]
+        else:
+            found = [*([] if alone else parse_configs("default|deterministic")), *captured]
     return {each.name: each for each in found}
 
 
