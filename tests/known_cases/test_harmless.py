@@ -65,7 +65,6 @@ def test_a_result_that_is_all_cancellation_scores_low_or_gets_no_verdict(
         ("rms_norm_in_float32", "drops to float32 inside"),
         ("relu_at_zeros", "sits on a kink"),
         ("overlapping_unpool", "collide"),
-        ("padded", "padding_idx"),
         ("draw", "draws from a distribution"),
     ],
 )
@@ -79,6 +78,7 @@ def test_gradcheck_is_unsupported_where_differences_say_nothing(swept, workload,
     "workload",
     [
         "long_relu",
+        "padded",
         "renormed",
         "masked",
         "cholesky",

@@ -1,6 +1,6 @@
 """Compares a float64 function's gradients with finite differences, along random directions.
 
-It takes a few calls for each input, and builds no Jacobian. The tolerance is relative to the
+It takes a few calls, and builds no Jacobian. The tolerance is relative to the
 gradient's norm, which is also the size of its projection on a random direction. So a wrong gradient
 fails however large the input is. The fast mode of torch's gradcheck widens its tolerance with the
 number of elements, and so passes wrong gradients of large inputs.
@@ -8,6 +8,7 @@ number of elements, and so passes wrong gradients of large inputs.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -26,6 +27,7 @@ _STEPS = (1e-6, 1e-7, 1e-8, 1e-5, 1e-4)
 _CONCLUSIVE = 100  # a failure must be this many times the uncertainty of the differences
 _ROUNDING = 1e-11  # what float64 leaves of a zero gradient, from terms of ordinary size
 _NEGLIGIBLE = 1e-7  # a gradient this small beside the outputs is zero, up to rounding
+_FEW_INPUTS = 8  # more than these are first moved together
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,11 @@ class _Comparison:
     def __init__(self, check: Gradcheck, differenced: Function) -> None:
         self._differenced, self._describe = differenced, check.describe
         self._point = {name: leaf.detach().clone() for name, leaf in check.leaves().items()}
-        self._uniform = check.new_uniform()
+        self._uniform, self._new_uniform = check.new_uniform(), check.new_uniform
 
-        fresh = self._leaves({})
+        self._moved: Tensors = {}
+
+        fresh = {name: leaf.clone().requires_grad_() for name, leaf in self._point.items()}
         outputs = self._call(check.function, fresh)
         # An output element that is not finite has no derivative to compare.
         upstream = {
@@ -118,7 +122,11 @@ class _Comparison:
 
     def first_mismatch(self, irregular: Mapping[str, str], only: str) -> GradientMismatch | None:
         undecided = []
-        for name in (n for n, leaf in self._point.items() if leaf.numel() and only in ("", n)):
+        names = [n for n, leaf in self._point.items() if leaf.numel() and only in ("", n)]
+        regular = [name for name in names if name not in irregular]
+        if len(regular) > _FEW_INPUTS:
+            names = [*self._not_right_together(regular), *(n for n in names if n in irregular)]
+        for name in names:
             try:
                 if (found := self._mismatch_of(name)) and name in irregular:
                     raise UnsupportedError(
@@ -128,14 +136,55 @@ class _Comparison:
                     return found
             except UnsupportedError as error:
                 undecided.append(error)
+        if undecided and len(regular) > _FEW_INPUTS:
+            right = len({*names, *regular}) - len(undecided)
+            raise UnsupportedError(f"{right} gradients are right, but {undecided[0]}")
         if undecided:
             raise undecided[0]
         return None
 
+    def _not_right_together(self, names: list[str]) -> Iterator[str]:
+        """Moves all of a model's weights at once, and halves the group for as long as that fails.
+
+        Each direction is shortened until its weight has the same effect as the weakest in the
+        group. So a wrong gradient is as plain in the group as it would be alone.
+        """
+        uniform = self._new_uniform()
+        directions = {n: self._direction(on_host(self._point[n]), uniform) for n in names}
+        sums, sizes = {}, {}
+        for name, direction in directions.items():
+            terms = _flat([self._gradients[name]]) * _flat([direction])
+            sums[name], sizes[name] = float(terms.sum()), float(terms.norm())
+
+        def are_right(group: list[str], step: float) -> bool:
+            least = min(sizes[name] for name in group)
+            are_zero = least <= self._negligible
+            shares = {name: 1 if are_zero else least / sizes[name] for name in group}
+            central, doubt = self._difference(directions, shares, step)
+            gap = abs(sum(sums[n] * share for n, share in shares.items()) - float(central.sum()))
+            if are_zero:  # as for the bias of an attention's keys
+                return float(central.norm()) <= self._negligible and gap <= 10 * doubt
+            return gap <= _TOLERANCE * least
+
+        def in_doubt(group: list[str]) -> Iterator[str]:
+            if len(group) < 2:
+                yield from group
+                return
+            with suppress(UnsupportedError):  # one input's direction may leave the domain
+                if any(are_right(group, step) for step in _STEPS[:3]):
+                    return
+            yield from in_doubt(group[len(group) // 2 :])
+            yield from in_doubt(group[: len(group) // 2])
+
+        finite = sorted((n for n in names if math.isfinite(sizes[n])), key=sizes.__getitem__)
+        yield from (name for name in names if name not in finite)
+        yield from in_doubt([name for name in finite if sizes[name] <= self._negligible])
+        yield from in_doubt([name for name in finite if sizes[name] > self._negligible])
+
     def _mismatch_of(self, name: str) -> GradientMismatch | None:
         failures = []
         for step in _STEPS:
-            direction = self._direction(on_host(self._point[name]))
+            direction = self._direction(on_host(self._point[name]), self._uniform)
             trial = self._trial(name, direction, step)
             gap, allowed = abs(trial.analytical - trial.numerical), _TOLERANCE * trial.scale
             if gap <= max(allowed, _ROUNDING * float(self._weights.norm())):
@@ -155,33 +204,43 @@ class _Comparison:
         )
 
     def _trial(self, name: str, direction: Tensor, step: float) -> _Trial:
-        point = self._point[name]
-        shift = (step * direction).to(point.device)
-        ahead, behind = (self._slopes(name, point + sign * shift, sign * step) for sign in (1, -1))
-        central, bend = (ahead + behind) / 2, ahead - behind
+        central, doubt = self._difference({name: direction}, {name: 1}, step)
         terms = _flat([self._gradients[name]]) * _flat([direction])
         sizes = [float(part.nan_to_num(0, 0, 0).norm()) for part in (terms, central)]
-        doubt = float(bend.norm() + bend.sum().abs()) + 2.0**-52 * self._size / step
         if not (terms.isfinite().all() or self._base.isfinite().all()):
             doubt = math.inf  # a NaN gradient may have spread from an output that was left out
         return _Trial(float(terms.sum()), float(central.sum()), max(sizes), doubt)
 
-    def _slopes(self, name: str, moved: Tensor, step: float) -> Tensor:
+    def _difference(
+        self, directions: Tensors, shares: Mapping[str, float], step: float
+    ) -> tuple[Tensor, float]:
+        """Each weighted output element's central difference, and the doubt about their sum."""
+        ahead, behind = (self._slopes(directions, shares, each) for each in (step, -step))
+        bend, resolution = ahead - behind, 2.0**-52 * self._size / step
+        return (ahead + behind) / 2, float(bend.norm() + bend.sum().abs()) + resolution
+
+    def _slopes(self, directions: Tensors, shares: Mapping[str, float], step: float) -> Tensor:
         """Each weighted output element's one-sided difference."""
-        outputs = self._call(self._differenced, self._leaves({name: moved}))
+        # The memory is reused, since allocating a model's weights takes longer than running it.
+        self._moved = self._moved or {name: leaf.clone() for name, leaf in self._point.items()}
+        for name, leaf in self._moved.items():
+            if name in shares:
+                shift = directions[name].to(leaf.device)
+                torch.mul(shift, step * shares[name], out=leaf).add_(self._point[name])
+            else:
+                leaf.copy_(self._point[name])
+        leaves = {name: leaf.detach().requires_grad_() for name, leaf in self._moved.items()}
+        outputs = self._call(self._differenced, leaves)
         values = _flat(outputs[each] for each in self._outputs)
         if values.shape != self._base.shape:
             return torch.full_like(self._base, math.nan)
         return torch.where(self._base.isfinite(), (values - self._base) * self._weights / step, 0)
 
-    def _leaves(self, changed: Tensors) -> Tensors:
-        return {n: changed.get(n, t).clone().requires_grad_() for n, t in self._point.items()}
-
-    def _direction(self, point: Tensor) -> Tensor:
+    def _direction(self, point: Tensor, uniform: Uniform) -> Tensor:
         """Random, and in proportion to each element, so that a step stays on its side of zero."""
         size = point.abs().nan_to_num(0, 0, 0)
         size = size.clamp_min(0.01 * float(size.mean()) if size.any() else 1.0)
-        noise = self._uniform((*point.shape, 2))
+        noise = uniform((*point.shape, 2))
         direction = size * (torch.view_as_complex(noise) if point.is_complex() else noise[..., 0])
         # Cholesky and eigh read one triangle, and their gradients assume that the other follows.
         square = point.dim() >= 2 and point.shape[-1] == point.shape[-2] > 1

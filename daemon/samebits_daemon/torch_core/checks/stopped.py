@@ -44,6 +44,12 @@ class _Stops(TorchFunctionMode):
             chosen = soft.argmax(kwargs["dim"], keepdim=True)
             hard = torch.zeros_like(soft).scatter_(kwargs["dim"], chosen, 1.0)
             return soft + self._hold(hard - soft.detach())
+        if func is F.embedding and kwargs["padding_idx"] is not None:  # its row gets no gradient
+            rows, is_padding = (
+                func(*args, **kwargs),
+                args[0] == kwargs["padding_idx"] % len(args[1]),
+            )
+            return torch.where(is_padding[..., None], self._hold(rows.detach()), rows)
         in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         unseen = name == "set data" or (in_place and not torch.is_grad_enabled())
         if unseen and args[0] is tracked[0]:  # to autograd, such a write adds a constant
