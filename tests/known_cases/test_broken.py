@@ -87,3 +87,9 @@ def test_no_honest_twin_raises_an_alarm(swept):
     honest = [each for each in swept.observations() if each.workload.startswith("honest_")]
     assert {each.status for each in honest if each.check != "gradcheck"} == {"ok"}
     assert [alarm for name in {o.workload for o in honest} for alarm in swept.alarms(name)] == []
+
+
+def test_what_varies_in_float64_too_is_not_called_rounding(swept):
+    (found,) = swept.findings("own_entropy", kind="nondeterministic", check="forward")
+    assert "beyond the rounding limit" in found.message
+    assert swept.findings("own_entropy", kind="inaccurate", severity="error") == []

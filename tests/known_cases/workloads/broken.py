@@ -167,3 +167,8 @@ samebits.workload(inputs=biased_tokens, name="fast_path_served")(
     torch.no_grad()(lambda *x: layer(*x))
 )
 samebits.workload(inputs=padded_tokens, name="honest_encoder")(encoder)
+
+
+@samebits.workload(inputs=rows)
+def own_entropy(x):
+    return x * 3.1 + int.from_bytes(os.urandom(4)) / 2**32 * (not MENDED)

@@ -21,7 +21,18 @@ _MANY_ELEMENTS = 1 << 22
 
 
 def score(evidence: CheckEvidence, result: str, other: str) -> Score:
-    return worst(scores_by_output(evidence, result, other))
+    scores = scores_by_output(evidence, result, other)
+    if any(each.rating is Rating.ROUNDING and each.units for each in scores):
+        # A model often has a gradient that is truly zero, such as that of its keys' bias.
+        scores = [each for each in scores if not _is_noise_around_zero(each)]
+    if evidence.check is Check.BACKWARD and 2 * sum(s.is_worthless for s in scores) < len(scores):
+        # In 16 bits, a few of a healthy model's gradients have elements with no right digit.
+        scores = [replace(s, doubt=Doubt.TOO_SENSITIVE) if s.is_worthless else s for s in scores]
+    return worst(scores)
+
+
+def _is_noise_around_zero(scored: Score) -> bool:
+    return scored.doubt is Doubt.TOO_SENSITIVE and scored.difference.scale < _NOISE * scored.floor
 
 
 def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[Score]:

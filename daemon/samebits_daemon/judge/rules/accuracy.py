@@ -22,17 +22,19 @@ class Accuracy:
         # When all of them disagree with the reference, the reference may be what is wrong.
         for need, candidate in self._failing_groups():
             self._check_second_reference(need, candidate)
-        by_process = any(not (o.runs.steady or o.runs.differed_in_process) for o in evidence.ok)
-        if by_process and any(map(self.fails, evidence.ok)) and self._reference_varies():
+        unsteady = [each.runs for each in evidence.ok if not each.runs.steady]
+        # Two processes often agree on the order of a set. What varies from call to call does not.
+        tries = 1 if all(each.differed_in_process for each in unsteady) else _FRESH_REFERENCES
+        if unsteady and any(map(self.fails, evidence.ok)) and self._reference_varies(tries):
             for results, scored in self._by_results.items():
                 if scored.rating is Rating.BEYOND:
                     self._doubt(results, "the reference too differs from process to process")
 
-    def _reference_varies(self) -> bool:
+    def _reference_varies(self, tries: int) -> bool:
         """Whether the reference varies between processes, as when a workload iterates a set."""
         evidence = self._evidence
         assert evidence.reference is not None
-        for process in range(1, _FRESH_REFERENCES + 1):
+        for process in range(1, tries + 1):
             if (again := evidence.second_references.get(SecondReference(process=process))) is None:
                 evidence.needs.add(SecondReference(process=process))
                 break

@@ -29,6 +29,7 @@ _TINY = {torch.float64: (2.0**-32, 2.0**-44), torch.float32: (2.0**-16, 2.0**-21
 # A kernel's own error, in eps of the type that it accumulates in, times its typical result.
 _KERNEL_ERROR = 8
 _NOISY = 16
+_REPEATS_WITHIN = 2.0**-36  # far above what another order of float64 sums can change
 # A perturbation can take a value out of an op's domain. Such a try is ignored.
 OUT_OF_DOMAIN = (RuntimeError, ValueError, IndexError)
 
@@ -48,7 +49,19 @@ def floors(prepared: PreparedCase, check: Check, dtype: torch.dtype) -> dict[str
     if discrete:
         counts = _movements(run, _free_tries(run, dtype, eps))
         found |= {name: counts.get(name, 0.0) for name in discrete}
-    return found
+    return found | dict.fromkeys(_unrepeatable(prepared, run, run), 0.0)
+
+
+def _unrepeatable(prepared: PreparedCase, first: Run, again: Run) -> list[str]:
+    """The outputs that move with no perturbation, as by a clock. That movement is not rounding."""
+    if not prepared.workload.is_users:
+        return []
+    first = cache(first)
+    return [
+        name
+        for name, moved in _movements(first, [again]).items()
+        if moved and moved > _REPEATS_WITHIN * max(_largest(first()[name]), prepared.inputs.largest)
+    ]
 
 
 def _perturbed(
@@ -113,7 +126,8 @@ def flips(
         moved |= {name: max(moved[name], freely.get(name, 0.0)) for name in whole}
     # A result of all zeros has no size to measure by, so the size of the inputs is used.
     zero = [name for name, result in results.items() if not result.any()]
-    return moved | {name: max(moved[name], eps * prepared.inputs.largest) for name in zero}
+    moved |= {name: max(moved[name], eps * prepared.inputs.largest) for name in zero}
+    return moved | dict.fromkeys(_unrepeatable(prepared, plain, run), 0.0)
 
 
 def _is_whole(tensor: Tensor) -> bool:
