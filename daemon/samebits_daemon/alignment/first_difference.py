@@ -56,6 +56,10 @@ def first_difference(pairing: Pairing, *, results_differ: bool, same_code: bool 
             found.origin, found.shows_at = origin, difference.row
             if not results_differ:
                 break
+    if found.origin and found.origin.entry in FROM_OUTSIDE:
+        # In `weight * loss` only the backward op reaches the results. The number came in earlier.
+        earlier = (each for each in seen.values() if rules.is_forward_of(each, found.origin))
+        found.origin = next(earlier, found.origin)
     if found.origin is None:
         found.ignored = [each for each in seen.values() if each.entry is not Entry.UNPAIRED]
     elif found.origin.entry in (*FROM_OUTSIDE, Entry.UNPAIRED):
@@ -85,6 +89,11 @@ class _Rules:
     def step(self, origin: Origin) -> int:
         side, op = side_and_op(self._pairing, origin.row)
         return self._pairing.tables[side].step(op)
+
+    def is_forward_of(self, origin: Origin, other: Origin) -> bool:
+        ours, theirs = self._op(origin.row)[1], self._op(other.row)[1]
+        same_place = (ours.source, self.step(origin)) == (theirs.source, self.step(other))
+        return origin.entry in FROM_OUTSIDE and theirs.backward and not ours.backward and same_place
 
     def is_made_by_torch(self, origin: Origin) -> bool:
         return origin.entry in _MADE_BY_TORCH and not self._may_be_scratch(origin)
