@@ -89,7 +89,10 @@ def test_a_run_whose_inputs_do_not_fit_says_so_and_leaves_no_half_file(disk, tmp
         result = json.loads(run.communicate()[0])
     assert (run.returncode, result["sweep"]["state"], result["findings"]) == (3, "failed", [])
     assert result["sweep"]["error"].endswith("No space left on device")
-    assert BlobStore(disk.outside / "tensors").sizes() == {}
+    tensors = BlobStore(disk.outside / "tensors")
+    sizes = tensors.sizes()  # the small file that lists the inputs may have fitted
+    assert sum(sizes.values()) < 1000
+    assert all(map(tensors.is_whole, sizes))
 
 
 def test_a_sweep_outlasts_its_database(postgres, tmp_path):

@@ -26,6 +26,7 @@ def test_ops_and_their_gradients_keep_their_bits(tmp_path, names):
     assert record(tmp_path, "a", EVERY_OP, *names).stdout.splitlines() == alone
 
 
+@pytest.mark.slow
 def test_unusual_tensors_modes_and_autograd_work_as_they_do_alone(tmp_path):
     write(
         tmp_path,

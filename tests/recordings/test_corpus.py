@@ -11,9 +11,9 @@ from tests.recordings.shell import answer, free_port, run, samebits
 
 CORPUS = Path(__file__).with_name("corpus")
 CASES = tomllib.loads((CORPUS / "cases.toml").read_text())
-# One of each kind runs in `make test`. The others, and most cures, are left to `make test-all`.
-QUICK = {"race_checkpoint", "numpy_dataset", "worker_sample", "empty_padding", "ddp_race"}
-QUICK_CURES = {"set_vocabulary"}
+# `make test` runs a few, and confirms the cure in the README. The rest are left to `make test-all`.
+KINDS = ("race_checkpoint", "numpy_dataset", "worker_sample", "empty_padding", "ddp_race")
+QUICK = {"worker_sample", "ddp_race"}
 QUICK_TWINS = {"race_router"}
 
 
@@ -42,7 +42,7 @@ def assert_is_right(found, name):
         assert op["source"] == marked_line(name, "planted")
 
 
-@pytest.mark.parametrize("name", cases(QUICK, sorted(QUICK)))
+@pytest.mark.parametrize("name", cases(QUICK, KINDS))
 def test_two_runs_alone_give_the_line_step_rank_and_cause(name):
     found = answer(CORPUS, "trace", "--no-fixes", *command(name), status=1)
     assert_is_right(found, name)
@@ -50,7 +50,7 @@ def test_two_runs_alone_give_the_line_step_rank_and_cause(name):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", cases(QUICK_CURES))
+@pytest.mark.parametrize("name", cases(quick=()))
 def test_trace_names_the_cause_and_confirms_its_cure(name):
     case, found = CASES[name], answer(CORPUS, "trace", *command(name), status=1)
     assert_is_right(found, name)
