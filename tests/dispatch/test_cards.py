@@ -1,5 +1,7 @@
 """Masks and unseen cards, on made-up copies of /sys, /proc and /dev."""
 
+import shlex
+
 import pytest
 
 from samebits.records import Device
@@ -39,6 +41,13 @@ class Machine:
             file = f"dri/renderD{127 + self.count}"
         if given:
             (self.root / "dev" / file).touch()
+
+    def nvidia_smi(self, answers):
+        """Returns the environment of a node whose nvidia-smi prints these, by its first option."""
+        cases = "".join(f"{key}*) echo {shlex.quote(text)};;\n" for key, text in answers.items())
+        (self.root / "nvidia-smi").write_text(f'#!/bin/sh\ncase "$1" in\n{cases}esac\n')
+        (self.root / "nvidia-smi").chmod(0o755)
+        return {"PATH": str(self.root)}
 
     def unseen(self, *cards, torch="2.13.0", **environment):
         return unseen_cards("n", [device("cpu", torch), *cards], environment, self.root)

@@ -19,6 +19,7 @@ OPTIONS = {
     "repeats": ("repeats", "N", False, "Runs in each process."),
     "processes": ("processes", "N", False, "Fresh processes for each device and config."),
     "timeout_seconds": ("timeout", "SECONDS", False, "Time limit for each case, once started."),
+    "share_gpus": ("share-gpus", "true|false", False, "Use cards that other processes use."),
     "fail_on": ("fail-on", "SEVERITY", False, "Fail on error (the default), warning or info."),
     "allow": ("allow", "STATUS", True, "Pass, and do not skip, on refused or unsupported."),
     "ray": ("ray", "ADDRESS", False, "Run on this Ray cluster."),

@@ -31,6 +31,10 @@ def options_of(item: pytest.Item) -> dict[str, Any]:
 def _plain(keyword: str, value: Any) -> Any:
     if OPTIONS[keyword][2]:
         return tuple(map(str, several(value)))
+    if keyword == "share_gpus":
+        if (text := str(value).lower()) not in ("true", "false"):
+            raise InvalidRequestError(f"{keyword} must be true or false, not {value!r}")
+        return text == "true"
     try:
         return _NUMBERS.get(keyword, str)(value)
     except (TypeError, ValueError):

@@ -35,6 +35,7 @@ class SweepOptions(TypedDict, total=False):
     memory_limit_gib: float | None
     budget_seconds: float | None
     soak_seconds: float | None
+    share_gpus: bool
 
 
 class _Filters(TypedDict, total=False):

@@ -45,6 +45,7 @@ def check(
     repeats: int = _DEFAULT.repeats,
     processes: int = _DEFAULT.processes,
     timeout_seconds: float = _DEFAULT.timeout_seconds,
+    share_gpus: bool = False,
     name: str | None = None,
     same_as: Callable[..., Any] | None = None,
     batch_dim: int | tuple[int | None, ...] | None = None,
@@ -65,6 +66,7 @@ def check(
 
     Args:
         configs, checks, dtypes, devices, repeats, processes, timeout_seconds: As in `SweepRequest`.
+        share_gpus: Also use the cards that other processes are using. This one does not count.
         name, same_as, batch_dim, invariant, reference, skip: As in `workload`.
         fail_on: The lowest severity that fails. A warning below it is a `FindingWarning`.
         allow: "refused", "unsupported" or both, to pass even if some observations have that status.
@@ -90,6 +92,7 @@ def check(
         repeats=repeats,
         processes=processes,
         timeout_seconds=timeout_seconds,
+        share_gpus=share_gpus,
     )
     # This is the only place where the client imports the rest of samebits. That code is always
     # installed, but the libraries that it needs come with an extra.

@@ -4,20 +4,29 @@ import re
 from collections.abc import Mapping
 
 from samebits.records import Device
+from samebits_daemon.dispatch.device_ids import hardware_id
 
 _CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 _LEVEL_ZERO, _SYCL = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 MASK_VARIABLES = (_CUDA, _HIP, _ROCR, _LEVEL_ZERO, _SYCL)
 
-# HIP and Level Zero treat an empty mask as no mask.
-NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu"}
+# HIP and Level Zero treat an empty mask as no mask. torch counts Intel's cards without SYCL, so
+# Level Zero gets a number that no card has.
+NO_CARD = {_CUDA: "", _HIP: "-1", _SYCL: "*:cpu", _LEVEL_ZERO: "127"}
 
 
 def mask_for(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that make only this device visible, within the node's own masks."""
     if device.vendor == "cpu":
         return dict(NO_CARD)
-    return card_mask(device.vendor, int(device.torch_device.partition(":")[2] or 0), environment)
+    if device.vendor == "nvidia" and device.uuid and hardware_id(device).endswith(device.uuid):
+        return uuid_mask(device.uuid)  # a MIG slice has no number, and changes those of the others
+    return card_mask(device.vendor, _number(device), environment)
+
+
+def uuid_mask(uuid: str) -> dict[str, str]:
+    """Return the variable that makes only one NVIDIA card or MIG slice visible."""
+    return {_CUDA: uuid}
 
 
 def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[str, str]:
@@ -36,8 +45,8 @@ def card_mask(vendor: str, index: int, environment: Mapping[str, str]) -> dict[s
 
 def mask_entry(device: Device, environment: Mapping[str, str]) -> str:
     """Return the card's entry in the node's mask, or else its number. Ray uses the same ids."""
-    number = device.torch_device.partition(":")[2] or "0"
-    return next(iter(mask_for(device, environment).values()), number)
+    number = _number(device)
+    return next(iter(card_mask(device.vendor, number, environment).values()), str(number))
 
 
 def cards_allowed(vendor: str, count: int, environment: Mapping[str, str]) -> int:
@@ -56,6 +65,10 @@ def cards_allowed(vendor: str, count: int, environment: Mapping[str, str]) -> in
         if mask is not None:
             count = min(count, _count_valid(mask, count))
     return count
+
+
+def _number(card: Device) -> int:
+    return int(card.torch_device.partition(":")[2] or 0)
 
 
 def _hip_mask(environment: Mapping[str, str]) -> str | None:

@@ -17,6 +17,7 @@ from samebits_daemon.judge.assessment import Conclusion
 from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.messages.explain import LONE_OP
+from samebits_daemon.model.busy_cards import in_use
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.checks import takes_reference
 from samebits_daemon.model.configs import Config
@@ -112,13 +113,15 @@ class Inquiry:
         return self._fleet.discover()
 
     def device(self, device_id: str) -> Device:
-        """The device as it is now, unlike `swept`. Raises UnavailableError if it is gone."""
+        """The device as it is now, unlike `swept`. Raises UnavailableError if gone or busy."""
         present = {device.id: device for device in self._inventory.devices}
         if device_id not in present:
             raise UnavailableError(
                 f"{device_id} is not among the devices here ({listed(list(present))}): "
                 "give the --ray, --server or --python that the sweep ran with"
             )
+        if present[device_id].used_by and not self.sweep.request.share_gpus:
+            raise UnavailableError(f"{in_use(present[device_id])}: try again when it is free")
         return present[device_id]
 
     @cached_property

@@ -154,7 +154,7 @@ def _choose(
     if sweep.configs:
         devices = store.sweeps.list_devices(sweep.id)
         inventory = discover(fleet, progress, {device.id for device in devices}, until)
-        for device, why in gone_or_changed(devices, inventory):
+        for device, why in gone_or_changed(devices, inventory, plan.request.share_gpus):
             dispatcher.exclude(device, why)
             progress.add(notes=[f"Device {why}, so nothing more ran on it."])
         return select_again(devices, inventory)

@@ -11,6 +11,7 @@ import torch
 
 from samebits import Device, Status
 from samebits_daemon.dispatch.device_ids import identified
+from samebits_daemon.dispatch.device_masks import NO_CARD
 from samebits_daemon.dispatch.node.probing import Prober
 from samebits_daemon.dispatch.process.exit_reasons import fallbacks
 from samebits_daemon.messages import BrokenCard, Probed, Result
@@ -158,6 +159,31 @@ def test_intel(plug):
     assert facts(second, "torch_device", "driver") == ("xpu:1", "1.6.33578+15")
     assert first.peer_group == second.peer_group
     assert facts(arc, "id", "pci_address", "features") == (f"intel:n/{UUID}", "", ("tf32",))
+
+
+def test_intel_cards_are_counted_within_sycls_selector(plug, monkeypatch):
+    """Sysman, which torch asks first, has two cards. SYCL has the one that is selected."""
+    monkeypatch.setattr(torch.xpu, "_is_compiled", lambda: True)
+    monkeypatch.setattr(torch._C, "_xpu_getDeviceCount", lambda: 1, raising=False)
+    assert len(plug("xpu", xpu(1), RuntimeError("no such device"), xpu="20250302")) == 1
+    assert probe("n").broken == ()
+
+
+def test_a_cpu_runners_torch_counts_no_intel_card(monkeypatch):
+    if not hasattr(torch.xpu, "_parse_visible_devices"):
+        pytest.skip("this torch asks SYCL")
+    for name, value in NO_CARD.items():
+        monkeypatch.setenv(name, value)
+    assert not set(torch.xpu._parse_visible_devices()) & set(range(64))
+
+
+def test_a_card_beyond_the_nodes_mask_does_not_lose_the_node(tmp_path):
+    cpu = Device(id="", node="n", vendor="cpu", model="", torch="2")
+    answer = Result(Status.OK, answer=Probed((cpu,), (BrokenCard("intel", 1, "no such device"),)))
+    selector = {"ONEAPI_DEVICE_SELECTOR": "level_zero:0"}
+    found = Prober("n", selector, {}, lambda *_: answer, tmp_path).inventory()
+    assert [each.id for each in found.devices] == ["cpu:n"]
+    assert "cannot use its intel card 1" in found.unreached[0].reason
 
 
 def test_a_broken_card_hides_no_other(plug):

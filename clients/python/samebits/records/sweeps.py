@@ -95,6 +95,8 @@ class Device:
     peer_group: str = ""  # equal among devices that must agree bit for bit
     interpreter: str = ""  # the name of a further install of torch; "" for samebits' own
     partition: str = ""  # NVIDIA's MIG profile, AMD's partition modes, or Intel's tile
+    # The other processes that computed on the card when it was probed, in words.
+    used_by: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +140,7 @@ class SweepRequest:
     memory_limit_gib: float | None = None  # per runner; default: half of its node's memory
     budget_seconds: float | None = None  # cases that do not fit are left out, for a later sweep
     soak_seconds: float | None = None  # how long to go on repeating, after the usual runs
+    share_gpus: bool = False  # also sweep the cards that other processes are using
 
 
 @dataclass(frozen=True, kw_only=True)

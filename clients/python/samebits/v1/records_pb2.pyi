@@ -316,6 +316,7 @@ class Device(google.protobuf.message.Message):
     PEER_GROUP_FIELD_NUMBER: builtins.int
     INTERPRETER_FIELD_NUMBER: builtins.int
     PARTITION_FIELD_NUMBER: builtins.int
+    USED_BY_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The hardware's own, so it survives restarts and upgrades."""
     node: builtins.str
@@ -346,6 +347,8 @@ class Device(google.protobuf.message.Message):
     """The name of a further install of torch. Empty for samebits' own."""
     partition: builtins.str
     """NVIDIA's MIG profile, AMD's partition modes, or Intel's tile."""
+    used_by: builtins.str
+    """The other processes that computed on the card when it was probed, in words. Empty: none."""
     @property
     def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Those that it has of: float64, tf32, avx2, avx512."""
@@ -379,8 +382,9 @@ class Device(google.protobuf.message.Message):
         peer_group: builtins.str = ...,
         interpreter: builtins.str = ...,
         partition: builtins.str = ...,
+        used_by: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "compute_units", b"compute_units", "driver", b"driver", "environment", b"environment", "features", b"features", "id", b"id", "interpreter", b"interpreter", "libraries", b"libraries", "model", b"model", "node", b"node", "partition", b"partition", "pci_address", b"pci_address", "peer_group", b"peer_group", "serial", b"serial", "torch", b"torch", "torch_device", b"torch_device", "uuid", b"uuid", "vendor", b"vendor"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "compute_units", b"compute_units", "driver", b"driver", "environment", b"environment", "features", b"features", "id", b"id", "interpreter", b"interpreter", "libraries", b"libraries", "model", b"model", "node", b"node", "partition", b"partition", "pci_address", b"pci_address", "peer_group", b"peer_group", "serial", b"serial", "torch", b"torch", "torch_device", b"torch_device", "used_by", b"used_by", "uuid", b"uuid", "vendor", b"vendor"]) -> None: ...
 
 global___Device = Device
 
@@ -472,6 +476,7 @@ class SweepRequest(google.protobuf.message.Message):
     MEMORY_LIMIT_GIB_FIELD_NUMBER: builtins.int
     BUDGET_SECONDS_FIELD_NUMBER: builtins.int
     SOAK_SECONDS_FIELD_NUMBER: builtins.int
+    SHARE_GPUS_FIELD_NUMBER: builtins.int
     repeats: builtins.int
     """Runs per process. Default: 3."""
     processes: builtins.int
@@ -498,6 +503,8 @@ class SweepRequest(google.protobuf.message.Message):
     """How long the sweep may take. Cases that do not fit are left out, for a later sweep."""
     soak_seconds: builtins.float
     """How long every device goes on repeating its steady checks, after the usual runs."""
+    share_gpus: builtins.bool
+    """Also sweep the cards that other processes are using. Default: they are reported as not swept."""
     @property
     def suites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Built-in suites, or those of the daemon's settings; never paths. Default: quick."""
@@ -545,9 +552,10 @@ class SweepRequest(google.protobuf.message.Message):
         memory_limit_gib: builtins.float | None = ...,
         budget_seconds: builtins.float | None = ...,
         soak_seconds: builtins.float | None = ...,
+        share_gpus: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_soak_seconds", b"_soak_seconds", "_timeout_seconds", b"_timeout_seconds", "budget_seconds", b"budget_seconds", "gpu_wait_seconds", b"gpu_wait_seconds", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "soak_seconds", b"soak_seconds", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_soak_seconds", b"_soak_seconds", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "budget_seconds", b"budget_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "soak_seconds", b"soak_seconds", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_budget_seconds", b"_budget_seconds", "_gpu_wait_seconds", b"_gpu_wait_seconds", "_memory_limit_gib", b"_memory_limit_gib", "_processes", b"_processes", "_repeats", b"_repeats", "_rounding_limit", b"_rounding_limit", "_rounding_limit_16bit", b"_rounding_limit_16bit", "_soak_seconds", b"_soak_seconds", "_timeout_seconds", b"_timeout_seconds", "baseline", b"baseline", "budget_seconds", b"budget_seconds", "cases_from", b"cases_from", "checks", b"checks", "configs", b"configs", "devices", b"devices", "dtypes", b"dtypes", "gpu_wait_seconds", b"gpu_wait_seconds", "match", b"match", "memory_limit_gib", b"memory_limit_gib", "processes", b"processes", "reference_device", b"reference_device", "repeats", b"repeats", "rounding_limit", b"rounding_limit", "rounding_limit_16bit", b"rounding_limit_16bit", "share_gpus", b"share_gpus", "soak_seconds", b"soak_seconds", "suites", b"suites", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_budget_seconds", b"_budget_seconds"]) -> typing.Literal["budget_seconds"] | None: ...
     @typing.overload

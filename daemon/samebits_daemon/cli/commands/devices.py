@@ -8,6 +8,7 @@ import samebits
 from samebits_daemon.cli import INCOMPLETE, options
 from samebits_daemon.cli.streams import emit, result_console
 from samebits_daemon.local import session
+from samebits_daemon.model.busy_cards import in_use
 
 
 def _discover(ray: str | None, server: str | None, pythons: Sequence[str]) -> samebits.Inventory:
@@ -46,5 +47,6 @@ def devices(pythons: tuple[str, ...], ray: str | None, server: str | None, as_js
         emit(document(devices=found.devices, unreached=found.unreached, notes=found.notes))
     else:
         problems = [one.reason for one in found.unreached]
-        emit(devices_text(result_console(), found.devices, problems, found.notes))
+        busy = [f"{in_use(one)}." for one in found.devices if one.used_by]
+        emit(devices_text(result_console(), found.devices, problems, [*found.notes, *busy]))
     return INCOMPLETE if found.unreached else 0

@@ -87,6 +87,11 @@ def _one(option: str, field: str, metavar: str, text: str) -> Callable[[Function
     type=float,
     help="On Ray: how long to wait for cards that other jobs hold. 0 skips them.",
 )
+@click.option(
+    "--share-gpus",
+    is_flag=True,
+    help="Also sweep cards that other processes are using. Either side may run out of memory.",
+)
 @options.python
 @options.ray
 @options.server

@@ -1,13 +1,16 @@
 """Finds a node's devices under each install. A broken card does not hide the others."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samebits.records import Device, Inventory, Status, Unreached
 from samebits_daemon.dispatch.concurrency import parallel_map
 from samebits_daemon.dispatch.device_ids import hardware_id, identified
-from samebits_daemon.dispatch.device_masks import NO_CARD, card_mask
+from samebits_daemon.dispatch.device_masks import NO_CARD, card_mask, uuid_mask
+from samebits_daemon.dispatch.node.card_users import with_users
+from samebits_daemon.dispatch.node.mig import cards_and_slices
 from samebits_daemon.dispatch.node.unseen_cards import listed_cards, unseen_cards
 from samebits_daemon.dispatch.process.bootstrap import REFUSAL
 from samebits_daemon.dispatch.process.interpreters import Interpreters, why_absent
@@ -36,6 +39,7 @@ class Prober:
             reported = {each.vendor for each in unreached}
             unseen = unseen_cards(self.node, seen, self.environment, self.root)
             unreached += [each for each in unseen if each.vendor not in reported]
+        devices = with_users(devices, self.environment, self.root)
         return Inventory(devices=tuple(devices), unreached=tuple(unreached))
 
     def _install(self, name: str) -> Inventory:
@@ -57,19 +61,39 @@ class Prober:
                 problem = self._unreached(name, "could not be probed for cards", result.reason)
                 return Inventory(devices=tuple(identified(devices, name)), unreached=(problem,))
 
-        retried = parallel_map(lambda card: self._alone(name, card), broken)
+        has_nvidia = "nvidia" in {each.vendor for each in devices} | {b.vendor for b in broken}
+        if uuids := cards_and_slices(self.environment) if has_nvidia else []:
+            devices = [each for each in devices if each.vendor != "nvidia"]
+            broken = [each for each in broken if each.vendor != "nvidia"]
+        retried = parallel_map(lambda card: self._again(name, card), broken)
+        retried += parallel_map(lambda each: self._by_uuid(name, *each), list(enumerate(uuids)))
         devices += [each for each in retried if isinstance(each, Device)]
         return Inventory(
             devices=tuple(identified(devices, name)),
             unreached=tuple(each for each in retried if isinstance(each, Unreached)),
         )
 
-    def _alone(self, name: str, card: BrokenCard) -> Device | Unreached:
+    def _again(self, name: str, card: BrokenCard) -> Device | Unreached:
         """Probe one card alone. A runtime opens all cards together, so one can break the rest."""
+        mask = {}
+        if card.index is not None:
+            with suppress(ValueError):  # torch counted a card that the node's mask hides
+                mask = card_mask(card.vendor, card.index, self.environment)
+        return self._alone(
+            name, card, mask, "cards" if card.index is None else f"card {card.index}"
+        )
+
+    def _by_uuid(self, name: str, index: int, uuid: str) -> Device | Unreached:
+        card = BrokenCard("nvidia", index, "torch does not see it")
+        found = self._alone(name, card, uuid_mask(uuid), f"device {uuid}")
+        # CUDA may give a slice the uuid of its card.
+        return replace(found, uuid=uuid) if isinstance(found, Device) else found
+
+    def _alone(
+        self, name: str, card: BrokenCard, mask: Mapping[str, str], which: str
+    ) -> Device | Unreached:
         reason = card.reason
-        if card.index is not None and (
-            mask := card_mask(card.vendor, card.index, self.environment)
-        ):
+        if mask:
             result = self.ask(name, mask)
             if not isinstance(result.answer, Probed):
                 reason = result.reason
@@ -79,7 +103,6 @@ class Prober:
                         kind = device.torch_device.partition(":")[0]
                         return replace(device, torch_device=f"{kind}:{card.index}")
                 reason = next((each.reason for each in result.answer.broken), reason)
-        which = "cards" if card.index is None else f"card {card.index}"
         return self._unreached(name, f"cannot use its {card.vendor} {which}", reason, card.vendor)
 
     def _failed(self, name: str, why: str) -> Inventory:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from samebits.records import Device, Unreached
 from samebits_daemon.dispatch.device_masks import cards_allowed
+from samebits_daemon.dispatch.node.pci import nvidia_device_file, read, slot
 
 _DISPLAY, _ACCELERATOR = "0x03", "0x1200"  # PCI classes; AMD Instinct cards are the second
 
@@ -46,10 +47,10 @@ def unseen_cards(
     for vendor_id, vendor in _VENDORS.items():
         cards = _cards(vendor_id, folders, root)
         visible = [device for device in seen if device.vendor == vendor.name]
-        slots = {_slot(device.pci_address) for device in visible}
-        unmatched = [card for card in cards if _slot(card.address) not in slots]
+        slots = {slot(device.pci_address) for device in visible}
+        unmatched = [card for card in cards if slot(card.address) not in slots]
         allowed = cards_allowed(vendor.name, len(cards), environment)
-        if allowed == len(cards) and slots <= {_slot(folder.name) for folder in folders}:
+        if allowed == len(cards) and slots <= {slot(folder.name) for folder in folders}:
             count = len(unmatched)
         else:
             # Masks count in the runtime's order, and not every runtime gives true addresses.
@@ -75,8 +76,8 @@ def _cards(vendor_id: str, folders: Sequence[Path], root: Path) -> list[_Card]:
     return [
         _Card(folder.name, _driver(folder))
         for folder in folders
-        if _read(folder / "vendor") == vendor_id
-        and _read(folder / "class").startswith(vendor.classes)
+        if read(folder / "vendor") == vendor_id
+        and read(folder / "class").startswith(vendor.classes)
         and not _is_built_in(folder, vendor)
         and _is_ours(folder, root)
     ]
@@ -110,13 +111,13 @@ def _explain(
 def _is_built_in(folder: Path, vendor: _Vendor) -> bool:
     if vendor.name == "intel":
         return folder.name.startswith("0000:00:02.")
-    if vendor.name != "amd" or _read(folder / "class").startswith(_ACCELERATOR):
+    if vendor.name != "amd" or read(folder / "class").startswith(_ACCELERATOR):
         return False
     # Graphics inside an AMD processor share a slot with its security and USB controllers.
     siblings = folder.parent.glob(f"{folder.stem}.*")
     return (
-        any(_read(sibling / "vendor") == _AMD_PROCESSOR for sibling in siblings)
-        or _read(folder / "device") in _ATI_SERVER_DISPLAYS
+        any(read(sibling / "vendor") == _AMD_PROCESSOR for sibling in siblings)
+        or read(folder / "device") in _ATI_SERVER_DISPLAYS
         or _driver(folder) == "radeon"  # too old to compute
     )
 
@@ -129,27 +130,13 @@ def _is_ours(folder: Path, root: Path) -> bool:
     if _PASSED_THROUGH.search(driver):
         return False
     if driver == "nvidia":
-        facts = _read(root / "proc/driver/nvidia/gpus" / folder.name / "information")
-        minor = re.search(r"^Device Minor:\s*(\d+)", facts, re.MULTILINE)
-        return minor is not None and (root / f"dev/nvidia{minor[1]}").exists()
+        file = nvidia_device_file(folder.name, root)
+        return bool(file) and (root / file.lstrip("/")).exists()
     return any((root / "dev/dri" / entry.name).exists() for entry in folder.glob("drm/renderD*"))
-
-
-def _slot(address: str) -> tuple[int, ...] | None:
-    """Return domain, bus and device, without the function, which differs between partitions."""
-    match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)(?:\.\w+)?", address.lower())
-    return tuple(int(part, 16) for part in match.groups()) if match else None
 
 
 def _driver(folder: Path) -> str:
     try:
         return (folder / "driver").readlink().name
-    except OSError:
-        return ""
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
     except OSError:
         return ""

@@ -39,6 +39,9 @@ def vendor_of(kind: str) -> str:
 
 def count(kind: str) -> int:
     module = getattr(torch, kind)
+    if kind == "xpu" and module._is_compiled():
+        # Until XPU is initialised, `device_count` ignores ONEAPI_DEVICE_SELECTOR.
+        return int(torch._C._xpu_getDeviceCount())
     if hasattr(module, "device_count"):
         return int(module.device_count())
     return int(module.is_available())

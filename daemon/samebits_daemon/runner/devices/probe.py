@@ -90,7 +90,8 @@ def open_device(device: Device) -> torch.device:
 
 
 def _identity(card: Device) -> str:
-    return " ".join(filter(None, (card.model, card.uuid, card.pci_address)))
+    uuid = "" if card.uuid.startswith("MIG-") else card.uuid  # its mask is its uuid
+    return " ".join(filter(None, (card.model, uuid, card.pci_address)))
 
 
 def _words(error: Exception) -> str:

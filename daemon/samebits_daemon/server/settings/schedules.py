@@ -69,6 +69,7 @@ class ScheduleSettings(values.Table):
     memory_limit_gib: StrictFloat | None = None
     budget_seconds: StrictFloat | None = None
     soak_seconds: StrictFloat | None = None
+    share_gpus: values.Switch = False
 
     @field_validator("suites")
     @classmethod

@@ -11,6 +11,7 @@ from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning.device_selection import Selection, select
 
 _MOST_STALLS = 3
+_NOT_NAMED = ("peer_group", "used_by")
 
 
 def record_attempt(store: Store, sweep: Sweep) -> Plan:
@@ -46,14 +47,16 @@ def select_again(recorded: Sequence[Device], inventory: Inventory) -> Selection:
 
 
 def gone_or_changed(
-    recorded: Sequence[Device], inventory: Inventory
+    recorded: Sequence[Device], inventory: Inventory, share_gpus: bool
 ) -> Iterator[tuple[Device, str]]:
-    """Yield the recorded devices that are gone or have changed, each with the reason."""
+    """Yield the recorded devices that are gone, busy or changed, each with the reason."""
     present = {device.id: device for device in inventory.devices}
     for then in recorded:
         if (now := present.get(then.id)) is None:
             yield then, f"{then.id} was gone when the sweep was resumed"
+        elif now.used_by and not share_gpus:
+            yield then, f"{then.id} was in use by {now.used_by} when the sweep was resumed"
         elif now != then:
             changed = [name for name, value in vars(then).items() if getattr(now, name) != value]
-            what = ", ".join(name for name in changed if name != "peer_group") or "its build"
+            what = ", ".join(name for name in changed if name not in _NOT_NAMED) or "its build"
             yield then, f"{then.id} had changed when the sweep was resumed ({what})"

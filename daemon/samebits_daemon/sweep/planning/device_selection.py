@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Device, SweepRequest
 from samebits_daemon.dispatch.fleet import Inventory, Unreached
+from samebits_daemon.model.busy_cards import in_use
 from samebits_daemon.model.configs import Config, parse_config
 from samebits_daemon.model.flags.values import FLAGS
 from samebits_daemon.model.names import listed, nearest
@@ -34,6 +35,10 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
             might_match(glob, each) for each in unreached
         ):
             raise no_match("device", glob, inventory.devices)
+    busy = [] if request.share_gpus else [device for device in devices if device.used_by]
+    problems = [*(each.reason for each in unreached), *map(_left_alone, busy)]
+    if not (devices := [device for device in devices if device not in busy]):
+        raise UnavailableError(f"no device can be swept. {' '.join(problems)}")
 
     def preferred(candidates: Iterable[Device]) -> list[Device]:
         return sorted(
@@ -43,6 +48,8 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
 
     wanted = request.reference_device or "*"
     if not (matching := preferred(device for device in devices if matches(wanted, device))):
+        if taken := [device for device in busy if matches(wanted, device)]:
+            raise UnavailableError(f"the reference device is not free. {_left_alone(taken[0])}")
         raise no_match("reference device", wanted, devices)
     reference = matching[0]
     cpus = preferred(d for d in inventory.devices if d.vendor == "cpu" and not d.interpreter)
@@ -55,8 +62,12 @@ def select(inventory: Inventory, request: SweepRequest, last_reference: str) -> 
             *sorted(cpus, key=lambda each: each is not reference),
             *(each for each in inventory.devices if each.vendor == "cpu" and each.interpreter),
         ),
-        problems=tuple(each.reason for each in unreached),
+        problems=tuple(problems),
     )
+
+
+def _left_alone(card: Device) -> str:
+    return f"{in_use(card)}, so it was not swept. To sweep it anyway, use --share-gpus."
 
 
 def selected(devices: Iterable[Device], globs: Sequence[str]) -> list[Device]:
