@@ -1,13 +1,12 @@
 """Runs real sweeps inside the test's process, and looks things up in them."""
 
-import os
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
 
 from samebits import Observation, Report, Severity, SweepRequest
 from samebits_daemon.dispatch.local_fleet import LocalFleet
 from samebits_daemon.inquiry.inquiry import Inquiry
+from samebits_daemon.local import session
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.engine import run_sweep
 from samebits_daemon.sweep.lifecycle import submit
@@ -15,15 +14,10 @@ from samebits_daemon.sweep.planning.requests import make_plan
 
 
 class ThisMachine(LocalFleet):
-    """It is really probed once for each environment, since a probe costs a start of torch."""
+    """All tests of a process share its fork servers, as the calls of `samebits.check` do."""
 
-    _known: ClassVar = {}
-
-    def discover(self):
-        variables = frozenset(each for each in os.environ.items() if "PYTEST" not in each[0])
-        if variables not in self._known:
-            self._known[variables] = super().discover()
-        return self._known[variables]
+    def __init__(self, tensors, interpreters=None):
+        super().__init__(tensors, interpreters, session.starter())
 
 
 def having(records, workload, **fields):

@@ -8,6 +8,7 @@ from samebits.records import Device
 from samebits_daemon.dispatch.fleet import Inventory, Node, NodeLostError
 from samebits_daemon.dispatch.node.agent import Agent
 from samebits_daemon.dispatch.process.interpreters import Interpreters, require_present
+from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
 from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.tensors.blob_store import BlobStore
 
@@ -15,7 +16,13 @@ from samebits_daemon.tensors.blob_store import BlobStore
 class LocalFleet:
     """Its runners read their inputs straight from `tensors`, so none are copied."""
 
-    def __init__(self, tensors: BlobStore, interpreters: Interpreters | None = None) -> None:
+    def __init__(
+        self,
+        tensors: BlobStore,
+        interpreters: Interpreters | None = None,
+        starter: RunnerStarter | None = None,
+    ) -> None:
+        self._starter = starter
         self._interpreters = interpreters or {}
         require_present(self._interpreters)
         self._tensors = tensors
@@ -51,7 +58,13 @@ class LocalFleet:
                 if self._closed:
                     raise NodeLostError("the fleet was closed")
                 try:
-                    self._agent = Agent(os.environ, Scratch(), self._tensors, self._interpreters)
+                    self._agent = Agent(
+                        os.environ,
+                        Scratch(),
+                        self._tensors,
+                        self._interpreters,
+                        starter=self._starter,
+                    )
                 except OSError as error:
                     raise NodeLostError(f"cannot make a temporary folder: {error}") from error
             return self._agent

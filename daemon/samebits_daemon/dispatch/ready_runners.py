@@ -17,27 +17,29 @@ from samebits_daemon.model.flags.values import Flags
 
 @dataclass
 class ReadyRunner:
-    wanted: Flags
+    wanted: tuple[Flags, int | None]  # its flags, and its number among the processes
     job: str
     read_back: Flags = field(default_factory=dict)
 
 
 class ReadyRunners:
-    """For one device. `upcoming` has the flags of each runner that will be asked for, in order."""
+    """For one device. `upcoming` describes each runner that will be asked for, in order."""
 
-    def __init__(self, node: Node, upcoming: Sequence[Flags], together: int) -> None:
-        self._node, self._upcoming, self._together = node, list(upcoming), together
+    def __init__(self, node: Node, upcoming: Sequence[tuple[Flags, int]], together: int) -> None:
+        self._node, self._together = node, together
+        self._upcoming: list[tuple[Flags, int | None]] = list(upcoming)
         self._started: list[ReadyRunner] = []
 
     def take(self, job: Job, stopped: Callable[[], bool]) -> ReadyRunner | None:
         """Return a runner that has imported the job's suites, and has done nothing else."""
-        if all(each.wanted != job.flags for each in self._started):
-            if job.flags not in self._upcoming:
+        wanted = (job.flags, job.process)
+        if all(each.wanted != wanted for each in self._started):
+            if wanted not in self._upcoming:
                 return None
             self.close()  # those that were not needed after all
-            del self._upcoming[: self._upcoming.index(job.flags)]
+            del self._upcoming[: self._upcoming.index(wanted)]
             self._start_next(job, stopped)
-        found = next(each for each in self._started if each.wanted == job.flags)
+        found = next(each for each in self._started if each.wanted == wanted)
         self._started.remove(found)
         return found
 
@@ -48,9 +50,9 @@ class ReadyRunners:
 
     def _start_next(self, job: Job, stopped: Callable[[], bool]) -> None:
         loading = replace(job, tasks=tuple(map(Load, job.suites)), keep_alive=True)
-        for flags in self._upcoming[: self._together]:
-            started = self._node.start(replace(loading, flags=dict(flags)))
-            self._started.append(ReadyRunner(flags, started))
+        for flags, process in self._upcoming[: self._together]:
+            started = self._node.start(replace(loading, flags=dict(flags), process=process))
+            self._started.append(ReadyRunner((flags, process), started))
         del self._upcoming[: self._together]
         # If an import fails, the job gives that result to each of the tasks that follow.
         for runner in self._started:

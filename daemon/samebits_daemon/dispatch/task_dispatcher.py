@@ -126,8 +126,8 @@ class TaskDispatcher:
         return 1
 
     @contextmanager
-    def expecting(self, device: Device, upcoming: Sequence[Flags]) -> Iterator[None]:
-        """Announce the flags of the fresh runners that will run on this device, one at a time."""
+    def expecting(self, device: Device, upcoming: Sequence[tuple[Flags, int]]) -> Iterator[None]:
+        """Announce the flags and number of each runner that this device will run, in turn."""
         suites = self._plan.suites  # with several, a runner might import one that it does not need
         is_slow = len(suites) == 1 and suites[0].path and self._load_seconds >= SLOW_IMPORT_SECONDS
         applies = is_slow and device.vendor == "cpu" and len(upcoming) > 1
@@ -154,11 +154,13 @@ class TaskDispatcher:
         on_read_back: Callable[[Flags], None] = lambda _: None,
         *,
         kept_runner: int | None = None,
+        process: int | None = None,
     ) -> Iterator[list[tuple[AnyTask, Result]]]:
         """Run the tasks in a fresh process. Each gets exactly one result, which may be `lost`.
 
         With `kept_runner` they go to the device's runner of that number, which stays alive for
         more. When a result is yielded, the tensors that it names are already in the store.
+        `process` is as in `Job`.
         """
         excluded, why = self._excluded.get(device.id, (None, ""))
         if device == excluded:
@@ -167,7 +169,7 @@ class TaskDispatcher:
         tasks = cast(Sequence[AnyTask], tasks if isinstance(tasks, Tasks) else Tasks(tasks))
         refused = self._refusals(device, cast(Tasks, tasks))
         others = [task for at, task in enumerate(tasks) if at not in refused] if refused else tasks
-        batches = self._batches(device, flags, others, on_read_back, kept_runner)
+        batches = self._batches(device, flags, others, on_read_back, kept_runner, process)
         with closing(batches):
             yield from in_order(tasks, refused, batches) if refused else batches
 
@@ -188,10 +190,11 @@ class TaskDispatcher:
         tasks: Sequence[AnyTask],
         on_read_back: Callable[[Flags], None],
         kept_runner: int | None,
+        process: int | None,
     ) -> Generator[list[tuple[AnyTask, Result]], None, None]:
         done, read_back = 0, False
         try:
-            for batch in self._run(device, flags, tasks, kept_runner) if tasks else ():
+            for batch in self._run(device, flags, tasks, kept_runner, process) if tasks else ():
                 if batch.flags and not read_back:
                     read_back = True
                     on_read_back(batch.flags)
@@ -206,7 +209,12 @@ class TaskDispatcher:
             yield [(task, lost) for task in tasks[done:]]
 
     def _run(
-        self, device: Device, flags: Flags, tasks: Sequence[Task], kept_runner: int | None
+        self,
+        device: Device,
+        flags: Flags,
+        tasks: Sequence[Task],
+        kept_runner: int | None,
+        process: int | None,
     ) -> Iterator[Batch]:
         if device.node in self._lost or self._progress.stopped():
             return
@@ -227,6 +235,8 @@ class TaskDispatcher:
             keep_alive=keep_alive,
             continues=earlier,
             memory_limit_gib=request.memory_limit_gib,
+            process=0 if keep_alive else process,
+            processes=request.processes,
         )
         ready = None if keep_alive else self._ready.get(device.id)
         if runner := ready and ready.take(wanted, self._progress.stopped):

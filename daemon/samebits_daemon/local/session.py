@@ -1,13 +1,17 @@
 """Opens a fleet with no daemon: this machine, or a Ray cluster."""
 
+import atexit
+import os
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from samebits_daemon.local import extras
 
 if TYPE_CHECKING:
     from samebits_daemon.dispatch.fleet import Fleet
+    from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
     from samebits_daemon.tensors.blob_store import BlobStore
 
 
@@ -26,4 +30,21 @@ def fleet(ray: str | None, tensors: "BlobStore", pythons: Sequence[str]) -> "clo
         return closing(RayFleet(ray, interpreters=interpreters))
     from samebits_daemon.dispatch.local_fleet import LocalFleet
 
-    return closing(LocalFleet(tensors, interpreters))
+    return closing(LocalFleet(tensors, interpreters, starter()))
+
+
+@cache
+def starter() -> "RunnerStarter":
+    """One for this process, so that each `samebits.check` after the first imports no torch."""
+    from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
+
+    shared = RunnerStarter()
+    atexit.register(shared.close)
+    os.register_at_fork(after_in_child=partial(_forget, shared))
+    return shared
+
+
+def _forget(shared: "RunnerStarter") -> None:
+    """The servers are the parent's: a forked process must neither use nor end them."""
+    atexit.unregister(shared.close)
+    starter.cache_clear()

@@ -215,6 +215,10 @@ class Job(Message, frozen=True):
     keep_alive: bool = False  # its runner waits for more tasks until the job is finished
     continues: str = ""  # the id of an idle `keep_alive` job to add these tasks to
     memory_limit_gib: float | None = None  # None: a share of the node's memory
+    # Runners with one number may be forked from one process. None: it shares its hash seed and its
+    # memory layout with no other runner.
+    process: int | None = None
+    processes: int = 1  # how many numbers later jobs will use, so that they can be got ready
 
 
 class Batch(Message, frozen=True):

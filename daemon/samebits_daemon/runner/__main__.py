@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import signal
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,20 +14,31 @@ from multiprocessing.connection import Connection
 from msgspec import msgpack
 
 from samebits_daemon.messages import BEGUN, Result, Setup, Task
+from samebits_daemon.messages.fork_server import OPTION
+from samebits_daemon.runner.fork_server import serve_forks
 from samebits_daemon.runner.torch_import import importing
 
 _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    # A runner that hangs in native code would never notice its connection close.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _end_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    descriptor = int(sys.argv.pop(1))  # a workload file may parse the arguments
-    os.set_inheritable(descriptor, False)
+    *options, last = sys.argv[1:]
+    del sys.argv[1:]  # a workload file may parse the arguments
+    descriptor = int(last)
     with suppress(EOFError, ConnectionError):
+        if options[:1] == [OPTION]:
+            descriptor = serve_forks(socket.socket(fileno=descriptor), options[1:])
+            _end_with_parent()
+        os.set_inheritable(descriptor, False)
         _serve(Connection(descriptor), output=os.dup(2))  # a workload may redirect its own
     os._exit(0)  # without waiting for threads that a workload left running
+
+
+def _end_with_parent() -> None:
+    """A runner that hangs in native code would never notice its connection close."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _serve(connection: Connection, output: int) -> None:

@@ -23,6 +23,7 @@ from samebits_daemon.dispatch.node.input_cache import InputCache
 from samebits_daemon.dispatch.node.job import START_SECONDS, NodeResources, RunningJob
 from samebits_daemon.dispatch.node.probing import Prober
 from samebits_daemon.dispatch.process.interpreters import Interpreters
+from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
 from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.messages import Batch, Frozen, Job, Probe, Result
 from samebits_daemon.tensors.blob_store import BlobStore, Bytes, DamagedTensorError
@@ -37,7 +38,10 @@ def node_name(environment: Mapping[str, str]) -> str:
 
 
 class Agent:
-    """Implements `Node`. It owns `scratch`, and keeps inputs there unless `inputs` is given."""
+    """Implements `Node`. It owns `scratch`, and keeps inputs there unless `inputs` is given.
+
+    A `starter` that is given outlives the agent, so later sweeps need not import torch again.
+    """
 
     def __init__(
         self,
@@ -46,11 +50,13 @@ class Agent:
         inputs: BlobStore | None = None,
         interpreters: Interpreters | None = None,
         memory: NodeMemory | None = None,
+        starter: RunnerStarter | None = None,
     ) -> None:
         self.name = node_name(environment)
         self._input_cache = InputCache(scratch.folder / "inputs")
         self._memory = memory or NodeMemory()
         self._cards = 0
+        self._own_starter = RunnerStarter()
         self._resources = NodeResources(
             environment=dict(environment),
             inputs=inputs or self._input_cache.blob_store,
@@ -58,6 +64,7 @@ class Agent:
             interpreters=interpreters or {},
             device_locks=DeviceLocks(),
             memory=MemoryWatchdog(self._memory),
+            starter=starter or self._own_starter,
         )
         self._jobs: dict[str, RunningJob] = {}
         self._lock = threading.Lock()
@@ -67,6 +74,9 @@ class Agent:
         """Find this node's devices. `name` is the fleet's name for the node."""
         if not self._jobs:  # each sweep begins here
             self._input_cache.prune()
+        with self._lock:
+            if not self._jobs:
+                self._own_starter.close()  # torch may have been upgraded
 
         def ask(interpreter: str, mask: Mapping[str, str]) -> Result:
             def run(resources: NodeResources, outputs: BlobStore) -> RunningJob:
@@ -78,6 +88,7 @@ class Agent:
                     tasks,
                     timeout_seconds=START_SECONDS,
                     interpreter=interpreter,
+                    process=0,
                 )
 
             job = self._begin(run)
@@ -153,6 +164,8 @@ class Agent:
                 keep_alive=job.keep_alive,
                 interpreter=job.device.interpreter,
                 memory_limit_gib=job.memory_limit_gib,
+                process=job.process,
+                processes=job.processes,
             )
         )
 
@@ -210,6 +223,7 @@ class Agent:
             running.cancel()
         for running in jobs:
             running.join()
+        self._own_starter.close()
         self._resources.scratch.close()
 
     def _begin(self, run: Callable[[NodeResources, BlobStore], RunningJob]) -> str:

@@ -9,16 +9,19 @@ from itertools import takewhile
 from queue import SimpleQueue
 
 from samebits.records import Device, FlagValue, Status
-from samebits_daemon.dispatch.device_masks import mask_for
 from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
 from samebits_daemon.dispatch.node.device_locks import DeviceLocks
+from samebits_daemon.dispatch.node.launches import launch_for
 from samebits_daemon.dispatch.process import interpreters
 from samebits_daemon.dispatch.process.runner_process import Answer, RunnerProcess
+from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
 from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch
 from samebits_daemon.messages import (
     Batch,
     Examination,
+    Freeze,
     Load,
+    Probe,
     ReadBack,
     Result,
     Setup,
@@ -33,8 +36,6 @@ from samebits_daemon.tensors.blob_store import BlobStore
 
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
-# Makes torch warn of every op that falls back from a card to the CPU, in any thread.
-_WARN_OF_FALLBACKS = {"PYTORCH_DEBUG_XPU_FALLBACK": "1", "TORCH_CPP_LOG_LEVEL": "WARNING"}
 _BYTES_PER_DEADLINE = 256 << 20
 
 
@@ -53,6 +54,7 @@ class NodeResources:
     interpreters: interpreters.Interpreters
     device_locks: DeviceLocks
     memory: MemoryWatchdog
+    starter: RunnerStarter
 
 
 class RunningJob:
@@ -71,6 +73,8 @@ class RunningJob:
         keep_alive: bool = False,
         interpreter: str = "",
         memory_limit_gib: float | None = None,
+        process: int | None = None,
+        processes: int = 1,
     ) -> None:
         self.outputs = outputs
         self._resources = resources
@@ -84,6 +88,8 @@ class RunningJob:
         self._interpreter = interpreter
         self._keep_alive = keep_alive
         self._wanted = wanted or {}
+        self._process, self._processes = process, processes
+        self._prepares = bool(tasks) and isinstance(tasks[0], Probe | Load | Freeze | Examination)
         self._suites = {suite.name: suite for suite in suites}
 
         self._runner: RunnerProcess | None = None
@@ -205,29 +211,31 @@ class RunningJob:
 
     def _start(self) -> Result | None:
         """Start a runner. If that fails, return the result that all remaining tasks get."""
-        environment = dict(self._resources.environment)
         effective: dict[str, FlagValue] = {}
         if self._device is not None:
             if reason := values.impossible(self._wanted, self._device):
                 return Result(Status.UNSUPPORTED, reason)
             effective = values.effective(self._wanted, self._device)
-            environment |= values.environment(effective) | mask_for(self._device, environment)
-            if self._device.vendor != "cpu":
-                environment |= _WARN_OF_FALLBACKS
-        command: Sequence[str] = interpreters.OWN_COMMAND
-        if self._interpreter:
-            command = interpreters.bootstrap_command(
-                self._resources.interpreters[self._interpreter]
-            )
-            environment = interpreters.other_python_environment(environment)
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
-        self._runner = RunnerProcess(
-            environment,
-            self._resources.scratch,
+        resources = self._resources
+        launch = launch_for(
+            resources.environment,
+            self._device,
+            effective,
+            python=resources.interpreters[self._interpreter] if self._interpreter else "",
+            built_in_suites=[name for name, suite in self._suites.items() if not suite.path],
+            prepares=self._prepares,
+        )
+        start = resources.starter.ready(
+            launch,
+            self._process,
+            self._processes,
             self._cancelled,
-            command,
-            self._resources.memory,
-            self._memory_limit_gib,
+            START_SECONDS,
+            alone=not self._prepares,
+        )
+        self._runner = RunnerProcess(
+            start, resources.scratch, self._cancelled, resources.memory, self._memory_limit_gib
         )
         folders = str(self._resources.inputs.folder.absolute()), str(self.outputs.folder)
         memory, limit_gib = self._resources.memory, self._memory_limit_gib

@@ -4,10 +4,9 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import msgspec
 
 from samebits.records import Status
 from samebits_daemon.dispatch.memory.watchdog import MemoryWatchdog
+from samebits_daemon.dispatch.process.children import Start
 from samebits_daemon.dispatch.process.exit_reasons import ending, last_informative_lines
 from samebits_daemon.dispatch.process.message_frames import MessageFrames
 from samebits_daemon.dispatch.process.runner_output import RunnerOutput
@@ -23,7 +23,7 @@ from samebits_daemon.dispatch.process.scratch import KILL_SECONDS, Scratch
 from samebits_daemon.messages import Load, Result, Setup, Task
 
 _TICK_SECONDS = 0.05  # how soon a cancellation, or a death that closes no socket, is noticed
-_EXIT_SECONDS = 2.0
+_EXIT_SECONDS, _EXIT_TICK_SECONDS = 2.0, 0.002
 STOPPED_SECONDS = 10.0  # a sampling profiler may stop a process for a moment
 _CHUNK_BYTES = 1 << 16
 _TASKS_AT_ONCE = 256  # in one message
@@ -42,10 +42,9 @@ class RunnerProcess:
 
     def __init__(
         self,
-        environment: Mapping[str, str],
+        start: Start,
         scratch: Scratch,
         cancelled: threading.Event,
-        command: Sequence[str],
         memory: MemoryWatchdog,
         memory_limit_gib: float | None,
     ) -> None:
@@ -58,26 +57,20 @@ class RunnerProcess:
         self._printed = RunnerOutput()
         self._answered = 0
         ours, theirs = socket.socketpair()
+        self._output, writing = os.pipe()
         try:
-            self._process = subprocess.Popen(
-                [*command, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                process_group=0,
-            )
+            self._process = start(theirs.fileno(), writing)
         except BaseException:
             ours.close()
+            os.close(self._output)
             raise
         finally:
             theirs.close()
+            os.close(writing)
+        self._returncode = -signal.SIGKILL  # unless its parent says otherwise
         scratch.watch(self._process.pid)
         self._memory_limit = memory.admit(self._process.pid, memory_limit_gib)
-        assert self._process.stdout is not None
-        self._output = self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
+        os.set_blocking(self._output, False)
         self._frames = MessageFrames(ours)
         self._events = select.poll()
         self._events.register(self._output, select.POLLIN)
@@ -172,9 +165,9 @@ class RunnerProcess:
         if not self._wait_for_exit():
             return Status.CRASHED, "closed its connection"
         self.kill()
-        killed = self._process.returncode == -signal.SIGKILL
+        killed = self._returncode == -signal.SIGKILL
         for_memory = self._memory.why_killed(self._memory_limit) if killed else ""
-        return Status.CRASHED, for_memory or ending(self._process.returncode)
+        return Status.CRASHED, for_memory or ending(self._returncode)
 
     def is_unusable(self) -> bool:
         """Whether the runner has died or leaked memory, so that the next task would be blamed."""
@@ -196,7 +189,7 @@ class RunnerProcess:
         if not self._printing:
             return False
         try:
-            chunk = os.read(self._output.fileno(), _CHUNK_BYTES)
+            chunk = os.read(self._output, _CHUNK_BYTES)
         except BlockingIOError:
             return False
         if not chunk:
@@ -214,15 +207,15 @@ class RunnerProcess:
         # It is not reaped here, so that its group's id stays ours until the group is killed.
         options = os.WEXITED | os.WNOHANG | os.WNOWAIT
         try:
-            return os.waitid(os.P_PID, self._process.pid, options) is not None
-        except ChildProcessError:  # whoever started us ignores SIGCHLD
+            return self._process.waitid(options) is not None
+        except ChildProcessError:  # its fork server died, or whoever started us ignores SIGCHLD
             return True
 
     def _stopped_too_long(self) -> bool:
         stopped, now = False, time.monotonic()
         with suppress(ChildProcessError):
             options = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-            stopped = os.waitid(os.P_PID, self._process.pid, options) is not None
+            stopped = self._process.waitid(options) is not None
         self._stopped_since = (self._stopped_since or now) if stopped else None
         return now - (self._stopped_since or now) >= STOPPED_SECONDS
 
@@ -232,7 +225,7 @@ class RunnerProcess:
             if time.monotonic() >= deadline:
                 return False
             if not self._drain():
-                time.sleep(0.005)
+                time.sleep(_EXIT_TICK_SECONDS)
         return True
 
     def kill(self) -> None:
@@ -243,9 +236,19 @@ class RunnerProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._memory_limit.processes.kill()
         self._scratch.forget(self._process.pid)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(KILL_SECONDS)
+        self._reap()
         self._memory.release(self._memory_limit)
         self._drain_all()
-        self._output.close()
+        self._printing = False
+        os.close(self._output)
         self._frames.socket.close()
+
+    def _reap(self) -> None:
+        deadline = time.monotonic() + KILL_SECONDS
+        with suppress(ChildProcessError):
+            while time.monotonic() < deadline:
+                if change := self._process.waitid(os.WEXITED | os.WNOHANG):
+                    code, status = change
+                    self._returncode = status if code == os.CLD_EXITED else -status
+                    return
+                time.sleep(_EXIT_TICK_SECONDS)

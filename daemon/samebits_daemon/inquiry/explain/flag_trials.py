@@ -95,7 +95,9 @@ class FlagTrials:
             trial.read_back = flags
 
         dispatcher = dispatcher or self._inquiry.dispatcher
-        batches = dispatcher.batches(trial.device, trial.flags, tasks, on_read_back)
+        batches = dispatcher.batches(
+            trial.device, trial.flags, tasks, on_read_back, process=trial.processes
+        )
         results = [each for batch in batches for each in batch]
         self._inquiry.raise_if_stopped()
         for task, result in results:

@@ -64,7 +64,7 @@ class Sampler:
             devices = self._devices[group]
             for config, lane in lanes[group].items():
                 for process in range(self._processes):
-                    self._process(devices[process % len(devices)], config, lane)
+                    self._process(devices[process % len(devices)], config, lane, process)
 
         pool = ThreadPoolExecutor(max(len(lanes), 1), thread_name_prefix="kind")
         try:
@@ -73,11 +73,13 @@ class Sampler:
             pool.shutdown(wait=False)  # after an interrupt, closing the fleet ends the threads
         self._inquiry.raise_if_stopped()
 
-    def _process(self, device: Device, config: str, lane: Sequence[tuple[Row, Series]]) -> None:
+    def _process(
+        self, device: Device, config: str, lane: Sequence[tuple[Row, Series]], number: int
+    ) -> None:
         wanted = [(row, series) for row, series in lane if not row.settled]
         tasks = [self._task(row, series) for row, series in wanted]
         batches = self._inquiry.dispatcher.batches(
-            device, self._inquiry.configs[config].flags, tasks
+            device, self._inquiry.configs[config].flags, tasks, process=number
         )
         results = (result for batch in batches for _, result in batch)
         for result, (row, series) in zip(results, wanted, strict=True):

@@ -89,7 +89,7 @@ def observe_all(
             for share in divided(bytes(done[device.id, config.name]), count)
         ]
         recorded.runners[device.id] = min(runners, len(shares))
-        upcoming = [config.flags for config in configs for _ in range(processes)]
+        upcoming = [(config.flags, number) for config in configs for number in range(processes)]
         with dispatcher.expecting(device, upcoming if runners == 1 else ()):
             _run_in_threads(shares, runners)
 
@@ -144,7 +144,7 @@ def observe(
     for process in range(plan.processes):
         tasks, carried = plan.tasks(process == 0, frozenset(ended_early)), []
         later = plan.processes - process - 1
-        for batch in dispatcher.batches(device, config.flags, tasks, on_read_back):
+        for batch in dispatcher.batches(device, config.flags, tasks, on_read_back, process=process):
             ended = []
             for (task, result), (earlier, seconds) in zip(batch, so_far, strict=False):
                 new = result.answer.runs if type(result.answer) is Ran else Runs()
