@@ -7,7 +7,9 @@ import torch
 
 from samebits import Client, InvalidRequestError, SweepRequest
 from samebits_daemon.dispatch.local_fleet import LocalFleet
+from samebits_daemon.report.words import printable
 from samebits_daemon.store import Store
+from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.sweep.planning.requests import make_plan
 from samebits_daemon.sweep.planning.sources import read_suite
 from tests.server.daemon import in_process
@@ -119,6 +121,23 @@ def test_a_syntax_error_in_a_neighbour_names_its_file_and_line(tmp_path):
     (tmp_path / "parts/noise.py").write_bytes(on_windows("import os\nnoise = 1 +\n"))
     with pytest.raises(InvalidRequestError, match=r"noise\.py, line 2: .*, in 'noise = 1 \+'"):
         read_suite(file)
+
+
+@pytest.mark.parametrize("name", ["نیم\u200cخط", "👩\u200d🔬", "a\xa0b", "שלום\u200f", "🫩"])
+def test_invisible_characters_of_ordinary_text_stay_in_a_name(tmp_path, name):
+    file = tmp_path / f"{name}.py"
+    file.write_text(f"import samebits\nsamebits.workload(inputs=tuple, name={name!r})(abs)")
+    assert list(load_suite(read_suite(file))) == [name]
+    assert printable(name) == name
+
+
+@pytest.mark.parametrize("name", ["a\nb", "a\x1b[2J", "a\u202eb", "a\u2028b", "a\u2066b"])
+def test_a_name_that_could_redraw_the_screen_is_refused(tmp_path, name):
+    file = tmp_path / "mine.py"
+    file.write_text(f"import samebits\nsamebits.workload(inputs=tuple, name={name!r})(abs)")
+    with pytest.raises(InvalidRequestError, match="must be printable"):
+        load_suite(read_suite(file))
+    assert printable(name).isascii()
 
 
 def test_an_accent_in_two_characters_names_the_same_suite(tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -11,6 +12,14 @@ from samebits.errors import InvalidRequestError
 TRUTH = {"true": True, "on": True, "yes": True, "1": True}
 TRUTH |= {"false": False, "off": False, "no": False, "0": False}
 _LONGEST = 500  # characters of a name to compare, since the time grows with the square
+# Ordinary text has these, though `str.isprintable` rejects them: other spaces, the soft hyphen, the
+# joiners and direction marks of Persian, Hebrew and emoji, and emoji newer than this Python.
+_ALSO_PRINTABLE = re.compile("[\xa0\xad\u061c\u2000-\u200f\u202f\u2060\u3000\U0001f000-\U0001faff]")
+
+
+def is_printable(text: str) -> bool:
+    """Whether it has no character that can end a line, move the cursor or reverse other text."""
+    return text.isprintable() or _ALSO_PRINTABLE.sub("", text).isprintable()
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

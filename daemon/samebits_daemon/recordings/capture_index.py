@@ -13,6 +13,7 @@ from samebits_daemon.model.capture_drafts import TOO_LARGE
 from samebits_daemon.model.captures import CapturedOp, Index, LeftOut
 from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.flags.values import FLAGS
+from samebits_daemon.model.names import is_printable
 from samebits_daemon.recordings.capture_drafts import Draft
 from samebits_daemon.tensors.blob_store import digest_of
 
@@ -68,7 +69,7 @@ def _names(draft: Draft) -> dict[int, str]:
 
 
 def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else "?" for each in text[:_LONGEST])
+    return "".join(each if is_printable(each) else "?" for each in text[:_LONGEST])
 
 
 def _moved(draft: Draft, tensors: Path) -> dict[str, str]:

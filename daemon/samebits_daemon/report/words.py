@@ -5,7 +5,7 @@ from datetime import datetime
 
 from samebits.records import ConfigSummary, Device, ErrorSize, Finding, Severity, Soak, Sweep
 from samebits_daemon.model.findings import NO_VERDICT, fails
-from samebits_daemon.model.names import count
+from samebits_daemon.model.names import count, is_printable
 
 OUTCOMES = {  # by exit status, each with its style
     0: ("Passed:", "bold green"),
@@ -16,9 +16,9 @@ OUTCOMES = {  # by exit status, each with its style
 
 def printable(text: str) -> str:
     """Control characters, which could redraw the screen, become visible escapes."""
-    if text.isprintable():
+    if is_printable(text):
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if is_printable(char) else ascii(char)[1:-1] for char in text)
 
 
 def one_line(text: str) -> str:

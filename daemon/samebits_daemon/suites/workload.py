@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from functools import partial
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 
 from samebits._invariances import Invariance
-from samebits._workload import Declaration
+from samebits._workload import Declaration, name_of
 from samebits.errors import InvalidRequestError
 from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
+from samebits_daemon.model.names import is_printable
 from samebits_daemon.torch_core.captured import Captured, module_state
 
 
@@ -50,6 +53,7 @@ class Workload:
     # Returns why a device cannot run a check of a case, if the suite knows, or "".
     lacks: Callable[[Case, Check, torch.device], str] = lambda *_: ""
     same_as: Call | None = None
+    same_as_name: str = ""
     same_as_shares_state: bool = False
     own_state: frozenset[str] = frozenset()  # a module's parameters and buffers, by name
     captured: Captured = field(default_factory=lambda: Captured(None))
@@ -87,9 +91,19 @@ def _arguments(made: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     raise TypeError(f"inputs must return a tuple of arguments, not {type(made).__name__}")
 
 
+def _described(function: Callable[..., Any]) -> str:
+    """A function's name. A lambda has none, so it goes by its place."""
+    if isinstance(function, partial):
+        return _described(function.func)
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        code = function.__code__
+        return f"the lambda at {Path(code.co_filename).name}:{code.co_firstlineno}"
+    return name_of(function, None)
+
+
 def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = None) -> Workload:
     name, function = declaration.name, declaration.function
-    if not isinstance(name, str) or not name.isprintable():
+    if not isinstance(name, str) or not is_printable(name):
         raise InvalidRequestError(f"a workload's name must be printable text, not {name!r}")
     try:
         dtypes = tuple(
@@ -123,6 +137,7 @@ def from_declaration(declaration: Declaration, only: tuple[str, ...] | None = No
         function=lambda *_: call,
         call_parts=lambda *_: CallParts(function=function, same_as=other, bound=bound),
         same_as=None if other is None else _caller(other, own),
+        same_as_name="" if other is None else _described(other),
         same_as_shares_state=bool(own) and isinstance(other, torch.nn.Module),
         own_state=frozenset(own),
         captured=captured,

@@ -21,7 +21,7 @@ from samebits_daemon.dispatch.process import interpreters
 from samebits_daemon.dispatch.ray.gpu_reservation import WAIT_SECONDS
 from samebits_daemon.model.configs import PRESETS, parse_flags
 from samebits_daemon.model.flags import values
-from samebits_daemon.model.names import unknown
+from samebits_daemon.model.names import is_printable, unknown
 from samebits_daemon.server.limits import MAX_WATCHES
 from samebits_daemon.server.security import Security
 from samebits_daemon.server.settings.schedules import ScheduleSettings
@@ -63,7 +63,7 @@ def _log_format(text: str) -> str:
 
 
 def _node_name(name: str) -> str:
-    if not name.strip() or not name.isprintable():
+    if not name.strip() or not is_printable(name):
         raise ValueError(f"{name!r} cannot be a node's name")
     return name
 

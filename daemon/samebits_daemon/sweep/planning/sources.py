@@ -11,7 +11,7 @@ from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
-from samebits_daemon.model.names import nearest
+from samebits_daemon.model.names import is_printable, nearest
 from samebits_daemon.sweep.planning.captures import read_capture
 from samebits_daemon.tensors.blob_store import digest_of
 
@@ -33,7 +33,7 @@ def built_in_suite(name: str) -> Suite:
 def read_suite(path: Path, folders: Sequence[Path] = ()) -> Suite:
     """Read a capture, or a user's file with all that it imports from its folder or `folders`."""
     path = path.expanduser().absolute()
-    if not str(path).isprintable():
+    if not is_printable(str(path)):
         raise InvalidRequestError(f"the path of a workload file must be printable: {path!r}")
     if os.path.isdir(path):  # noqa: PTH112 (Path raises on odd names)
         return read_capture(path.resolve() if path.name == ".." else path)
