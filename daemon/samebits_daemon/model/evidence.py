@@ -151,6 +151,7 @@ class Difference:
     same_bits: bool = False
     extra: bool = False  # the second result has no such output
     nans: int = 0  # in the first result
+    values: str = ""  # of integers and booleans, both results' at `index`: "3 for 4"
 
 
 Distance = tuple[Difference, ...]
@@ -195,7 +196,7 @@ class LocalErrorSettings:
 
 
 # Raise this whenever the way of measuring `Difference` or `LocalError` changes.
-DISTANCE_METHOD = 1
+DISTANCE_METHOD = 2
 
 
 @dataclass(frozen=True)

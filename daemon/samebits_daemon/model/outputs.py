@@ -32,10 +32,14 @@ def is_update(name: str) -> bool:
     return name.startswith(_UPDATE)
 
 
+def is_text(name: str) -> bool:
+    return name.startswith(_TEXT)
+
+
 def is_logits(name: str) -> bool:
     """As Hugging Face names them, such as `output['logits']` and `output['start_logits']`."""
     return "logits" in name and is_returned_tensor(name)
 
 
 def is_returned_tensor(name: str) -> bool:
-    return not (is_state(name) or name.startswith(_TEXT))
+    return not (is_state(name) or is_text(name))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Distance
-from samebits_daemon.model.outputs import is_state
+from samebits_daemon.model.outputs import is_state, is_text
 from samebits_daemon.tensors.results import Output
 
 _CHUNK = 1 << 13  # elements widened to float64 at a time: few enough to stay in the cache
@@ -58,6 +58,7 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
         remark=f"{float(a[at]):g} for {float(b[at]):g}" if math.isinf(largest) else "",
         same_bits=not differing and ours.dtype == theirs.dtype and a.tobytes() == b.tobytes(),
         nans=nans,
+        values=f"{a[at]} for {b[at]}" if differing and not floating and not is_text(name) else "",
     )
 
 
