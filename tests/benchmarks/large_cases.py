@@ -3,12 +3,10 @@
 To run one part, name it: `python -m tests.benchmarks.large_cases memory` or `speed`.
 """
 
-import io
 import os
 import resource
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from contextlib import suppress
@@ -16,17 +14,16 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).parents[2]
+from tests.benchmarks.released import RELEASE, ROOT, checkout, importing_from
+
 WORKLOADS = Path(__file__).with_name("workloads")
-RELEASE = "c18b71c"
 MODEL_BYTES = 4 << 30
 
 
 def forward_sweep(file, home, *options, source=ROOT):
     """Returns its seconds, its CPU-seconds, and each runner's peak resident bytes."""
-    path = os.pathsep.join([f"{source}/daemon", f"{source}/clients/python"])
     command = [sys.executable, "-P", "-m", "samebits_daemon", "run", file, "--check", "forward"]
-    variables = os.environ | {"SAMEBITS_HOME": str(home), "PYTHONPATH": path}
+    variables = os.environ | {"SAMEBITS_HOME": str(home)} | importing_from(source)
     began, spent, peaks = time.perf_counter(), cpu_seconds(), {}
     with tempfile.TemporaryFile() as log:
         sweep = psutil.Popen([*command, *options], env=variables, stdout=log, stderr=log)
@@ -46,7 +43,7 @@ def runners_peaks(sweep):
     """The kernel's own high-water mark, which counts mapped files too."""
     peaks = {}
     with suppress(psutil.Error, OSError, IndexError):
-        for child in sweep.children():
+        for child in sweep.children(recursive=True):
             if "samebits_daemon.runner" in child.cmdline():
                 status = Path(f"/proc/{child.pid}/status").read_text()
                 peaks[child.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
@@ -70,13 +67,9 @@ def memory(folder):
 
 
 def speed(folder):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "daemon", "clients"], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / "release")
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "release"], check=True)
     file, times = WORKLOADS / "distilgpt2.py", []
     subprocess.run([sys.executable, "-P", file], check=True, capture_output=True)  # downloads it
-    for name, source in ((RELEASE, folder / "release"), ("now", ROOT)):
+    for name, source in ((RELEASE, checkout()), ("now", ROOT)):
         seconds, cpu, peaks = forward_sweep(file, folder / name, source=source)
         times.append(seconds)
         print(

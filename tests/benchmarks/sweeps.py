@@ -1,17 +1,50 @@
 """Commands beside the same work done otherwise: python -m tests.benchmarks.sweeps [NAME...]"""
 
+import os
 import shutil
+import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from samebits import Client
+from tests.benchmarks.released import RELEASE, ROOT, checkout, importing_from
 from tests.benchmarks.timing import beside, command, medians
 from tests.server.daemon import SAMEBITS, started
 
 BY_HAND = (sys.executable, "-m", "tests.benchmarks.by_hand")
 OPINFO = "opinfo --dtype float32 --check forward --config default --processes 1 --repeats 3"
+SMALL = Path(__file__).with_name("workloads") / "small.py"
 FOUND_OR_NOT = (0, 1)
+
+
+def then_and_now(folder, *options):
+    """The same sweep under the release and today's source, each with a store of its own."""
+    return {
+        name: command(*SAMEBITS, "run", *options, home=folder / name, variables=importing_from(at))
+        for name, at in ((RELEASE, checkout()), ("now", ROOT))
+    }
+
+
+def small(folder):
+    beside(
+        {"import torch": command(sys.executable, "-c", "import torch")}
+        | then_and_now(folder, SMALL)
+    )
+    for name, source in ((RELEASE, checkout()), ("now", ROOT)):
+        variables = os.environ | importing_from(source) | {"SAMEBITS_HOME": str(folder / name)}
+        printed = subprocess.check_output([sys.executable, "-P", SMALL], env=variables)
+        first, *later = map(float, printed.split())
+        print(f"samebits.check, {name}: {first:.1f} s, and then {statistics.median(later):.2f} s")
+
+
+def quick(folder):
+    sweeps = then_and_now(folder)
+    print("quick, the first time")
+    beside(sweeps, rounds=1)
+    print("quick, inputs frozen")
+    beside(sweeps)
 
 
 def opinfo(folder):
@@ -60,7 +93,7 @@ def start(_folder):
 
 
 def main(names=()):
-    benchmarks = {each.__name__: each for each in (start, opinfo, stress, daemon)}
+    benchmarks = {each.__name__: each for each in (start, small, quick, opinfo, stress, daemon)}
     for name in names or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
             benchmarks[name](Path(folder))

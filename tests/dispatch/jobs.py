@@ -84,6 +84,8 @@ def shout():
 @deed
 def look():
     facts = dict(environment=dict(os.environ), cwd=os.getcwd(), stdin=sys.stdin.read())
+    facts |= dict(hash=hash("text"), address=id(torch.Tensor), threads=torch.get_num_threads())
+    facts |= dict(deterministic=torch.are_deterministic_algorithms_enabled())
     note("seen", facts | dict(pid=os.getpid(), group=os.getpgrp(), agent=os.getppid()))
 """
 

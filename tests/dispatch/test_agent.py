@@ -61,7 +61,7 @@ def test_a_crash_costs_its_task_alone(node, cpu, tmp_path):
 def test_runners_that_hang_even_in_native_code_are_killed_at_the_deadline(node, cpu, tmp_path):
     results = jobs.run(node, jobs.deeds(cpu, tmp_path, "hang", "deadlock", timeout=2))
     assert [result.status for result in results] == [Status.TIMEOUT] * 2
-    assert all("deadline of 2 s" in result.reason for result in results)
+    assert all("deadline of 2 s (--timeout sets it)" in result.reason for result in results)
     jobs.eventually(lambda: jobs.gone(*jobs.noted(tmp_path, "hanging")))
 
 

@@ -38,7 +38,7 @@ def starter() -> "RunnerStarter":
     """One for this process, so that each `samebits.check` after the first imports no torch."""
     from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
 
-    shared = RunnerStarter()
+    shared = RunnerStarter(idle_seconds=300)
     atexit.register(shared.close)
     os.register_at_fork(after_in_child=partial(_forget, shared))
     return shared

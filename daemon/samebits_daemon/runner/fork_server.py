@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import socket
 import stat
 from collections.abc import Sequence
@@ -13,14 +14,18 @@ from msgspec import msgpack
 from samebits_daemon.messages.fork_server import PACKET_BYTES, Fork, Wait
 from samebits_daemon.runner.torch_import import importing
 
-# torch imports the second in the first backward pass.
-_ALWAYS = ("samebits_daemon.runner.worker", "torch.fx.experimental.symbolic_shapes")
+ALWAYS_IMPORTED = (
+    "samebits_daemon.runner.worker",
+    "numpy.random",  # every runner seeds it
+    "torch.fx.experimental.symbolic_shapes",  # torch imports it in the first backward pass
+)
 
 
 def serve_forks(agent: socket.socket, modules: Sequence[str]) -> int:
     """Return only in a forked runner, with the descriptor of its connection."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no runner could be waited for
     with importing():
-        for name in (*_ALWAYS, *modules):
+        for name in (*ALWAYS_IMPORTED, *modules):
             importlib.import_module(name)
     if _has_opened_a_device() or _has_threads():
         raise EOFError
@@ -32,8 +37,7 @@ def serve_forks(agent: socket.socket, modules: Sequence[str]) -> int:
             raise EOFError
         request = msgpack.decode(packet, type=Fork | Wait)
         if isinstance(request, Wait):
-            change = os.waitid(os.P_PID, request.pid, request.options)
-            answer = change and (change.si_code, change.si_status)
+            answer = _wait(request)
         elif answer := os.fork():
             os.setpgid(answer, answer)
             for descriptor in descriptors:
@@ -41,6 +45,13 @@ def serve_forks(agent: socket.socket, modules: Sequence[str]) -> int:
         else:
             agent.close()
             return _become_runner(request, *descriptors)
+
+
+def _wait(request: Wait) -> tuple[int, int] | None:
+    with suppress(ChildProcessError):  # raised if an ended runner is asked whether it has stopped
+        if change := os.waitid(os.P_PID, request.pid, request.options):
+            return change.si_code, change.si_status
+    return None
 
 
 def _become_runner(request: Fork, connection: int, output: int) -> int:

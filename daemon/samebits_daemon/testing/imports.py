@@ -1,9 +1,10 @@
 """Finds the modules and folders that a test's process can import but a runner cannot."""
 
 import json
+import os
 import subprocess
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 
@@ -35,6 +36,14 @@ def _installed_path() -> frozenset[Path]:
     return frozenset(Path(entry).resolve() for entry in entries)
 
 
+@lru_cache(1)
+def _origins(packages: frozenset[str], _python_path: str | None) -> dict[str, str | None]:
+    """Where a runner finds each package. `_python_path` only makes a change ask again."""
+    origins = _in_fresh_python(_FIND, list(packages))
+    assert isinstance(origins, dict)
+    return origins
+
+
 def added_folders() -> list[Path]:
     """The folders that pytest, a notebook or the user put on `sys.path`."""
     folders = dict.fromkeys(Path(entry).resolve() for entry in sys.path)
@@ -51,8 +60,7 @@ def uninstalled_modules() -> list[ModuleType]:
         is_source = isinstance(file, str) and file.endswith(".py") and own.get("__name__") == name
         if is_source and package not in sys.stdlib_module_names and package != "__main__":
             packages.setdefault(package, []).append(module)
-    origins = _in_fresh_python(_FIND, list(packages))
-    assert isinstance(origins, dict)
+    origins = _origins(frozenset(packages), os.environ.get("PYTHONPATH"))
 
     def is_installed(package: str, module: ModuleType) -> bool:
         if not (origin := origins[package]):

@@ -145,6 +145,8 @@ class RunnerProcess:
         blamed = self._answered if unreadable else max(running, self._answered)
         if blamed == first or blamed <= running:  # or else it ended between two tasks
             reason = f"the runner {what} {doing}".rstrip()
+            if status is Status.TIMEOUT and late and first:  # the first is the start-up
+                reason += " (--timeout sets it)"
             if status is not Status.LOST and (line := last_informative_lines(printed.tail)):
                 reason += f"; its last output: {line}"
             place = min(blamed, asked - 1) - first

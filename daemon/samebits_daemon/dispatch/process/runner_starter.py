@@ -21,7 +21,7 @@ from samebits_daemon.dispatch.process.children import Child, Start, spawn
 from samebits_daemon.dispatch.process.fork_server import ForkServer
 
 MOST_SERVERS = 4  # for one observation; each holds memory, so further processes start plainly
-IDLE_SECONDS = 60.0
+CHECK_SECONDS = 5.0
 # No import of a server reads these, so a runner sets them after the fork. They are prefixes.
 READ_AFTER_IMPORT = (
     "CUBLAS_WORKSPACE_CONFIG",
@@ -48,7 +48,8 @@ class Launch:
 class RunnerStarter:
     """Keeps fork servers until they have been idle for a while. Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, idle_seconds: float = 60.0) -> None:
+        self.idle_seconds = idle_seconds
         self._servers: dict[object, ForkServer] = {}
         self._lock = threading.Lock()
         # A server dies with the thread that started it, so one thread starts them and stays.
@@ -134,7 +135,7 @@ class RunnerStarter:
     def _keep(self, wanted: _Requests) -> None:
         while True:
             with suppress(Empty):
-                if (request := wanted.get(timeout=IDLE_SECONDS / 10)) is None:
+                if (request := wanted.get(timeout=CHECK_SECONDS)) is None:
                     return
                 make, made = request
                 try:
@@ -147,7 +148,7 @@ class RunnerStarter:
         if self._lock.acquire(blocking=False):  # whoever holds it may be waiting for this thread
             try:
                 for key, server in list(self._servers.items()):
-                    if server.idle_seconds() > IDLE_SECONDS:
+                    if server.idle_seconds() > self.idle_seconds:
                         self._servers.pop(key).close()
             finally:
                 self._lock.release()
