@@ -12,19 +12,23 @@ from samebits_daemon.tensors.blob_store import digest_of
 MODULES = {
     "quick": ("quick", "builtin"),
     "stress": ("stress", "blocks", "builtin"),
+    "card": ("card/__init__", "card/operands", "card/sizes", "builtin"),
+    "torch_faults": ("torch_faults", "builtin"),
     "opinfo": ("opinfo",),
 }
 # Each suite's version, and the words of its code when that version was last found to fit.
 REVIEWED = {
     "quick": ("4a54836d", "2f0844701707"),
-    "stress": ("adc9c5af", "cf0dccdea485"),
+    "stress": ("2", "f7dde15e8fb3"),
+    "card": ("1", "e1d9c65dc04e"),
+    "torch_faults": ("1", "7809493b517f"),
     "opinfo": ("2", "28ae58e270a8"),
 }
 
 
 def words(module):
     """Its names and values, without imports, docstrings, comments or layout."""
-    tree = ast.parse(Path(suites.__file__).with_name(f"{module}.py").read_text())
+    tree = ast.parse((Path(suites.__file__).parent / f"{module}.py").read_text())
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value = ast.Pass()

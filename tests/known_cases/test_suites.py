@@ -1,5 +1,7 @@
 """The built-in suites, in part: whole, they take too long for every test run."""
 
+import pytest
+
 from samebits_daemon.suites import blocks, quick, stress
 from tests.sweeping import sweep
 
@@ -44,6 +46,23 @@ def test_stress_finds_the_seven_cpu_races_and_what_deterministic_mode_does(tmp_p
     assert swept.findings() == []
     for name, (check, status) in RACES.items():
         assert [each.status for each in swept.observations(name, check=check)] == [status]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["quick", "stress", "card"])
+def test_a_healthy_machine_passes_each_suite_that_qualifies_it(tmp_path, suite):
+    report = sweep(tmp_path, suite).report
+    assert report.exit_status("error") == 0, (report.findings, report.gaps)
+
+
+@pytest.mark.slow
+def test_torch_faults_shows_the_three_that_a_cpu_has(tmp_path):
+    swept = sweep(tmp_path, "torch_faults", configs=("deterministic",), processes=1)
+    assert {f.workload for f in swept.findings(kind="inaccurate", severity="error")} == {
+        "long_index_add",
+        "long_index_put",
+        "long_vector_norm",
+    }
 
 
 def test_an_optimiser_step_is_judged_on_the_new_parameters(tmp_path):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from samebits.records import Check, FlagValue
+from samebits.records import Check, Device, FlagValue
 from samebits_daemon.judge.evidence import CheckEvidence, History
+from samebits_daemon.model.cases import Case, Reduction
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.flags.values import Flags
 
@@ -32,14 +33,20 @@ def agreeing_groups(peers: Iterable[Observed]) -> list[AgreeingGroup]:
 def autotuning_off(evidence: CheckEvidence, observed: Observed) -> dict[str, FlagValue]:
     """Return the flags that turn autotuning off. Empty if no kernel can have been autotuned."""
     flags = evidence.context.read_back.get((observed.device, observed.config), {})
-    families = evidence.case.traits.families if evidence.case.traits else ()
+    return against_autotuning(evidence.case, flags, evidence.context.devices[observed.device])
+
+
+def against_autotuning(case: Case, flags: Flags, device: Device) -> dict[str, FlagValue]:
+    """The same, for a case that ran on this device with these flags read back."""
+    if case.reduction is Reduction.ERROR_COUNT:  # every kernel must give its exact answer
+        return {}
+    families = case.traits.families if case.traits else ()
     off: dict[str, FlagValue] = {}
     if flags.get("compile"):
         off["max_autotune"] = False  # `deterministic` stops the rest of Inductor's timing
     if "conv" in families and flags.get("cudnn_benchmark"):
         off["cudnn_benchmark"] = False
-    amd = evidence.context.devices[observed.device].vendor == "amd"
-    if "conv" in families and amd and flags.get("cudnn", True):
+    if "conv" in families and device.vendor == "amd" and flags.get("cudnn", True):
         # Even in immediate mode MIOpen reads what earlier searches left in its node's database.
         off["cudnn"] = False
     if "matmul" in families and flags.get("tunableop"):

@@ -63,12 +63,20 @@ class CapturedCall:
     terms: int = 0  # the most that its kernel may add up in the result's own dtype
 
 
+class Reduction(StrEnum):
+    """What a workload returns in place of a result that is as large as its device allows."""
+
+    ERROR_COUNT = "error_count"  # how many elements differ from an exact answer
+    CHECKSUMS = "checksums"  # which only a peer can be expected to match
+
+
 @dataclass(frozen=True, kw_only=True)
 class WorkloadInfo:
     name: str
     dtypes: tuple[str, ...] = ()  # run by default; empty: as its inputs come
     only: tuple[str, ...] | None = None  # the dtypes that can be asked for; None: any
     captured: CapturedCall | None = None
+    reduction: Reduction | None = None
 
 
 @dataclass(frozen=True)
@@ -186,6 +194,7 @@ class Case:
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
     declares_reference: bool = False
     captured: CapturedCall | None = None
+    reduction: Reduction | None = None
     traits: Traits | None = None  # None if the trial run failed
     trial_seconds: float = 0.0  # the trial run's time, which estimates what the case costs
     untried_on: str = ""  # the peer group of a CPU that cannot run it, and need not try again
@@ -260,6 +269,11 @@ class Case:
         if self.traits is None:  # as for a captured op that a CPU lacks
             return self.captured is not None and self.captured.draws
         return self.traits.random
+
+    @property
+    def only_among_peers(self) -> bool:
+        """Whether another kind of device, another config or float64 rightly gives other values."""
+        return self.random or self.reduction is Reduction.CHECKSUMS
 
     @property
     def unseeded(self) -> tuple[Draw, ...]:

@@ -78,14 +78,15 @@ PAIRED = tuple(check for check, row in CHECKS.items() if row.sort is Sort.PAIRS)
 
 class _Case(Protocol):  # `cases.Case`, which this module cannot import since it is imported there
     @property
-    def random(self) -> bool: ...
+    def only_among_peers(self) -> bool: ...
 
 
 def takes_reference(case: _Case, check: Check) -> bool:
     """Whether the check needs a run in float64.
 
-    A random case draws other numbers in float64, so its results have no reference. Pairs use that
-    run only to estimate the size of rounding errors, which works for a random case too.
+    A random case draws other numbers in float64, so its results have no reference, and neither do
+    checksums. Pairs use that run only to estimate the size of rounding errors, which works for a
+    random case too.
     """
     sort = CHECKS[check].sort
-    return sort is Sort.PAIRS or (sort is Sort.REPEATS and not case.random)
+    return sort is Sort.PAIRS or (sort is Sort.REPEATS and not case.only_among_peers)

@@ -11,6 +11,7 @@ from functools import partial
 from samebits.records import Check
 from samebits_daemon.judge.evidence import CheckEvidence, Flips, Floors, FloorsByElement
 from samebits_daemon.judge.rounding.scores import Doubt, Rating, Score, worst
+from samebits_daemon.model.cases import Reduction
 from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.evidence import Difference, Distance, ElementFloors, LocalError, Observed
 from samebits_daemon.model.outputs import is_returned_tensor, is_update
@@ -169,6 +170,10 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
 
 def _discrete(evidence: CheckEvidence, difference: Difference) -> tuple[Rating, float, str]:
     """Integers that differ are beyond rounding, unless perturbing moves about as many."""
+    if evidence.case.reduction is Reduction.CHECKSUMS:
+        return Rating.UNDECIDED, math.inf, Doubt.CHECKSUMS
+    if evidence.case.reduction is Reduction.ERROR_COUNT:
+        return Rating.BEYOND, math.inf, ""
     for need in (Floors(), Flips()):
         moved = movement(evidence, need, difference)
         if moved is None:

@@ -17,6 +17,7 @@ class Doubt(StrEnum):
     FLIPPED = "rounding can flip a discrete choice in it, such as a relu, a max or a cast"
     ZERO = "its true value is zero throughout, and rounding can give this much"
     UNMEASURED = "how far rounding can move it could not be measured"
+    CHECKSUMS = "only checksums of its result are kept"
     LONG_SUM = "its kernel may add up many terms in this dtype, and can lose this much"
     NO_DIGIT = "no digit of this result survives rounding in this dtype"
     LOST_UPDATE = "the update is too small for this dtype, and rounding loses most of it"

@@ -8,8 +8,10 @@ from samebits_daemon.judge.evidence import CheckEvidence, SecondReference
 from samebits_daemon.judge.rounding.lower_precision import explained_by, lowered_by
 from samebits_daemon.judge.rounding.rule import allowing_for_choices, score
 from samebits_daemon.judge.rounding.scores import Rating, Score, worst
+from samebits_daemon.model.cases import Reduction
 from samebits_daemon.model.evidence import Observed, Reference
 from samebits_daemon.model.findings import NO_VERDICT
+from samebits_daemon.model.names import count
 
 _FRESH_REFERENCES = 6  # the most that are made to see whether a reference varies
 
@@ -107,7 +109,11 @@ class Accuracy:
         severity = Severity.INFO
         claim = f"it differs from the {reference.dtype} reference {error.amount()}: "
         claim += error.against_limit()
-        if flag := self.lowered_by(observed):
+        if self._evidence.case.reduction is Reduction.ERROR_COUNT:
+            wrong = count(int(error.difference.max_abs), "element")
+            severity = Severity.ERROR
+            claim = f"it got {wrong} wrong, in work whose answer is exact and needs no rounding"
+        elif flag := self.lowered_by(observed):
             severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
         elif error.is_worthless:
             severity = Severity.WARNING

@@ -21,7 +21,7 @@ _PEERS = "The two are peers, and should agree bit for bit"
 
 
 def config_mismatches(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator[Finding]:
-    if evidence.case.random:
+    if evidence.case.only_among_peers:
         return
     first = next(iter(evidence.context.configs))
     for on_device in grouped(evidence.ok, lambda each: each.device).values():
@@ -58,7 +58,7 @@ def device_mismatches(evidence: CheckEvidence, accuracy: Accuracy) -> Iterator[F
             for group in others:
                 if gap := _gap(evidence, group[0], largest[0], peers):
                     yield _device_finding(evidence, accuracy, group, largest[0], gap, peers=True)
-            if evidence.case.random or any(
+            if evidence.case.only_among_peers or any(
                 largest[0].runs.digests == a.runs.digests for a in anchors
             ):
                 continue

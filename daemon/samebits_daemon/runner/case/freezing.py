@@ -58,6 +58,7 @@ def freeze(
             skip=workload.skip,
             skips_accuracy=workload.skips_accuracy,
             captured=workload.info.captured,
+            reduction=workload.info.reduction,
             declares_reference=workload.reference is not None,
             declares_forms=bool(
                 suite.path and (workload.same_as or workload.batch_dim is not None)

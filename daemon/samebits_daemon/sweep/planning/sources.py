@@ -19,7 +19,9 @@ from samebits_daemon.tensors.blob_store import digest_of
 # its ops change, or stores will go on using the cases and references that they have.
 BUILT_IN = {
     "quick": "4a54836d6864d9c6ad4a8aca3d1ff28d",
-    "stress": "adc9c5af1051c64e3caed6c8c7549038",
+    "stress": "2",
+    "card": "1",
+    "torch_faults": "1",
     "opinfo": "2",
 }
 # A user's file with one of these names would shadow a module that the runner needs.

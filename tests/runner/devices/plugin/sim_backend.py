@@ -7,11 +7,14 @@ SIM_CARDS lists its cards, each by its trait:
     narrow   it has no float64
     dead     it cannot be asked for its properties
     frail    each op of MISHAPS goes wrong on it
+    flipping one bit of every matrix product is flipped
+    hanging  no matrix product ever returns
 
 It tests what samebits does with a device, and says nothing about any vendor's numerics.
 """
 
 import os
+import time
 import warnings
 import weakref
 from types import SimpleNamespace
@@ -147,6 +150,10 @@ class SimTensor(torch.Tensor):
         result = op(*args, **kwargs)
         if CARDS[index] == "wrong" and op is aten.sigmoid.default:
             result = result * 1.01
+        if CARDS[index] == "flipping" and op is aten.mm.default:
+            result.view(-1).view(torch.uint8)[0] ^= 1
+        while CARDS[index] == "hanging" and op is aten.mm.default:
+            time.sleep(1)
 
         def wrapped(each):
             if not isinstance(each, torch.Tensor) or leaving:
