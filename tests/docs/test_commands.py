@@ -63,6 +63,10 @@ def narrowed(command):
     """The same command with less work to do."""
     if command.startswith("samebits tolerances"):
         return f"{command} --runs 4"
+    if command.startswith("samebits gate record"):
+        return f"{command} --match matvec --dtype float32 --processes 1"
+    if command.startswith("samebits gate check"):
+        return f"{command} --budget 5m"  # for a busy machine
     if command.startswith("pytest"):
         return f"{command} --samebits-processes 1"
     if not re.search(r"\bsamebits run\b", command):
@@ -204,17 +208,25 @@ def programs(command):
     return [list(group) for is_pipe, group in groupby(words, "|".__eq__) if not is_pipe]
 
 
+def subcommand(words):
+    """The command that the words after `samebits` name, and its arguments."""
+    found, rest = samebits.commands[words[0]], words[1:]
+    return (found.commands[rest[0]], rest[1:]) if rest and words[0] == "gate" else (found, rest)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_samebits_accepts_the_options(page):
     for command, _ in commands(page):
         for words in programs(command):
             if words[0] == "samebits":
-                samebits.commands[words[1]].make_context(words[1], words[2:])
+                found, rest = subcommand(words[1:])
+                found.make_context(found.name, rest)
 
     # A command in a sentence may leave out its arguments, so only its names are checked.
     for text in inline_code(page):
         if match := re.match(r"samebits ([a-z]+)", text):
-            known = {each for option in samebits.commands[match[1]].params for each in option.opts}
+            found = subcommand([match[1], *text.split()[2:]])[0]
+            known = {each for option in found.params for each in option.opts}
             assert set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text)) <= known, text
 
 

@@ -6,6 +6,7 @@ when it runs, and not at the top, so that `--help` is fast.
 
 import gc
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from samebits_daemon.local import extras
 BAD_INPUT = 2
 INCOMPLETE = 3
 INTERRUPTED = 130
+STARTED = time.monotonic() - time.process_time()  # about when Python started
 
 
 def collect_seldom() -> None:

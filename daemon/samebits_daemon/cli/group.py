@@ -14,6 +14,7 @@ from samebits_daemon.cli.commands.devices import devices
 from samebits_daemon.cli.commands.doctor import doctor
 from samebits_daemon.cli.commands.explain import explain
 from samebits_daemon.cli.commands.flags import flags
+from samebits_daemon.cli.commands.gate import gate
 from samebits_daemon.cli.commands.prune import prune
 from samebits_daemon.cli.commands.repro import repro
 from samebits_daemon.cli.commands.run import run
@@ -55,6 +56,7 @@ def _with_extra_required(extra: str, command: click.Command) -> click.Command:
         baseline,
         waive,
         suspects,
+        gate,
         explain,
         repro,
         tolerances,

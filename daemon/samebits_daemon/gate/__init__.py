@@ -1,0 +1,1 @@
+"""`samebits gate`: records a healthy node's results, and checks other nodes against them."""
