@@ -37,7 +37,9 @@ class Suite:
     digest: str  # of a file's source; for a built-in suite, its version
     path: str = ""  # where the user's file was read; "" for a built-in suite
     source: bytes = b""
-    neighbours: dict[str, bytes] = field(default_factory=dict)  # by path relative to the file
+    neighbours: dict[str, bytes] = field(default_factory=dict)  # by path, as imports name them
+    folders: dict[str, str] = field(default_factory=dict)  # of the neighbours not beside the file
+    module: str = ""  # its dotted name, if it is imported with its package
     tensors: tuple[str, ...] = ()  # the digests of stored files that its source reads
     from_torch: bool = False  # torch supplies its inputs, so torch's version is part of its source
     is_capture: bool = False  # `path` is its folder, and `source` is its index
@@ -192,6 +194,7 @@ class Case:
     skip: tuple[Check, ...] = ()  # the checks that its author turned off
     skips_accuracy: bool = False  # whether its author turned the float64 comparison off
     declares_forms: bool = False  # a user gave it a same_as or a batch_dim
+    same_as: str = ""  # that function's name
     declares_reference: bool = False
     captured: CapturedCall | None = None
     reduction: Reduction | None = None

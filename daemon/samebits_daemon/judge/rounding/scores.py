@@ -1,5 +1,6 @@
 """The verdict on a difference between two results, and the words for it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
@@ -63,10 +64,9 @@ class Score:
             return _local_amount(each.output, each.size, self.local)
         if each.remark:
             return f"in {where}: {each.remark}"
-        if each.dtype not in FORMATS and each.size == 1:
-            return f"in {where}"
         if each.dtype not in FORMATS:
-            return f"in {each.differing} of {each.size} elements, most in {where}"
+            among = f"in {each.differing} of {each.size} elements, most " * (each.size != 1)
+            return f"{among}in {where}" + f", {each.values}" * bool(each.values)
         if not each.max_abs:
             return "only in choices that are equally right, such as the sign of a zero"
         return f"by up to {each.max_abs:.2g} in {where}"
@@ -76,6 +76,8 @@ class Score:
             return self.doubt
         if self.rating is Rating.UNDECIDED:
             return f"{NO_VERDICT}, since {self.doubt}"
+        if math.isinf(self.units):
+            return "rounding cannot explain that"
         side = "beyond" if self.rating is Rating.BEYOND else "within"
         units = f"{self.units:,.0f}" if 100 <= self.units < 1e6 else f"{self.units:.3g}"
         return f"{units} error units, {side} the rounding limit of {self.limit:g}"

@@ -60,6 +60,7 @@ def freeze(
             captured=workload.info.captured,
             reduction=workload.info.reduction,
             declares_reference=workload.reference is not None,
+            same_as=workload.same_as_name,
             declares_forms=bool(
                 suite.path and (workload.same_as or workload.batch_dim is not None)
             ),
