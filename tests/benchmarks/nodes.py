@@ -41,16 +41,18 @@ class Traffic:
         self.calls, self.sent, self.received = Counter(), Counter(), Counter()
 
     def counting(self):
-        def ask(link, request, *rest):
-            reply = real(link, request, *rest)
+        def send(link, request, *rest):
+            sent = real(link, request, *rest)
             if isinstance(call := request(0), Call):
                 self.calls[call.method] += 1
                 self.sent[call.method] += len(call.arguments)
-                self.received[call.method] += len(reply.answer)
-            return reply
+                sent.add_done_callback(
+                    lambda _: self.received.update({call.method: len(sent.result().answer)})
+                )
+            return sent
 
-        real = DriverLink.ask
-        return mock.patch.object(DriverLink, "ask", ask)
+        real = DriverLink.send
+        return mock.patch.object(DriverLink, "send", send)
 
 
 class Probed:

@@ -55,6 +55,14 @@ class TestTwoNodes:
         here, there = jobs.freeze_and_observe(fleet, fleet.devices, tmp_path)
         assert here == there != []
 
+    def test_a_list_of_tasks_reaches_both_through_the_object_store(
+        self, fleet, tmp_path, monkeypatch
+    ):
+        monkeypatch.setattr(node, "_SHARED_FROM_BYTES", 0)
+        here, there = jobs.freeze_and_observe(fleet, fleet.devices, tmp_path)
+        assert here == there != []
+        assert fleet._link._shared
+
     def test_a_runner_sees_nothing_of_ray(self, fleet, tmp_path):
         device = fleet.devices[1]
         jobs.run(fleet.node(device), jobs.deeds(device, tmp_path, "look"))

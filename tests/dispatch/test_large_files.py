@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from samebits import Check, Device, Status
 from samebits_daemon import messages as m
+from samebits_daemon.dispatch.answers import Answers
 from samebits_daemon.dispatch.fleet import NodeLostError, Room
 from samebits_daemon.dispatch.node import agent
 from samebits_daemon.dispatch.process.scratch import Scratch
@@ -126,8 +127,9 @@ def test_what_a_node_cannot_hold_is_refused_with_the_sizes(node, store, monkeypa
 @given(st.lists(st.booleans()), st.integers(1, 4))
 def test_refused_tasks_keep_their_places(is_refused, batch_size):
     tasks = range(len(is_refused))
-    refused = {task: "no" for task in tasks if is_refused[task]}
-    others = [(task, "ok") for task in tasks if task not in refused]
+    results = [m.Result(Status.OK, str(task), task / 8) for task in tasks]
+    refused = {task: results[task] for task in tasks if is_refused[task]}
+    others = tuple(results[task] for task in tasks if task not in refused)
     batches = (others[at : at + batch_size] for at in range(0, len(others), batch_size))
-    merged = [each for batch in in_order(tasks, refused, batches) for each in batch]
-    assert merged == [(task, refused.get(task, "ok")) for task in tasks]
+    merged = in_order(refused, (Answers.of(m.Batch(each, {}, False)) for each in batches))
+    assert [each for answers in merged for each in answers.batch().results] == results

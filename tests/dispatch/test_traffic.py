@@ -12,7 +12,7 @@ from samebits import Check, Device, Status
 from samebits_daemon import messages as m
 from samebits_daemon.dispatch.process.message_frames import MessageFrames
 from samebits_daemon.dispatch.process.runner_output import RunnerOutput
-from samebits_daemon.dispatch.ray.compression import pack_batch, pack_job, unpack_batch
+from samebits_daemon.dispatch.ray.compression import pack_batch, pack_job, unpack_batch, unpack_job
 from samebits_daemon.dispatch.ray.fleet import poll_seconds
 from samebits_daemon.dispatch.ray.node import CALL_SECONDS
 from samebits_daemon.model.evidence import Runs
@@ -59,12 +59,13 @@ def agreeing(number):
 def test_jobs_and_batches_cross_unchanged():
     results = (agreeing(1), agreeing(1), m.Result(Status.ERROR, "long " * 200, 2.0, retire=True))
     batch = m.Batch(results, {"threads": 2, "tf32": "conv"}, done=True)
-    assert unpack_batch(pack_batch(batch)) == batch
+    assert unpack_batch(pack_batch(batch)).batch() == batch
     tasks = (m.Observe(case(), Check.FORWARD, 3, True), m.Freeze("s", "w", ""))
     cpu = Device(id="a", node="a", vendor="cpu", model="", torch="")
     for given_tasks in (tasks, m.Tasks(tasks)):
-        encoded = msgpack.encode([pack_job(m.Job(cpu, {}, (), given_tasks, 5.0))])
-        assert msgpack.decode(encoded, type=tuple[m.Job]) == (m.Job(cpu, {}, (), tasks, 5.0),)
+        job, shared = pack_job(m.Job(cpu, {}, (), given_tasks, 5.0))
+        sent = msgpack.decode(msgpack.encode(job), type=m.Job)
+        assert unpack_job(sent, bytes(shared)) == m.Job(cpu, {}, (), tasks, 5.0)
 
 
 def test_an_observation_of_two_processes_takes_under_200_bytes():

@@ -98,12 +98,11 @@ def test_the_judge_gets_every_case_and_may_write_meanwhile(store):
         for config in ("default", "mixed"):
             store.evidence.add_observations(id, [observed(one, config=config) for one in cases[1:]])
     seen = []
-    for one, evidence in store.evidence.observations_by_case("s1"):
-        seen.append((one, evidence))
+    for one, checks in store.evidence.checks_by_case("s1"):
+        seen.append((one, list(checks.get(Check.FORWARD, ()))))
         if one.sample == 700:
-            store.evidence.set_error_units(
-                "s1", [[evidence[0], structs.replace(evidence[1], error_units=math.inf)]]
-            )
+            units = dict.fromkeys(checks[Check.FORWARD].outcomes, math.inf)
+            store.evidence.set_error_units("s1", units)
     assert seen == [(cases[0], [])] + [
         (one, [observed(one), observed(one, config="mixed")]) for one in cases[1:]
     ]
@@ -111,7 +110,8 @@ def test_the_judge_gets_every_case_and_may_write_meanwhile(store):
         one for one in store.observations.list_observations("s1") if one.error_units is not None
     ]
     assert [(one.sample, one.config, one.error_units) for one in judged] == [
-        (700, "mixed", math.inf)
+        (700, "default", math.inf),
+        (700, "mixed", math.inf),
     ]
 
 
@@ -121,10 +121,7 @@ def test_lanes_that_agree_share_their_error_units_and_the_others_keep_their_own(
     units = {f"d{number}": 0.5 for number in range(250)} | {"far": 9.0, "undecided": None}
     judged = [observed(case(), device=name, error_units=each) for name, each in units.items()]
     judged.append(observed(case(), device="gone", status=Status.LOST))
-    store.evidence.add_observations(
-        "s1", [structs.replace(each, error_units=None) for each in judged]
-    )
-    store.evidence.set_error_units("s1", [judged])
+    store.evidence.add_observations("s1", judged)
     listed = {each.device: each.error_units for each in store.observations.list_observations("s1")}
     assert listed == units | {"gone": None}
     assert list(store.evidence.observations_by_case("s1")) == [(case(), judged)]
@@ -257,7 +254,7 @@ def test_a_finding_is_replaced_by_id(store):
     assert list(store.findings.list_findings("s1")) == [worse, finding("a")]
 
 
-def test_an_observation_takes_under_120_bytes(tmp_path):
+def test_an_observation_takes_under_45_bytes(tmp_path):
     cases = [case(sample=number) for number in range(200)]
     with Store(tmp_path) as store:
         store.sweeps.create_sweep(sweep(), PLAN)
@@ -265,7 +262,7 @@ def test_an_observation_takes_under_120_bytes(tmp_path):
         for node in range(100):
             batch = [observed(one, device=f"{node}/cpu", error_units=0.7) for one in cases]
             store.evidence.add_observations("s1", batch)
-    assert (tmp_path / "store.sqlite").stat().st_size / 20_000 < 120
+    assert (tmp_path / "store.sqlite").stat().st_size / 20_000 < 45
 
 
 def test_a_batch_that_fails_leaves_nothing_and_can_be_given_again(store):
@@ -275,7 +272,7 @@ def test_a_batch_that_fails_leaves_nothing_and_can_be_given_again(store):
     good = observed(case(), device="b/cpu")
     with pytest.raises(UnavailableError, match=r"(?i)not.null"):
         store.evidence.add_observations(
-            "s1", [good, structs.replace(good, config="mixed", seconds=None)]
+            "s1", [good, structs.replace(good, runs=Runs(count=None), config="mixed")]
         )
     assert [one.device for one in store.observations.list_observations("s1")] == ["a/cpu"]
     store.evidence.add_observations("s1", [good])

@@ -15,6 +15,8 @@ def test_a_sweep_is_counted_by_device_over_its_configs(store):
     for id in ("counted", "other"):
         add_results(store, sweep(id, State.COMPLETE), devices, {one: results}, found)
     counts = store.totals.count_by_device("counted")
+    store.totals.save_counts("other")
+    assert store.totals.count_by_device("other") == counts
     assert counts.observations == {("a/cpu", "ok"): 2, ("b/cpu", "ok"): 1, ("b/cpu", "timeout"): 1}
     assert counts.findings == {("a/cpu", Severity.WARNING): 1, ("b/cpu", Severity.WARNING): 1}
 

@@ -8,6 +8,8 @@ import pytest
 from samebits import SweepRequest
 from samebits_daemon.dispatch.fleet import Inventory, NodeLostError, Unreached
 from samebits_daemon.dispatch.local_fleet import LocalFleet
+from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.messages import Observe
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.lifecycle import close_abandoned, submit
 from samebits_daemon.sweep.planning.device_selection import select
@@ -77,14 +79,17 @@ def test_a_lost_nodes_work_is_lost_and_not_moved(tmp_path, file):
     assert swept.report.sweep.problems == ("No observation was ok on cpu:b.",)
 
 
-def test_a_cancelled_sweep_keeps_what_ran_and_loses_the_rest(tmp_path, file):
-    stop = threading.Event()
+def test_a_cancelled_sweep_keeps_what_ran_and_loses_the_rest(tmp_path, file, monkeypatch):
+    stop, start = threading.Event(), Agent.start
 
-    def stop_at_the_first_observation(sweep):
-        if sweep.coverage.ok:
+    def stop_at_the_second_config(agent, job, *_):
+        if isinstance(job.tasks[0], Observe) and job.flags.get("deterministic"):
             stop.set()
+        return start(agent, job)
 
-    swept = sweep(tmp_path, file, stop=stop, on_change=stop_at_the_first_observation)
+    monkeypatch.setattr(Agent, "start", stop_at_the_second_config)
+    monkeypatch.setattr(Agent, "cpu_runners", lambda *_: 1)
+    swept = sweep(tmp_path, file, stop=stop)
     ran = swept.report.sweep.coverage
     assert (swept.report.sweep.state, swept.report.exit_status()) == ("cancelled", 3)
     assert (ran.planned, ran.ok + ran.lost) == (4, 4)

@@ -1,11 +1,14 @@
 """The interface between a sweep and its machines: this machine, or a Ray cluster."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from samebits.records import Device
 from samebits.records import Inventory as Inventory
 from samebits.records import Unreached as Unreached
+from samebits_daemon.dispatch.answers import Answers
+from samebits_daemon.dispatch.routines import Pending
 from samebits_daemon.messages import Batch, Job
 
 
@@ -56,6 +59,18 @@ class Node(Protocol):
 
     def finish(self, job: str) -> None:
         """End the job's runner if it still runs, and delete what the job wrote."""
+
+
+class RemoteNode(ABC):
+    """What a `Node` on another machine adds, so that no thread has to wait for it."""
+
+    @abstractmethod
+    def receive(self, job: str) -> Answers | Pending:
+        """Take the job's new results. If none have come, return what to wait for instead."""
+
+    @abstractmethod
+    def finishing(self, job: str) -> Pending:
+        """Begin to `finish` the job, and return what to wait for before calling that."""
 
 
 class Fleet(Protocol):

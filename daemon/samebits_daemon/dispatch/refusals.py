@@ -1,16 +1,15 @@
 """Finds the tasks whose inputs are too large for a node, before any of them is sent there."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
 
 from samebits.records import Check, Status
+from samebits_daemon.dispatch.answers import Answers
 from samebits_daemon.dispatch.fleet import Node
-from samebits_daemon.messages import Result, Tasks
+from samebits_daemon.dispatch.routines import Pending
+from samebits_daemon.messages import Batch, Result, Tasks
 from samebits_daemon.model.cases import NODE_HOLDS, too_large
 from samebits_daemon.model.names import amount
 from samebits_daemon.tensors.blob_store import BlobStore
-
-AnyTask = TypeVar("AnyTask")
 
 
 def refusals(
@@ -38,24 +37,24 @@ def refusals(
 
 
 def in_order(
-    tasks: Sequence[AnyTask],
-    refused: Mapping[int, Result],
-    others: Iterable[list[tuple[AnyTask, Result]]],
-) -> Iterator[list[tuple[AnyTask, Result]]]:
-    """Put the refused tasks in their places among the batches of the others."""
+    refused: Mapping[int, Result], others: Iterable[Answers | Pending]
+) -> Iterator[Answers | Pending]:
+    """Put the results of the refused tasks in their places among those of the others."""
     place = 0
 
-    def due() -> Iterator[tuple[AnyTask, Result]]:
+    def due() -> Iterator[Result]:
         nonlocal place
         while place in refused:
-            yield tasks[place], refused[place]
+            yield refused[place]
             place += 1
 
-    if first := list(due()):
-        yield first
-    for batch in others:
-        merged = []
-        for answered in batch:
-            place += 1
-            merged += [answered, *due()]
-        yield merged
+    if first := tuple(due()):
+        yield Answers.of(Batch(first, {}, done=False))
+    for step in others:
+        if isinstance(step, Answers):
+            merged = []
+            for result in step.batch().results:
+                place += 1
+                merged += [result, *due()]
+            step = Answers.of(Batch(tuple(merged), {}, done=False))
+        yield step

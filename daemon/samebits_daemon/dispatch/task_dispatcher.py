@@ -3,18 +3,19 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, TypeVar
 
 from msgspec import structs
 
 from samebits.records import Device, Status
+from samebits_daemon.dispatch.answers import Answers
 from samebits_daemon.dispatch.concurrency import merged
-from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError
+from samebits_daemon.dispatch.fleet import Fleet, Node, NodeLostError, RemoteNode
 from samebits_daemon.dispatch.ready_runners import ReadyRunners
 from samebits_daemon.dispatch.refusals import in_order, refusals
+from samebits_daemon.dispatch.routines import Pending, pause
 from samebits_daemon.dispatch.tensor_transfer import TensorTransfer
 from samebits_daemon.messages import (
-    Batch,
     Frozen,
     Job,
     Load,
@@ -162,16 +163,37 @@ class TaskDispatcher:
         more. When a result is yielded, the tensors that it names are already in the store.
         `process` is as in `Job`.
         """
+        done = 0
+        with closing(self.steps(device, flags, tasks, on_read_back, kept_runner, process)) as steps:
+            for step in steps:
+                if isinstance(step, Answers):
+                    results = step.batch().results
+                    yield list(zip(tasks[done : done + len(results)], results, strict=True))
+                    done += len(results)
+                else:
+                    pause(step)
+
+    def steps(
+        self,
+        device: Device,
+        flags: Flags,
+        tasks: Sequence[Task],
+        on_read_back: Callable[[Flags], None] = lambda _: None,
+        kept_runner: int | None = None,
+        process: int | None = None,
+    ) -> Generator[Answers | Pending, None, None]:
+        """Like `batches`, for a routine: instead of waiting, it yields what to wait for."""
         excluded, why = self._excluded.get(device.id, (None, ""))
         if device == excluded:
-            yield [(task, Result(Status.LOST, why)) for task in tasks]
+            yield Answers.alike(Result(Status.LOST, why), len(tasks))
             return
-        tasks = cast(Sequence[AnyTask], tasks if isinstance(tasks, Tasks) else Tasks(tasks))
-        refused = self._refusals(device, cast(Tasks, tasks))
-        others = [task for at, task in enumerate(tasks) if at not in refused] if refused else tasks
-        batches = self._batches(device, flags, others, on_read_back, kept_runner, process)
-        with closing(batches):
-            yield from in_order(tasks, refused, batches) if refused else batches
+        tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+        if refused := self._refusals(device, tasks):
+            tasks = Tasks(task for at, task in enumerate(tasks) if at not in refused)
+        with closing(
+            self._answers(device, flags, tasks, on_read_back, kept_runner, process)
+        ) as steps:
+            yield from in_order(refused, steps) if refused else steps
 
     def _refusals(self, device: Device, tasks: Tasks) -> dict[int, Result]:
         if tasks.large_cases and device.node not in self._lost:
@@ -183,43 +205,43 @@ class TaskDispatcher:
                 self._lost.setdefault(device.node, str(error))
         return {}
 
-    def _batches(
+    def _answers(
         self,
         device: Device,
         flags: Flags,
-        tasks: Sequence[AnyTask],
+        tasks: Tasks,
         on_read_back: Callable[[Flags], None],
         kept_runner: int | None,
         process: int | None,
-    ) -> Generator[list[tuple[AnyTask, Result]], None, None]:
-        done, read_back = 0, False
+    ) -> Generator[Answers | Pending, None, None]:
+        left, read_back = len(tasks), False
         try:
-            for batch in self._run(device, flags, tasks, kept_runner, process) if tasks else ():
-                if batch.flags and not read_back:
+            for step in self._run(device, flags, tasks, kept_runner, process) if tasks else ():
+                if not isinstance(step, Answers):
+                    yield step
+                    continue
+                if step.flags and not read_back:
                     read_back = True
-                    on_read_back(batch.flags)
-                if batch.results:
-                    ours = tasks[done : done + len(batch.results)]
-                    done += len(ours)
-                    yield list(zip(ours, batch.results, strict=True))
+                    on_read_back(step.flags)
+                if step.results:
+                    left -= len(step.results)
+                    yield step
         except NodeLostError as error:
             self._lost.setdefault(device.node, str(error))
-        if tasks[done:]:
-            lost = Result(Status.LOST, self._lost.get(device.node, CANCELLED))
-            yield [(task, lost) for task in tasks[done:]]
+        if left:
+            yield Answers.alike(Result(Status.LOST, self._lost.get(device.node, CANCELLED)), left)
 
     def _run(
         self,
         device: Device,
         flags: Flags,
-        tasks: Sequence[Task],
+        tasks: Tasks,
         kept_runner: int | None,
         process: int | None,
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Answers | Pending]:
         if device.node in self._lost or self._progress.stopped():
             return
         node = self._fleet.node(device)
-        tasks = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
         of_suites = [digest for suite in self._plan.suites for digest in suite.tensors]
         inputs = list(dict.fromkeys([*of_suites, *tasks.inputs])) if of_suites else tasks.inputs
         self._transfer.deliver(device.node, node, inputs)
@@ -246,17 +268,23 @@ class TaskDispatcher:
             self._kept_alive[key] = (node, job)
         try:
             if runner:
-                yield Batch((), dict(runner.read_back), done=False)
-            while not self._closed and not self._progress.stopped():
-                batch = node.poll(job)
-                self._transfer.collect(node, job, _tensors(batch.results))
-                yield batch
-                if batch.done:
-                    return
+                yield Answers((), (), dict(runner.read_back))
+            yield from self._receive(node, job)
+            if isinstance(node, RemoteNode) and not keep_alive:
+                yield node.finishing(job)  # a card's runner takes a while to end
         finally:
             if not keep_alive or self._closed:  # `close` may have run before the job was registered
                 with suppress(NodeLostError):
                     node.finish(job)
+
+    def _receive(self, node: Node, job: str) -> Iterator[Answers | Pending]:
+        while not self._closed and not self._progress.stopped():
+            step = node.receive(job) if isinstance(node, RemoteNode) else Answers.of(node.poll(job))
+            if isinstance(step, Answers):
+                self._transfer.collect(node, job, _tensors(step.results))
+            yield step
+            if isinstance(step, Answers) and step.done:
+                return
 
 
 def _effort(task: Task) -> float:

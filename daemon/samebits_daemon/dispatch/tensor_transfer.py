@@ -1,6 +1,7 @@
 """Moves tensors between the store and the nodes, each only once."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from samebits_daemon.dispatch.node.agent import MESSAGE_BYTES
 from samebits_daemon.tensors.blob_store import LARGE_BYTES, BlobStore, DamagedTensorError
 
 _FILES_AT_ONCE = 4
+_TRUSTED_SECONDS = 2.0
 
 
 class TensorTransfer:
@@ -23,6 +25,7 @@ class TensorTransfer:
     def __init__(self, tensors: BlobStore) -> None:
         self._tensors = tensors
         self._delivering: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._delivered: dict[str, tuple[Sequence[str], float]] = {}  # each node's last, and when
         self._stored: set[str] = set()
         self._is_whole = cache(tensors.is_whole)
         self._collecting: set[str] = set()
@@ -37,6 +40,10 @@ class TensorTransfer:
         message: list[bytes] = []
         size, large = 0, []
         with self._delivering[name]:
+            # The cards of a node begin at about the same time, and need the same inputs.
+            last, at = self._delivered.get(name, ((), 0.0))
+            if digests is last and time.monotonic() - at < _TRUSTED_SECONDS:
+                return
             for digest in node.missing(digests):
                 if self._tensors.size(digest) >= LARGE_BYTES:
                     large.append(digest)
@@ -52,8 +59,10 @@ class TensorTransfer:
                 size += len(blob)
             if message:
                 node.put(message)
-            with ThreadPoolExecutor(_FILES_AT_ONCE, "samebits-delivery") as pool:
-                list(pool.map(partial(self._deliver_file, node), large))
+            if large:
+                with ThreadPoolExecutor(_FILES_AT_ONCE, "samebits-delivery") as pool:
+                    list(pool.map(partial(self._deliver_file, node), large))
+            self._delivered[name] = digests, time.monotonic()
 
     def _deliver_file(self, node: Node, digest: str) -> None:
         if self._is_whole(digest) or self._tensors.is_whole(digest):  # it may be frozen again

@@ -1,11 +1,12 @@
 """The judge's input: the sweep's context, and all that is known about one check of a case."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from samebits.records import Check, Device, Finding, FlagValue, Kind, Severity, Status
+from samebits_daemon.judge.cohorts import Cohorts
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import (
     Distance,
@@ -117,7 +118,8 @@ class CheckEvidence:
     context: JudgeContext
     case: Case
     check: Check
-    observations: Sequence[Observed]
+    observations: Collection[Observed]
+    cohorts: Cohorts | None = None  # the same observations in short, if the fleet is large
     reference: Reference | None = None  # None if none was asked for
     second_references: dict[SecondReference, Reference] = field(default_factory=dict)
     controls: dict[Control, Observed] = field(default_factory=dict)
@@ -129,6 +131,11 @@ class CheckEvidence:
     needs: set[Need] = field(default_factory=set)
     # The observations that the reruns are for, as (device, whether its runs are steady).
     rerun_for: set[tuple[str, bool]] = field(default_factory=set)
+
+    @property
+    def in_short(self) -> Collection[Observed]:
+        """The observations of each cohort's first device. All of them if there are no cohorts."""
+        return self.cohorts.observations if self.cohorts else self.observations
 
     @cached_property
     def ok(self) -> list[Observed]:

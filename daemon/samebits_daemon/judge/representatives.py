@@ -14,7 +14,7 @@ def representatives(evidence: CheckEvidence) -> CheckEvidence | None:
     If the result gives no finding, the full evidence gives none either. The two share `needs`.
     """
     groups = evidence.context.groups
-    ran = [each for each in evidence.observations if each.runs.count]
+    ran = [each for each in evidence.in_short if each.runs.count]
     distinct = {(each.config, groups[each.device], each.status, each.runs): each for each in ran}
     chosen: dict[tuple[str, str], Observed] = {}
     # one device for all configs, since configs are compared on one device
@@ -24,4 +24,4 @@ def representatives(evidence: CheckEvidence) -> CheckEvidence | None:
             return None
         device = devices.setdefault(group, observed.device)
         chosen[config, group] = structs.replace(observed, device=device)
-    return replace(evidence, observations=list(chosen.values()))
+    return replace(evidence, observations=list(chosen.values()), cohorts=None)

@@ -29,7 +29,8 @@ _WORTH_REPRESENTING = 16  # observations
 @dataclass(frozen=True)
 class Verdict:
     findings: list[Finding]
-    observations: list[Observed]  # with their error units, where there is an accuracy verdict
+    # Those of `CheckEvidence.in_short`, with error units where there is an accuracy verdict.
+    observations: list[Observed]
     suspect_findings: tuple[SuspectFinding, ...] = ()  # suspect_device findings, with evidence
     cleared: tuple[Suspect, ...] = ()
     lacks_reruns: bool = False  # whether a device differs from its peers, but could not be rerun
@@ -47,7 +48,7 @@ def judge(evidence: CheckEvidence) -> Verdict:
 def _in_full(evidence: CheckEvidence) -> Verdict:
     finder = SuspectFinder(evidence)
     rest = finder.rest()  # one cause, one finding: a suspect's bits are not compared again
-    observations = list(evidence.observations)
+    observations = list(evidence.in_short)
     scores: tuple[tuple[Observed, Score], ...] = ()
     sort = CHECKS[evidence.check].sort
     if sort is Sort.GRADCHECK:
@@ -92,5 +93,5 @@ def _scored(evidence: CheckEvidence, examples: Iterable[Observed]) -> list[Obser
         replace(each, error_units=units[each.runs])
         if each.status is ok and each.runs in units
         else each
-        for each in evidence.observations
+        for each in evidence.in_short
     ]

@@ -100,8 +100,7 @@ sweep_cases = Table(
     sqlite_with_rowid=False,
 )
 
-# A lane is one device under one config in one sweep. Observations arrive lane by lane, so with the
-# lane first in their key a batch fills a few adjacent pages, and they need no second index.
+# A lane is one device under one config in one sweep.
 lanes = Table(
     "lanes",
     metadata,
@@ -113,32 +112,42 @@ lanes = Table(
     UniqueConstraint("sweep_key", "device", "config"),
 )
 
-observations = Table(
-    "observations",
+# What a check of a case gave. However many lanes agree on it, it is usually stored once.
+outcomes = Table(
+    "outcomes",
     metadata,
-    Column("lane_key", Key, ForeignKey("lanes.key", ondelete="CASCADE"), primary_key=True),
-    Column("case_key", Key, primary_key=True),
-    Column("check_name", Text, primary_key=True),
+    _sweep_key(primary_key=True),
+    Column("number", Integer, primary_key=True),  # from 1
+    Column("case_key", Key, nullable=False),
+    Column("check_name", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("runs", Integer, nullable=False),
-    Column("seconds", Double, nullable=False),
     Column("digest", LargeBinary),  # of the first result
     Column("detail", LargeBinary),  # only what is unusual: see `codec`
+    Column("is_shared", Boolean, nullable=False),  # if not, it goes when its observation does
     sqlite_with_rowid=False,
 )
 
-# Error units have their own table because the judge writes case by case: as a column of
-# `observations`, each case would rewrite a page of every lane. Most lanes agree, so a row with this
-# lane key applies to every ok observation that has no row of its own.
-EVERY_OTHER_LANE = 0
-accuracy = Table(
-    "accuracy",
+# The observations that arrived together from one lane. The last three columns are little-endian
+# arrays, with an element for each observation.
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("lane_key", Key, ForeignKey("lanes.key", ondelete="CASCADE"), nullable=False),
+    Column("check_name", Text, nullable=False),
+    Column("case_keys", LargeBinary, nullable=False),  # int64
+    Column("numbers", LargeBinary, nullable=False),  # int32, of outcomes
+    Column("seconds", LargeBinary, nullable=False),  # float64
+    Index("ix_blocks_lane_key", "lane_key"),
+)
+
+error_units = Table(
+    "error_units",
     metadata,
     _sweep_key(primary_key=True),
-    Column("case_key", Key, primary_key=True),
-    Column("lane_key", Key, primary_key=True),
-    Column("check_name", Text, primary_key=True),
-    Column("error_units", Double),
+    Column("number", Integer, primary_key=True),  # of an outcome
+    Column("units", Double, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -178,6 +187,8 @@ distances = Table(
 )
 
 manifests = Table("manifests", metadata, _sweep_key(primary_key=True), _record())
+
+device_counts = Table("device_counts", metadata, _sweep_key(primary_key=True), _record())
 
 diffs = Table("diffs", metadata, _sweep_key(primary_key=True), _record())  # against its baseline
 

@@ -10,11 +10,13 @@ from samebits.records import State, Status, Sweep
 from samebits_daemon.dispatch.task_dispatcher import CANCELLED
 from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.outcomes import in_blocks
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.store.db.database import StoreError
 
 ID_DIGITS = 12
+_UNWRITTEN_MOST = 500_000
 
 
 def now() -> datetime:
@@ -100,6 +102,7 @@ def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILE
     store.sweeps.discard_verdicts(sweep.id)
     devices = store.sweeps.list_devices(sweep.id)
     totals = SweepTotals(devices, sweep.reference_device)
+    unwritten: list[Observed] = []
     for case, recorded in store.evidence.observations_by_case(sweep.id):
         have = {(each.check, each.config, each.device) for each in recorded}
         lost = [
@@ -116,8 +119,12 @@ def break_off(store: Store, sweep: Sweep, error: str, state: State = State.FAILE
             for device in devices
             if (check, config.name, device.id) not in have
         ]
-        store.evidence.add_observations(sweep.id, lost)
         totals.add(case, [*recorded, *lost])
+        unwritten += lost
+        if len(unwritten) >= _UNWRITTEN_MOST:
+            store.evidence.add_blocks(sweep.id, in_blocks(unwritten))
+            unwritten = []
+    store.evidence.add_blocks(sweep.id, in_blocks(unwritten))
     return finish(store, replace(totals.onto(sweep), error=error), state)
 
 
@@ -125,6 +132,7 @@ def finish(
     store: Store, sweep: Sweep, state: State, along: Callable[[], object] = lambda: None
 ) -> Sweep:
     """Save the final state. What `along` writes to the store is in the same transaction."""
+    store.totals.save_counts(sweep.id)
     sweep = replace(_idle(sweep, state), finished_at=now())
     store.sweeps.save_sweep(sweep, along)
     return sweep

@@ -15,7 +15,7 @@ from samebits.records import Device
 from samebits_daemon.dispatch.memory.node_memory import NodeMemory, ray_threshold
 from samebits_daemon.dispatch.node.agent import Agent
 from samebits_daemon.dispatch.process.scratch import Scratch
-from samebits_daemon.dispatch.ray.compression import pack_batch
+from samebits_daemon.dispatch.ray.compression import pack_batch, unpack_job
 from samebits_daemon.dispatch.ray.messages import AgentOptions
 from samebits_daemon.messages import Batch, Job
 
@@ -29,7 +29,7 @@ _ARGUMENTS: Mapping[str, Any] = {
     "missing": tuple[list[str]],
     "put": tuple[list[bytes]],
     "put_piece": tuple[str, int, int],
-    "start": tuple[Job],
+    "start": tuple[Job, bytes],
     "poll": tuple[str, float, float],
     "get": tuple[str, list[str]],
     "get_piece": tuple[str, str, int],
@@ -58,6 +58,8 @@ class AgentEndpoint:
 
     def call(self, method: str, arguments: bytes, *piece: bytes) -> bytes:
         decoded = msgpack.decode(arguments, type=_ARGUMENTS[method])
+        if method == "start":  # a long list of tasks comes through the object store
+            decoded, piece = (unpack_job(decoded[0], decoded[1] or piece[0]),), ()
         answer = getattr(self.agent, method)(*decoded, *piece)
         return msgpack.encode(pack_batch(answer) if isinstance(answer, Batch) else answer)
 

@@ -28,7 +28,7 @@ from samebits_daemon.dispatch.ray import messages as wire
 from samebits_daemon.dispatch.ray.settings import NODE_OPTIONS
 from samebits_daemon.dispatch.ray.shared_pieces import KEPT_SECONDS, Piece, SharedPieces
 
-_THREADS = 128  # every running job has a poll waiting
+_THREADS = 128  # every running job has a call waiting for its results
 
 
 class SamebitsAgent:
@@ -76,6 +76,7 @@ class Driver:
         self._embedded: list[Any] = []
         self._agent_class: Any = ray.remote(SamebitsAgent)
         self._reservation_class: Any = ray.remote(SamebitsGpuReservation)
+        self._shared: dict[str, Any] = {}
         self._pieces = SharedPieces(ray.put)
         threading.Thread(target=self._expire_pieces, daemon=True).start()
 
@@ -111,6 +112,16 @@ class Driver:
                 shared = self._pieces.reference(Piece(request.path, request.offset, request.length))
                 agent = self._agents[request.agent]
                 shared.add_done_callback(partial(self._call_with_piece, agent, request))
+            case wire.Share():
+                for key in request.drop:
+                    del self._shared[key]
+                try:
+                    self._shared[request.key] = ray.put(request.data)
+                except Exception:  # the object store is full, so each call carries a copy
+                    self._shared[request.key] = request.data
+            case wire.CallWithShared():
+                agent, shared = self._agents[request.agent], self._shared[request.key]
+                self._relay(request, agent.call.remote(request.method, request.arguments, shared))
             case wire.Call():
                 agent = self._agents[request.agent]
                 self._relay(request, agent.call.remote(request.method, request.arguments))

@@ -4,19 +4,21 @@ import itertools
 import os
 import queue
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import psutil
-from msgspec import msgpack
+import xxhash
+from msgspec import Raw, msgpack
 
 from samebits.errors import UnavailableError
 from samebits_daemon.dispatch.process.exit_reasons import TAIL_BYTES, ending, last_informative_lines
@@ -27,10 +29,12 @@ from samebits_daemon.dispatch.ray.messages import (
     RayNodeInfo,
     Reply,
     Request,
+    Share,
     StopAgent,
 )
 from samebits_daemon.dispatch.ray.settings import RayAddress, quiet_environment
 
+DRIVER = "samebits_daemon.dispatch.ray.driver"
 EMBED_SECONDS = 180.0
 JOIN_SECONDS = 60.0
 LIST_SECONDS = 30.0
@@ -38,6 +42,11 @@ SILENT_SECONDS = 60.0  # as long as Ray itself waits for a head that restarts
 _PROMPT_SECONDS = 2.0
 _REACH_SECONDS = 5.0
 _LEAVE_SECONDS = 3.0
+_DEADLINE_STEP_SECONDS = 0.25
+_SHARED_BYTES = 32 << 20
+# Messages are framed as by the driver's `Connection`. This end buffers them, since a system call
+# for each would make its thread wait for the GIL each time.
+_LENGTH, _BUFFER_BYTES = struct.Struct("!I"), 1 << 18
 _LONGEST_TEMPORARY_PATH = 16  # Ray's sockets go below it, and a socket's path has 107 bytes
 
 
@@ -85,6 +94,13 @@ def _speaks_grpc(server: socket.socket) -> bool:
         return False
 
 
+class _Waiting(NamedTuple):
+    agent: str
+    future: Future[Reply]
+    seconds: float
+    until: float
+
+
 class DriverLink:
     """One driver process. Once it is gone, every call fails at once with `failure`."""
 
@@ -94,7 +110,10 @@ class DriverLink:
         self._address = address
         self._silent_since: float | None = None  # when the head stopped answering
         self._ids = itertools.count()
-        self._waiting: dict[int, tuple[str, Future[Reply]]] = {}
+        self._waiting: dict[int, _Waiting] = {}
+        self._shared: dict[str, int] = {}  # sizes by key, the least recently used first
+        self._sharing = threading.Lock()
+        self._cleared = threading.Event()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._scratch = ray_scratch()
@@ -102,11 +121,10 @@ class DriverLink:
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)  # whatever the default timeout is
         theirs.setblocking(True)
-        module = "samebits_daemon.dispatch.ray.driver"
         try:
             with (self.folder / "driver.log").open("wb") as log:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                    [sys.executable, "-P", "-m", DRIVER, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -125,6 +143,7 @@ class DriverLink:
         self._writer = threading.Thread(target=self._write, name="samebits-ray", daemon=True)
         self._writer.start()
         self._reader.start()
+        threading.Thread(target=self._keep_deadlines, name="samebits-ray", daemon=True).start()
 
     def connect(self, extra_nodes: int) -> None:
         address = self._address
@@ -158,21 +177,36 @@ class DriverLink:
 
     def ask(self, request: Callable[[int], Request], seconds: float, agent: str = "") -> Reply:
         """Build the request from a new id, send it, and wait. A failure is returned as a reply."""
+        return self.send(request, seconds, agent).result()
+
+    def send(
+        self, request: Callable[[int], Request], seconds: float, agent: str = ""
+    ) -> Future[Reply]:
+        """Like `ask`, but returns at once. The future's callbacks must not wait."""
         number = next(self._ids)
         encoded = msgpack.encode(request(number))
         future: Future[Reply] = Future()
         with self._lock:
             if self.failure:
-                return Reply(number, error=self.failure, fatal=True)
-            self._waiting[number] = agent, future
-        self._outbox.put(encoded)
-        try:
-            return future.result(seconds)
-        except TimeoutError:
-            return Reply(number, error=f"no answer in {seconds:g} s", fatal=True, late=True)
-        finally:
-            with self._lock:
-                self._waiting.pop(number, None)
+                future.set_result(Reply(number, error=self.failure, fatal=True))
+            else:
+                self._waiting[number] = _Waiting(agent, future, seconds, time.monotonic() + seconds)
+                self._outbox.put(encoded)
+        return future
+
+    @contextmanager
+    def sharing(self, data: Raw) -> Iterator[str]:
+        """Give the key of these bytes in Ray's object store. It is valid for calls sent within."""
+        key = xxhash.xxh3_128_hexdigest(data)
+        with self._sharing:
+            if self._shared.pop(key, None) is None:
+                drop = []
+                while self._shared and sum(self._shared.values()) + len(data) > _SHARED_BYTES:
+                    drop.append(next(iter(self._shared)))
+                    del self._shared[drop[-1]]
+                self._outbox.put(msgpack.encode(Share(next(self._ids), key, bytes(data), drop)))
+            self._shared[key] = len(data)
+            yield key
 
     def stop_agent(self, agent: str, why: str) -> None:
         """Kill an agent, and fail the calls that wait for it."""
@@ -204,27 +238,42 @@ class DriverLink:
 
     def _fail(self, why: str, agent: str | None = None) -> None:
         with self._lock:
-            for number, (whose, future) in list(self._waiting.items()):
-                if agent in (None, whose):
-                    del self._waiting[number]
-                    future.set_result(Reply(number, error=why, fatal=True))
+            failed = [n for n, each in self._waiting.items() if agent in (None, each.agent)]
+        for number in failed:
+            self._answer(Reply(number, error=why, fatal=True))
+
+    def _answer(self, reply: Reply) -> None:
+        with self._lock:
+            waiting = self._waiting.pop(reply.id, None)
+        if waiting:
+            waiting.future.set_result(reply)
+
+    def _keep_deadlines(self) -> None:
+        while not self._cleared.wait(_DEADLINE_STEP_SECONDS):
+            now = time.monotonic()
+            with self._lock:
+                late = [(n, each.seconds) for n, each in self._waiting.items() if each.until < now]
+            for number, seconds in late:
+                error = f"no answer in {seconds:g} s"
+                self._answer(Reply(number, error=error, fatal=True, late=True))
 
     def _write(self) -> None:
         # This has its own thread, so that a driver that stops reading cannot block a caller past
         # its deadline.
-        with suppress(OSError), Connection(os.dup(self._socket.fileno())) as connection:
+        with suppress(OSError), self._socket.makefile("wb", _BUFFER_BYTES) as outgoing:
             while (message := self._outbox.get()) is not None:
-                connection.send_bytes(message)
+                outgoing.writelines([_LENGTH.pack(len(message)), message])
+                if self._outbox.empty():
+                    outgoing.flush()
 
     def _read(self) -> None:
         decoder = msgpack.Decoder(Reply)
         try:
-            with suppress(EOFError, OSError), Connection(os.dup(self._socket.fileno())) as incoming:
-                while True:
-                    reply = decoder.decode(incoming.recv_bytes())
-                    with self._lock:
-                        if waiting := self._waiting.pop(reply.id, None):
-                            waiting[1].set_result(reply)
+            with suppress(OSError), self._socket.makefile("rb", _BUFFER_BYTES) as incoming:
+                while len(header := incoming.read(_LENGTH.size)) == _LENGTH.size:
+                    (length,) = _LENGTH.unpack(header)
+                    if len(message := incoming.read(length)) == length:
+                        self._answer(decoder.decode(message))
         finally:
             self._clear_up()
 
@@ -243,6 +292,7 @@ class DriverLink:
         self._scratch.forget(self._process.pid)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(KILL_SECONDS)
+        self._cleared.set()
         self._outbox.put(None)
         self._writer.join(KILL_SECONDS)
         self._socket.close()

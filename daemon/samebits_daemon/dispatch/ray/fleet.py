@@ -25,7 +25,7 @@ _LONGEST_POLL_SECONDS = 20.0
 
 
 def poll_seconds(devices: int) -> float:
-    """Poll a larger fleet less often. The end of a job is always reported at once."""
+    """How long a node gathers results before it sends them. The end of a job is sent at once."""
     return min(max(POLL_SECONDS, devices / _POLLS_A_SECOND), _LONGEST_POLL_SECONDS)
 
 

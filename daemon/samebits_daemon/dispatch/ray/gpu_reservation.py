@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from samebits_daemon.dispatch.ray.driver_link import DriverLink
 from samebits_daemon.dispatch.ray.messages import RayNodeInfo, Reply, ReserveGpus
@@ -37,7 +38,8 @@ class _Claim:
         self._outcomes: dict[str, Future[str]] = {}
         self._changed = threading.Condition()
         for holder, share in zip(self._holders, shares, strict=True):
-            threading.Thread(target=self._hold, args=(holder, share), daemon=True).start()
+            asked = self._ask(holder, share, self._wait_seconds + 2 * _START_SECONDS)
+            asked.add_done_callback(partial(self._hold, holder))
         threading.Thread(target=self._give_up_in_time, daemon=True).start()
 
     @property
@@ -55,12 +57,12 @@ class _Claim:
         for holder in self._holders:
             self._link.stop_agent(holder, self._refusal)
 
-    def _ask(self, holder: str, gpus: float, seconds: float) -> Reply:
+    def _ask(self, holder: str, gpus: float, seconds: float) -> Future[Reply]:
         node_id = self._member.node_id
-        return self._link.ask(lambda n: ReserveGpus(n, holder, node_id, gpus), seconds, holder)
+        return self._link.send(lambda n: ReserveGpus(n, holder, node_id, gpus), seconds, holder)
 
-    def _hold(self, holder: str, share: float) -> None:
-        reply = self._ask(holder, share, self._wait_seconds + 2 * _START_SECONDS)
+    def _hold(self, holder: str, asked: Future[Reply]) -> None:
+        reply = asked.result()
         with self._changed:
             if reply.error or self._refusal:
                 self._refuse(reply.error)
@@ -81,7 +83,7 @@ class _Claim:
         # An actor that waits for a GPU looks like one that is slow to start. To rule out slowness,
         # start another that needs no GPU, and wait until it is up.
         control_actor = uuid.uuid4().hex
-        reply = self._ask(control_actor, 0, _START_SECONDS)
+        reply = self._ask(control_actor, 0, _START_SECONDS).result()
         self._link.stop_agent(control_actor, "it has answered")
         self._answered_at = time.monotonic()
         while (left := self._answered_at + SETTLE_SECONDS - time.monotonic()) > 0:
@@ -98,7 +100,7 @@ class _Claim:
         with self._changed:
             if not self._refusal:
                 self._refusal = why
-                for holder in self._pending:
+                for holder in list(self._pending):
                     self._link.stop_agent(holder, why)
                 self._tell()
 
@@ -136,6 +138,8 @@ class Reservation:
     def leave(self) -> None:
         with self._lock:
             self._users -= 1
+            if self._users:
+                return
             if self._timer is not None:
                 self._timer.cancel()
             self._timer = threading.Timer(LINGER_SECONDS, self._release_if_idle)

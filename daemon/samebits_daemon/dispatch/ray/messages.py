@@ -1,6 +1,7 @@
 """The messages between a RayFleet and its driver, as MessagePack over a Connection.
 
-The first request is `Connect`. Each gets one `Reply`, in any order, except `StopAgent`.
+The first request is `Connect`. Each gets one `Reply`, in any order, except `Share` and
+`StopAgent`.
 """
 
 from importlib import metadata
@@ -55,11 +56,35 @@ class CallWithPiece(Call, frozen=True):
     length: int
 
 
+class Share(Request, frozen=True):
+    """Put bytes into Ray's object store, for `CallWithShared`."""
+
+    key: str
+    data: bytes
+    drop: list[str]  # the keys that no later call will name
+
+
+class CallWithShared(Call, frozen=True):
+    """Like `Call`, with the bytes of a `Share` as the last argument."""
+
+    key: str
+
+
 class StopAgent(Request, frozen=True):
     agent: str
 
 
-AnyRequest = Connect | ListNodes | StartAgent | ReserveGpus | Call | CallWithPiece | StopAgent
+AnyRequest = (
+    Connect
+    | ListNodes
+    | StartAgent
+    | ReserveGpus
+    | Call
+    | CallWithPiece
+    | Share
+    | CallWithShared
+    | StopAgent
+)
 
 
 class Reply(Struct, frozen=True, array_like=True):

@@ -8,7 +8,7 @@ from samebits_daemon.judge.baseline.known_findings import (
     KnownFindings,
     LaterObservations,
     as_reported,
-    identities,
+    identity,
 )
 from samebits_daemon.model.findings import ObservationKey, affected_devices, observation_keys
 from samebits_daemon.model.names import stable_id
@@ -46,13 +46,9 @@ class FindingHistory:
             else:
                 self._reported_findings[each.finding.id] = each
         self._open = [each for each in self._reported_findings.values() if not each.gone]
-        gone = {
-            identities(each.finding)[0] for each in self._reported_findings.values() if each.gone
-        }
+        gone = {identity(each.finding) for each in self._reported_findings.values() if each.gone}
         per_device = (each for finding in accepted for each in _by_device(finding))
-        self._accepted = {
-            key: each for each in per_device if (key := identities(each)[0]) not in gone
-        }
+        self._accepted = {key: each for each in per_device if (key := identity(each)) not in gone}
         self._reported = [
             *self._open,
             *(as_reported(f, devices) for f in self._accepted.values()),
@@ -75,11 +71,9 @@ class FindingHistory:
         known = KnownFindings([*self._reported, *now], self._devices)
         update = Update([self._seen_again(each, known) for each in now], list(self._outdated))
 
-        present = {identity for finding in findings for identity in identities(finding)}
-        unseen = self._accepted | {identities(s.finding)[0]: s.finding for s in self._open}
-        for finding, later_runs in lookup(
-            f for identity, f in unseen.items() if identity not in present
-        ):
+        unseen = self._accepted | {identity(s.finding): s.finding for s in self._open}
+        present = KnownFindings(now if unseen else (), self._devices)
+        for finding, later_runs in lookup(f for f in unseen.values() if not present.names(f)):
             reported = self._reported_findings.get(finding.id)
             if finding.kind is Kind.DRIFT and observation_keys(finding)[0] in unpaired:
                 continue
@@ -105,7 +99,7 @@ class FindingHistory:
         )
 
     def _forget(self, finding: Finding, update: Update) -> None:
-        if identities(finding)[0] in self._accepted:
+        if identity(finding) in self._accepted:
             update.seen.append(ReportedFinding(finding=finding, baseline=self._baseline, gone=True))
         else:
             update.forgotten.append(finding.id)

@@ -1,11 +1,12 @@
 """Decides whether a finding was reported already, and whether an earlier one is fixed."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from samebits.records import Check, Device, Finding, Kind, Severity, Status
 from samebits_daemon.model.checks import PAIRED
 from samebits_daemon.model.evidence import Observed
-from samebits_daemon.model.findings import RACES, affected_devices, case_key, observation_keys
+from samebits_daemon.model.findings import RACES, affected_devices, case_key
 from samebits_daemon.model.reported_findings import ReportedFinding
 
 # One racy backward kernel may show under any of these checks, so they count as one.
@@ -14,10 +15,15 @@ _AS_BACKWARD = {Check.GRADCHECK: Check.BACKWARD, Check.GRADGRADCHECK: Check.BACK
 _ALSO_IN = {Check.FORWARD: (Check.BACKWARD, *PAIRED), Check.BACKWARD: PAIRED}
 
 
-def identities(finding: Finding) -> list[Hashable]:
-    """Return one key for each affected device. The finding's id covers only the first device."""
+def subject(finding: Finding) -> Hashable:
+    """What a finding says, and of what. With a device, it identifies the finding there."""
     form = finding.variant if finding.kind is Kind.VARIANT_MISMATCH else ""
-    return [(finding.kind, spot, form) for spot in observation_keys(finding)]
+    return finding.kind, case_key(finding), finding.check, finding.config, form
+
+
+def identity(finding: Finding) -> tuple[Hashable, str]:
+    """Return the key for its first device. Like the finding's id, it covers no other."""
+    return subject(finding), finding.devices[0]
 
 
 def as_reported(finding: Finding, devices: Mapping[str, Device]) -> ReportedFinding:
@@ -32,26 +38,36 @@ class KnownFindings:
         self, reported_findings: Iterable[ReportedFinding], devices: Mapping[str, Device]
     ) -> None:
         self._devices = devices
-        self._ranks: dict[Hashable, int] = {}
+        # The worst severity's rank: by subject and device, or by a race's key and no device.
+        self._ranks: dict[Hashable, dict[str, int]] = defaultdict(dict)
         self._racy: set[Hashable] = set()
         for reported in reported_findings:
             finding, vendor = reported.finding, reported.vendor
-            keys = identities(finding)
+            self._note(subject(finding), affected_devices(finding), finding.severity.rank)
             if finding.kind in RACES:
                 for check in {_pass(finding), *_ALSO_IN.get(_pass(finding), ())}:
-                    keys.append(_race(finding, check, vendor))
+                    self._note(_race(finding, check, vendor), [""], finding.severity.rank)
                     self._racy.add((case_key(finding), check, finding.config, vendor))
-            for key in keys:
-                self._ranks[key] = max(self._ranks.get(key, 0), finding.severity.rank)
+
+    def _note(self, key: Hashable, devices: Sequence[str], rank: int) -> None:
+        ranks = self._ranks[key]
+        ranks.update((device, rank) for device in devices if ranks.get(device, -1) < rank)
 
     def _vendors(self, finding: Finding) -> list[str]:
-        return [self._devices[each].vendor for each in finding.devices if each in self._devices]
+        known = filter(None, map(self._devices.get, finding.devices))
+        return list(dict.fromkeys(each.vendor for each in known))
 
     def _rank(self, finding: Finding) -> int:
-        keys = identities(finding)[:1]
+        keys = [identity(finding)]
         if finding.kind in RACES:
-            keys += [_race(finding, _pass(finding), each) for each in self._vendors(finding)[:1]]
-        return max(self._ranks.get(key, -1) for key in keys)
+            races = (_race(finding, _pass(finding), each) for each in self._vendors(finding)[:1])
+            keys += [(race, "") for race in races]
+        return max(self._ranks.get(key, {}).get(device, -1) for key, device in keys)
+
+    def names(self, finding: Finding) -> bool:
+        """Whether the same was reported of its first device."""
+        key, device = identity(finding)
+        return device in self._ranks.get(key, ())
 
     def mentions(self, finding: Finding) -> bool:
         """Whether it was reported before, at any severity."""
@@ -76,8 +92,8 @@ class KnownFindings:
     def _races(self, finding: Finding) -> bool:
         return any(
             (case_key(finding), _pass(finding), config, vendor) in self._racy
-            for config in (finding.config, finding.other_config)
             for vendor in self._vendors(finding)
+            for config in (finding.config, finding.other_config)
         )
 
 

@@ -17,13 +17,14 @@ from samebits.records import (
     Status,
     Sweep,
 )
+from samebits_daemon.judge.cohorts import Cohorts
 from samebits_daemon.judge.peers import grouped
 from samebits_daemon.judge.summary.agreement import Agreements
 from samebits_daemon.model.cases import Case
-from samebits_daemon.model.evidence import Observed
+from samebits_daemon.model.evidence import Observed, Runs
 from samebits_daemon.model.findings import RACES
 
-_CHECK_AND_CONFIG, _OUTCOME = attrgetter("check", "config"), attrgetter("runs", "error_units")
+_CHECK_AND_CONFIG = attrgetter("check", "config")
 
 
 @dataclass
@@ -49,30 +50,51 @@ class SweepTotals:
         self._agreements: dict[str, Agreements] = defaultdict(lambda: Agreements(devices))
         self._reference = reference_device
         self._configs: dict[str, _ConfigTotals] = defaultdict(_ConfigTotals)
-        self._with_evidence: set[str] = set()
+        self._places = {device.id: place for place, device in enumerate(devices)}
+        self._each_alone = Cohorts([], list(self._places), Counter(self._places.keys()))
+        self._without_evidence = list(self._places.values())
 
     def add(
-        self, case: Case, observations: Sequence[Observed], findings: Sequence[Finding] = ()
+        self,
+        case: Case,
+        observations: Iterable[Observed],
+        findings: Sequence[Finding] = (),
+        cohorts: Cohorts | None = None,
     ) -> None:
-        """Add the observations of one or more checks. All those of one check must come together."""
+        """Add the observations of one or more checks. All those of one check must come together.
+
+        With `cohorts`, each observation counts for all devices of its cohort.
+        """
         for finding in findings:
             self._configs[finding.config].findings[finding.kind, finding.severity] += 1
         for (check, name), alike in grouped(observations, _CHECK_AND_CONFIG).items():
             theirs = [each for each in findings if (each.check, each.config) == (check, name)]
-            self._add_config(case, name, alike, theirs)
+            self._add_config(case, name, alike, theirs, cohorts or self._each_alone)
 
     def _add_config(
-        self, case: Case, name: str, observations: Sequence[Observed], findings: Sequence[Finding]
+        self,
+        case: Case,
+        name: str,
+        observations: Sequence[Observed],
+        findings: Sequence[Finding],
+        cohorts: Cohorts,
     ) -> None:
-        config, status = self._configs[name], Status.OK
-        config.statuses.update([each.status for each in observations])
-        ok = {each.device: each for each in observations if each.status is status}
-        self._with_evidence.update(ok)
-        vendors = map(self._vendors.__getitem__, ok)
-        alike = Counter(zip(vendors, map(_OUTCOME, ok.values()), strict=True))
+        config, status, sizes = self._configs[name], Status.OK, cohorts.sizes
+        ok: dict[str, Observed] = {}
+        alike: dict[tuple[str, Runs, float | None], int] = defaultdict(int)
+        for each in observations:
+            config.statuses[each.status] += sizes[each.device]
+            if each.status is status:
+                ok[each.device] = each
+                alike[self._vendors[each.device], each.runs, each.error_units] += sizes[each.device]
+        self._without_evidence = [
+            place for place in self._without_evidence if cohorts.firsts[place] not in ok
+        ]
         has_accuracy = observations[0].check in (Check.FORWARD, Check.BACKWARD)
-        compared_with = None if case.random else self._compared_with(ok, findings)
-        for (vendor_name, (runs, error_units)), count in alike.items():
+        compared_with = (
+            None if case.only_among_peers else self._compared_with(ok, findings, cohorts)
+        )
+        for (vendor_name, runs, error_units), count in alike.items():
             config.unjudged += count * (has_accuracy and error_units is None)
             vendor = config.vendors[vendor_name]
             vendor.counts["runs_compared"] += count * (runs.count > 1)
@@ -86,33 +108,40 @@ class SweepTotals:
             _update_max(vendor.nondet_tol, case.dtype, runs.nondet_tol)
         if compared_with:  # it is not compared with itself
             config.vendors[self._vendors[compared_with.device]].counts["devices_compared"] -= 1
-        if len(ok) > 1:
-            self._agreements[name].add(self._results(ok, findings), random=case.random)
+        if sum(alike.values()) > 1:
+            results = self._results(ok, findings, cohorts)
+            everyone = zip(self._places, cohorts.firsts, strict=True)
+            results = {device: results[first] for device, first in everyone if first in results}
+            self._agreements[name].add(results, random=case.only_among_peers)
 
     def _compared_with(
-        self, ok: Mapping[str, Observed], findings: Sequence[Finding]
+        self, ok: Mapping[str, Observed], findings: Sequence[Finding], cohorts: Cohorts
     ) -> Observed | None:
         """Return the reference device's observation, or a peer's if that device is a suspect."""
         device = next(
             (f.peers[0] for f in findings if f.peers and self._reference in f.devices), ""
         )
-        compared_with = ok.get(device or self._reference)
+        place = self._places.get(device or self._reference)
+        compared_with = None if place is None else ok.get(cohorts.firsts[place])
         return compared_with if compared_with and compared_with.runs.steady else None
 
     def _results(
-        self, ok: Mapping[str, Observed], findings: Sequence[Finding]
+        self, ok: Mapping[str, Observed], findings: Sequence[Finding], cohorts: Cohorts
     ) -> dict[str, tuple[str, ...]]:
         """Return the digests by device, without the peer groups in which the case races."""
         results = {device: each.runs.digests for device, each in ok.items()}
         suspects = {f.devices[0] for f in findings if f.kind is Kind.SUSPECT_DEVICE}
-        racing = {device for device, digests in results.items() if digests[1:]} - suspects
+        blamed = Counter(cohorts.firsts[self._places[device]] for device in suspects)
+        racing = {
+            d for d, digests in results.items() if digests[1:] and blamed[d] < cohorts.sizes[d]
+        }
         racing |= {f.devices[0] for f in findings if f.kind in RACES}
         if racy := {self._groups[device] for device in racing}:
             return {d: digests for d, digests in results.items() if self._groups[d] not in racy}
         return results
 
     def without_evidence(self) -> list[str]:
-        return [device for device in self._vendors if device not in self._with_evidence]
+        return [self._each_alone.firsts[place] for place in self._without_evidence]
 
     def onto(self, sweep: Sweep) -> Sweep:
         def coverage(*configs: _ConfigTotals) -> Coverage:

@@ -4,7 +4,6 @@ Everything is MessagePack by field name, so a field that is added with a default
 """
 
 import re
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -43,10 +42,8 @@ def _usual(count: int, digest: bytes | None) -> Runs:
     return Runs(count=count, digests=digests, kept=digests)
 
 
-# Devices that agree have equal runs, so in a fleet most calls hit the cache.
-@lru_cache(maxsize=4096)
 def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
-    """Return an observation's `digest` and `detail` columns."""
+    """Return an outcome's `digest` and `detail` columns."""
     first = runs.digests[0] if runs.digests else ""
     digest = bytes.fromhex(first) if _DIGEST.fullmatch(first) else None
     usual = _usual(runs.count, digest)
@@ -60,7 +57,6 @@ def pack_runs(runs: Runs, reason: str) -> tuple[bytes | None, bytes | None]:
     return digest, encode(_Detail(reason, unusual))
 
 
-@lru_cache(maxsize=4096)
 def unpack_runs(count: int, digest: bytes | None, detail: bytes | None) -> tuple[Runs, str]:
     """Return the runs and the reason that were given to `pack_runs`."""
     usual = _usual(count, digest)

@@ -20,7 +20,7 @@ from samebits_daemon.store.schema import REVISION
 
 T = TypeVar("T")
 
-_ROWS_AT_ONCE = 100
+_ROWS_AT_ONCE = 200
 _migrating = threading.Lock()  # alembic keeps the migration in progress in module globals
 
 
@@ -140,27 +140,47 @@ def upsert(
 
 
 @cache
-def _upsert_text(dialect: str, table: sa.Table, rows: int) -> str:
+def _one_row(dialect: str, table: sa.Table, columns: tuple[str, ...]) -> str:
     style = {"sqlite": "qmark", "postgresql": "format"}[dialect]
     positional = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle=style)
-    text = str(_upsert(dialect, table, table.columns.keys()).compile(dialect=positional))
+    statement = table.insert().inline() if columns else _upsert(dialect, table, table.c.keys())
+    return str(statement.compile(dialect=positional, column_keys=list(columns) or None))
+
+
+def _for_rows(text: str, rows: int) -> str:
     return re.sub(r"(?<=VALUES )\(.*?\)", lambda row: ", ".join([row[0]] * rows), text)
 
 
 def upsert_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
     """Pass whole rows of plain values straight to the driver: several times as fast as `upsert`."""
-    dialect, whole = connection.dialect.name, 0
-    if dialect == "sqlite" and (whole := len(rows) - len(rows) % _ROWS_AT_ONCE):
+    _in_bulk(connection, table, (), rows)
+
+
+def append_in_bulk(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
+    """Like `upsert_in_bulk`, for rows without the first column, which the database numbers."""
+    _in_bulk(connection, table, tuple(table.c.keys())[1:], rows)
+
+
+def _in_bulk(
+    connection: sa.Connection,
+    table: sa.Table,
+    columns: tuple[str, ...],
+    rows: list[tuple[Any, ...]],
+) -> None:
+    text = _one_row(connection.dialect.name, table, columns)
+    if connection.dialect.name == "sqlite":
         # sqlite3 releases the GIL for each statement and must wait to get it back, so use few.
-        parts = [tuple(chain.from_iterable(some)) for some in chunks(rows[:whole], _ROWS_AT_ONCE)]
-        connection.exec_driver_sql(_upsert_text(dialect, table, _ROWS_AT_ONCE), parts)
-    if rows[whole:]:
-        connection.exec_driver_sql(_upsert_text(dialect, table, 1), rows[whole:])
+        for some in chunks(rows, _ROWS_AT_ONCE):
+            connection.exec_driver_sql(_for_rows(text, len(some)), tuple(chain.from_iterable(some)))
+    elif rows:
+        connection.exec_driver_sql(text, rows)
 
 
-def plain_rows(connection: sa.Connection, query: sa.Executable) -> Sequence[Any]:
+def plain_rows(
+    connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None = None
+) -> Sequence[Any]:
     """Tuples straight from the driver, for a query whose columns need no conversion."""
-    with connection.execute(query) as result:
+    with connection.execute(query, values) as result:
         return list(result.cursor.fetchall())
 
 

@@ -1,194 +1,151 @@
 """Observations as a sweep writes them and the judge reads them back."""
 
-from collections import Counter
+from array import array
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
-from operator import attrgetter
-from typing import Any
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from samebits.records import Check, Status
+from samebits.records import Check
 from samebits_daemon.model.cases import Case
 from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.flags.values import Flags
-from samebits_daemon.store.db.codec import encode, pack_runs, unpack_runs, unreadable
-from samebits_daemon.store.db.database import Database, chunks, plain_rows, upsert, upsert_in_bulk
-from samebits_daemon.store.repositories.cases import case_keys, cases_by_key, keys_of_sweep
-from samebits_daemon.store.repositories.sweeps import sweep_key
-from samebits_daemon.store.schema import EVERY_OTHER_LANE, accuracy, lanes, observations
-
-_LANES_BY_CASES_IN_MEMORY = 100_000
-_TEXT = {each: each.value for each in (*Check, *Status)}
-_LANE = ("sweep_key", "device", "config")
-_NAMED_LANES = sa.select(lanes.c.device, lanes.c.config, lanes.c.key).where(
-    lanes.c.sweep_key == sa.bindparam("sweep"),
-    lanes.c.device.in_(sa.bindparam("devices", expanding=True)),
+from samebits_daemon.model.outcomes import (
+    UNOBSERVED,
+    Block,
+    CheckObservations,
+    Lane,
+    by_lane,
+    in_blocks,
 )
+from samebits_daemon.store import schema
+from samebits_daemon.store.db.database import Database, chunks, upsert_in_bulk
+from samebits_daemon.store.repositories.block_writer import BlockWriter
+from samebits_daemon.store.repositories.blocks import outcomes_by_number, read_blocks, read_lanes
+from samebits_daemon.store.repositories.cases import cases_by_key, keys_of_sweep
+from samebits_daemon.store.repositories.sweeps import sweep_key
+
+# Blocks are stored by lane, and the judge reads by case. One pass over the blocks takes this many
+# observations, at 12 bytes each, or this many checks.
+_OBSERVATIONS_A_PASS, _CHECKS_A_PASS = 24_000_000, 100_000
+_LANES_BY_CASES_AT_ONCE = 100_000  # each may have an outcome of its own
+
+# The outcomes' numbers and the times, for each lane.
+_Column = tuple["array[int]", "array[float]"]
 
 
-def select_rows(sweep: int, *, scored: bool = True) -> Any:
-    """Select observations in key order, with their error units. The caller filters the lanes."""
-    if not scored:
-        return sa.select(observations, sa.null()).order_by(*observations.primary_key)
-    own, usual = accuracy.alias(), accuracy.alias()
-
-    def its(table: sa.FromClause, lane: object) -> sa.ColumnElement[bool]:
-        same = (table.c[name] == observations.c[name] for name in ("case_key", "check_name"))
-        return sa.and_(table.c.sweep_key == sweep, table.c.lane_key == lane, *same)
-
-    joined = observations.outerjoin(own, its(own, observations.c.lane_key))
-    joined = joined.outerjoin(usual, its(usual, EVERY_OTHER_LANE))
-    units = sa.case(
-        (own.c.lane_key.is_not(None), own.c.error_units),
-        (observations.c.status == Status.OK.value, usual.c.error_units),
-    )
-    return sa.select(observations, units).select_from(joined).order_by(*observations.primary_key)
-
-
-@cache
-def _members(check: str, status: str) -> tuple[Check, Status]:
-    try:
-        return Check(check), Status(status)
-    except ValueError as error:
-        raise unreadable(error) from error
-
-
-def observed_from(row: Sequence[Any], case: str, lane: tuple[str, str]) -> Observed:
-    """Read a row of `select_rows`. `lane` has its device and config."""
-    _, _, check_name, status_name, count, seconds, digest, detail, error_units = row
-    check, status = _members(check_name, status_name)
-    runs, reason = unpack_runs(count, digest, detail)
-    return Observed(
-        case=case,
-        check=check,
-        config=lane[1],
-        device=lane[0],
-        status=status,
-        reason=reason,
-        seconds=seconds,
-        runs=runs,
-        error_units=error_units,
-    )
-
-
-@dataclass
-class _Keys:
-    """A cache of the row keys of one sweep's lanes and cases."""
-
-    sweep: int
-    lanes: dict[tuple[str, str], int] = field(default_factory=dict)  # by device and config
-    cases: dict[str, int] = field(default_factory=dict)
-
-    def learn(self, connection: sa.Connection, observed: Sequence[Observed]) -> None:
-        """Look up the keys that these observations need, creating any new lanes."""
-        unknown = {one.case for one in observed}.difference(self.cases)
-        self.cases |= case_keys(connection, unknown)
-        wanted = dict.fromkeys(map(attrgetter("device", "config"), observed))
-        new = [lane for lane in wanted if lane not in self.lanes]
-        rows = [dict(zip(_LANE, (self.sweep, *lane), strict=True)) for lane in new]
-        upsert(connection, lanes, rows, by=_LANE)
-        for devices in chunks(list({device for device, _ in new})):
-            named = connection.execute(_NAMED_LANES, {"sweep": self.sweep, "devices": devices})
-            self.lanes.update(((device, config), key) for device, config, key in named)
-
-    def accuracy_row(self, one: Observed, lane: int | None = None) -> tuple[Any, ...]:
-        lane = self.lanes[one.device, one.config] if lane is None else lane
-        return self.sweep, self.cases[one.case], lane, _TEXT[one.check], one.error_units
+def _columns(
+    connection: sa.Connection, lane_keys: Sequence[int], case_keys: Sequence[int]
+) -> dict[str, dict[int, _Column]]:
+    """Gather these cases' observations from all blocks, by check and case."""
+    places = {key: place for place, key in enumerate(lane_keys)}
+    numbers, seconds = array("i", [UNOBSERVED]) * len(places), array("d", [0.0]) * len(places)
+    wanted = set(case_keys)
+    found: dict[str, dict[int, _Column]] = {}
+    for block in read_blocks(connection, lane_keys):
+        columns, place = found.setdefault(block.check, {}), places[block.lane]
+        for case, number, spent in zip(block.case_keys, block.numbers, block.seconds, strict=True):
+            if (column := columns.get(case)) is None:
+                if case not in wanted:
+                    continue
+                column = columns[case] = numbers[:], seconds[:]
+            column[0][place], column[1][place] = number, spent
+    return dict(sorted(found.items()))
 
 
 @dataclass
 class EvidenceRepository:
     _database: Database
-    _keys: _Keys | None = None  # those of the sweep that was written last
+    _writer: BlockWriter | None = None  # that of the sweep that was written last
 
     @contextmanager
     def _recording(
-        self, sweep_id: str, observed: Sequence[Observed]
-    ) -> Iterator[tuple[sa.Connection, _Keys]]:
+        self, sweep_id: str, new: Sequence[Block], read_back: Mapping[Lane, Flags] | None
+    ) -> Iterator[tuple[sa.Connection, BlockWriter]]:
         with self._database.writing() as connection:
             sweep = sweep_key(connection, sweep_id)
-            # Restore the cache only after the commit, since a rollback removes new lanes.
-            keys, self._keys = self._keys, None
-            if keys is None or keys.sweep != sweep:
-                keys = _Keys(sweep)
-            keys.learn(connection, observed)
-            yield connection, keys
+            writer, self._writer = self._writer, None  # it is kept only after the commit
+            if writer is None or writer.sweep != sweep:
+                writer = BlockWriter(connection, sweep)
+            writer.add_lanes(connection, (block.lane for block in new), read_back or {})
+            yield connection, writer
             connection.commit()
-            self._keys = keys
+            self._writer = writer
+
+    def add_blocks(
+        self, sweep_id: str, new: Sequence[Block], read_back: Mapping[Lane, Flags] | None = None
+    ) -> None:
+        """Add observations that the sweep does not have yet, in one transaction.
+
+        `read_back` has the flags as the runners read them.
+        """
+        with self._recording(sweep_id, new, read_back) as (connection, writer):
+            writer.add(connection, new)
 
     def add_observations(
         self,
         sweep_id: str,
-        observed: Sequence[Observed],
-        read_back: Mapping[tuple[str, str], Flags] | None = None,
+        observed: Iterable[Observed],
+        read_back: Mapping[Lane, Flags] | None = None,
     ) -> None:
-        """Add the observations in one transaction. A repeated one replaces the earlier copy.
+        """Like `add_blocks`, but slower: a repeated observation replaces the earlier copy."""
+        new = in_blocks(observed)
+        with self._recording(sweep_id, new, read_back) as (connection, writer):
+            writer.replace(connection, new)
 
-        `read_back` has the flags as the runners read them, by device and config.
-        """
-        with self._recording(sweep_id, observed) as (connection, keys):
-            named = [
-                dict(zip(_LANE, (keys.sweep, *lane), strict=True), flags=encode(dict(flags)))
-                for lane, flags in (read_back or {}).items()
-            ]
-            upsert(connection, lanes, named, by=_LANE)
-            rows = [
-                (
-                    keys.lanes[one.device, one.config],
-                    keys.cases[one.case],
-                    _TEXT[one.check],
-                    _TEXT[one.status],
-                    one.runs.count,
-                    one.seconds,
-                    *pack_runs(one.runs, one.reason),
-                )
-                for one in observed
-            ]
-            upsert_in_bulk(connection, observations, rows)
-            scored = [keys.accuracy_row(one) for one in observed if one.error_units is not None]
-            upsert_in_bulk(connection, accuracy, scored)
+    def set_error_units(self, sweep_id: str, units: Mapping[int, float]) -> None:
+        """Store the error units of outcomes, by their numbers in `checks_by_case`."""
+        with self._database.writing() as connection:
+            sweep = sweep_key(connection, sweep_id)
+            rows = [(sweep, *each) for each in units.items()]
+            upsert_in_bulk(connection, schema.error_units, rows)
 
-    def set_error_units(self, sweep_id: str, judged: Iterable[Sequence[Observed]]) -> None:
-        """Store the `error_units` of observations that were added before.
-
-        Each item of `judged` has all the observations of one check of one case.
-        """
-        usual, unusual, status = [], [], Status.OK
-        for observations_of_one in judged:
-            ok = [each for each in observations_of_one if each.status is status]
-            if (counts := Counter([each.error_units for each in ok])).keys() - {None}:
-                commonest = max(counts, key=counts.__getitem__)
-                usual.append(next(each for each in ok if each.error_units == commonest))
-                unusual += [each for each in ok if each.error_units != commonest]
-        with self._recording(sweep_id, usual + unusual) as (connection, keys):
-            rows = [keys.accuracy_row(each, EVERY_OTHER_LANE) for each in usual]
-            upsert_in_bulk(connection, accuracy, rows + list(map(keys.accuracy_row, unusual)))
-
-    def observations_by_case(
-        self, sweep_id: str, workloads: Container[str] | None = None, *, scored: bool = True
-    ) -> Iterator[tuple[Case, list[Observed]]]:
+    def checks_by_case(
+        self, sweep_id: str, workloads: Container[str] | None = None
+    ) -> Iterator[tuple[Case, dict[Check, CheckObservations]]]:
         """Yield each case with its observations, in order. No transaction stays open meanwhile."""
         with self._database.reading() as connection:
             sweep = sweep_key(connection, sweep_id)
             keys = keys_of_sweep(connection, sweep, workloads)
-            own_lanes = sa.select(lanes.c.key).where(lanes.c.sweep_key == sweep)
-            named = connection.execute(own_lanes.add_columns(lanes.c.device, lanes.c.config))
-            names = {key: (device, config) for key, device, config in named}
-        query = select_rows(sweep, scored=scored).where(observations.c.lane_key.in_(own_lanes))
-        if names:  # skip lanes that are created after this point
-            query = query.where(observations.c.lane_key <= max(names))
-        for some in chunks(keys, min(500, 1 + _LANES_BY_CASES_IN_MEMORY // (len(names) or 1))):
+            by_key = read_lanes(connection, sweep)
+            checks = sa.select(sa.func.count(schema.outcomes.c.check_name.distinct()))
+            count = connection.scalar(checks.where(schema.outcomes.c.sweep_key == sweep)) or 1
+        lanes, width = list(by_key.values()), len(by_key) or 1
+        most_checks = min(_OBSERVATIONS_A_PASS // width, _CHECKS_A_PASS)
+        for in_pass in chunks(keys, 1 + most_checks // count):
             with self._database.reading() as connection:
-                cases = cases_by_key(connection, some)
-                theirs = query.where(observations.c.case_key.in_(some))
-                rows = plain_rows(connection, theirs) if names else []
-            by_case: dict[int, list[Any]] = {key: [] for key in some}
-            for row in rows:
-                by_case[row[1]].append(row)
-            del rows
-            for key in some:
-                case = cases[key]
-                yield case, [observed_from(row, case.id, names[row[0]]) for row in by_case.pop(key)]
+                columns = _columns(connection, list(by_key), in_pass)
+            for some in chunks(in_pass, min(500, 1 + _LANES_BY_CASES_AT_ONCE // width)):
+                yield from self._with_outcomes(sweep, some, lanes, columns)
+
+    def _with_outcomes(
+        self,
+        sweep: int,
+        keys: Sequence[int],
+        lanes: Sequence[Lane],
+        columns: dict[str, dict[int, _Column]],
+    ) -> Iterator[tuple[Case, dict[Check, CheckObservations]]]:
+        own = {
+            key: [(*one, set(one[0])) for each in columns.values() if (one := each.pop(key, None))]
+            for key in keys
+        }
+        wanted = {number for some in own.values() for _, _, numbers in some for number in numbers}
+        with self._database.reading() as connection:
+            cases = cases_by_key(connection, keys)
+            known = outcomes_by_number(connection, sweep, wanted)
+        for key in keys:
+            checks = {}
+            for numbers, seconds, distinct in own.pop(key):
+                # A soak that is running may have replaced some since.
+                if outcomes := {number: known[number] for number in distinct if number in known}:
+                    check = next(iter(outcomes.values())).check
+                    checks[check] = CheckObservations(lanes, numbers, seconds, outcomes)
+            yield cases[key], checks
+
+    def observations_by_case(
+        self, sweep_id: str, workloads: Container[str] | None = None
+    ) -> Iterator[tuple[Case, list[Observed]]]:
+        """Like `checks_by_case`, with a plain list for each case: lane by lane, then by check."""
+        for case, checks in self.checks_by_case(sweep_id, workloads):
+            yield case, by_lane(list(checks.values()))

@@ -1,4 +1,4 @@
-"""Lists the tensors that a sweep uses. That reads every observation, so the list is stored."""
+"""Lists the tensors that a sweep uses. That reads every outcome, so the list is stored."""
 
 from dataclasses import dataclass
 
@@ -11,9 +11,8 @@ from samebits_daemon.store.db.database import Database, upsert
 from samebits_daemon.store.repositories.cases import cases_by_key, keys_of_sweep
 from samebits_daemon.store.schema import (
     cases,
-    lanes,
     manifests,
-    observations,
+    outcomes,
     plans,
     reference_results,
     sweep_cases,
@@ -59,11 +58,8 @@ def _inputs(connection: sa.Connection, sweep: int) -> list[str]:
 
 def _results(connection: sa.Connection, sweep: int) -> list[str]:
     found: set[str] = set()
-    own_lanes = sa.select(lanes.c.key).where(lanes.c.sweep_key == sweep)
-    distinct = sa.select(observations.c.digest, observations.c.detail).distinct()
-    for digest, detail in connection.execute(
-        distinct.where(observations.c.lane_key.in_(own_lanes))
-    ):
+    own = sa.select(outcomes.c.digest, outcomes.c.detail).where(outcomes.c.sweep_key == sweep)
+    for digest, detail in connection.execute(own.distinct()):
         runs, _ = unpack_runs(0, digest, detail)
         found.update(runs.kept, [runs.canonical])
         found.update(one for form in runs.variants for one in (form.plain, *form.results))

@@ -1,8 +1,12 @@
 """Observations as users list them."""
 
+import math
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from itertools import groupby, islice, repeat
+from operator import attrgetter
+from typing import NamedTuple, TypedDict, Unpack
 
 import sqlalchemy as sa
 
@@ -10,11 +14,11 @@ from samebits.records import Check, FlagValue, Observation, Status
 from samebits_daemon.model.names import matches_any
 from samebits_daemon.store.db import paging
 from samebits_daemon.store.db.codec import decode
-from samebits_daemon.store.db.database import Database, chunks
+from samebits_daemon.store.db.database import Database, chunks, plain_rows
+from samebits_daemon.store.repositories.blocks import outcomes_by_number, read_blocks
 from samebits_daemon.store.repositories.cases import cases_by_key
-from samebits_daemon.store.repositories.evidence import observed_from, select_rows
 from samebits_daemon.store.repositories.sweeps import paged_sweep
-from samebits_daemon.store.schema import cases, lanes, observations, sweep_cases
+from samebits_daemon.store.schema import cases, lanes, outcomes, sweep_cases
 
 _LISTING = "observations"
 
@@ -28,20 +32,25 @@ class StoredObservationFilters(TypedDict, total=False):
     match: Iterable[str]  # globs on workload names
 
 
-def _query(
-    connection: sa.Connection, sweep: int, filters: StoredObservationFilters, after: int
-) -> Any:
-    """Select the matching rows in key order, from lane `after` on."""
-    own_lanes = sa.select(lanes.c.key).where(lanes.c.sweep_key == sweep, lanes.c.key >= after)
-    if configs := paging.values(filters.get("configs", ())):
-        own_lanes = own_lanes.where(lanes.c.config.in_(configs))
-    if devices := paging.values(filters.get("devices", ())):
-        own_lanes = own_lanes.where(lanes.c.device.in_(devices))
-    query = select_rows(sweep).where(observations.c.lane_key.in_(own_lanes))
+class _Row(NamedTuple):
+    """One observation. The first three fields are its place in the listing."""
+
+    lane: int
+    case: int
+    check: str
+    number: int
+    seconds: float
+
+
+def _matching_outcomes(
+    connection: sa.Connection, sweep: int, filters: StoredObservationFilters
+) -> set[int] | None:
+    """Return the numbers of the outcomes that pass the filters. None if all of them do."""
+    conditions: list[sa.ColumnElement[bool]] = []
     if statuses := paging.values(filters.get("statuses", ()), Status):
-        query = query.where(observations.c.status.in_(statuses))
+        conditions.append(outcomes.c.status.in_(statuses))
     if checks := paging.values(filters.get("checks", ()), Check):
-        query = query.where(observations.c.check_name.in_(checks))
+        conditions.append(outcomes.c.check_name.in_(checks))
     own_cases = sa.select(cases.c.key).join(sweep_cases).where(sweep_cases.c.sweep_key == sweep)
     if dtypes := paging.values(filters.get("dtypes", ())):
         own_cases = own_cases.where(cases.c.dtype.in_(dtypes))
@@ -50,21 +59,52 @@ def _query(
         chosen = [name for name in names if matches_any(name, globs)]
         own_cases = own_cases.where(cases.c.workload.in_(chosen))
     if dtypes or globs:
-        query = query.where(observations.c.case_key.in_(own_cases))
-    return query
+        conditions.append(outcomes.c.case_key.in_(own_cases))
+    if not conditions:
+        return None
+    query = sa.select(outcomes.c.number).where(outcomes.c.sweep_key == sweep, *conditions)
+    return {number for (number,) in plain_rows(connection, query)}
 
 
-def _publish(connection: sa.Connection, rows: Sequence[Any]) -> list[Observation]:
-    own_cases = cases_by_key(connection, {row.case_key for row in rows})
+def _scan(
+    connection: sa.Connection,
+    sweep: int,
+    filters: StoredObservationFilters,
+    after: tuple[int, int, str],
+) -> Iterator[_Row]:
+    """Yield the matching observations that follow this place in the listing."""
+    query = sa.select(lanes.c.key).where(lanes.c.sweep_key == sweep, lanes.c.key >= after[0])
+    if configs := paging.values(filters.get("configs", ())):
+        query = query.where(lanes.c.config.in_(configs))
+    if devices := paging.values(filters.get("devices", ())):
+        query = query.where(lanes.c.device.in_(devices))
+    if (wanted := _matching_outcomes(connection, sweep, filters)) == set():
+        return
+    keys = sorted(key for (key,) in plain_rows(connection, query))
+    for lane, own in groupby(read_blocks(connection, keys), attrgetter("lane")):
+        rows = sorted(
+            row
+            for block in own
+            if wanted is None or not wanted.isdisjoint(block.numbers)
+            for row in zip(block.case_keys, repeat(block.check), block.numbers, block.seconds)
+            if wanted is None or row[2] in wanted
+        )
+        start = bisect(rows, (*after[1:], math.inf)) if lane == after[0] else 0
+        yield from (_Row(lane, *row) for row in islice(rows, start, None))
+
+
+def _publish(connection: sa.Connection, sweep: int, rows: Sequence[_Row]) -> list[Observation]:
+    own_cases = cases_by_key(connection, {row.case for row in rows})
+    own_outcomes = outcomes_by_number(connection, sweep, {row.number for row in rows})
     own_lanes = {
         lane.key: (lane, decode(lane.flags, dict[str, FlagValue]) if lane.flags else {})
-        for some in chunks(list({row.lane_key for row in rows}))
+        for some in chunks(list({row.lane for row in rows}))
         for lane in connection.execute(lanes.select().where(lanes.c.key.in_(some)))
     }
     published = []
     for row in rows:
-        case, (lane, flags) = own_cases[row.case_key], own_lanes[row.lane_key]
-        observed = observed_from(row, case.id, (lane.device, lane.config))
+        case, (lane, flags) = own_cases[row.case], own_lanes[row.lane]
+        observed = own_outcomes[row.number].on((lane.device, lane.config), row.seconds)
         published.append(
             Observation(
                 suite=case.suite,
@@ -100,22 +140,9 @@ class ObservationRepository:
         parts = (paging.NUMBER, paging.NUMBER, paging.WORD)
         with self._database.reading() as connection:
             sweep, last = paged_sweep(connection, sweep_id, token, _LISTING, *parts)
-            rows: list[Any] = []
-            next_lane = 0
-            if last:
-                # The rest of this lane, and then the later ones: each is a plain index range.
-                lane, case, check = int(last[0]), int(last[1]), last[2]
-                rest = _query(connection, sweep, filters, lane).where(
-                    observations.c.lane_key == lane,
-                    observations.c.case_key >= case,
-                    (observations.c.case_key > case) | (observations.c.check_name > check),
-                )
-                rows += connection.execute(rest.limit(size + 1))
-                next_lane = lane + 1
-            if len(rows) <= size:
-                later = _query(connection, sweep, filters, next_lane)
-                rows += connection.execute(later.limit(size + 1 - len(rows)))
-            page = _publish(connection, rows[:size])
+            after = (int(last[0]), int(last[1]), last[2]) if last else (0, 0, "")
+            rows = list(islice(_scan(connection, sweep, filters, after), size + 1))
+            page = _publish(connection, sweep, rows[:size])
         return page, paging.make_token(_LISTING, sweep, *rows[size - 1][:3]) if rows[size:] else ""
 
     def list_observations(

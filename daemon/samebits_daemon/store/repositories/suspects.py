@@ -12,12 +12,13 @@ from samebits_daemon.model.cases import Case
 from samebits_daemon.model.findings import RACES
 from samebits_daemon.model.suspects import EarlierResult, SuspectFinding, SuspectRecord
 from samebits_daemon.store import schema
-from samebits_daemon.store.db.codec import decode, encode, unpack_runs
+from samebits_daemon.store.db.codec import decode, encode
 from samebits_daemon.store.db.database import Database, chunks, upsert
+from samebits_daemon.store.repositories.blocks import read_blocks, read_lanes, read_outcomes
 from samebits_daemon.store.repositories.cases import case_keys
 from samebits_daemon.store.repositories.sweeps import sweep_key
 from samebits_daemon.store.repositories.waivers import in_force, waived
-from samebits_daemon.store.schema import findings, lanes, observations, suspects, sweep_cases
+from samebits_daemon.store.schema import findings, outcomes, suspects, sweep_cases
 
 _REMEMBERED = 20  # how many of a case's newest finished sweeps are read
 
@@ -47,16 +48,17 @@ def _races(connection: sa.Connection, sweep: int, cases: dict[int, Case]) -> Ite
 
 
 def _results(connection: sa.Connection, sweep: int, cases: dict[int, Case]) -> Iterator[_Seen]:
-    query = sa.select(observations, lanes.c.device, lanes.c.config).join(lanes)
-    query = query.where(
-        lanes.c.sweep_key == sweep,
-        observations.c.case_key.in_(cases),
-        observations.c.status == Status.OK.value,
-    )
-    for row in connection.execute(query).all():
-        digests = unpack_runs(row.runs, row.digest, row.detail)[0].digests
-        if len(digests) == 1:
-            yield row.case_key, Check(row.check_name), row.device, row.config, digests[0]
+    ok = outcomes.c.case_key.in_(cases), outcomes.c.status == Status.OK.value
+    steady = {
+        number: each
+        for number, each in read_outcomes(connection, sweep, *ok).items()
+        if len(each.runs.digests) == 1
+    }
+    own_lanes = read_lanes(connection, sweep) if steady else {}
+    for block in read_blocks(connection, list(own_lanes)):
+        for key, number in zip(block.case_keys, block.numbers, strict=True):
+            if one := steady.get(number):
+                yield key, one.check, *own_lanes[block.lane], one.runs.digests[0]
 
 
 def _earlier_results(

@@ -116,7 +116,7 @@ class SweepRepository:
         """Remove the partial results of judging that was interrupted."""
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
-            for table in (schema.findings, schema.accuracy, schema.diffs):
+            for table in (schema.findings, schema.error_units, schema.diffs, schema.device_counts):
                 connection.execute(table.delete().where(table.c.sweep_key == key))
 
     def keep_reserve(self) -> None:

@@ -124,7 +124,7 @@ class References:
             for evidence in each_round(evidences):
                 assessment = assess(evidence, rule)
                 if needs := {need for need in assessment.needs if self._can_try(evidence, need)}:
-                    waiting.append((evidence, replace(assessment, needs=needs)))
+                    waiting.append((evidence, Assessment(None, needs, assessment.rerun_for)))
                 else:
                     yield evidence, assessment.conclusion
             if not waiting:

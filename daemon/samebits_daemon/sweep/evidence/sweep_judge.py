@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 
-from samebits.records import Check, Finding
+from samebits.records import Check, Finding, Status
+from samebits_daemon.judge.cohorts import CohortFinder
 from samebits_daemon.judge.evidence import CheckEvidence, JudgeContext
 from samebits_daemon.judge.summary.errors import ErrorSizes
 from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.judge.verdict import Verdict, judge
-from samebits_daemon.model.evidence import Observed, Reference
+from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.names import listed
+from samebits_daemon.model.outcomes import CheckObservations
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.evidence.distances import Distances
 from samebits_daemon.sweep.evidence.references import References
@@ -37,8 +39,8 @@ class SweepJudge:
         self.errors = ErrorSizes(distances.top_choices)
         self._without_reruns: list[CheckEvidence] = []
         self._findings: list[Finding] = []
-        self._scored: list[list[Observed]] = []
-        self._unsaved = 0
+        self._error_units: dict[int, float] = {}
+        self._unsaved = 0  # the devices that the findings name
         self._damaged: dict[str, None] = {}
 
     def run(
@@ -64,13 +66,16 @@ class SweepJudge:
         self, context: JudgeContext, made: Mapping[tuple[str, Check], Reference]
     ) -> Iterator[CheckEvidence]:
         sweep = self._progress.sweep
-        for case, observations in self._store.evidence.observations_by_case(sweep.id, scored=False):
+        finder = CohortFinder(context.devices.values())
+        for case, checks in self._store.evidence.checks_by_case(sweep.id):
             for check in case.checks(sweep.request.checks):
+                observations = checks.get(check)
                 yield CheckEvidence(
                     context=context,
                     case=case.asked_for(sweep.request.checks),
                     check=check,
-                    observations=[each for each in observations if each.check is check],
+                    observations=() if observations is None else observations,
+                    cohorts=None if observations is None else finder.of(observations),
                     reference=made.get((case.id, check)),
                     suspect_records=self.suspect_tracker.open_records(case, check),
                 )
@@ -79,8 +84,8 @@ class SweepJudge:
         """Yield the checks in batches, prefetching their distances and reporting progress."""
         rest = iter(evidences)
         for first in rest:
-            some = [first, *islice(rest, _AT_A_TIME // (len(first.observations) or 1))]
-            distinct = {each.runs for evidence in some for each in evidence.observations}
+            some = [first, *islice(rest, _AT_A_TIME // (len(first.in_short) or 1))]
+            distinct = {each.runs for evidence in some for each in evidence.in_short}
             self._distances.expect(d for runs in distinct for d in (*runs.kept, runs.canonical))
             yield from some
             self._progress.advance(len(some))
@@ -94,26 +99,28 @@ class SweepJudge:
         for evidence, verdict in self._references.settle(evidences, _judged, repeats, each_round):
             if verdict is None:
                 self._damaged[evidence.case.workload] = None
-                self._totals.add(evidence.case, evidence.observations)
+                self._totals.add(evidence.case, evidence.in_short, (), evidence.cohorts)
                 continue
             if verdict.lacks_reruns and not last:
                 self.suspect_tracker.note_suspects(verdict)
                 self._without_reruns.append(evidence)
                 continue
             self.suspect_tracker.add(verdict)
-            self._totals.add(evidence.case, verdict.observations, verdict.findings)
+            self._totals.add(
+                evidence.case, verdict.observations, verdict.findings, evidence.cohorts
+            )
             with suppress(DamagedTensorError):  # its verdict came from stored distances
                 self.errors.add(evidence, verdict.scores)
             self._findings += verdict.findings
-            self._scored.append(verdict.observations)
-            self._unsaved += len(verdict.findings) + len(verdict.observations)
-            if self._unsaved >= _UNSAVED_MOST:
+            self._error_units |= _error_units(evidence, verdict)
+            self._unsaved += sum(len(each.devices) + len(each.peers) for each in verdict.findings)
+            if self._unsaved + len(self._error_units) >= _UNSAVED_MOST:
                 self._save()
 
     def _save(self) -> None:
         self._store.findings.put_findings(self._progress.sweep.id, self._findings)
-        self._store.evidence.set_error_units(self._progress.sweep.id, self._scored)
-        self._findings, self._scored, self._unsaved = [], [], 0
+        self._store.evidence.set_error_units(self._progress.sweep.id, self._error_units)
+        self._findings, self._error_units, self._unsaved = [], {}, 0
 
 
 def _judged(evidence: CheckEvidence) -> Verdict | None:
@@ -122,3 +129,15 @@ def _judged(evidence: CheckEvidence) -> Verdict | None:
         return judge(evidence)
     except DamagedTensorError:
         return None
+
+
+def _error_units(evidence: CheckEvidence, verdict: Verdict) -> dict[int, float]:
+    """Return the error units by the numbers of the stored outcomes."""
+    if not isinstance(evidence.observations, CheckObservations):
+        return {}
+    units = {o.runs: o.error_units for o in verdict.observations if o.error_units is not None}
+    return {
+        number: units[each.runs]
+        for number, each in evidence.observations.outcomes.items()
+        if each.status is Status.OK and each.runs in units
+    }

@@ -9,14 +9,15 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import cycle
 
 from msgspec import structs
 
 from samebits.records import Device, Soak, Status
+from samebits_daemon.dispatch.answers import Answers
 from samebits_daemon.dispatch.device_ids import hardware_id
+from samebits_daemon.dispatch.routines import Routine, run_together
 from samebits_daemon.dispatch.task_dispatcher import TaskDispatcher
 from samebits_daemon.messages import Observe, Ran, Result
 from samebits_daemon.model.cases import Case
@@ -70,7 +71,7 @@ class Soaker:
         self._progress.begin("soaking", math.ceil(self._seconds))
         lanes = {(d.id, c.name): _Lane(d, c, []) for d in devices for c in configs}
         for case, observations in self._store.evidence.observations_by_case(
-            self._progress.sweep.id, scored=False
+            self._progress.sweep.id
         ):
             for each in filter(_is_steady, observations):
                 seconds = each.seconds / each.runs.count
@@ -78,24 +79,20 @@ class Soaker:
         by_hardware = defaultdict(list)
         for lane in lanes.values():
             by_hardware[hardware_id(lane.device)].append(lane)
-        with ThreadPoolExecutor(len(by_hardware), thread_name_prefix="device") as pool:
-            list(pool.map(self._soak_hardware, by_hardware.values()))
+        routines = list(map(self._soak_hardware, by_hardware.values()))
+        run_together(routines, self._progress.stopped, self._progress.abort)
         idle = [each.id for each in devices if each.id not in self._totals]
         self._progress.add(problems=map(_nothing_ran, [] if self._progress.stopped() else idle))
 
-    def _soak_hardware(self, lanes: list[_Lane]) -> None:
-        try:
-            while clock() < self._deadline and not self._progress.stopped():
-                if not (lanes := [each for each in lanes if any(c.goes_on for c in each.checks)]):
-                    return
-                for done, lane in enumerate(lanes):
-                    share = (self._deadline - clock()) / (len(lanes) - done)
-                    self._in_one_process(lane, min(share, _PROCESS_SECONDS))
-        except BaseException as error:
-            self._progress.abort(error)  # stop the other devices too
-            raise
+    def _soak_hardware(self, lanes: list[_Lane]) -> Routine:
+        while clock() < self._deadline and not self._progress.stopped():
+            if not (lanes := [each for each in lanes if any(c.goes_on for c in each.checks)]):
+                return
+            for done, lane in enumerate(lanes):
+                share = (self._deadline - clock()) / (len(lanes) - done)
+                yield from self._in_one_process(lane, min(share, _PROCESS_SECONDS))
 
-    def _in_one_process(self, lane: _Lane, seconds: float) -> None:
+    def _in_one_process(self, lane: _Lane, seconds: float) -> Routine:
         """Each check gets the same time. The next process goes on where this one stopped."""
         checks = [each for each in lane.checks if each.goes_on]
         each_gets = min(seconds / len(checks) / 2, _TASK_SECONDS, self._request.timeout_seconds / 8)
@@ -105,14 +102,18 @@ class Soaker:
         ]
         passes = max(1, min(math.ceil(seconds / len(tasks) / each_gets), _MOST_TASKS // len(tasks)))
         until, order, done = clock() + seconds, cycle(checks), 0
-        for batch in self._dispatcher.batches(lane.device, lane.config.flags, tasks * passes):
+        for step in self._dispatcher.steps(lane.device, lane.config.flags, tasks * passes):
+            if not isinstance(step, Answers):
+                yield step
+                continue
             self._progress.raise_if_interrupted()
-            for (_, result), check in zip(batch, order, strict=False):
+            for result, check in zip(step.batch().results, order, strict=False):
                 self._add(lane.device, check, result)
-            done += len(batch)
+            done += len(step.results)
             self._show_time()
             if clock() >= until or not all(each.goes_on for each in checks):
                 break  # which ends the runner
+            yield None
         lane.checks = checks[done % len(checks) :] + checks[: done % len(checks)]
         self._store.evidence.add_observations(
             self._progress.sweep.id, [each.observed for each in checks[:done]]

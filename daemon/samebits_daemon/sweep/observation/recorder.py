@@ -1,15 +1,19 @@
 """Writes finished observations to the store, those of many devices in one transaction."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from samebits.records import Check, Status
-from samebits_daemon.model.evidence import Observed
 from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.outcomes import Block, Outcome
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.progress import Progress
+
+_GATHER_SECONDS = 0.1  # between transactions
+_UNWRITTEN_MOST = 200_000  # steps
 
 
 @dataclass
@@ -21,29 +25,38 @@ class Recorded:
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     runners: dict[str, int] = field(default_factory=dict)
 
-    def add(self, ended: Sequence[Observed]) -> None:
-        ok = Status.OK
-        self.ran.update([(each.case, each.check) for each in ended if each.status is ok])
-        for observed in ended:
-            self.seconds[observed.device] += observed.seconds
-            for name, _ in observed.runs.skipped:
-                self.skipped.setdefault(name, {})[observed.case] = None
+    def note(self, outcomes: Mapping[Outcome, int]) -> Counter[Status]:
+        """Take note of these outcomes, each with its number of observations. Return the totals."""
+        statuses: Counter[Status] = Counter()
+        for each, count in outcomes.items():
+            statuses[each.status] += count
+            if each.status is Status.OK:
+                self.ran.add((each.case, each.check))
+            for name, _ in each.runs.skipped:
+                self.skipped.setdefault(name, {})[each.case] = None
+        return statuses
 
 
 @dataclass
 class _Unwritten:
     steps: int = 0
-    ended: list[Observed] = field(default_factory=list)
+    ended: list[Block] = field(default_factory=list)
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)
 
 
 class ObservationWriter:
-    """Safe to share between threads. A sweep's progress shows only what has been written."""
+    """Writes from a thread of its own, until it is closed. Safe to share between threads.
+
+    A sweep's progress shows only what has been written.
+    """
 
     def __init__(self, store: Store, progress: Progress, recorded: Recorded) -> None:
         self._store, self._progress, self._recorded = store, progress, recorded
         self._unwritten = _Unwritten()
-        self._adding, self._writing = threading.Lock(), threading.Lock()
+        self._adding = threading.Condition()
+        self._due, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._work, name="observations")
+        self._thread.start()
 
     def note_flags(self, device: str, config: str, flags: Flags) -> None:
         """Queue the flags. They are written no later than the observations made under them."""
@@ -52,28 +65,44 @@ class ObservationWriter:
                 self._recorded.read_back[device, config] = flags
                 self._unwritten.read_back[device, config] = flags
 
-    def add(self, steps: int, ended: Sequence[Observed]) -> None:
-        """Return once the observations are written, by this thread or by another."""
+    def add(self, steps: int, ended: Block) -> None:
+        """Queue the observations. It waits only if the store has fallen far behind."""
         # runners that a stopping daemon kills must not be recorded as crashed
         self._progress.raise_if_interrupted()
         with self._adding:
-            ours = self._unwritten
-            ours.steps += steps
-            ours.ended += ended
-        with self._writing:
-            if ours is self._unwritten:
+            while self._unwritten.steps > _UNWRITTEN_MOST:
+                self._adding.wait(_GATHER_SECONDS)
+                self._progress.raise_if_interrupted()
+            self._unwritten.steps += steps
+            if ended.outcomes:
+                self._unwritten.ended.append(ended)
+        self._due.set()
+
+    def close(self) -> None:
+        """Write what is left. If a write failed, the sweep's progress has been aborted."""
+        self._closed.set()
+        self._due.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            is_last = False
+            while not is_last:
+                self._due.wait()
+                self._due.clear()
+                is_last = self._closed.is_set()
                 with self._adding:
-                    self._unwritten = _Unwritten()
-                self._write(ours)
+                    due, self._unwritten = self._unwritten, _Unwritten()
+                    self._adding.notify_all()
+                self._write(due)
+                self._closed.wait(_GATHER_SECONDS)
+        except BaseException as error:
+            self._progress.abort(error)
 
     def _write(self, due: _Unwritten) -> None:
-        try:
-            if due.ended or due.read_back:
-                self._store.evidence.add_observations(
-                    self._progress.sweep.id, due.ended, due.read_back
-                )
-        except BaseException as error:
-            self._progress.abort(error)  # other threads had observations in this write too
-            raise
-        self._recorded.add(due.ended)
-        self._progress.advance(due.steps, [observed.status for observed in due.ended])
+        if due.ended or due.read_back:
+            self._store.evidence.add_blocks(self._progress.sweep.id, due.ended, due.read_back)
+        for block in due.ended:
+            self._recorded.seconds[block.lane[0]] += sum(block.seconds)
+        outcomes = Counter(chain.from_iterable(block.outcomes for block in due.ended))
+        self._progress.advance(due.steps, self._recorded.note(outcomes).elements())
