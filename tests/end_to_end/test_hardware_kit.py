@@ -21,13 +21,24 @@ def test_it_is_small_runs_offline_and_says_what_did_not_run(tmp_path):
         TorchOnlyPython(tmp_path / "bare").python,
         kit,
     ]
-    steps = ("--step", "tests", "--step", "quick")
+    steps = [f"--step={step}" for step in ("tests", "card", "trace", "gate")]
     done = subprocess.run([*offline, *steps], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 3, done
     report = (tmp_path / "samebits-hardware-report.md").read_text()
     assert "| tests | - | 0 | not run: torch sees no card |" in report
-    assert "| quick | 0 |" in report
-    assert "Passed: no finding" in report
+    assert all(f"| {step} | 0 |" in report for step in ("card", "trace", "gate")), report
+    assert all(
+        words in report for words in ("Passed: no finding", "| Identical: ", "| healthy: 1 ")
+    )
+
+
+def test_no_step_runs_while_another_process_uses_a_card(tmp_path):
+    cards = [{"id": "nvidia:GPU-1", "used_by": "python (pid 7)"}]
+    outcomes = run.run_steps(run.STEPS, tmp_path, time.monotonic() + 600, cards)
+    assert {each.result for each in outcomes} == {
+        "not run: nvidia:GPU-1 is in use by python (pid 7)"
+    }
+    assert run.exit_status(outcomes, True) == 3
 
 
 def test_a_step_that_outlasts_the_limit_is_stopped(tmp_path):
@@ -37,7 +48,8 @@ def test_a_step_that_outlasts_the_limit_is_stopped(tmp_path):
 @pytest.mark.parametrize(
     ("statuses", "has_cards", "expected"),
     [
-        ({"tests": 0, "quick": 0, "stress": 1}, True, 0),
+        ({"tests": 0, "quick": 0, "opinfo-forward": 1}, True, 0),
+        ({"tests": 0, "gate": 1}, True, 1),
         ({"tests": 1, "quick": None}, True, 1),
         ({"tests": 0, "quick": 3}, True, 3),
         ({"tests": 0, "stress": None}, True, 3),

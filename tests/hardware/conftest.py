@@ -1,5 +1,7 @@
 """`make test-hardware`: the tests that need a card. `make test` leaves this folder out."""
 
+import os
+
 import pytest
 
 from tests.runner.devices.command import samebits
@@ -21,6 +23,10 @@ def cards(inventory):
             "To install your vendor's torch: make test-hardware TORCH_INDEX=URL",
             returncode=1,
         )
+    # Parallel workers would see each other. The kit, which starts them, has looked already.
+    busy = [f"{card.id} is in use by {card.used_by}" for card in found if card.used_by]
+    if busy and "PYTEST_XDIST_WORKER" not in os.environ:
+        pytest.exit(f"these tests need idle cards, and {busy[0]}", returncode=1)
     return found
 
 

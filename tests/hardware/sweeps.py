@@ -7,6 +7,7 @@ from tests.sweeping import having
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 LAYERS = Path(__file__).with_name("layers.py")
+SHARED = "--share-gpus"  # other tests, and other steps of the kit, use the cards meanwhile
 
 
 def sweep(
@@ -25,7 +26,7 @@ def sweep(
         *(f"--config={name}" for name in configs),
         *(f"--check={name}" for name in checks),
         *(f"--device={device.id}" for device in devices),
-        *(*more, "--json", "--observations"),
+        *(*more, SHARED, "--json", "--observations"),
     )
     assert swept.status != 2, swept.errors
     return swept

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.hardware.sweeps import errors, findings_of, only, sweep
+from tests.hardware.sweeps import SHARED, errors, findings_of, only, sweep
 from tests.runner.devices.command import samebits
 from tests.sweeping import having
 
@@ -19,7 +19,10 @@ def test_every_card_is_seen_and_described(inventory, cards):
 
 
 def test_ids_are_the_same_in_another_process(inventory, cards):
-    assert samebits("devices", "--json").devices == inventory.devices
+    again = samebits("devices", "--json").devices
+    assert [(d.id, d.peer_group) for d in again] == [
+        (d.id, d.peer_group) for d in inventory.devices
+    ]
 
 
 def test_each_runner_sees_its_own_card_alone(cards):
@@ -31,7 +34,7 @@ def test_each_runner_sees_its_own_card_alone(cards):
 
 
 def test_quick_passes(cards):
-    swept = samebits("run", "quick", "--json", "--observations")
+    swept = samebits("run", "quick", SHARED, "--json", "--observations")
     assert errors(swept) == []
     assert swept.status == 0, (swept.sweep["problems"], swept.coverage)
     assert all(having(swept.observations, None, device=card.id, status="ok") for card in cards)

@@ -3,40 +3,18 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 from samebits_daemon.tracer.digests import Digests
 
-TRAIN = """
-import sys, torch
-from torch import nn
-device = torch.accelerator.current_accelerator()
-torch.manual_seed(0)
-model = nn.Sequential(nn.Linear(256, 256), nn.Dropout(), nn.LayerNorm(256)).to(device)
-optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-index = torch.randint(256, (1 << 20,), device=device)
-if device.type == "cuda":
-    torch.cuda.set_sync_debug_mode("error")
-for step in range(4):
-    x = torch.randn(64, 256, device=device)
-    if step == 2 and "race" in sys.argv:
-        values = torch.randn(1 << 20, device=device)
-        x = x + torch.zeros(256, device=device).index_add(0, index, values)
-    with torch.autocast(device.type, torch.bfloat16):
-        loss = (model(x) * x).square().mean()
-    loss.backward()
-    optimizer.step()
-    optimizer.zero_grad()
-if device.type == "cuda":
-    torch.cuda.set_sync_debug_mode("default")
-print("weights", model[0].weight.double().sum().item().hex())
-"""
+TRAIN = Path(__file__).with_name("train.py")
 
 
 def trace(*arguments):
-    command = ["-m", "samebits_daemon", "trace", "--json", sys.executable, "-c", TRAIN, *arguments]
+    command = ["-m", "samebits_daemon", "trace", "--json", sys.executable, TRAIN, *arguments]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     return json.loads(done.stdout), done.stderr
 
@@ -52,9 +30,7 @@ def test_a_card_gives_the_cpus_digest(card, dtype, size):
 
 
 def test_a_steady_job_is_identical_keeps_its_bits_and_is_never_synchronised(card):
-    alone = subprocess.run(
-        [sys.executable, "-c", TRAIN], capture_output=True, text=True, check=True
-    )
+    alone = subprocess.run([sys.executable, TRAIN], capture_output=True, text=True, check=True)
     found, printed = trace()
     assert found["message"].startswith("Identical: "), (found, printed)
     assert printed.count(alone.stdout) == 2

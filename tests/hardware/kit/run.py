@@ -1,6 +1,7 @@
-"""Runs the hardware tests and the built-in suites on this machine's cards, and writes one report.
+"""Runs the hardware tests, the built-in suites, `trace` and the gate on this machine's cards.
 
-It keeps going after a failure, and ends within its time limit. It uses no network.
+It keeps going after a failure, ends within its time limit, and writes one report. It uses no
+network.
 """
 
 import argparse
@@ -26,6 +27,7 @@ ENDING_SECONDS = 20  # for an interrupted sweep to write what it has
 _ONCE = "--config default --processes 1 --repeats 2"
 # The arguments of `samebits run`, the most important first.
 SWEEPS = {
+    "card": f"card {_ONCE}",
     "quick": "quick",
     "stress": "stress --config default --config deterministic",
     "forms": f"quick --check transforms --check variants --check gradgradcheck {_ONCE}",
@@ -33,7 +35,10 @@ SWEEPS = {
     "opinfo-backward": f"opinfo --dtype float32 --check backward {_ONCE}",
     "opinfo-bfloat16": f"opinfo --dtype bfloat16 --check forward {_ONCE}",
 }
-STEPS = ("tests", *SWEEPS)
+# These take most of a card's memory, so each runs alone, for at most this share of the time.
+ALONE = {"card": 1 / 5, "gate": 1 / 3}
+STEPS = tuple(dict.fromkeys([*ALONE, "tests", "quick", "trace", *SWEEPS]))
+MUST_PASS = (*ALONE, "tests", "quick", "trace", "stress")  # the others reach torch's own faults
 
 
 @dataclass
@@ -88,6 +93,8 @@ def run_sweep(step, folder, deadline, cards):
     arguments = ["run", *SWEEPS[step].split()]
     if step != "quick":  # which also compares the cards with the CPU
         arguments += [f"--device={vendor}" for vendor in sorted({card["vendor"] for card in cards})]
+    if step not in ALONE:  # the kit's other steps use the cards meanwhile
+        arguments.append("--share-gpus")
     status = execute([*SAMEBITS, *arguments, "--json"], folder, deadline)
     command = f"samebits {shlex.join(arguments)}"
     try:
@@ -104,10 +111,40 @@ def run_sweep(step, folder, deadline, cards):
     return Outcome(step, result, status, command=command, output=output)
 
 
+def run_commands(step, folder, deadline, *commands):
+    """Runs them until one fails. The result is the first line that the last one printed."""
+    texts, outputs = [], []
+    for number, arguments in enumerate(commands):
+        status = execute([*SAMEBITS, *arguments], own := folder / str(number), deadline)
+        texts.append(f"samebits {shlex.join(map(str, arguments))}")
+        outputs.append(printed(own))
+        if status != 0:
+            break
+    lines = (own / "stdout").read_text().splitlines() or outputs[-1].splitlines()[-1:]
+    lines = [line for line in lines if not line.startswith("weights ")]  # the traced job's own
+    result = lines[0] if lines else "no output"
+    return Outcome(step, result, status, command=" && ".join(texts), output="\n".join(outputs))
+
+
+def run_trace(folder, deadline, cards):
+    job = [sys.executable, "tests/hardware/train.py"]
+    return run_commands("trace", folder, deadline, ["trace", "--", *job])
+
+
+def run_gate(folder, deadline, cards):
+    record = ["gate", "record", "-o", folder / "golden", "--processes=2", "--repeats=1"]
+    return run_commands("gate", folder, deadline, record, ["gate", "check", folder / "golden"])
+
+
 def run_step(step, work, deadline, cards):
     if (began := time.monotonic()) >= deadline:
         return Outcome(step, "not run: out of time")
-    run = run_tests if step == "tests" else partial(run_sweep, step)
+    if busy := [
+        f"{card['id']} is in use by {card['used_by']}" for card in cards if card["used_by"]
+    ]:
+        return Outcome(step, f"not run: {busy[0]}")
+    others = {"tests": run_tests, "trace": run_trace, "gate": run_gate}
+    run = others.get(step) or partial(run_sweep, step)
     outcome = run(work / step, deadline, cards)
     outcome.seconds = time.monotonic() - began
     if outcome.command and outcome.status is None:
@@ -116,12 +153,24 @@ def run_step(step, work, deadline, cards):
     return outcome
 
 
+def run_steps(steps, work, deadline, cards):
+    together = [step for step in steps if step not in ALONE]
+    seconds, outcomes = deadline - time.monotonic(), []
+    for step in filter(ALONE.__contains__, steps):
+        until = min(deadline, time.monotonic() + ALONE[step] * seconds) if together else deadline
+        outcomes.append(run_step(step, work, until, cards))
+    run = partial(run_step, work=work, deadline=deadline, cards=cards)
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // CORES_FOR_A_STEP)) as pool:
+        return [*outcomes, *pool.map(run, together)]
+
+
 def report(devices, outcomes):
     lines = ["# samebits hardware report", "", "| Step | Exit status | Seconds | Result |"]
     lines += ["|---|---|---|---|"]
     for each in outcomes:
         status = "-" if each.status is None else each.status
-        lines += [f"| {each.step} | {status} | {each.seconds:.0f} | {each.result} |"]
+        result = each.result.replace("|", "\\|")
+        lines += [f"| {each.step} | {status} | {each.seconds:.0f} | {result} |"]
     blocks = {"devices": f"Python {sys.version}\n{devices}"}
     blocks |= {each.step: f"$ {each.command}\n{each.output}" for each in outcomes if each.command}
     for title, text in blocks.items():
@@ -130,8 +179,7 @@ def report(devices, outcomes):
 
 
 def exit_status(outcomes, has_cards):
-    """Other sweeps than `quick` reach faults of torch's own, so their errors are only reported."""
-    if any(each.step in ("tests", "quick") and each.status == 1 for each in outcomes):
+    if any(each.step in MUST_PASS and each.status == 1 for each in outcomes):
         return 1
     return 0 if has_cards and all(each.status in (0, 1) for each in outcomes) else 3
 
@@ -157,9 +205,7 @@ def main():
         listing = (work / "devices" / "stdout").read_text()
         devices = json.loads(listing)["devices"] if probed is not None and listing else []
         cards = [device for device in devices if device["vendor"] != "cpu"]
-        run = partial(run_step, work=work, deadline=deadline, cards=cards)
-        with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // CORES_FOR_A_STEP)) as pool:
-            outcomes = list(pool.map(run, dict.fromkeys(options.step or STEPS)))
+        outcomes = run_steps(list(dict.fromkeys(options.step or STEPS)), work, deadline, cards)
         options.output.write_text(report(printed(work / "devices"), outcomes))
     print(f"The report is in {options.output}.")
     return exit_status(outcomes, bool(cards))
