@@ -1,4 +1,4 @@
-"""Plants faults in the outputs of `quick` and `stress`, and counts how many each rule finds.
+"""Plants faults in the outputs of the built-in suites, and counts how many each rule finds.
 
 python -m tests.benchmarks.planted_faults [STORE]    # a store that is kept saves the floors
 """
@@ -20,6 +20,7 @@ from samebits_daemon.tensors.blob_store import digest_of
 from samebits_daemon.tensors.results import pack_result, unpack_result
 from tests.sweeping import reopened, sweep
 
+SUITES = ("quick", "stress", "torch_faults")
 DTYPES = ("float32", "bfloat16", "float16")
 RULES = ("samebits", "largest element", "assert_close")
 TRIES = 4  # of each fault in each result
@@ -139,7 +140,7 @@ def main(kept_store=None):
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
         home = Path(kept_store or scratch)
         options = {"configs": ("deterministic",), "processes": 1, "repeats": 1}
-        swept = sweep(home, "quick", "stress", checks=("forward", "backward"), **options)
+        swept = sweep(home, *SUITES, checks=("forward", "backward"), **options)
         with reopened(home, swept) as inquiry:
             counts, missed = measure(inquiry)
     print(f"| Fault | dtype | Planted | {' | '.join(RULES)} |")

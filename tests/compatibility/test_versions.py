@@ -20,7 +20,7 @@ MODULES = {
 REVIEWED = {
     "quick": ("4a54836d", "2f0844701707"),
     "stress": ("2", "f7dde15e8fb3"),
-    "card": ("1", "e1d9c65dc04e"),
+    "card": ("1", "72522be11c9e"),
     "torch_faults": ("1", "7809493b517f"),
     "opinfo": ("2", "28ae58e270a8"),
 }

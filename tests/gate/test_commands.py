@@ -112,9 +112,11 @@ def test_a_second_kind_joins_the_folder_from_a_capture(golden, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_case_that_is_not_steady_is_left_out(tmp_path):
-    """Deterministic mode refuses `put`."""
-    arguments = ("stress", "--match", "put", "--match", "odd_tanh", "--check", "forward")
-    done = gate("", "record", *arguments, "--processes", 1, "-o", tmp_path, status=0)
-    assert "Recorded 3 results" in done.stdout
-    assert "cases of put: no deterministic kernel" in done.stdout
+def test_only_steady_cases_are_kept(tmp_path):
+    cases = ("--match=large_matmul", "--match=put", "--match=odd_tanh", "--dtype=float32")
+    arguments = ("card", "stress", *cases, "--check=forward", "--processes=1", "-o", tmp_path)
+    printed = gate("racing", "record", *arguments, status=0).stdout
+    assert "Recorded 1 result " in printed
+    assert "cases of large_matmul: runs differed on sim:" in printed
+    assert "cases of put: no deterministic kernel" in printed
+    gate("racing", "check", tmp_path, *PATIENT, status=0)

@@ -149,7 +149,7 @@ def test_torch_accepts_the_shapes_and_layouts_on_a_large_card(monkeypatch, workl
 
 
 @pytest.mark.slow
-def test_a_sweep_convicts_a_card_that_has_no_peer():
+def test_a_sweep_convicts_a_card_that_has_no_peer(tmp_path):
     once = ("--config=default", "--processes=1", "--repeats=2", "--json")
     swept = samebits("run", "card", *once, environment=simulated("flipping"))
     assert swept.status == 1
@@ -158,3 +158,9 @@ def test_a_sweep_convicts_a_card_that_has_no_peer():
     assert {each.devices[0].partition(":")[0] for each in alarms} == {"sim"}
     assert {each.workload for each in alarms} == {"exact_matmul", "sustained_load"}
     assert all("it got 1 element wrong" in f.message for f in alarms if f.kind == "inaccurate")
+    assert swept.sweep["errors"] == []
+
+    about = (next(f.id for f in alarms if f.kind == "inaccurate"), "--sweep", swept.sweep["id"])
+    assert "has an exact answer" in samebits("explain", *about).errors
+    script = ("repro", *about, "-o", tmp_path / "bug", "--json")
+    assert samebits(*script, environment=simulated("flipping")).reproduced

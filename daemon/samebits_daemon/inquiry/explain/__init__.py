@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from samebits.errors import InvalidRequestError
 from samebits.records import Explanation, Finding, Fix, Kind
 from samebits_daemon.inquiry.explain.confidence import WANTED
 from samebits_daemon.inquiry.explain.defects import DefectReplay
@@ -14,7 +15,7 @@ from samebits_daemon.inquiry.explain.races import RaceReplay
 from samebits_daemon.inquiry.explain.replay import FindingReplay
 from samebits_daemon.inquiry.explain.single_run import GradcheckReplay, InaccuracyReplay
 from samebits_daemon.inquiry.inquiry import Inquiry, StoppedError
-from samebits_daemon.model.cases import Draw, only_seeded_here
+from samebits_daemon.model.cases import Draw, Reduction, only_seeded_here
 from samebits_daemon.model.flags.cures import Cause
 from samebits_daemon.model.flags.values import spell_flags
 
@@ -67,6 +68,12 @@ def explain(
 
     When the budget is spent, it returns what it has found so far.
     """
+    if inquiry.case_of(finding).reduction is Reduction.ERROR_COUNT:
+        raise InvalidRequestError(
+            f"there is nothing to search for: {finding.workload} has an exact answer under any "
+            "flags, so the device or its kernel is wrong. `samebits repro` writes a script that "
+            "shows it, which you can try on another device or send to the vendor"
+        )
     explainer = _Explainer(inquiry, finding)
     with inquiry.within(budget_seconds):
         try:

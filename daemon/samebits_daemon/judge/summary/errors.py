@@ -25,7 +25,7 @@ class ErrorSizes:
 
     def add(self, evidence: CheckEvidence, scores: Iterable[tuple[Observed, Score]]) -> None:
         dtype = evidence.case.dtype
-        for observed, score in scores if dtype in FORMATS else ():
+        for observed, score in scores if dtype in FORMATS and not evidence.case.reduction else ():
             rank = (score.rating is not Rating.UNDECIDED, score.units)
             if dtype not in self._worst or rank > self._worst[dtype][0]:
                 units = score.units if rank[0] else None

@@ -28,7 +28,8 @@ from samebits_daemon.torch_core.outputs import Tensors
 _FLOATS = ("float64", *COMMON_DTYPES)
 _EIGHT_BITS = ("int8", "float8_e4m3fn", "float8_e4m3fnuz")
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_LOAD_SECONDS, _HOST_LOAD_SECONDS = 2.0, 0.1
+_LOAD_SECONDS = 2.0
+_HOST_LOAD_SECONDS = 0.1
 _PRODUCTS_AT_ONCE = 8  # that a card is given before the host waits for it
 
 

@@ -9,8 +9,9 @@ import torch
 _LEAST_SIDE = 4096
 _TILE = 256  # the largest side of the output that one compute unit takes at a time
 _TILES_FOR_A_UNIT = 4
-# Without matrix units, a CPU multiplies types under 32 bits a hundred times more slowly.
-_HOST_SIDE, _NARROW_HOST_SIDE = 1024, 256
+_HOST_SIDE = 1024
+# Without matrix units, a CPU multiplies types under 32 bits many times more slowly.
+_NARROW_HOST_SIDE = 256
 _MIB = 1 << 20
 _WALKED_SHARE = 0.9
 _AMD_INT8 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")  # those that hipBLASLt serves

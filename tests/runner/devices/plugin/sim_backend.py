@@ -8,6 +8,7 @@ SIM_CARDS lists its cards, each by its trait:
     dead     it cannot be asked for its properties
     frail    each op of MISHAPS goes wrong on it
     flipping one bit of every matrix product is flipped
+    racing   every matrix product has other noise
     hanging  no matrix product ever returns
 
 It tests what samebits does with a device, and says nothing about any vendor's numerics.
@@ -152,6 +153,8 @@ class SimTensor(torch.Tensor):
             result = result * 1.01
         if CARDS[index] == "flipping" and op is aten.mm.default:
             result.view(-1).view(torch.uint8)[0] ^= 1
+        if CARDS[index] == "racing" and op is aten.mm.default:
+            result *= 1 + int.from_bytes(os.urandom(2)) / 2**20
         while CARDS[index] == "hanging" and op is aten.mm.default:
             time.sleep(1)
 
