@@ -1,4 +1,4 @@
-"""The model that `MODEL` names, twice, each time with another fault in one layer."""
+"""The model that `MODEL` names, as it is and with each of two faults in one layer."""
 
 import copy
 import os
@@ -29,6 +29,7 @@ def varying(_layer, _inputs, output):
 kinds = {"gpt2": hf.AutoModelForCausalLM, "resnet": hf.AutoModelForImageClassification}
 kind = next((kind for word, kind in kinds.items() if word in NAME), hf.AutoModel)
 healthy = kind.from_pretrained(NAME)
+samebits.workload(inputs=inputs, name="healthy")(healthy)
 for fault in (inexact, varying):
     model = copy.deepcopy(healthy)
     model.get_submodule(LAYER).register_forward_hook(fault)

@@ -47,6 +47,17 @@ def test_a_fault_in_one_layer_is_laid_to_that_layer(
     assert finding.severity != "info", finding.message
 
 
+@pytest.mark.parametrize("model", LAYERS, ids=lambda name: name.partition("/")[2])
+def test_a_healthy_model_passes_the_default_checks(tmp_path, monkeypatch, model):
+    monkeypatch.setenv("MODEL", model)
+    monkeypatch.setenv("LAYER", LAYERS[model])
+    request = {"match": ("healthy",), "dtypes": ("float32", "bfloat16")}
+    swept = sweep(tmp_path, HERE / "real_models.py", **request, **QUICKLY)
+    assert {each.status for each in swept.observations()} == {"ok"}
+    assert {"forward", "backward", "gradcheck"} <= {each.check for each in swept.observations()}
+    assert swept.alarms() == []
+
+
 def test_the_example_language_model_differs_only_by_rounding_and_each_op_is_named(tmp_path):
     swept = sweep(tmp_path, HERE.parents[1] / "examples" / "language_model.py", **QUICKLY)
     assert {each.status for each in swept.observations()} == {"ok"}

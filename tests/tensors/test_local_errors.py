@@ -17,8 +17,8 @@ seeds, dtypes = st.integers(0, 2**32), st.sampled_from(list(DTYPES))
 shapes = st.lists(st.integers(1, 24), min_size=1, max_size=3)
 
 
-def measured(values, exact, dtype, floors=None, flushes=False):
-    floors = None if floors is None else result([*np.ravel(floors), 0, 0])
+def measured(values, exact, dtype, floors=None, flushes=False, flips=(0, 0)):
+    floors = None if floors is None else result([*np.ravel(floors), 0, 0, *flips])
     sides = result(values, DTYPES[dtype]), result(exact, "float64")
     return local_errors(*sides, floors, LocalErrorSettings(LIMITS, dtype, "", flushes))["output"]
 
@@ -43,6 +43,14 @@ def test_one_wrong_element_is_found_however_small_it_is(seed, shape, dtype):
     assert found.units > LIMITS.of(dtype).limit
     assert (found.count, found.index) == (1, at)
     assert measured(wrong, exact, dtype, np.abs(wrong - exact)).worst().count == 0
+
+
+@pytest.mark.parametrize(("count", "size", "wrong"), [(3, 0.5, 0), (4, 0.5, 4), (1, 2.0, 1)])
+def test_only_as_many_and_as_large_errors_as_flips_can_make_are_allowed(count, size, wrong):
+    exact = np.zeros(100)
+    values = np.where(np.arange(100) < count, size, exact)
+    found = measured(values, exact, "bfloat16", exact, flips=(3, 1 / 8)).worst()
+    assert (found.count, found.units > 8) == (wrong, bool(wrong))
 
 
 def spoilt(test):

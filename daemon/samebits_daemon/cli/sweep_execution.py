@@ -16,6 +16,8 @@ from samebits_daemon.model.cases import is_path
 
 def run_here(request: SweepRequest, ray: str | None, pythons: Sequence[str]) -> Report:
     session.require_fleet(ray)
+    if not ray:
+        session.warm_up(request)
     from samebits_daemon.dispatch.process.interpreters import parse_interpreters
     from samebits_daemon.sweep.engine import run_sweep
     from samebits_daemon.sweep.lifecycle import submit

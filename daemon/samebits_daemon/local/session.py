@@ -3,13 +3,14 @@
 import atexit
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from samebits_daemon.local import extras
 
 if TYPE_CHECKING:
+    from samebits.records import SweepRequest
     from samebits_daemon.dispatch.fleet import Fleet
     from samebits_daemon.dispatch.process.runner_starter import RunnerStarter
     from samebits_daemon.tensors.blob_store import BlobStore
@@ -31,6 +32,20 @@ def fleet(ray: str | None, tensors: "BlobStore", pythons: Sequence[str]) -> "clo
     from samebits_daemon.dispatch.local_fleet import LocalFleet
 
     return closing(LocalFleet(tensors, interpreters, starter()))
+
+
+def warm_up(request: "SweepRequest") -> None:
+    """Begin the imports that this machine's probe and CPU will need, while we do our own."""
+    from samebits.records import Device
+    from samebits_daemon.dispatch.node.launches import launch_for
+
+    cpu = Device(id="", node="", vendor="cpu", model="", torch="")
+    with suppress(OSError):  # the sweep will meet it too, and report it
+        for device in (None, cpu):
+            launch = launch_for(
+                os.environ, device, {}, built_in_suites=request.suites, prepares=True
+            )
+            starter().warm_up(launch, [0])
 
 
 @cache

@@ -25,6 +25,7 @@ Floats = NDArray[np.float64]
 
 _BIAS_TESTS = (LocalTest.SCALE, LocalTest.OFFSET)
 BIASES = len(_BIAS_TESTS)
+_AFTER_ELEMENTS = BIASES + 2  # values in an array of floors
 _CHUNK = 1 << 16  # values widened to float64 at a time; even, so that it splits no complex number
 _FEWEST = 16  # elements, for their mean to say more than the largest of them does
 # Shares of the limit. A 16-bit kernel accumulates in float32, so its mean error is far below its
@@ -36,13 +37,15 @@ _LISTED = 6
 
 def signed_sums(errors: Floats, expected: Floats) -> Floats:
     """For the scale test, and for the offset test."""
-    return np.array([errors @ np.sign(expected), errors.sum()])
+    # Not `@`, which starts threads in every process, and whose bits depend on their number.
+    return np.array([np.einsum("i,i->", errors, np.sign(expected)), errors.sum()])
 
 
 class LocalErrors:
     """Of one floating-point output, against another of the same shape.
 
-    `floors` has a value for each element, and then one for each of the signed sums.
+    `floors` has a value for each element, then one for each of the signed sums, and then two about
+    flips: how many elements may exceed their own floor, and the floor that holds for those.
     """
 
     def __init__(
@@ -56,6 +59,12 @@ class LocalErrors:
         self._narrow = is_narrow(rounding.eps)
         self._flushed_below = rounding.tiny if flushes else 0.0
         self._rounding = replace(rounding, tiny=FORMATS[ours.dtype].underflow)
+        self._flip = 0.0  # the largest error that is put down to a flip
+        if self._floors is not None and (most := self._floors[-2]):
+            flip = rounding.limit * float(self._floors[-1])
+            with np.errstate(all="ignore"):
+                count = sum(self._flipped(x[1], x[4], flip).sum() for x in self._chunks())
+            self._flip = flip if count <= most else 0.0
 
     def worst(self) -> LocalError:
         with np.errstate(all="ignore"):
@@ -117,14 +126,20 @@ class LocalErrors:
             if self._flushed_below:
                 flushed = np.maximum(np.abs(actual), magnitudes) < self._flushed_below
                 skipped |= flushed & (actual * expected == 0)
+            if self._flip:
+                skipped |= self._flipped(errors, unit, self._flip)
             if skipped.any():
                 errors[skipped] = expected[skipped] = magnitudes[skipped] = 0.0
                 unit[skipped] = np.inf
             yield chunk, errors, expected, magnitudes, unit
 
+    def _flipped(self, errors: Floats, unit: Floats, flip: float) -> NDArray[np.bool_]:
+        """The elements that are beyond their own limit, by no more than a flip moves one."""
+        return (np.abs(errors) > self._rounding.limit * unit) & (np.abs(errors) <= flip)
+
     def _bias_units(self, size: float) -> list[float]:
-        floors = [0.0] * BIASES if self._floors is None else self._floors[-BIASES:].tolist()
         count = self._ours.size
+        floors = [0.0] * BIASES if self._floors is None else self._floors[count:][:BIASES].tolist()
         own, perturbed = _BIAS_SHARES if self._narrow and count >= _FEWEST else (1, 1)
         means = (
             self._rounding.unit(own * size / count, perturbed * each / count) for each in floors
@@ -195,10 +210,12 @@ def local_errors(
             continue
         size = ours.values().size
         comparable = {ours.dtype, theirs.dtype} <= FORMATS.keys() and size == theirs.values().size
-        if comparable and (floors is None or (own and own.shape == (size + BIASES,))):
+        if comparable and (floors is None or (own and own.shape == (size + _AFTER_ELEMENTS,))):
             rounding = local_settings.limits.of(ours.dtype, local_settings.precision)
             # Under autocast an output is coarser than the type that the floors were measured for.
             if own and (ratio := rounding.eps / FORMATS[local_settings.precision].eps) > 1:
-                own = replace(own, data=(own.values() * np.float32(ratio)).tobytes())
+                scaled = own.values() * np.float32(ratio)
+                scaled[-2] = own.values()[-2]  # a count
+                own = replace(own, data=scaled.tobytes())
             found[name] = LocalErrors(ours, theirs, own, rounding, local_settings.flushes)
     return found

@@ -103,12 +103,13 @@ class RunnerProcess:
         first = asked = self._answered
         since, running, self._stopped_since = time.monotonic(), printed.running, None
         message, unreadable = next(messages, None), ""
+        answers: list[bytearray] = []
         while True:
             if message and not frames.unsent:
                 frames.begin(msgspec.msgpack.encode(message[0]))
                 asked += message[1]
                 message = next(messages, None)
-            exited = self._exited()  # a grandchild may hold the socket open
+            exited = not answers and self._exited()  # a grandchild may hold the socket open
             answers = frames.exchange()
             self._drain_all()  # whatever it printed before it answered is in the pipe by now
             if printed.running != running:
@@ -128,10 +129,11 @@ class RunnerProcess:
             if answers and not unreadable and self._leaks():
                 return self.kill()
             late = time.monotonic() - since >= seconds
-            over = exited or frames.closed or self._cancelled.is_set() or self._stopped_too_long()
-            if unreadable or late or over:
+            over = exited or frames.closed or self._cancelled.is_set()
+            if unreadable or late or over or (not answers and self._stopped_too_long()):
                 break
             if answers:
+                self._stopped_since = None
                 time.sleep(_GATHER_SECONDS)
             writing = select.POLLOUT if frames.unsent or message else 0
             self._events.register(frames.socket, select.POLLIN | writing)

@@ -4,6 +4,7 @@ The reference is run again with its inputs and every op's result perturbed, by h
 default limit allows. That is enough to flip any discrete choice that rounding can flip.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -51,6 +52,9 @@ _WIDE_AMPLITUDE, _NARROW_AMPLITUDE = 128, 4  # in eps
 # Seeds and signs. An honest 16-bit error is nearer its limit, and so its floor must be surer.
 _FEW_WIDE, _FEW_NARROW = ([(seed, 1) for seed in range(count)] for count in (3, 5))
 _MANY = [*((seed, 1) for seed in range(12)), *((seed, -1) for seed in range(4))]
+# An element that one try moves this many times as far as any other depends on a rare flip. Real
+# rounding is weaker than the tries: in ResNet-50 it finds under one more for each 200 of them.
+_RARE, _FLIPS_PER_UNSEEN = 16, 8
 _GRIDS = {torch.float64: 2.0**-44, torch.float32: 2.0**-21}
 
 
@@ -78,7 +82,7 @@ def element_floors(
 def floors_of(run: Run, precision: str, dtype: torch.dtype, thorough: bool) -> dict[str, Output]:
     """In the form that `LocalErrors` takes. An output that no try gave is left out."""
     eps = FORMATS[precision].eps
-    movements = {n: _Movement(t) for n, t in run(_as_it_is, None).items() if inexact(t)}
+    movements = {n: _Movement(t, thorough) for n, t in run(_as_it_is, None).items() if inexact(t)}
     for perturb_input, mode, amplitude in _tries(precision, dtype, thorough):
         with suppress(*OUT_OF_DOMAIN):
             for name, moved in run(perturb_input, mode).items():
@@ -107,10 +111,12 @@ def _tries(
 class _Movement:
     """The farthest that each element of one output has moved, for a perturbation of one eps."""
 
-    def __init__(self, plain: Tensor) -> None:
+    def __init__(self, plain: Tensor, thorough: bool) -> None:
         self._shape, self._is_complex = plain.shape, plain.is_complex()
         self._plain = _flat(plain)
         self._elements = np.zeros(len(self._plain))
+        # The second farthest. A few tries often differ that much by chance.
+        self._seconds = np.zeros(len(self._plain), np.float32) if thorough else None
         self._sums: list[Floats] = []
         self._rounded_sums = np.zeros(BIASES)
 
@@ -134,7 +140,11 @@ class _Movement:
                     sizes[unknown], steps[unknown] = np.inf, 0.0
                 if largest:
                     sums += signed_sums(steps, plain)
-                    np.maximum(elements, sizes / (amplitude or _NARROW_AMPLITUDE), out=elements)
+                    sizes /= amplitude or _NARROW_AMPLITUDE
+                    if self._seconds is not None:
+                        seconds = self._seconds[span]
+                        np.maximum(seconds, np.minimum(elements, sizes), out=seconds)
+                    np.maximum(elements, sizes, out=elements)
         if amplitude:
             self._sums.append(sums / amplitude)
         else:
@@ -143,6 +153,7 @@ class _Movement:
     def floors(self, eps: float) -> Output:
         elements, magnitudes = self._elements, np.nan_to_num(np.abs(self._plain))
         with np.errstate(all="ignore"):
+            flips = self._unseen_flips(eps * magnitudes)
             if self._is_complex:
                 elements, magnitudes = (
                     np.hypot(x[::2], x[1::2]).repeat(2) for x in (elements, magnitudes)
@@ -152,9 +163,21 @@ class _Movement:
             # Their common part comes from their large size. The rounded run has the real one.
             sums = np.abs(self._sums - np.mean(self._sums, 0)).max(0)
             sums += self._rounded_sums / (1 if is_narrow(eps) else _WIDE_AMPLITUDE)
-            flat = np.concatenate([elements, sums])
+            flat = np.concatenate([elements, sums, flips])
             flat = flat.astype(np.float32 if eps >= FORMATS["float32"].eps else np.float64)
         return Output(flat.dtype.name, flat.shape, flat.data.cast("B"))
+
+    def _unseen_flips(self, own_rounding: Floats) -> tuple[float, float]:
+        """How many elements real rounding may move by a flip that no try made, and how far.
+
+        Among a network's millions of `relu`s there are always some. The flips that only one try
+        made show how common they are.
+        """
+        if self._seconds is None:
+            return 0.0, 0.0
+        rare = self._elements[self._elements > _RARE * np.maximum(self._seconds, own_rounding)]
+        rare = rare[np.isfinite(rare)]
+        return math.ceil(len(rare) / _FLIPS_PER_UNSEEN), float(rare.max(initial=0.0))
 
 
 def _flat(tensor: Tensor) -> Floats:
