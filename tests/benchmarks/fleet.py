@@ -1,21 +1,23 @@
-"""Simulated devices through the real daemon, judge and store: python -m tests.benchmarks.fleet"""
+"""Simulated devices through the real daemon, beside the last release:
 
-import multiprocessing
-import resource
+python -m tests.benchmarks.fleet [DEVICES ...]
+"""
+
+import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from samebits import Client
-from samebits_daemon.cli import collect_seldom
-from samebits_daemon.store import Store
-from tests.benchmarks.simulated_fleet import REQUEST, SimulatedFleet
+from tests.benchmarks import released
+from tests.benchmarks.simulated_fleet import REQUEST
 from tests.benchmarks.timing import ROUNDS
-from tests.server.daemon import in_process
 
-SIZES = (102, 1024)
+SIZES, SCRAPED = (102, 1024, 10_000), 1024
+LONGEST_SECONDS = 420
 
 
 def swept(address):
@@ -25,33 +27,62 @@ def swept(address):
     return sweep
 
 
-def measure(devices):
-    collect_seldom()
+def measure(source, *arguments):
+    """The figures of `fleet_sweep`, or why there are none."""
+    command = [sys.executable, "-P", Path(__file__).with_name("fleet_sweep.py"), *arguments]
+    path = os.pathsep.join([released.importing_from(source)["PYTHONPATH"], str(source)])
     with tempfile.TemporaryDirectory() as folder:
-        with Store(Path(folder)) as store, in_process(store, SimulatedFleet(devices)) as daemon:
-            began = time.perf_counter()
-            sweep = swept(daemon.address)
-            seconds = time.perf_counter() - began
-        files = (each for each in Path(folder).rglob("*") if each.name != "reserve")
-        stored = sum(each.stat().st_size for each in files)
-    findings = sum(each.count for config in sweep.configs for each in config.findings)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return sweep.coverage.ok, findings, seconds, peak, stored
+        environment = os.environ | {"PYTHONPATH": path, "TMPDIR": folder}
+        try:
+            done = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=LONGEST_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return f"not finished after {LONGEST_SECONDS} s"
+    if done.returncode:
+        return f"failed with status {done.returncode}: {done.stderr.strip()[-200:]}"
+    return json.loads(done.stdout)
+
+
+def beside(title, words, *arguments, rounds=ROUNDS):
+    """Print the medians of both versions, which take turns. Return today's time."""
+    sources = {released.RELEASE: released.checkout(), "now": released.ROOT}
+    turns = [[measure(each, *arguments) for each in sources.values()] for _ in range(rounds)]
+    print(title)
+    for name, own in zip(sources, zip(*turns, strict=True), strict=True):
+        if failure := next((each for each in own if isinstance(each, str)), ""):
+            print(f"  {name}: {failure}")
+        else:
+            figures = {key: statistics.median(each[key] for each in own) for key in own[0]}
+            print(f"  {name}: {words(**figures)}")
+    if failure:
+        sys.exit(1)
+    return figures["seconds"]
+
+
+def of_a_sweep(observations, findings, seconds, cpu, memory, stored):
+    return (
+        f"{observations:,.0f} observations and {findings:,.0f} findings in {seconds:.1f} s"
+        f" ({cpu:.1f} CPU-s) and {memory / 1e6:.0f} MB;"
+        f" {stored / observations:.0f} bytes stored each"
+    )
+
+
+def of_a_scrape(seconds, series, **_):
+    return f"{seconds:.2f} s for {series:,.0f} series"
 
 
 def main():
-    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
-    with ProcessPoolExecutor(1, **fresh) as pool:
-        rounds = [[pool.submit(measure, n).result() for n in SIZES] for _ in range(ROUNDS)]
-    times = []
-    for devices, figures in zip(SIZES, zip(*rounds, strict=True), strict=True):
-        count, findings, seconds, peak, stored = map(statistics.median, zip(*figures, strict=True))
-        times.append(seconds)
-        print(
-            f"{devices} simulated devices: {count:,.0f} observations and {findings:,.0f} findings"
-            f" in {seconds:.1f} s and {peak / 1e6:.0f} MB; {stored / count:.0f} bytes stored each"
-        )
-    print(f"ten times the fleet: {times[1] / times[0]:.1f} times the time")
+    earlier = None
+    for devices in map(int, sys.argv[1:] or SIZES):
+        rounds = ROUNDS if devices <= SCRAPED else 1
+        seconds = beside(f"{devices:,} simulated devices", of_a_sweep, str(devices), rounds=rounds)
+        if earlier:
+            larger, longer = devices / earlier[0], seconds / earlier[1]
+            print(f"  {larger:.1f} times the fleet: {longer:.1f} times the time")
+        earlier = devices, seconds
+        if devices == SCRAPED:
+            beside("the first scrape after that sweep", of_a_scrape, str(devices), "scrape")
 
 
 if __name__ == "__main__":

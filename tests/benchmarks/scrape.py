@@ -64,6 +64,7 @@ def seed(store):
         store.sweeps.create_sweep(replace(old, finished_at=now - timedelta(hours=1)), examples.PLAN)
     for name in SCHEDULES:
         add_results(store, replace(sweep, id=name, schedule=name), devices, observed, findings)
+        store.totals.save_counts(name)
     store.waivers.add_waiver(
         "a waiver makes findings dearer to count", now + timedelta(1), match=["op9"]
     )
@@ -114,7 +115,6 @@ def main():
                     during.append(scraped(1))
             sweep.result()
             say("during a sweep of 2,048,000 observations", during[:-1])
-            say("the first after it", during[-1:])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from samebits.records import Finding, Status, Suspect
+from samebits.records import Finding, Kind, Status, Suspect
 from samebits_daemon.judge.evidence import CheckEvidence, NewReference
 from samebits_daemon.judge.representatives import representatives
 from samebits_daemon.judge.rounding.scores import Rating, Score
@@ -40,8 +40,13 @@ class Verdict:
 
 def judge(evidence: CheckEvidence) -> Verdict:
     many = len(evidence.observations) >= _WORTH_REPRESENTING and not evidence.suspect_records
-    if many and (few := representatives(evidence)) and not (verdict := _in_full(few)).findings:
-        return Verdict([], _scored(evidence, verdict.observations), scores=verdict.scores)
+    if many and (few := representatives(evidence)):
+        verdict = _in_full(few)
+        # Two models of card often round differently. Only that rule then needs all the devices.
+        if all(each.kind is Kind.DEVICE_MISMATCH for each in verdict.findings):
+            found = device_mismatches(evidence, Accuracy(evidence)) if verdict.findings else ()
+            scored = _scored(evidence, verdict.observations)
+            return Verdict(list(found), scored, scores=verdict.scores)
     return _in_full(evidence)
 
 

@@ -37,10 +37,17 @@ def covers(waiver: Waiver, finding: Finding) -> bool:
     """Whether the waiver matches, ignoring its expiry. It must match every affected device."""
     return (
         (not waiver.findings or finding.id in waiver.findings)
-        and (not waiver.kinds or finding.kind in waiver.kinds)
-        and (not waiver.configs or finding.config in waiver.configs)
-        and _fits(finding.workload, waiver.match)
+        and may_cover(waiver, finding.kind, finding.config, finding.workload)
         and all(_fits(device, waiver.devices) for device in affected_devices(finding))
+    )
+
+
+def may_cover(waiver: Waiver, kind: Kind, config: str, workload: str) -> bool:
+    """Whether it matches such findings, if their ids and devices fit too."""
+    return (
+        (not waiver.kinds or kind in waiver.kinds)
+        and (not waiver.configs or config in waiver.configs)
+        and _fits(workload, waiver.match)
     )
 
 

@@ -106,10 +106,16 @@ class StoreCollector(Collector):
     def _peer_mismatches(self, sweep: Sweep) -> Counter[Severity]:
         """Count new mismatches between peers, which otherwise look like those that TF32 causes."""
         groups = {each.id: peer_key(each) for each in self._devices(sweep.id)}
+
+        def between_peers(devices: Sequence[str]) -> bool:
+            group = groups.get(devices[0], devices[0])
+            # The device that the others were compared with comes last, and usually settles it.
+            return all(groups.get(each, each) == group for each in reversed(devices))
+
         return Counter(
             each.severity
             for each in self._store.findings.list_findings(sweep.id, kinds=[Kind.DEVICE_MISMATCH])
-            if each.new and len({groups.get(device, device) for device in each.devices}) == 1
+            if each.new and between_peers(each.devices)
         )
 
     def _add_devices(self, gauges: Gauges, oldest_first: Sequence[Sweep]) -> None:

@@ -19,7 +19,7 @@ class _Only(Collector):
 
 
 class Exposition:
-    """Reuses a family's text while the collector keeps returning the same object."""
+    """Reuses a family's text for as long as its samples stay the same."""
 
     def __init__(self) -> None:
         # By media type and name. Clients choose the rest of the content type, so it is not a key.
@@ -32,7 +32,7 @@ class Exposition:
         for family in source.collect():
             key = content_type.partition(";")[0], family.name
             known, known_as, text = self._written.get(key, (None, "", b""))
-            if known is not family or known_as != content_type:
+            if known != family or known_as != content_type:
                 text = encode(_Only(family)).removesuffix(_END)
                 self._written[key] = family, content_type, text
             parts.append(text)

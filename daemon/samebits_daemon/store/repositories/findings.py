@@ -12,11 +12,12 @@ import sqlalchemy as sa
 
 from samebits.errors import NotFoundError
 from samebits.records import Check, Finding, Kind, Severity
+from samebits_daemon.model.findings import covers, may_cover
 from samebits_daemon.model.names import matches_any
 from samebits_daemon.store import schema
 from samebits_daemon.store.db import paging
 from samebits_daemon.store.db.codec import decode, encode
-from samebits_daemon.store.db.database import Database, upsert
+from samebits_daemon.store.db.database import Database, chunks, upsert
 from samebits_daemon.store.repositories.sweeps import paged_sweep, sweep_key
 from samebits_daemon.store.repositories.waivers import in_force, waived
 
@@ -144,12 +145,17 @@ class FindingRepository:
         """Count the findings that are new and not waived, by config, kind and severity."""
         with self._database.reading() as connection:
             new = (_table.c.sweep_key == sweep_key(connection, sweep_id), _table.c.is_new)
-            if waivers := in_force(connection):
-                records = connection.scalars(sa.select(_table.c.record).where(*new))
-                findings = (waived(decode(record, Finding), waivers) for record in records)
-                return Counter((f.config, f.kind, f.severity) for f in findings if not f.waiver)
-            by = (_table.c.config, _table.c.kind, _table.c.severity)
-            rows = connection.execute(sa.select(*by, sa.func.count()).where(*new).group_by(*by))
-            return Counter(
-                {(config, Kind(kind), Severity(severity)): n for config, kind, severity, n in rows}
-            )
+            by = _table.c["config", "kind", "severity", "workload"]
+            groups = connection.execute(sa.select(*by, sa.func.count()).where(*new).group_by(*by))
+            waivers, doubtful = in_force(connection), set()
+            counts: Counter[tuple[str, Kind, Severity]] = Counter()
+            for config, kind, severity, workload, count in groups.all():
+                counts[config, Kind(kind), Severity(severity)] += count
+                if any(may_cover(each, Kind(kind), config, workload) for each in waivers):
+                    doubtful.add(workload)
+            for some in chunks(list(doubtful)):
+                query = sa.select(_table.c.record).where(*new, _table.c.workload.in_(some))
+                for found in (decode(record, Finding) for record in connection.scalars(query)):
+                    if any(covers(each, found) for each in waivers):
+                        counts[found.config, found.kind, found.severity] -= 1
+        return +counts
