@@ -73,6 +73,7 @@ def test_an_observation_of_two_processes_takes_under_200_bytes():
     assert 2 * len(pack_batch(batch)) / 5 < 200
 
 
-def test_a_larger_fleet_is_polled_less_often_but_within_a_calls_deadline():
-    assert poll_seconds(1) == poll_seconds(8) < poll_seconds(1024) < poll_seconds(10**6)
-    assert poll_seconds(10**6) < CALL_SECONDS / 2
+def test_a_larger_fleets_nodes_gather_results_for_longer():
+    assert poll_seconds(1) == poll_seconds(8) < poll_seconds(1024) < poll_seconds(10_000)
+    assert 10_000 / poll_seconds(10_000) <= 200  # calls a second
+    assert poll_seconds(10**6) <= CALL_SECONDS

@@ -21,7 +21,7 @@ from samebits_daemon.dispatch.ray.node import RayNode
 from samebits_daemon.dispatch.ray.settings import find_address, parse_address
 
 _POLLS_A_SECOND = 200
-_LONGEST_POLL_SECONDS = 20.0
+_LONGEST_POLL_SECONDS = 60.0
 
 
 def poll_seconds(devices: int) -> float:

@@ -153,7 +153,9 @@ class RayNode(RemoteNode):
         if (sent := self._receiving.get(job)) is None:
             # The agent answers when it has results. If it has none, it only shows that it is alive.
             waits = self.poll_seconds, CALL_SECONDS / 3
-            sent = self._receiving[job] = self._send("poll", self._agents_id(job), *waits)
+            seconds = CALL_SECONDS + int(self.poll_seconds)
+            sent = self._send("poll", self._agents_id(job), *waits, seconds=seconds)
+            self._receiving[job] = sent
         if not sent.done():
             return sent
         self._receiving.pop(job, None)

@@ -145,7 +145,7 @@ class FindingRepository:
         """Count the findings that are new and not waived, by config, kind and severity."""
         with self._database.reading() as connection:
             new = (_table.c.sweep_key == sweep_key(connection, sweep_id), _table.c.is_new)
-            by = _table.c["config", "kind", "severity", "workload"]
+            by = (_table.c.config, _table.c.kind, _table.c.severity, _table.c.workload)
             groups = connection.execute(sa.select(*by, sa.func.count()).where(*new).group_by(*by))
             waivers, doubtful = in_force(connection), set()
             counts: Counter[tuple[str, Kind, Severity]] = Counter()

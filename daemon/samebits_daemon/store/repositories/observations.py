@@ -1,9 +1,8 @@
 """Observations as users list them."""
 
-import math
-from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import groupby, islice, repeat
 from operator import attrgetter
 from typing import NamedTuple, TypedDict, Unpack
@@ -15,7 +14,7 @@ from samebits_daemon.model.names import matches_any
 from samebits_daemon.store.db import paging
 from samebits_daemon.store.db.codec import decode
 from samebits_daemon.store.db.database import Database, chunks, plain_rows
-from samebits_daemon.store.repositories.blocks import outcomes_by_number, read_blocks
+from samebits_daemon.store.repositories.blocks import StoredBlock, outcomes_by_number, read_blocks
 from samebits_daemon.store.repositories.cases import cases_by_key
 from samebits_daemon.store.repositories.sweeps import paged_sweep
 from samebits_daemon.store.schema import cases, lanes, outcomes, sweep_cases
@@ -82,15 +81,28 @@ def _scan(
         return
     keys = sorted(key for (key,) in plain_rows(connection, query))
     for lane, own in groupby(read_blocks(connection, keys), attrgetter("lane")):
-        rows = sorted(
-            row
+        start = after[1:] if lane == after[0] else (0, "")
+        useful = (
+            block
             for block in own
-            if wanted is None or not wanted.isdisjoint(block.numbers)
-            for row in zip(block.case_keys, repeat(block.check), block.numbers, block.seconds)
-            if wanted is None or row[2] in wanted
+            if max(block.case_keys) >= start[0]
+            and (wanted is None or not wanted.isdisjoint(block.numbers))
         )
-        start = bisect(rows, (*after[1:], math.inf)) if lane == after[0] else 0
-        yield from (_Row(lane, *row) for row in islice(rows, start, None))
+        for row in _in_order(useful):
+            if row[:2] > start and (wanted is None or row[2] in wanted):
+                yield _Row(lane, *row)
+
+
+def _in_order(blocks: Iterable[StoredBlock]) -> Iterator[tuple[int, str, int, float]]:
+    """Merge one lane's blocks. It opens each only when it is due, since a page needs few."""
+    due: list[tuple[int, str, int, float]] = []
+    for first, block in sorted((min(block.case_keys), block) for block in blocks):
+        while due and due[0][0] < first:
+            yield heappop(due)
+        for row in zip(block.case_keys, repeat(block.check), block.numbers, block.seconds):
+            heappush(due, row)
+    while due:
+        yield heappop(due)
 
 
 def _publish(connection: sa.Connection, sweep: int, rows: Sequence[_Row]) -> list[Observation]:

@@ -12,7 +12,7 @@ from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.judge.verdict import Verdict, judge
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.names import listed
-from samebits_daemon.model.outcomes import CheckObservations
+from samebits_daemon.model.outcomes import CheckObservations, Outcome
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.evidence.distances import Distances
 from samebits_daemon.sweep.evidence.references import References
@@ -22,6 +22,7 @@ from samebits_daemon.tensors.blob_store import DamagedTensorError
 
 _UNSAVED_MOST = 20_000
 _AT_A_TIME = 500  # observations
+_NONE = CheckObservations((), (), (), {})
 
 
 class SweepJudge:
@@ -39,6 +40,7 @@ class SweepJudge:
         self.errors = ErrorSizes(distances.top_choices)
         self._without_reruns: list[CheckEvidence] = []
         self._findings: list[Finding] = []
+        self._outcomes: dict[tuple[str, Check], Mapping[int, Outcome]] = {}  # of unjudged checks
         self._error_units: dict[int, float] = {}
         self._unsaved = 0  # the devices that the findings name
         self._damaged: dict[str, None] = {}
@@ -68,14 +70,17 @@ class SweepJudge:
         sweep = self._progress.sweep
         finder = CohortFinder(context.devices.values())
         for case, checks in self._store.evidence.checks_by_case(sweep.id):
+            asked = case.asked_for(sweep.request.checks)
             for check in case.checks(sweep.request.checks):
-                observations = checks.get(check)
+                stored = checks.get(check, _NONE)
+                self._outcomes[case.id, check] = stored.outcomes
+                cohorts = finder.of(stored) if stored.outcomes else None
                 yield CheckEvidence(
                     context=context,
-                    case=case.asked_for(sweep.request.checks),
+                    case=asked,
                     check=check,
-                    observations=() if observations is None else observations,
-                    cohorts=None if observations is None else finder.of(observations),
+                    observations=stored if cohorts else list(stored),
+                    cohorts=cohorts,
                     reference=made.get((case.id, check)),
                     suspect_records=self.suspect_tracker.open_records(case, check),
                 )
@@ -112,7 +117,8 @@ class SweepJudge:
             with suppress(DamagedTensorError):  # its verdict came from stored distances
                 self.errors.add(evidence, verdict.scores)
             self._findings += verdict.findings
-            self._error_units |= _error_units(evidence, verdict)
+            outcomes = self._outcomes.pop((evidence.case.id, evidence.check))
+            self._error_units |= _error_units(outcomes, verdict)
             self._unsaved += sum(len(each.devices) + len(each.peers) for each in verdict.findings)
             if self._unsaved + len(self._error_units) >= _UNSAVED_MOST:
                 self._save()
@@ -131,13 +137,11 @@ def _judged(evidence: CheckEvidence) -> Verdict | None:
         return None
 
 
-def _error_units(evidence: CheckEvidence, verdict: Verdict) -> dict[int, float]:
+def _error_units(outcomes: Mapping[int, Outcome], verdict: Verdict) -> dict[int, float]:
     """Return the error units by the numbers of the stored outcomes."""
-    if not isinstance(evidence.observations, CheckObservations):
-        return {}
     units = {o.runs: o.error_units for o in verdict.observations if o.error_units is not None}
     return {
         number: units[each.runs]
-        for number, each in evidence.observations.outcomes.items()
+        for number, each in outcomes.items()
         if each.status is Status.OK and each.runs in units
     }
