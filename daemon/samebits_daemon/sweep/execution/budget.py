@@ -16,7 +16,7 @@ from samebits_daemon.sweep.execution.case_order import prioritised
 
 clock = time.monotonic
 
-_FOR_FREEZING, _FOR_JUDGING = 1 / 3, 0.1  # shares of the budget
+_FOR_FREEZING, _FOR_JUDGING = 1 / 3, 0.05  # shares of the budget
 _FIRST_ROUND, _LATER_ROUND = 0.1, 0.7  # shares of the time that is left
 _MOST_GROWTH = 30  # the largest ratio of a round to all earlier ones, whose speed may mislead
 _LEAST_WEIGHT = 1e-3

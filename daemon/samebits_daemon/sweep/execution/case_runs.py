@@ -14,6 +14,9 @@ from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
+from samebits_daemon.sweep.evidence.context import judge_context
+from samebits_daemon.sweep.evidence.distances import Distances
+from samebits_daemon.sweep.evidence.early_floors import measure_floors
 from samebits_daemon.sweep.evidence.known_references import KnownReferences
 from samebits_daemon.sweep.evidence.references import References
 from samebits_daemon.sweep.execution import budget as budgeting
@@ -122,12 +125,19 @@ class CaseRuns:
             planned, recorded = self._observe(taken, resumed=resumed)
             if not budget.waiting or self.progress.stopped():
                 break
-            # Make the references now, so that their cost is known when the next round is sized.
             began = budgeting.clock()
-            references.for_observed(planned[earlier:], recorded.ran)
+            self._examine(references, planned[earlier:], recorded)
             budget.worked += self._longest_work(recorded) + budgeting.clock() - began
             earlier = len(planned)
         return planned, recorded
+
+    def _examine(self, references: References, planned: Planned, recorded: Recorded) -> None:
+        """Make a round's references and floors, whose cost then sizes the next round."""
+        sweep, distances = self.progress.sweep, Distances(self.store)
+        context = judge_context(sweep.request, self.selection, self.configs, recorded, distances)
+        made = references.for_observed(planned, recorded.ran)
+        measure_floors(self.store, sweep, context, references, made)
+        distances.save()
 
     def _longest_work(self, recorded: Recorded) -> float:
         """Return the busiest device's seconds. Installs take turns; runners run in parallel."""
