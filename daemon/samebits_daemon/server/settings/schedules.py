@@ -18,6 +18,7 @@ from pydantic import (
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import is_path, parse_check
 from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.names import is_printable
 from samebits_daemon.server.cron import next_after, parse_zone
 from samebits_daemon.server.settings import values
 from samebits_daemon.store import Store
@@ -31,7 +32,7 @@ _LONGEST_NAME = 200
 def _name(name: str) -> str:
     if name == "adhoc":
         raise ValueError("'adhoc' stands for the sweeps of no schedule: choose another name")
-    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or name != name.strip():
+    if not 0 < len(name) <= _LONGEST_NAME or not is_printable(name) or name != name.strip():
         raise ValueError(
             f"a schedule's name is 1 to {_LONGEST_NAME} printable characters,"
             f" with no space at either end, not {name!r}"
