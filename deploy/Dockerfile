@@ -5,16 +5,19 @@
 # Ray joins only nodes with the same Ray and Python, down to the patch. So every build takes Python
 # from one image, and Ray and torch's version from constraints.txt.
 ARG BUILD=cpu
+ARG PYTHON_IMAGE=docker.io/library/python:3.11.14-slim-bookworm
 
-FROM python:3.11.14-slim-bookworm AS python
+FROM ${PYTHON_IMAGE} AS python
 
 FROM python AS for-cpu
 ENV BUILD_INDEX=https://download.pytorch.org/whl/cpu
 
-# The wheels bring CUDA, and NVIDIA's container toolkit brings the driver.
+# The wheels bring CUDA, and NVIDIA's container toolkit brings the driver. GKE mounts the
+# driver in /usr/local/nvidia instead, and sets no path to it.
 FROM python AS for-cuda
 ENV BUILD_INDEX=https://download.pytorch.org/whl/cu130 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 # The wheels bring ROCm.
 FROM python AS for-rocm
@@ -24,7 +27,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # The wheels bring SYCL but not Level Zero, which Intel packages for Ubuntu.
-FROM ubuntu:24.04 AS for-xpu
+FROM docker.io/library/ubuntu:24.04 AS for-xpu
 ENV BUILD_INDEX=https://download.pytorch.org/whl/xpu LANG=C.UTF-8
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
@@ -47,7 +50,6 @@ RUN apt-get update \
     && useradd --uid 10001 --gid samebits --create-home --shell /usr/sbin/nologin samebits \
     && install -d -o samebits -g samebits -m 700 /var/lib/samebits
 
-# No virtual environment: KubeRay may call `ray` from a login shell, which resets PATH.
 WORKDIR /usr/src/samebits
 COPY constraints.txt ./
 ARG TORCH_INDEX=${BUILD_INDEX}
@@ -56,7 +58,7 @@ COPY README.md pyproject.toml ./
 COPY clients/python clients/python
 COPY daemon daemon
 RUN pip install --no-cache-dir --constraint constraints.txt '.[daemon,postgres]'
-COPY deploy/samebits-ray-node /usr/local/bin/
+COPY deploy/samebits-ray-node deploy/samebits-sweep-worker /usr/local/bin/
 
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001:10001

@@ -1,4 +1,4 @@
-# It needs the KubeRay and Prometheus operators, and the Secret `samebits`: see docs/guides/fleet.md.
+# It needs the Prometheus operator and the Secret `samebits`: see docs/guides/fleet.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: samebits
@@ -6,7 +6,8 @@ namespace: samebits
 resources:
   - namespace.yaml
   - daemon.yaml
-  - ray-cluster.yaml
+  - ray-head.yaml
+  - workers.yaml
   - network-policy.yaml
   - service-monitor.yaml
 

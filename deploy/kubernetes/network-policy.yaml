@@ -21,12 +21,12 @@ metadata:
   name: ray
 spec:
   podSelector:
-    matchLabels: { ray.io/cluster: samebits }
+    matchLabels: { app.kubernetes.io/name: samebits-ray }
   policyTypes: [Ingress, Egress]
   ingress:
     - from: # on any port, since Ray picks them as it goes
         - podSelector:
-            matchLabels: { ray.io/cluster: samebits }
+            matchLabels: { app.kubernetes.io/name: samebits-ray }
     - from:
         - podSelector:
             matchLabels: { app.kubernetes.io/name: samebits }
@@ -35,7 +35,12 @@ spec:
   egress:
     - to:
         - podSelector:
-            matchLabels: { ray.io/cluster: samebits }
+            matchLabels: { app.kubernetes.io/name: samebits-ray }
+    - to: # a worker asks whether the sweep has ended
+        - podSelector:
+            matchLabels: { app.kubernetes.io/name: samebits }
+      ports:
+        - port: 9447
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -46,7 +51,9 @@ spec:
     matchLabels: { app.kubernetes.io/name: samebits }
   policyTypes: [Ingress, Egress]
   ingress:
-    - from: # Prometheus' namespace
+    - from: # the workers, and Prometheus' namespace
+        - podSelector:
+            matchLabels: { app.kubernetes.io/component: worker }
         - namespaceSelector:
             matchLabels: { kubernetes.io/metadata.name: monitoring }
       ports:
@@ -60,6 +67,6 @@ spec:
   egress:
     - to:
         - podSelector:
-            matchLabels: { ray.io/cluster: samebits, ray.io/node-type: head }
+            matchLabels: { app.kubernetes.io/name: samebits-ray, app.kubernetes.io/component: head }
       ports:
         - port: 10001

@@ -8,6 +8,12 @@ rule_files: # beside this file
   - rules.yml
   - alerts.yml
 
+# To be told of alerts, name your Alertmanager:
+# alerting:
+#   alertmanagers:
+#     - static_configs:
+#         - targets: ["127.0.0.1:9093"]
+
 scrape_configs:
   - job_name: samebits # SamebitsDaemonDown looks for this name
     static_configs:

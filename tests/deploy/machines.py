@@ -37,7 +37,8 @@ class Machine:
     def install(self, environment):
         """Puts the programs in place, and returns the whole environment of a process."""
         programs = self.folder("/opt/samebits/bin")
-        shutil.copy(DEPLOY / "samebits-ray-node", programs)
+        for script in DEPLOY.glob("samebits-*"):
+            shutil.copy(script, programs)
         shutil.copy(Path(sys.executable).with_name("samebits"), programs)
         scripts = {"python": "", "ray": shlex.quote(str(Path(__file__).with_name("ray_start.py")))}
         for name, script in scripts.items():
@@ -87,7 +88,7 @@ def _pod(machine, pod, node_name, secrets):
         for item in volume.get("secret", {}).get("items", []):
             shutil.copy(secrets / item["key"], target / item["path"])
         if "configMap" in volume:
-            for name, text in shipped.manifest("ConfigMap")["data"].items():
+            for name, text in shipped.manifest("ConfigMap", "samebits-settings")["data"].items():
                 (target / name).write_text(text)
     environment = shipped.image_environment()
     for variable in container["env"]:
@@ -96,7 +97,7 @@ def _pod(machine, pod, node_name, secrets):
         else:
             value = re.sub(r"\$\((\w+)\)", lambda name: environment[name[1]], variable["value"])
         environment[variable["name"]] = value
-    probes = [container["readinessProbe"], container["livenessProbe"]]
+    probes = [container.get(name, {}) for name in ("readinessProbe", "livenessProbe")]
     ports = [probe["tcpSocket"]["port"] for probe in probes if "tcpSocket" in probe]
     command = list(map(machine, container["args"]))
     return Process(command, machine.install(environment), probed_ports=ports)

@@ -21,6 +21,7 @@ from tests.deploy.shipped import ROOT, make_secrets, output
 from tests.dispatch.test_embedded_ray import isolation
 
 _DAEMON_NAME = "samebits.example"
+_SERVICES = (_DAEMON_NAME, "samebits", "samebits-head-svc")
 _SWEEP = ["run", "--match=matmul", "--config=default", "--check=forward", "--processes=1"]
 
 
@@ -40,7 +41,7 @@ def rehearse(deployment, *, sweep):
 def _inside(deployment, folder, sweep):
     assert os.getpid() == 1, "only rehearse() may run this"
     for name, text in {
-        "hosts": f"127.0.0.1 localhost samebits-head-svc {_DAEMON_NAME} {socket.gethostname()}\n",
+        "hosts": f"127.0.0.1 localhost {' '.join(_SERVICES)} {socket.gethostname()}\n",
         "resolv.conf": "nameserver 127.0.0.1\n",
     }.items():
         (folder / name).write_text(text)

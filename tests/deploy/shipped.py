@@ -18,9 +18,11 @@ DEPLOY = ROOT / "deploy"
 
 
 def tool(name):
-    if path := shutil.which(name):
-        return path
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")
+    return shutil.which(name) or lacking(name)
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
 
 
 def output(*command, **options):
@@ -58,25 +60,30 @@ def compose(name="compose.yaml"):
 
 
 @cache
-def manifests():
-    return list(yaml.safe_load_all(output(tool("kubectl"), "kustomize", DEPLOY / "kubernetes")))
+def manifests(folder="kubernetes"):
+    return list(yaml.safe_load_all(output(tool("kubectl"), "kustomize", DEPLOY / folder)))
 
 
-def manifest(kind):
-    (found,) = (each for each in manifests() if each["kind"] == kind)
+def manifest(kind, name="samebits", folder="kubernetes"):
+    """The one whose name is this, or this and a hash."""
+    pattern = rf"{name}(-[a-z0-9]{{10}})?"
+    (found,) = (
+        each
+        for each in manifests(folder)
+        if each["kind"] == kind and re.fullmatch(pattern, each["metadata"]["name"])
+    )
     return found
 
 
 def pods():
-    """Each pod's template by name, with the labels that KubeRay adds."""
-    cluster = manifest("RayCluster")
-    groups = {"head": cluster["spec"]["headGroupSpec"]}
-    groups |= {group["groupName"]: group for group in cluster["spec"]["workerGroupSpecs"]}
-    found = {"daemon": manifest("Deployment")["spec"]["template"]}
-    for name, group in groups.items():
-        role = "head" if name == "head" else "worker"
-        labels = {"ray.io/cluster": cluster["metadata"]["name"], "ray.io/node-type": role}
-        found[name] = {"metadata": {"name": name, "labels": labels}, **group["template"]}
+    """Each pod's template by name."""
+    found = {
+        "daemon": manifest("Deployment")["spec"]["template"],
+        "head": manifest("Deployment", "samebits-head")["spec"]["template"],
+    }
+    for vendor in ("nvidia", "amd", "intel"):
+        job = manifest("CronJob", f"samebits-{vendor}")["spec"]["jobTemplate"]
+        found[vendor] = job["spec"]["template"]
     return found
 
 

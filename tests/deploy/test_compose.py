@@ -5,7 +5,16 @@ import tomllib
 
 import pytest
 
-from tests.deploy.shipped import DEPLOY, ROOT, compose, instructions, make_secrets, output, tool
+from tests.deploy.shipped import (
+    DEPLOY,
+    ROOT,
+    assignments,
+    compose,
+    instructions,
+    make_secrets,
+    output,
+    tool,
+)
 
 
 def services():
@@ -64,6 +73,11 @@ def test_the_image_is_built_from_what_its_context_holds_and_no_more():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     assert all(path.startswith(tuple(copied)) for path in [*packages, project["project"]["readme"]])
+
+
+def test_the_cuda_image_finds_the_driver_where_gke_mounts_it():
+    (cuda,) = (line for line in instructions("ENV") if "NVIDIA_DRIVER" in line)
+    assert assignments([cuda])["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib64"
 
 
 def test_images_are_tagged_with_this_version():

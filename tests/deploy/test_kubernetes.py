@@ -1,24 +1,23 @@
 import tomllib
+from datetime import datetime, timedelta
 from itertools import product
 
 import kubernetes_validate
 import pytest
+from cronsim import CronSim
 
 from samebits_daemon.dispatch.ray.settings import parse_address
-from tests.deploy.shipped import ROOT, manifest, manifests, pods
+from tests.deploy.shipped import manifest, manifests, pods
 
 WORKERS = {"nvidia": "cuda", "amd": "rocm", "intel": "xpu"}
 
 
-def test_the_manifests_and_rays_pods_fit_kubernetes_schemas():
-    of_operators = ("RayCluster", "ServiceMonitor")
-    built_in = [each for each in manifests() if each["kind"] not in of_operators]
-    made = [{"apiVersion": "v1", "kind": "Pod", **pod} for pod in pods().values()]
-    for each in built_in + made:
-        kubernetes_validate.validate(each, "1.30", strict=True)
-    made[0] = made[0] | {"spec": made[0]["spec"] | {"misspelt": True}}
+def test_the_manifests_fit_kubernetes_schemas():
+    built_in = [each for each in manifests() if each["kind"] != "ServiceMonitor"]
+    for each in built_in + manifests("node-problem-detector"):
+        kubernetes_validate.validate(each, "1.31", strict=True)
     with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(made[0], "1.30", strict=True)
+        kubernetes_validate.validate(built_in[0] | {"misspelt": True}, "1.31", strict=True)
 
 
 @pytest.mark.parametrize("name", ["daemon", "head", *WORKERS])
@@ -40,29 +39,35 @@ def test_a_pod_has_least_privilege(name):
 
 
 @pytest.mark.parametrize(("vendor", "build"), WORKERS.items())
-def test_a_worker_has_its_vendors_image_and_ray_counts_its_cards(vendor, build):
+def test_a_worker_has_its_vendors_image_and_cards(vendor, build):
     pod = pods()[vendor]["spec"]
     (container,), (toleration,) = pod["containers"], pod["tolerations"]
-    cards = container["resources"]["limits"][toleration["key"]]
+    assert container["resources"]["limits"][toleration["key"]] > 0
     assert f"{vendor}.com/" in toleration["key"]
     assert f"/samebits-{build}:" in container["image"]
     rehearsed = pods()["nvidia"]["spec"]["containers"][0]
-    assert container["args"] == [*rehearsed["args"][:-1], f"--num-gpus={cards}"]
-    assert container["env"] == rehearsed["env"]
+    assert (container["args"], container["env"]) == (rehearsed["args"], rehearsed["env"])
 
 
-def test_the_cluster_is_the_one_that_the_daemon_and_the_image_expect():
-    cluster = manifest("RayCluster")
+@pytest.mark.parametrize("vendor", WORKERS)
+def test_the_workers_start_shortly_before_the_only_sweep(vendor):
+    (schedule,) = settings()["schedules"]
+    workers = manifest("CronJob", f"samebits-{vendor}")["spec"]
+    midnight = datetime(2026, 1, 1)
+    start, sweep = (next(CronSim(c, midnight)) for c in (workers["schedule"], schedule["cron"]))
+    assert timedelta(minutes=10) < sweep - start < timedelta(minutes=30)
+    assert not schedule.get("on_change")  # the workers would leave after that sweep
+
+
+def test_the_daemon_finds_the_head():
     address = parse_address(settings()["ray"]["address"])
-    (head,) = pods()["head"]["spec"]["containers"]
-    assert address.host == f"{cluster['metadata']['name']}-head-svc"
-    assert address.port in [port["containerPort"] for port in head["ports"]]
-    assert f"\nray=={cluster['spec']['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
-    assert cluster["metadata"]["annotations"]["ray.io/overwrite-container-cmd"] == "true"
+    service = manifest("Service", address.host)["spec"]
+    assert service["selector"] == pods()["head"]["metadata"]["labels"]
+    assert address.port in [port["port"] for port in service["ports"]]
 
 
 def settings():
-    return tomllib.loads(manifest("ConfigMap")["data"]["samebits.toml"])
+    return tomllib.loads(manifest("ConfigMap", "samebits-settings")["data"]["samebits.toml"])
 
 
 def test_one_daemon_is_scraped_where_it_serves():
@@ -115,7 +120,7 @@ def test_the_network_carries_only_what_is_needed():
     }
     assert carried == {
         ("daemon", "head", 10001),
-        ("monitoring", "daemon", 9447),
+        *product(["monitoring", "amd"], ["daemon"], [9447]),
         *product(inside, ["kube-system"], [53]),
         *product(["head"], ["amd"], ports),
         *product(["amd"], ["head"], ports),

@@ -1,11 +1,14 @@
 import os
+import resource
 import subprocess
 
 import pytest
 import yaml
 
+from samebits_daemon.dispatch.device_masks import cards_allowed
 from samebits_daemon.dispatch.ray.settings import quiet_environment
 from tests.deploy.shipped import DEPLOY, assignments, make_secrets, output
+from tests.dispatch.test_cards import CUDA, HIP, ROCR
 
 
 def contents(folder):
@@ -53,9 +56,9 @@ def test_secrets_are_refused(tmp_path, arguments, message):
     assert [path.name for path in tmp_path.rglob("*")] == ["open"]
 
 
-def start_node(folder, token):
-    """With a `ray` that only prints its arguments and environment."""
-    (folder / "ray").write_text('#!/bin/sh\necho "$@"\nenv\n')
+def start_node(folder, token, **variables):
+    """With few open files allowed, and a `ray` that only prints its arguments and environment."""
+    (folder / "ray").write_text('#!/bin/sh\necho "$@"\nFILES=$(ulimit -n) env\n')
     (folder / "ray").chmod(0o755)
     (folder / "token").write_text(token)
     environment = {
@@ -64,8 +67,8 @@ def start_node(folder, token):
         "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
         "RAY_AUTH_MODE": "disabled",
         "RAY_USAGE_STATS_ENABLED": "1",
-    }
-    command = [DEPLOY / "samebits-ray-node", "--head"]
+    } | variables
+    command = ["prlimit", "--nofile=256:", DEPLOY / "samebits-ray-node", "--head"]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
@@ -79,6 +82,27 @@ def test_a_node_is_as_quiet_as_the_embedded_ray(tmp_path):
     assert (node / "ray_bootstrap_config.yaml").read_text() == "{}\n"
     assert arguments.startswith('start --block --resources={"TPU": 0}')
     assert arguments.endswith("--head")
+
+
+def test_a_node_may_open_many_files(tmp_path):
+    most = min(65536, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    assert f"FILES={most}" in start_node(tmp_path, "0").stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("masks", "hip"),
+    [
+        ({}, None),
+        ({ROCR: "4,GPU-5c,7"}, "0,1,2"),
+        ({ROCR: "4,5", CUDA: "1"}, "1"),
+        ({ROCR: "4,5", HIP: "1"}, "1"),
+    ],
+)
+def test_ray_gets_a_mask_for_amd_that_it_accepts(tmp_path, masks, hip):
+    _, *lines = start_node(tmp_path, "0", **masks).stdout.splitlines()
+    given = dict(line.split("=", 1) for line in lines)
+    assert given.get(HIP) == hip
+    assert cards_allowed("amd", 8, given) == cards_allowed("amd", 8, masks)
 
 
 def test_no_node_starts_without_a_token(tmp_path):
