@@ -19,13 +19,14 @@ TORCH_SPEC := $(or $(TORCH),$(PINNED_TORCH))
 # A checksum, because an index's address may hold a password.
 CHOICE := $(shell echo '$(TORCH_SPEC) $(TORCH_INDEX)' | cksum)
 
-.PHONY: help setup demo test test-all test-hardware hardware-kit bench lint format proto docs clean FORCE
+.PHONY: help setup demo test test-all test-deploy test-hardware hardware-kit bench lint format proto docs clean FORCE
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo     start a daemon, sweep the quick suite, print the report and metrics'
 	@echo 'make test     run the tests (PYTEST_ARGS=... to choose some)'
 	@echo 'make test-all the same, with the slow ones'
+	@echo 'make test-deploy     run what deploy/ ships, under Slurm, podman and Kubernetes (as root)'
 	@echo 'make test-hardware   run the tests that need an NVIDIA, AMD or Intel card'
 	@echo 'make hardware-kit    pack those and the suites into one file, for a machine with no network'
 	@echo 'make bench    measure the figures of docs/reference/performance.md (BENCH=... to choose some)'
@@ -46,6 +47,10 @@ test test-all: setup
 	@$(BIN)/python -m compileall -q daemon clients/python  # or each runner may compile it again
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder \
 	$(CHOICE_OF_TESTS) $(PYTEST_ARGS)
+
+test-deploy: setup
+	TORCH_INDEX='$(TORCH_INDEX)' tests/deploy/install-tools
+	CI=true $(BIN)/python -m pytest tests/deploy $(PYTEST_ARGS)
 
 test-hardware: setup
 	$(BIN)/python -m pytest tests/hardware $(PYTEST_ARGS)
@@ -83,6 +88,7 @@ docs: setup
 
 clean:
 	rm -rf .venv .venv-protoc .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+	rm -rf dist/deploy
 
 # pip's script is the last thing that venv writes, so a half-made environment is made again.
 .venv/bin/pip .venv-protoc/bin/pip:

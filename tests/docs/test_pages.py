@@ -19,7 +19,7 @@ SOURCE = ROOT / "daemon/samebits_daemon"
 # Folders that a command writes, or that are relative to another folder on the same page.
 NOT_IN_THE_REPOSITORY = (
     *("bug/", "monday/", "workload/", "running/", "dist/", "deploy/secrets"),
-    *("provisioning/", "dashboards/", "service/samebits", "CPX/"),
+    *("provisioning/", "dashboards/", "service/samebits", "cronjob/", "CPX/"),
 )
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name)
