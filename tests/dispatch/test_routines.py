@@ -29,7 +29,7 @@ def test_waiting_routines_hold_no_thread():
 
 
 def test_routines_that_block_do_not_hold_up_the_others():
-    together = threading.Barrier(40, timeout=120)
+    together = threading.Barrier(70, timeout=120)
 
     def routine():
         yield None

@@ -17,7 +17,7 @@ from samebits_daemon.sweep.planning.requests import make_plan
 from tests.benchmarks.simulated_driver import card_id
 from tests.benchmarks.simulated_fleet import REQUEST, SimulatedFleet
 
-DEVICES, CASES, FAULTY = 40, 6, card_id(21)
+DEVICES, CASES, FAULTY = 72, 4, card_id(21)
 
 
 @pytest.fixture(scope="module")

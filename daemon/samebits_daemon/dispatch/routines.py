@@ -18,8 +18,10 @@ Routine = Generator[Pending | None, None, None]
 
 # Threads that can all run only compete for the GIL. So a large fleet gets few, and more only while
 # some are held up, as when they send inputs to a node.
-_FEW_ROUTINES, _FEW_THREADS, _MOST_THREADS = 32, 3, 256
+_FEW_ROUTINES, _FEW_THREADS, _MOST_THREADS = 64, 3, 256
 _TICK_SECONDS = 0.2
+# In a busy process, a slow step may only have waited for the GIL, which more threads make worse.
+_HELD_UP_SECONDS, _HELD_UP_IF_BUSY_SECONDS, _BUSY_SHARE = 0.1, 2.0, 0.2
 
 
 def pause(pending: Pending) -> None:
@@ -57,17 +59,19 @@ class _Scheduler:
         self._threads: list[threading.Thread] = []
         self._size = 0  # the threads that have not been told to end
         self._running: dict[Routine, float] = {}  # since when
+        self._clocks = time.monotonic(), time.process_time()
 
     def run(self, stopped: Callable[[], bool]) -> None:
         while not self._over.is_set():
             try:
-                long_ago = time.monotonic() - _TICK_SECONDS / 2
-                held_up = sum(since < long_ago for since in list(self._running.values()))
-                self._resize(min(self._least + 4 * held_up, len(self._unfinished), _MOST_THREADS))
+                wanted = self._least + 4 * self._held_up()
+                self._resize(min(wanted, len(self._unfinished), _MOST_THREADS))
                 if self._over.wait(_TICK_SECONDS) or not stopped():
                     continue
             except BaseException as error:
                 self._fail(error)
+                if not self._size:  # not even one thread could be started
+                    raise
             for routine in list(self._waiting):
                 self._resume(routine)
         self._resize(0)
@@ -75,6 +79,13 @@ class _Scheduler:
             thread.join()
         if self._failures:
             raise self._failures[0]
+
+    def _held_up(self) -> int:
+        (then, used), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        now = self._clocks[0]
+        is_busy = self._clocks[1] - used > _BUSY_SHARE * (now - then)
+        long_ago = now - (_HELD_UP_IF_BUSY_SECONDS if is_busy else _HELD_UP_SECONDS)
+        return sum(since < long_ago for since in list(self._running.values()))
 
     def _resize(self, count: int) -> None:
         self._threads = [each for each in self._threads if each.is_alive()]

@@ -128,6 +128,8 @@ class BlockWriter:
 
 def _by_check(block: Block) -> dict[Check, tuple[Sequence[Outcome], Sequence[float]]]:
     checks = list(map(_CHECK, block.outcomes))
+    if len(set(checks)) == 1:
+        return {checks[0]: (block.outcomes, block.seconds)}
     parts: dict[Check, tuple[Sequence[Outcome], Sequence[float]]] = {}
     for check in dict.fromkeys(checks):
         own = [each is check for each in checks]

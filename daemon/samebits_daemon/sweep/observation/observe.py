@@ -81,9 +81,7 @@ def observe_all(
                 on_read_back = partial(recorder.note_flags, device.id, config.name)
                 with closing(_steps(dispatcher, device, config, share, on_read_back)) as steps:
                     for step in steps:
-                        if isinstance(step, tuple):
-                            recorder.add(*step)
-                        yield None if isinstance(step, tuple) else step
+                        yield recorder.add(*step) if isinstance(step, tuple) else step
 
     def capacity(cpu: Device) -> int:
         threads = max(int(effective(config.flags, cpu)["threads"]) for config in configs)

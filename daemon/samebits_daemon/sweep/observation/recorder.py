@@ -3,10 +3,12 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import chain
 
 from samebits.records import Check, Status
+from samebits_daemon.dispatch.routines import Pending
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.outcomes import Block, Outcome
 from samebits_daemon.store import Store
@@ -40,6 +42,7 @@ class Recorded:
 @dataclass
 class _Unwritten:
     steps: int = 0
+    taken: Future[None] = field(default_factory=Future)
     ended: list[Block] = field(default_factory=list)
     read_back: dict[tuple[str, str], Flags] = field(default_factory=dict)
 
@@ -53,7 +56,7 @@ class ObservationWriter:
     def __init__(self, store: Store, progress: Progress, recorded: Recorded) -> None:
         self._store, self._progress, self._recorded = store, progress, recorded
         self._unwritten = _Unwritten()
-        self._adding = threading.Condition()
+        self._adding = threading.Lock()
         self._due, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="observations")
         self._thread.start()
@@ -65,18 +68,18 @@ class ObservationWriter:
                 self._recorded.read_back[device, config] = flags
                 self._unwritten.read_back[device, config] = flags
 
-    def add(self, steps: int, ended: Block) -> None:
-        """Queue the observations. It waits only if the store has fallen far behind."""
+    def add(self, steps: int, ended: Block) -> Pending | None:
+        """Queue the observations. If the store has fallen far behind, return what to wait for."""
         # runners that a stopping daemon kills must not be recorded as crashed
         self._progress.raise_if_interrupted()
         with self._adding:
-            while self._unwritten.steps > _UNWRITTEN_MOST:
-                self._adding.wait(_GATHER_SECONDS)
-                self._progress.raise_if_interrupted()
-            self._unwritten.steps += steps
+            ours = self._unwritten
+            ours.steps += steps
             if ended.outcomes:
-                self._unwritten.ended.append(ended)
-        self._due.set()
+                ours.ended.append(ended)
+        if not self._due.is_set():
+            self._due.set()
+        return ours.taken if ours.steps > _UNWRITTEN_MOST else None
 
     def close(self) -> None:
         """Write what is left. If a write failed, the sweep's progress has been aborted."""
@@ -93,7 +96,7 @@ class ObservationWriter:
                 is_last = self._closed.is_set()
                 with self._adding:
                     due, self._unwritten = self._unwritten, _Unwritten()
-                    self._adding.notify_all()
+                due.taken.set_result(None)
                 self._write(due)
                 self._closed.wait(_GATHER_SECONDS)
         except BaseException as error:
