@@ -178,7 +178,8 @@ class LocalErrors:
         return best[1:]
 
     def _slices(self, units: NDArray[np.float32]) -> Iterator[LocalError]:
-        if not self._narrow:
+        # One flip can move a whole row, whose mean error is then no smaller than its largest.
+        if not self._narrow or (self._floors is not None and self._floors[-2]):
             return
         shaped, rank = units.reshape(self._shape), self._rank
         # The whole, each index of each dimension, and each row.

@@ -88,7 +88,15 @@ def floors_of(run: Run, precision: str, dtype: torch.dtype, thorough: bool) -> d
             for name, moved in run(perturb_input, mode).items():
                 if name in movements:
                     movements[name].add(moved, amplitude)
-    return {name: each.floors(eps) for name, each in movements.items() if each.is_measured}
+    measured = {name: each for name, each in movements.items() if each.is_measured}
+    # Among a network's millions of `relu`s, real rounding flips some that no try did. The flips
+    # that only one try made show how common those are. A flip may reach any of the outputs.
+    rare = {name: each.rarely_moved(eps) for name, each in measured.items()}
+    share = sum(rare.values()) / (sum(map(len, measured.values())) or 1)
+    return {
+        name: each.floors(eps, math.ceil(max(rare[name], share * len(each)) / _FLIPS_PER_UNSEEN))
+        for name, each in measured.items()
+    }
 
 
 def _as_it_is(flat: Tensor) -> Tensor:
@@ -120,6 +128,9 @@ class _Movement:
         self._sums: list[Floats] = []
         self._rounded_sums = np.zeros(BIASES)
 
+    def __len__(self) -> int:
+        return len(self._plain)
+
     @property
     def is_measured(self) -> bool:
         return len(self._sums) > 1
@@ -150,10 +161,10 @@ class _Movement:
         else:
             self._rounded_sums = np.abs(sums)
 
-    def floors(self, eps: float) -> Output:
+    def floors(self, eps: float, flipped: int) -> Output:
+        """`flipped` elements may have the largest floor in place of their own."""
         elements, magnitudes = self._elements, np.nan_to_num(np.abs(self._plain))
         with np.errstate(all="ignore"):
-            flips = self._unseen_flips(eps * magnitudes)
             if self._is_complex:
                 elements, magnitudes = (
                     np.hypot(x[::2], x[1::2]).repeat(2) for x in (elements, magnitudes)
@@ -163,21 +174,17 @@ class _Movement:
             # Their common part comes from their large size. The rounded run has the real one.
             sums = np.abs(self._sums - np.mean(self._sums, 0)).max(0)
             sums += self._rounded_sums / (1 if is_narrow(eps) else _WIDE_AMPLITUDE)
-            flat = np.concatenate([elements, sums, flips])
+            largest = elements.max(initial=0.0, where=np.isfinite(elements))
+            flat = np.concatenate([elements, sums, [flipped, largest]])
             flat = flat.astype(np.float32 if eps >= FORMATS["float32"].eps else np.float64)
         return Output(flat.dtype.name, flat.shape, flat.data.cast("B"))
 
-    def _unseen_flips(self, own_rounding: Floats) -> tuple[float, float]:
-        """How many elements real rounding may move by a flip that no try made, and how far.
-
-        Among a network's millions of `relu`s there are always some. The flips that only one try
-        made show how common they are.
-        """
+    def rarely_moved(self, eps: float) -> int:
+        """How many elements one try moved far more than any other did."""
         if self._seconds is None:
-            return 0.0, 0.0
-        rare = self._elements[self._elements > _RARE * np.maximum(self._seconds, own_rounding)]
-        rare = rare[np.isfinite(rare)]
-        return math.ceil(len(rare) / _FLIPS_PER_UNSEEN), float(rare.max(initial=0.0))
+            return 0
+        usual = np.maximum(self._seconds, eps * np.abs(self._plain))
+        return int(((self._elements > _RARE * usual) & np.isfinite(self._elements)).sum())
 
 
 def _flat(tensor: Tensor) -> Floats:
