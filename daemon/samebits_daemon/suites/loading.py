@@ -4,11 +4,15 @@ import importlib
 import importlib.abc
 import importlib.util
 import linecache
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any, TextIO, cast
 
 from samebits._workload import declared
 from samebits.errors import InvalidRequestError
@@ -16,6 +20,10 @@ from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.capture.workloads import captured_workloads
 from samebits_daemon.suites.workload import Workload, from_declaration
 from samebits_daemon.tensors.blob_store import BlobStore
+from samebits_daemon.torch_core.classes import SUITE_MODULE, current_classes
+from samebits_daemon.torch_core.failures import users_line
+
+_LONGEST_MESSAGE = 300
 
 
 def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Workload]:
@@ -35,7 +43,8 @@ def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Work
             )
     if not by_name:
         raise InvalidRequestError(
-            "it has no workloads: mark a function with @samebits.workload(inputs=...)"
+            "it has no workloads: mark a function with @samebits.workload(inputs=...). "
+            + _for_a_script(suite)
         )
     return by_name
 
@@ -43,8 +52,19 @@ def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Work
 def _load_file(suite: Suite, tensors: BlobStore | None) -> list[Workload]:
     _forget_neighbours()
     sys.meta_path.insert(0, _Neighbours(suite))
+    declared.clear()
+    with _explaining_failures(suite):
+        if suite.module:
+            importlib.import_module(suite.module)
+        else:
+            _run_alone(suite, tensors)
+    classes = current_classes()
+    return [replace(from_declaration(each), classes=classes) for each in declared]
+
+
+def _run_alone(suite: Suite, tensors: BlobStore | None) -> None:
     # Not under the file's own name: a user's `random.py` must not replace the library's.
-    name = f"samebits_suite_{suite.digest}"
+    name = SUITE_MODULE + suite.digest
     loader = _Source(suite.path, suite.source)
     module = importlib.util.module_from_spec(ModuleSpec(name, loader))
     sys.modules[name] = module
@@ -52,15 +72,68 @@ def _load_file(suite: Suite, tensors: BlobStore | None) -> list[Workload]:
         for digest in suite.tensors:
             tensors.verify(digest)
         vars(module)["path_of"] = tensors.path
-    declared.clear()
     loader.exec_module(module)
-    return [from_declaration(declaration) for declaration in declared]
+
+
+@contextmanager
+def _explaining_failures(suite: Suite) -> Iterator[None]:
+    errors, program = _Watched(sys.stderr), sys.argv[0]
+    sys.argv[0] = suite.path  # a parser names it in its messages
+    try:
+        with redirect_stderr(cast(TextIO, errors)):
+            yield
+    except SystemExit as error:
+        raise InvalidRequestError(
+            f"it exits as it is imported{users_line(error)}: {_exit_message(error, errors.tail)}. "
+            f"A workload file gets no arguments. {_for_a_script(suite)}"
+        ) from None
+    except ModuleNotFoundError as error:
+        if suite.tensors:
+            raise
+        raise InvalidRequestError(
+            f"ModuleNotFoundError: {error}{users_line(error)}. It is not installed on this node, "
+            "and no import statement led to it beside the file, in the file's package, or in the "
+            "folder where samebits or its daemon was started"
+        ) from None
+    finally:
+        sys.argv[0] = program
+
+
+class _Watched:
+    """A stream that remembers the end of what it wrote. A file's logger may go on using it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.tail = stream, ""
+
+    def write(self, text: str) -> int:
+        written = self._stream.write(text)
+        self.tail = (self.tail + text)[-4 * _LONGEST_MESSAGE :]
+        return written
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _exit_message(error: SystemExit, printed: str) -> str:
+    """A parser prints its usage and then the error, and exits with a number."""
+    lines = printed.strip().splitlines()
+    start = max((at for at, line in enumerate(lines) if "error" in line.lower()), default=-1)
+    said = error.code if isinstance(error.code, str) else " ".join(lines[start:])
+    return (said or f"status {error.code or 0}").strip().rstrip(".")[:_LONGEST_MESSAGE]
+
+
+def _for_a_script(suite: Suite) -> str:
+    script = shlex.quote(suite.path)
+    return f"To check a whole script, run `samebits trace -- python {script} ARGUMENTS`"
 
 
 def _forget_neighbours() -> None:
     """Two files in different folders may each have a neighbour of the same name."""
-    for name, module in list(sys.modules.items()):
-        if isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Source):
+    loaders = {
+        n: getattr(m, "__dict__", {}).get("__loader__") for n, m in list(sys.modules.items())
+    }
+    for name, loader in loaders.items():
+        if any(isinstance(each, _Source) for each in (loader, loaders.get(name.partition(".")[0]))):
             del sys.modules[name]
 
 
@@ -78,19 +151,24 @@ class _Source(importlib.abc.Loader):
 
 
 class _Neighbours(importlib.abc.MetaPathFinder):
-    """Finds the modules that lay beside a workload file when it was read."""
+    """Finds the modules that were read with a workload file."""
 
     def __init__(self, suite: Suite) -> None:
         self._folder = Path(suite.path).parent
-        self._files = suite.neighbours
+        self._files, self._folders = suite.neighbours, suite.folders
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         stem = fullname.replace(".", "/")
-        is_package = any(file.startswith(f"{stem}/") for file in self._files)
+        inside = [file for file in self._files if file.startswith(f"{stem}/")]
+        is_package = bool(inside)
         file = f"{stem}/__init__.py" if is_package else f"{stem}.py"
         if not is_package and file not in self._files:
             return None
-        loader = _Source(str(self._folder / file), self._files.get(file, b""))
-        return ModuleSpec(fullname, loader, is_package=is_package)
+        folder = Path(self._folders.get(inside[0] if inside else file, self._folder))
+        loader = _Source(str(folder / file), self._files.get(file, b""))
+        spec = ModuleSpec(fullname, loader, is_package=is_package)
+        if is_package:  # for compiled modules and imports by name, if this node has the folder
+            spec.submodule_search_locations = [str(folder / stem)]
+        return spec

@@ -8,6 +8,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from samebits._invariances import Invariance
 from samebits._workload import Declaration, name_of
@@ -17,6 +18,7 @@ from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
 from samebits_daemon.model.names import is_printable
 from samebits_daemon.torch_core.captured import Captured, module_state
+from samebits_daemon.torch_core.classes import Classes
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Workload:
     reference: Call | None = None
     reference_state: frozenset[str] = frozenset()  # the names of the state that it uses
     is_users: bool = False
+    classes: Classes = field(default_factory=dict)  # those that its inputs may have
 
 
 def _caller(function: Callable[..., Any], names: Collection[str] | None) -> Call:
@@ -80,7 +83,7 @@ def _caller(function: Callable[..., Any], names: Collection[str] | None) -> Call
 
 def _arguments(made: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The positional and keyword arguments in what `inputs` returned."""
-    if isinstance(made, torch.Tensor):
+    if isinstance(made, torch.Tensor | PackedSequence):
         return (made,), {}
     if isinstance(made, tuple | list):
         return tuple(made), {}

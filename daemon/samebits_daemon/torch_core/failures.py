@@ -68,10 +68,10 @@ def _describe(error: BaseException, text: str) -> str:
         text = f"out of memory: {text}"
     elif not isinstance(error, InvalidRequestError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return text + _users_line(error)
+    return text + users_line(error)
 
 
-def _users_line(error: BaseException) -> str:
+def users_line(error: BaseException) -> str:
     packages = (Path(errors.__file__).parent, Path(__file__).parents[1])
     libraries = (sysconfig.get_path("stdlib"), str(Path(torch.__file__).parents[1]), "<")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

@@ -1,6 +1,6 @@
 """What the dispatch modes share. They see every ATen op that a workload runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -81,6 +81,8 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
+    elif hasattr(value, "values") and isinstance(value, Mapping):  # the first test is faster
+        yield from tensors_in(dict(value))
 
 
 def written_by(op: Op, args: Args, kwargs: Kwargs) -> Iterator[Tensor]:

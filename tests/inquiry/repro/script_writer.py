@@ -69,7 +69,7 @@ class ScriptWriter:
             case=case,
             workload=workload,
             function=workload.function(case, check),
-            inputs=FrozenInputs(self._kept[case.inputs]),
+            inputs=FrozenInputs(self._kept[case.inputs], classes=workload.classes),
             upstream=Upstream(self._kept[case.upstream]) if case.upstream else None,
             device=torch.device("cpu"),
             features=("float64",),

@@ -21,6 +21,7 @@ from samebits_daemon.suites.workload import Sample
 from samebits_daemon.tensors import container
 from samebits_daemon.tensors.blob_store import BlobStore, Bytes
 from samebits_daemon.torch_core import values
+from samebits_daemon.torch_core.classes import Classes
 from samebits_daemon.torch_core.outputs import dtype_name, inexact
 from samebits_daemon.torch_core.packing import raw_bytes
 from samebits_daemon.torch_core.state import attach_gradients
@@ -132,9 +133,15 @@ def _elements_only(flats: list[Tensor], entries: list[dict[str, Any]]) -> list[T
 
 class FrozenInputs:
     def __init__(
-        self, blob: Bytes, store: BlobStore | None = None, *, may_map: bool = True
+        self,
+        blob: Bytes,
+        store: BlobStore | None = None,
+        *,
+        may_map: bool = True,
+        classes: Classes | None = None,
     ) -> None:
-        """`store` has the large storages, if the file names any."""
+        """`store` has the large storages, if the file names any. `classes` are the workload's."""
+        self.classes = classes or {}
         self._header, buffers = container.unpack(bytearray(blob))
         self._has_gradients = any(e["name"].endswith(".grad") for e in self._header["tensors"])
         dtypes = [getattr(torch, name) for name in self._header["storages"]]
@@ -282,7 +289,7 @@ class FrozenInputs:
         return flat
 
     def _sample(self, tensors: list[Tensor], device: torch.device) -> Sample:
-        header, decode = self._header, values.decode
+        header, decode = self._header, partial(values.decode, classes=self.classes)
         args = tuple([decode(node, tensors, device) for node in header["args"]])
         kwargs = {name: decode(node, tensors, device) for name, node in header["kwargs"].items()}
         state = {name: decode(node, tensors, device) for name, node in header["state"].items()}

@@ -38,6 +38,7 @@ class OpenInputs:
             self._inputs = FrozenInputs(blob, self._store, may_map=may_map)
             if self._inputs.mapped:
                 map_from_store(workload.captured.tensors.values(), self._inputs.mapped)
+        self._inputs.classes = workload.classes  # two suites may have the same inputs
         self._is_used = True
         return self._inputs
 

@@ -41,7 +41,8 @@ _NO_WRAPPER, _NOTHING_AFTERWARDS = "lambda op, *args, **kwargs: op(*args, **kwar
 
 def users_files(suite: Suite) -> dict[str, bytes]:
     """The user's files. They are copied unchanged, so that their line numbers stay right."""
-    files = {_own_name(suite): suite.source} | suite.neighbours if suite.is_code else {}
+    own = f"__import__({literal(suite.module)})\n".encode() if suite.module else suite.source
+    files = {_own_name(suite): own} | suite.neighbours if suite.is_code else {}
     return {f"{_FOLDER}/{name}": text for name, text in files.items()}
 
 
@@ -51,6 +52,8 @@ def data_files(suite: Suite, store: BlobStore | None) -> dict[str, bytes]:
 
 
 def _own_name(suite: Suite) -> str:
+    if suite.module:  # the file itself is among its neighbours, and this one only imports it
+        return f"import-{suite.name}.py"
     path = Path(suite.path)
     hides_a_library = path.stem in {*sys.stdlib_module_names, *sys.modules} - {
         name.removesuffix(".py") for name in suite.neighbours

@@ -5,16 +5,20 @@ import keyword
 import math
 import operator
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from samebits_daemon.runner.repro.source import Source, bindings, is_absent, parsed, text_of
+from samebits_daemon.torch_core import classes, values
 from samebits_daemon.torch_core.errors import UnsupportedError
 
 _NAMESPACES = ("nn.functional", "linalg", "fft", "special", "", "Tensor", "sparse", "masked")
@@ -43,6 +47,14 @@ class ExpressionWriter:
         match value:
             case torch.Tensor() if id(value) in self._names:
                 return f"t[{literal(self._names[id(value)])}]"
+            case PackedSequence():
+                sizes = f"torch.tensor({value.batch_sizes.tolist()}, device='cpu')"
+                parts = ", ".join([self(value.data), sizes, *map(self, value[2:])])
+                return f"torch.nn.utils.rnn.PackedSequence({parts})"
+            case Enum():
+                return f"{self._class(type(value))}({self(value.value)})"
+            case tuple() | list() | Mapping() if type(value) not in values.PLAIN:
+                return self._container(value)
             case str():
                 return literal(value)
             case float():
@@ -68,6 +80,24 @@ class ExpressionWriter:
                 given = self.arguments((value.func, *value.args), value.keywords)
                 return f"partial({', '.join(given)})"
         return "..." if value is Ellipsis else self._code(value)
+
+    def _container(self, value: Any) -> str:
+        kind = self._class(type(value))
+        items = self(dict(value) if isinstance(value, Mapping) else list(value))
+        if type(value) is defaultdict:
+            return f"{kind}({self(value.default_factory)}, {items})"
+        return f"{kind}._make({items})" if hasattr(value, "_make") else f"{kind}({items})"
+
+    def _class(self, kind: type) -> str:
+        """A library's class is imported. The user's own is looked up as a runner does."""
+        module = sys.modules.get(kind.__module__)
+        spec = getattr(module, "__spec__", None)
+        if spec and spec.origin and vars(module).get(kind.__name__) is kind:
+            return self._code(kind)
+        self._source.define("input_classes", "input_classes = current_classes()", classes.__name__)
+        self._source.take(classes.__name__, "find_class")
+        only_fields = ", True" * values.has_only_fields(kind)
+        return f"find_class({literal(classes.class_name(kind))}, input_classes{only_fields})"
 
     def _code(self, value: Any) -> str:
         if path := _public_paths().get(id(value)):

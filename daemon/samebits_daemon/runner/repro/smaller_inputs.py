@@ -16,6 +16,7 @@ from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.trial_run.traits import trial_run
 from samebits_daemon.suites.workload import Sample
+from samebits_daemon.torch_core.containers import with_items
 from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.state import attach_gradients
 
@@ -30,7 +31,8 @@ def cut_case(prepared: PreparedCase, windows: Sequence[Window], keep: SaveTensor
     torch.set_deterministic_debug_mode(0)  # the worker puts it back
     for sample in cut_samples(prepared.inputs, windows):
         parts = pack_inputs(sample)[0]
-        smaller = replace(prepared, inputs=FrozenInputs(b"".join(parts)), flags={})
+        frozen = FrozenInputs(b"".join(parts), classes=prepared.workload.classes)
+        smaller = replace(prepared, inputs=frozen, flags={})
         forward, backward = (
             replace(
                 smaller,
@@ -80,16 +82,19 @@ def cut_samples(inputs: FrozenInputs, windows: Sequence[Window]) -> list[Sample]
 
     def resized(value: Any, alone: Sizes, in_sequences: Sizes, tensor: Callable[[int], Any]) -> Any:
         if isinstance(value, tuple | list):
-            return type(value)([resized(v, in_sequences, in_sequences, tensor) for v in value])
-        if isinstance(value, dict):
-            return {key: resized(v, alone, in_sequences, tensor) for key, v in value.items()}
-        if isinstance(value, Tensor):
+            return with_items(
+                value, [resized(v, in_sequences, in_sequences, tensor) for v in value]
+            )
+        if isinstance(value, Mapping):
+            items = {key: resized(v, alone, in_sequences, tensor) for key, v in value.items()}
+            return with_items(value, items)
+        if id(value) in cut:
             return tensor(id(value))
         return alone.get(value, value) if type(value) is int else value
 
     given = {"args": dict(enumerate(sample.args)), "kwargs": sample.kwargs, "state": sample.state}
     guesses: tuple[tuple[Sizes, Sizes], ...] = (({}, sizes), (sizes, sizes), ({}, {}))
-    distinct = {repr(resized(given, *guess, str)): guess for guess in guesses}
+    distinct = {repr(resized(given, *guess, lambda _: None)): guess for guess in guesses}
     made = (resized(given, *guess, cut.__getitem__) for guess in distinct.values())
     return [Sample(tuple(each["args"].values()), each["kwargs"], each["state"]) for each in made]
 

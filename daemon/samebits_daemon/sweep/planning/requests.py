@@ -18,11 +18,11 @@ from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.store.repositories.baselines import require_usable
 from samebits_daemon.sweep.planning.captures import captured_configs
+from samebits_daemon.sweep.planning.imported_files import similar_file
 from samebits_daemon.sweep.planning.sources import (
     BUILT_IN,
     built_in_suite,
     read_suite,
-    similar_file,
 )
 
 _MOST = {"repeats": 100_000, "processes": 1_000}

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from samebits_daemon.torch_core.containers import with_items
 
 Arguments = dict[str, Any]  # by the names of their parameters
 
@@ -35,7 +36,7 @@ class Batched:
         self._names = set(tensors_by_name(self.given))
 
     def __call__(self, arguments: Arguments) -> Any:
-        copies = tree_map_only(Tensor, Tensor.clone, arguments)  # it may change them
+        copies = each_tensor(arguments, lambda _, x: x.clone())  # it may change them
         args = [copies.pop(name) for name in self._positional]
         return self._call(*args, **copies)
 
@@ -186,9 +187,11 @@ def each_tensor(arguments: Arguments, change: Callable[[str, Tensor], Tensor]) -
     """A tensor in a dict, such as a tokenizer's output, goes by its own key."""
 
     def changed(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: changed(str(key), item) for key, item in value.items()}
-        return tree_map_only(Tensor, lambda tensor: change(name, tensor), value)
+        if isinstance(value, Mapping):
+            return with_items(value, {key: changed(str(key), x) for key, x in value.items()})
+        if isinstance(value, tuple | list):
+            return with_items(value, [changed(name, item) for item in value])
+        return change(name, value) if isinstance(value, Tensor) else value
 
     return {name: changed(name, value) for name, value in arguments.items()}
 
