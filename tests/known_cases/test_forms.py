@@ -127,3 +127,19 @@ def test_autocast_explains_its_own_error_and_no_other(home):
     assert found.severity == "warning"
     assert "goes away with autocast=off" in found.message
     assert {each.severity for each in swept.findings("wrong")} == {"error"}
+
+
+@pytest.mark.parametrize(
+    ("workload", "text"),
+    [
+        (
+            "counts",
+            ", count_with_zeros, differs from it in output, 5 for 4: rounding cannot explain",
+        ),
+        ("not_same", "its same_as function, gelu, differs"),
+        ("other_gradient", "its same_as function, the lambda at forms.py:"),
+    ],
+)
+def test_a_mismatch_names_the_other_function(swept, workload, text):
+    (found,) = swept.findings(workload, variant="same_as")
+    assert text in found.message

@@ -118,6 +118,20 @@ def test_the_table_keeps_names_as_text_and_gives_the_next_command():
     assert "6 tolerances, 1 refused" in text
 
 
+def test_only_a_workload_with_a_reference_is_said_to_hold_against_float64():
+    def closing(*rows):
+        text = tolerances_text(Console(file=io.StringIO()), replace(FOUND, tolerances=rows))
+        return " ".join(text.split())
+
+    random = replace(FORWARD, workload="noisy", against=("runs",))
+    assert "float64" not in closing(random)
+    assert "For noisy, atol and rtol hold only between runs under one seed." in closing(random)
+    assert "Without random numbers, atol and rtol hold against the float64" in closing(
+        FORWARD, random
+    )
+    assert "random" not in closing(FORWARD)
+
+
 @pytest.mark.parametrize(
     ("others", "status"),
     [

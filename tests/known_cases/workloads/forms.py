@@ -61,6 +61,13 @@ declare(
 
 declare("not_same", F.gelu, vector, same_as=partial(F.gelu, approximate="tanh"))
 declare("other_gradient", torch.square, vector, same_as=lambda x: x * x.detach())
+
+
+def count_with_zeros(x):
+    return (x >= 0).sum()
+
+
+declare("counts", torch.count_nonzero, lambda: torch.arange(5), same_as=count_with_zeros)
 declare("leaks_between_rows", lambda x: x - x.mean(), vector, batch_dim=0)
 declare("has_no_rows", torch.sum, vector, batch_dim=0)
 declare("minds_its_layout", lambda x: x * (1 + (x.stride(-1) != 1)), vector)

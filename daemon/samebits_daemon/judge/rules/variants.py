@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
 
-from samebits.records import Check, Finding, Kind, Severity
+from samebits.records import Finding, Kind, Severity
 from samebits_daemon.judge.evidence import CheckEvidence
 from samebits_daemon.judge.rounding.lower_precision import explained_by, lowered_by
 from samebits_daemon.judge.rounding.rule import score
@@ -20,7 +20,6 @@ _SIDES = {
     "vjp": "vjp differs from autograd",
     "jvp": "jvp differs from autograd",
     "split": "one convolution for each group differs from the grouped one",
-    "same_as": "its same_as function differs from it",
     "served": "the result under no_grad differs from the usual one",
     "upstream": "the result with a non-contiguous upstream gradient differs from the usual one",
     "first_row": "the first row alone differs from itself in the batch",
@@ -39,7 +38,7 @@ def variant_mismatches(evidence: CheckEvidence) -> Iterator[Finding]:
             if gap is None or not (observed.runs.steady or above_noise(evidence, gap, observed)):
                 continue
             severity = Severity.ERROR if gap.rating is Rating.BEYOND else Severity.INFO
-            sides = _sides(evidence.check, [each.name for each in (variant, *alike)])
+            sides = _sides(evidence, [each.name for each in (variant, *alike)])
             claim = f"{sides} {gap.amount()}: {gap.against_limit()}"
             if flag := lowered_by(evidence, observed, measure):
                 severity, claim = Severity.WARNING, f"{claim}. {explained_by(flag)}"
@@ -68,10 +67,13 @@ def _gap(evidence: CheckEvidence, name: str, observed: Observed) -> Score | None
     return score(evidence, variant.results[0], variant.plain) if variant else None
 
 
-def _sides(check: Check, forms: list[str]) -> str:
+def _sides(evidence: CheckEvidence, forms: list[str]) -> str:
+    if forms[0] == "same_as":
+        name = evidence.case.same_as
+        return f"its same_as function{f', {name},' * bool(name)} differs from it"
     if sizes := [size for form in forms if (size := batch_size(form))]:
         return f"a row in a batch of {_ranges(sizes)} differs from itself alone"
-    return _SIDES.get(forms[0]) or CHECKS[check].mismatch.format(form=forms[0])
+    return _SIDES.get(forms[0]) or CHECKS[evidence.check].mismatch.format(form=forms[0])
 
 
 def _ranges(numbers: list[int]) -> str:

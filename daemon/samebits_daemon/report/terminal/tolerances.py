@@ -88,12 +88,18 @@ def _closing(found: Tolerances, advised: Sequence[Tolerance], refused: Sequence[
             f" Each is {found.margin:g} times what the runs of its fit needed, and every fresh "
             "run passed it."
         )
-    if any(each.atol is not None and not each.variant for each in advised):
+    plain = [each for each in advised if each.atol is not None and not each.variant]
+    random = [each for each in plain if "float64" not in each.against]
+    if len(random) < len(plain):
+        text += " Without random numbers," * bool(random)
         text += (
             " atol and rtol hold against the float64 result rounded to the dtype, and between runs"
         )
         across = any("reference_device" in each.against for each in advised)
         text += ", and against the reference device where that has tolerances." if across else "."
+    if random:
+        names = some_of((each.workload for each in random), 3)
+        text += f" For {names}, atol and rtol hold only between runs under one seed."
     if any(each.variant for each in advised):
         text += " A form's atol and rtol hold between it and what the sweep compared it with."
     return text

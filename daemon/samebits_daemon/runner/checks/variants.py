@@ -148,7 +148,8 @@ def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
         return {name: tensor for name, tensor in found.items() if name not in apart}
 
     form = partial(shared, twin)
-    sides = Sides(partial(shared, prepared), form, ("the workload", "its same_as function"))
+    names = ("the workload", f"its same_as function ({prepared.workload.same_as_name})")
+    sides = Sides(partial(shared, prepared), form, names)
     return FormPair("same_as", form, sides.part, promised=True, sides=partial(_always, sides))
 
 
