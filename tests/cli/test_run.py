@@ -91,7 +91,7 @@ def test_a_closed_pipe_keeps_the_exit_status(shared, sweep_id):
 def test_sweeps_lists_it_and_cancel_leaves_it(shared, swept, sweep_id):
     assert shared("cancel", sweep_id).stdout == f"Sweep {sweep_id} has ended: complete.\n"
     (row,) = [line for line in shared("sweeps").stdout.splitlines() if sweep_id in line]
-    assert row.split()[3:] == ["complete", "2", "of", "2", "0", "1", "mine"]
+    assert row.split()[3:] == ["Passed,", "with", "warnings", "2", "of", "2", "0", "1", "mine"]
     listed = json.loads(shared("sweeps", "--json").stdout)
     assert json.loads(swept.stdout)["sweep"] in listed["sweeps"]
 

@@ -17,7 +17,7 @@ def test_only_commands_that_run_cases_get_the_cluster_and_the_pythons():
     assert next_commands("f1", ON_RAY, None) == [
         f"samebits explain f1 --sweep s1 {fleet}",
         f"samebits repro f1 -o repro-f1 --sweep s1 {fleet}",
-        "samebits waive f1 --reason WHY --expires 30d",
+        "samebits waive f1 --reason '' --expires 30d",
     ]
 
 
@@ -25,7 +25,7 @@ def test_a_daemon_needs_only_its_address():
     assert next_commands("f1", ON_RAY, "[::1]:7447") == [
         "samebits explain f1 --sweep s1 --server '[::1]:7447'",
         "samebits repro f1 -o repro-f1 --sweep s1 --server '[::1]:7447'",
-        "samebits waive f1 --reason WHY --expires 30d --server '[::1]:7447'",
+        "samebits waive f1 --reason '' --expires 30d --server '[::1]:7447'",
     ]
 
 

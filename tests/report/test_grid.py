@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from samebits import Check, Kind, Severity, State, Status
 from samebits_daemon.report.columns import MOST_COLUMNS, folded
-from samebits_daemon.report.grid import BINS, EDGES, CellKey, bin_of, judged
+from samebits_daemon.report.grid import BINS, EDGES, CellKey, bin_of
 from samebits_daemon.report.page.marks import cell_mark
+from samebits_daemon.report.verdicts import judged
 from tests.report.fleets import grid_of, seen, with_a_suspect
 from tests.report.reports import report
 from tests.store.examples import device, finding

@@ -1,12 +1,10 @@
 """The page in a real browser."""
 
-import itertools
 import re
 import shlex
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver import Keys
 
 from samebits import Severity, State, Status
 from samebits_daemon.report.commands import next_commands
@@ -14,64 +12,18 @@ from samebits_daemon.report.page import data
 from samebits_daemon.report.page.marks import MARKS
 from samebits_daemon.report.page.sweep import sweep_page
 from samebits_daemon.report.words import one_line
-from tests.report.browser import chromium
+from samebits_daemon.store import Store
+from tests.report.browser import PHONE
 from tests.report.fleets import MARKUP, grid_of, seen, troubled, with_a_suspect
+from tests.server.test_web import serving
 from tests.store.examples import finding, sweep
-
-
-class Page:
-    def __init__(self, browser, folder):
-        self.browser = browser
-        self.files = (folder / f"{number}.html" for number in itertools.count())
-        self.run = browser.execute_script
-
-    def open(self, grid, **options):
-        file = next(self.files)
-        file.write_text(sweep_page(grid, **options), encoding="utf-8")
-        self.browser.get(file.as_uri())
-
-    def one(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
-        return self.run(script, selector)
-
-    def rows(self):
-        """Each workload of the heat map, with what its cells show."""
-        script = """return [...document.querySelectorAll('.heat tbody tr')].map(row =>
-            [...row.querySelectorAll('th, [role=gridcell]')].map(cell => cell.textContent))"""
-        return {name: " ".join(cells) for name, *cells in self.run(script)}
-
-    def choose(self, menu, text):
-        Select(self.one(f"select[name={menu}]")).select_by_visible_text(text)
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def unfold(self):
-        self.run("document.querySelectorAll('details').forEach(each => each.open = true)")
-        waiting = ".list > details:not(:has(.inside))"
-        WebDriverWait(self.browser, 60, 0.05).until(lambda _: not self.texts(waiting))
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser, tmp_path):
-    yield Page(browser, tmp_path)
-    assert browser.get_log("browser") == []  # no exception, and no breach of the policy
 
 
 def test_the_verdict_comes_first_and_everything_has_its_place(page):
     page.open(troubled())
     assert page.one("main").text.split("\n")[1] == "Failed"
     assert not page.one("#no-script").is_displayed()
-    assert page.texts(".tile") == ["1error", "2warnings", "1info", "13did not run"]
+    assert page.texts(".tile") == ["1error", "2warnings", "1info", "13gaps"]
     assert "gone/odd" in page.one(".alarms").text
     assert "problem odd" in page.one(".alarms").text
     assert list(page.rows().items())[3:] == [
@@ -81,10 +33,10 @@ def test_the_verdict_comes_first_and_everything_has_its_place(page):
         ("sound", "✓ ✓ ✓ ✓ ✓ ✓"),
     ]
     assert page.rows()["close"] == "✓ ≈ ✓ ✓ ▲ ✓"
-    assert "some did not run" in page.one(".heat .partly").get_attribute("aria-label")
+    assert "some unsupported" in page.one(".heat .partly").get_attribute("aria-label")
     assert page.texts(".detail .badge") == ["new"]
     assert page.texts(".detail .command code") == next_commands("e1", sweep(id="3f9a1c27"), None)
-    assert page.texts("#gaps .kind") == ["error", "refused", "unsupported"]
+    assert page.texts("#gaps .kind") == ["raised", "refused", "unsupported"]
     assert page.texts(".agreeing-group .names") == ["a/cpuc/odd", "b/cpu"]
     changes = [page.texts(f"#diff-{change} .what strong") for change in ("changed", "new", "gone")]
     assert changes == [["close"], ["wrong"], ["mended odd"]]
@@ -113,14 +65,16 @@ def test_markup_stays_text_and_commands_are_quoted(page):
 
 
 def test_the_policy_stops_what_escaping_might_miss(page, tmp_path):
-    planted = "<script>document.title = 'hacked'</script><img src='other.png'></main>"
     file = tmp_path / "planted.html"
-    file.write_text(sweep_page(troubled()).replace("</main>", planted), encoding="utf-8")
-    page.browser.get(file.as_uri())
+    with Store(tmp_path) as store, serving(store) as server:
+        image = f"<img src='http://127.0.0.1:{server.server_address[1]}/healthz'>"
+        planted = f"<script>document.title = 'hacked'</script>{image}</main>"
+        file.write_text(sweep_page(troubled()).replace("</main>", planted), encoding="utf-8")
+        page.browser.get(file.as_uri())
     assert page.browser.title.startswith("Failed")
-    refusals = [entry["message"] for entry in page.browser.get_log("browser")]
-    assert len(refusals) == 2
-    assert all("Content Security Policy" in message for message in refusals)
+    refusals = [each for each in page.browser.complaints() if re.search("Security.Policy", each)]
+    assert any("script-src" in each for each in refusals)
+    assert any("img-src" in each and "/healthz" in each for each in refusals)
 
 
 def test_it_names_nothing_outside_itself():
@@ -197,11 +151,8 @@ def test_a_thousand_devices_fit_a_narrow_window(page):
         "= 946 devices gave the same bits",
         "Not compared",
     ]
-    phone = {"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    width = page.run("return document.documentElement.scrollWidth")
-    page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width <= 400
+    page.browser.resize(*PHONE)
+    assert page.run("return document.documentElement.scrollWidth") <= PHONE[0]
 
 
 def test_every_mark_has_its_own_symbol_and_can_be_read_in_both_themes(page):

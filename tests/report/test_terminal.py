@@ -8,9 +8,12 @@ from rich.cells import cell_len
 
 from samebits import Kind, Report, Severity, State, Status
 from samebits.records import Change, ConfigSummary, Coverage, Diff, Uncompared, Waiver
+from samebits_daemon.report.terminal import sections
 from samebits_daemon.report.terminal.diff import diff_text
 from samebits_daemon.report.terminal.listings import devices_text, sweeps_text, waivers_text
+from samebits_daemon.report.terminal.screen import Screen
 from samebits_daemon.report.terminal.sweep import report_text
+from samebits_daemon.report.verdicts import verdict_of
 from tests.report.reports import console, crowd, gap, report
 from tests.store.examples import NOON, device, finding
 
@@ -58,7 +61,7 @@ def test_a_small_report_in_full():
     devices = [device(), device("b/cpu", architecture="avx2")]
     small = report(findings, [gap(Status.REFUSED, "no\n  way")], devices, notes=("Harmless.",))
     first, rest = report_text(small, console()).split("\n", 1)
-    assert re.fullmatch(r"sweep    3f9a1c27, 2026-01-0\d \d\d:\d\d, complete in 41 s", first)
+    assert re.fullmatch(r"sweep    3f9a1c27, 2026-01-0\d \d\d:\d\d, finished in 41 s", first)
     assert rest.splitlines() == [
         "suite    quick: 34 workloads, 96 cases, 3 runs in each of 2 processes",
         "devices  a/cpu (reference), Xeon, torch 2.13.0+cpu",
@@ -78,7 +81,7 @@ def test_a_small_report_in_full():
         "gap      1 refused in matmul: no way",
         "note     Harmless.",
         "",
-        "Failed: 1 finding at or above error in 200 ok observations; 1 could not run. Not",
+        "Failed: 1 finding at or above error in 200 ok observations; 1 refused. Not",
         "shown: 3 findings.",
         "See it all: samebits show 3f9a1c27 --all",
     ]
@@ -119,6 +122,41 @@ def test_new_findings_come_first_and_every_id_can_be_copied():
     assert text.index(young.id) < text.index(known[0].id)
     everything = prose(report(known), everything=True)
     assert all(each.id in everything for each in known)
+
+
+def test_forms_within_rounding_come_with_their_size_and_id():
+    close = {"kind": Kind.VARIANT_MISMATCH, "severity": Severity.INFO, "max_abs": 3e-7}
+    findings = [
+        finding(id, variant=form, error_units=units, **close)
+        for id, form, units in [
+            ("a1", "strided", 0.5),
+            ("a2", "strided", 2.0),
+            ("a3", "split", 1.0),
+        ]
+    ]
+    text = prose(report(findings))
+    assert "form a2 matmul, strided: up to 3e-07, 2 error units form a3 matmul, split" in text
+    assert "Not shown: 1 finding." in text
+
+
+def test_what_is_left_out_takes_the_plural_on_its_noun():
+    figures = sections.figures(Screen(console(), everything=False), "accuracy", ["a", "b"])
+    assert figures.left_out() == "2 figures of accuracy"
+
+
+def test_long_names_keep_the_ends_that_tell_them_apart():
+    names = [f"{'decoder.' * 20}{end}" for end in ("query", "value")]
+    text = prose(report([finding(name[-5:-1], workload=name) for name in names]))
+    assert "decoder.query" in text
+    assert "decoder.value" in text
+
+
+def test_a_workload_that_raised_is_not_called_an_error():
+    text = prose(report(gaps=[gap(Status.ERROR, "ValueError: no")]))
+    assert "gap 1 raised in matmul: ValueError: no" in text
+    assert text.endswith(
+        "Incomplete: no finding at or above error in 200 ok observations; 1 raised."
+    )
 
 
 def test_absent_devices_are_named():
@@ -167,7 +205,7 @@ def test_many_devices_are_grouped():
         ({}, "Passed: no finding at or above error in 200 ok observations."),
         (
             {"gaps": [gap()]},
-            "Incomplete: no finding at or above error in 200 ok observations; 1 did",
+            "Incomplete: no finding at or above error in 200 ok observations; 1 crashed",
         ),
         ({"problems": ("A card is missing.",)}, "observations; 1 problem."),
         ({"state": State.CANCELLED}, "observations; the sweep was cancelled."),
@@ -195,7 +233,7 @@ def texts(hostile, out, **options):
     yield diff_of(big, out, **options)
     yield waivers_text(out, big.waivers, NOON)
     yield report_text(big, out, **options)
-    yield sweeps_text(out, [big.sweep])
+    yield sweeps_text(out, [verdict_of(big.sweep, big.findings)])
     yield devices_text(out, big.devices, [hostile], [hostile])
 
 

@@ -117,6 +117,18 @@ def test_what_cannot_be_served_says_why(store, monkeypatch):
         assert server.get("/healthz").status == 200
 
 
+@pytest.mark.parametrize("path", ["/healthz", "/metrics", "/", "/sweeps/latest", "/none"])
+def test_head_gives_the_headers_of_get_and_no_body(store, path):
+    add_failed(store)
+    with serving(store) as server, socket.create_connection(server.server_address) as connection:
+        connection.sendall(f"HEAD {path} HTTP/1.0\r\n\r\n".encode())
+        with connection.makefile("rb") as answer:
+            head, _, body = answer.read().partition(b"\r\n\r\n")
+        whole = server.get(path)
+    assert (int(head.split()[1]), body) == (whole.status, b"")
+    assert f"Content-Type: {whole.headers['Content-Type']}".encode() in head
+
+
 def test_without_tokens_only_local_names_are_answered(store):
     with serving(store) as server:
         for host, status in {"localhost:1": 200, "[::1]:1": 200, "rebound.test": 403}.items():
@@ -146,6 +158,7 @@ def test_pages_need_a_token_over_tls_and_silent_clients_hold_up_nobody(
             refusal = server.get(path, Authorization="Bearer another-token-of-some-length")
             assert refusal.status == 401
             assert refusal.headers["WWW-Authenticate"].startswith("Basic ")
+        assert server.pages_url == f"https://127.0.0.1:{server.server_address[1]}/"
         basic = "Basic " + b64encode(f"me:{token}".encode()).decode()
         assert headline(server.get("/sweeps/latest", Authorization=basic, Host="a.b")) == "Failed"
 

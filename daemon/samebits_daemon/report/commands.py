@@ -35,11 +35,14 @@ def rerun_commands(finding_id: str, sweep_id: str, options: Sequence[str]) -> li
     ]
 
 
-def next_commands(finding_id: str, sweep: Sweep, server: str | None) -> list[str]:
-    """The commands that explain a finding, write its reproducer and waive it."""
+def next_commands(finding_id: str, sweep: Sweep, server: str | None, reason: str = "") -> list[str]:
+    """The commands that explain a finding, write its reproducer and waive it.
+
+    The last is refused until the reader gives the reason. A placeholder would be recorded as one.
+    """
     return [
         *rerun_commands(finding_id, sweep.id, rerun_options(sweep, server)),
-        command("waive", finding_id, "--reason", "WHY", "--expires", "30d", server=server),
+        command("waive", finding_id, "--reason", reason, "--expires", "30d", server=server),
     ]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from samebits.records import Finding, Observation, Report, State, Status, Sweep
+from samebits.records import Finding, Observation, Report, Status
 from samebits_daemon.model.findings import affected_devices
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.model.names import count
@@ -64,11 +64,6 @@ class Cell:
             return "not compared: one run each" if self.ok else "did not run"
         bound = "at least " if 0 < self.differed < self.comparisons else ""
         return f"{bound}{self.differed:,} of {count(self.runs, 'run')} differed"
-
-
-def judged(sweep: Sweep) -> bool:
-    """Whether the sweep was judged. If not, having no findings means nothing."""
-    return sweep.state in (State.COMPLETE, State.PARTIAL, State.CANCELLED) and not sweep.error
 
 
 def bin_of(error_units: float) -> int:

@@ -3,7 +3,17 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from samebits.records import ConfigSummary, Device, ErrorSize, Finding, Severity, Soak, Sweep
+from samebits.records import (
+    ConfigSummary,
+    Coverage,
+    Device,
+    ErrorSize,
+    Finding,
+    Severity,
+    Soak,
+    Status,
+    Sweep,
+)
 from samebits_daemon.model.findings import NO_VERDICT, fails
 from samebits_daemon.model.names import count, is_printable
 
@@ -12,6 +22,20 @@ OUTCOMES = {  # by exit status, each with its style
     1: ("Failed:", "bold red"),
     3: ("Incomplete:", "bold magenta"),
 }
+# A report never calls a gap an error, since that is a finding's severity.
+GAPS = {
+    Status.ERROR: "raised",
+    Status.CRASHED: "crashed",
+    Status.TIMEOUT: "timed out",
+    Status.LOST: "lost",
+    Status.REFUSED: "refused",
+    Status.UNSUPPORTED: "unsupported",
+}
+
+
+def gaps(ran: Coverage) -> list[str]:
+    """Such as "2 raised", for each way in which observations gave no result."""
+    return [f"{getattr(ran, each):,} {word}" for each, word in GAPS.items() if getattr(ran, each)]
 
 
 def printable(text: str) -> str:

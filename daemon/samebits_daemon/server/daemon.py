@@ -65,6 +65,7 @@ class Serving:
     grpc: Address
     http: Address
     settings: LiveSettings
+    pages_url: str
 
 
 def check(settings: Settings) -> None:
@@ -170,7 +171,7 @@ def running(
         stack.enter_context(_repeating(watch.tick, _WATCH_SECONDS, "fleet"))
         status.set(SERVICE_NAME, _HEALTH[True])
         stack.callback(status.enter_graceful_shutdown)
-        yield Serving(listen, http._replace(port=web.server_address[1]), live)
+        yield Serving(listen, http._replace(port=web.server_address[1]), live, web.pages_url)
 
 
 @contextmanager

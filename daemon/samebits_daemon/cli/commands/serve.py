@@ -82,7 +82,8 @@ def serve(
         return 0
 
     def announce(bound: daemon.Serving) -> None:
-        click.echo(f"samebits is serving gRPC on {bound.grpc} and http://{bound.http}/metrics")
+        served = f"gRPC on {bound.grpc} and http://{bound.http}/metrics"
+        click.echo(f"samebits is serving {served} (pages: {bound.pages_url})")
 
     logs.start(log_format or "text")
     try:

@@ -1,5 +1,7 @@
 """The commands about sweeps that exist already: `sweeps`, `show` and `cancel`."""
 
+from datetime import UTC, datetime
+
 import click
 
 from samebits.records import Severity
@@ -20,9 +22,10 @@ from samebits_daemon.report.words import one_line
 @options.server
 @options.as_json
 def sweeps(limit: int | None, server: str | None, as_json: bool) -> None:
-    """List sweeps, newest first."""
+    """List sweeps, newest first. Verdicts and counts leave out waived findings."""
     from samebits_daemon.report.json import document
     from samebits_daemon.report.terminal.listings import sweeps_text
+    from samebits_daemon.report.verdicts import listed_verdict
 
     with opening.records(server) as source:
         if as_json:
@@ -30,10 +33,15 @@ def sweeps(limit: int | None, server: str | None, as_json: bool) -> None:
             return
         most = 20 if limit is None else limit
         found = list(source.list_sweeps(limit=most + 1))
+        now = datetime.now(UTC)
+        waived = any(each.expires_at > now for each in source.list_waivers())
+        verdicts = [
+            listed_verdict(s, source.list_findings, has_waivers=waived) for s in found[:most]
+        ]
     if not found:
         remark(f"There are no sweeps yet. Start one with `{command('run', server=server)}`.")
         return
-    emit(sweeps_text(result_console(), found[:most]))
+    emit(sweeps_text(result_console(), verdicts))
     if found[most:] and limit is None:
         remark("There are older sweeps: raise --limit to see them.")
 

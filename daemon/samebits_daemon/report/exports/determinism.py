@@ -8,7 +8,8 @@ import string
 from samebits.records import Status
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
-from samebits_daemon.report.grid import Cell, CellKey, Grid, judged
+from samebits_daemon.report.grid import Cell, CellKey, Grid
+from samebits_daemon.report.verdicts import judged
 
 _GAPS = [status for status in Status if status is not Status.OK]
 _HEADER = [

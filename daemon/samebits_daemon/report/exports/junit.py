@@ -10,8 +10,9 @@ from samebits_daemon.model.findings import fails
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.model.names import count
 from samebits_daemon.report.commands import next_commands
-from samebits_daemon.report.grid import Cell, Grid, judged
+from samebits_daemon.report.grid import Cell, Grid
 from samebits_daemon.report.markup import tag
+from samebits_daemon.report.verdicts import judged
 from samebits_daemon.report.words import one_line, some_of
 
 _FINDINGS_IN_A_TEST = 10

@@ -1,6 +1,7 @@
 """What the page's script draws: cells, findings, gaps and error counts, as plain values."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +10,19 @@ from samebits_daemon.model.dtypes import FORMATS
 from samebits_daemon.model.findings import RACES, affected_devices
 from samebits_daemon.model.gaps import BROKEN
 from samebits_daemon.report.commands import command, next_commands, rerun_commands, rerun_options
-from samebits_daemon.report.grid import EDGES, Cell, Grid, judged
+from samebits_daemon.report.grid import EDGES, Cell, Grid
 from samebits_daemon.report.markup import visible
-from samebits_daemon.report.page.marks import MARKS, cell_mark, finding_mark
-from samebits_daemon.report.words import one_line, printable, some_of
+from samebits_daemon.report.page.marks import ADVICE, MARKS, cell_mark, finding_mark
+from samebits_daemon.report.verdicts import judged
+from samebits_daemon.report.words import GAPS, one_line, printable, some_of
 
 MOST_FINDINGS = 30_000  # about 15 MB. The marks and counts still cover every finding.
 _DEVICES_BY_NAME = 6
-_ID = "FINDING_ID"  # where the script puts a finding's id, quoted
+_ID, _REASON = "FINDING_ID", "WAIVER_REASON"  # the script puts their values in a command, quoted
 
 
-def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
+def page_data(grid: Grid, server: str | None, address: str) -> dict[str, Any]:
+    """`address` is one that always gives this sweep, or "" to keep the page's own."""
     report, sweep = grid.report, grid.report.sweep
     gone = report.diff.gone[:MOST_FINDINGS] if report.diff else ()
     configs = {name: at for at, name in enumerate(grid.configs())}
@@ -44,11 +47,17 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
                 entry["change"] = changes[finding.id]
     named = {finding.waiver for finding in findings}
     options = rerun_options(sweep, server)
+    *commands, waive = _templates(next_commands(_ID, sweep, server, _REASON))
     return {
         "marks": [{"name": name, "symbol": s, "label": text} for name, (s, text) in MARKS.items()],
-        "brokenStatuses": BROKEN,
+        "sweep": one_line(sweep.id),
+        "address": address,
+        "statuses": {
+            word: {"mark": "broken" if each in BROKEN else "declined", "advice": ADVICE[each]}
+            for each, word in GAPS.items()
+        },
         "judged": judged(sweep),
-        "workloads": [one_line(title) for title in titles.values()],
+        "workloads": [printable(title) for title in titles.values()],
         "configs": [one_line(name) for name in configs],
         "columns": [
             {
@@ -73,7 +82,8 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
             for one in report.waivers
             if one.id in named
         ],
-        "commands": _templates(next_commands(_ID, sweep, server)),
+        "commands": commands,
+        "waiveCommand": waive,
         # A finding that went away is in the baseline, and needs no waiver.
         "goneCommands": _templates(rerun_commands(_ID, diff.before, options) if diff else []),
         "everything": one_line(command("show", sweep.id, "--json", server=server)),
@@ -87,7 +97,7 @@ def page_data(grid: Grid, server: str | None) -> dict[str, Any]:
 
 
 def _templates(commands: Sequence[str]) -> list[list[str]]:
-    return [printable(text).split(_ID) for text in commands]
+    return [re.split(f"({_ID}|{_REASON})", printable(text)) for text in commands]
 
 
 def _limit(grid: Grid, dtype: str) -> float:
@@ -110,7 +120,7 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
 def _cell(cell: Cell, was_judged: bool, reasons: dict[str, int]) -> dict[str, Any]:
     gaps = [
         {
-            "status": gap.status,
+            "status": GAPS[gap.status],
             "reason": reasons.setdefault(gap.reason, len(reasons)),
             "count": gap.count,
             "first": one_line(gap.first),

@@ -122,7 +122,7 @@ def baseline(diff: Diff | None) -> Element | None:
         tag("div", tag("h3", f"{title}: {len(found):,}"), tag("div", id=f"diff-{change}"))
         for change, title, found in (
             ("changed", "Results that changed", diff.changed),
-            ("new", "New findings", diff.new),
+            ("new", "Other findings that the baseline lacks", diff.new),
             ("gone", "Findings that went away", diff.gone),
         )
     ]

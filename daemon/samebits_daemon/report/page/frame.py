@@ -6,12 +6,23 @@ from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from urllib.parse import quote
 from xml.etree.ElementTree import Element, tostring
 
 from samebits_daemon.report.markup import Content, tag
 
 _STYLES = ("theme.css", "page.css", "map.css")
-_SCRIPTS = ("elements.js", "findings.js", "gaps.js", "map.js", "errors.js", "main.js")
+_SCRIPTS = (
+    "elements.js",
+    "address.js",
+    "search.js",
+    "findings.js",
+    "gaps.js",
+    "cell.js",
+    "map.js",
+    "errors.js",
+    "main.js",
+)
 
 
 @cache
@@ -66,8 +77,15 @@ def document(title: str, *body: Content, data: object = None) -> str:
 
 
 def top_bar(*links: Content, home: str | None) -> Element:
+    """`home` is the address of the daemon's list of sweeps."""
     name = tag("a.brand", "samebits", href=home) if home else tag("span.brand", "samebits")
-    return tag("header.top", tag("div.inner", name, links))
+    back = tag("a.back", "Sweeps", href=home) if home else None
+    return tag("header.top", tag("div.inner", name, back, links))
+
+
+def sweep_address(sweep_id: str, home: str) -> str:
+    """Relative, to work behind a proxy."""
+    return f"{home}sweeps/{quote(sweep_id, safe='')}"
 
 
 def section(anchor: str, title: str, *content: Content, lead: str = "") -> Element:

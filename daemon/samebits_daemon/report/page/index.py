@@ -3,57 +3,55 @@
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from samebits.records import Severity, State, Sweep
+from samebits.records import Severity
 from samebits_daemon.report import words
-from samebits_daemon.report.grid import judged
 from samebits_daemon.report.markup import Content, tag
-from samebits_daemon.report.page.frame import document, moment, section, table, top_bar
+from samebits_daemon.report.page.frame import (
+    document,
+    moment,
+    section,
+    sweep_address,
+    table,
+    top_bar,
+)
 from samebits_daemon.report.page.marks import symbol
+from samebits_daemon.report.verdicts import Verdict
 
 
-def _found(sweep: Sweep, severity: Severity) -> Content:
-    if not judged(sweep) or not sweep.coverage.ok:
+def _found(verdict: Verdict, severity: Severity) -> Content:
+    if not verdict.has_counts:
         return ""
-    number = words.findings_with(severity, sweep.configs)
+    number = verdict.unwaived[severity]
     return [symbol(severity), f" {number:,}"] if number else tag("span.faint", "0")
 
 
-def _state(sweep: Sweep) -> Content:
-    ran = sweep.coverage
-    if not sweep.state.finished:
-        return [symbol("unjudged"), f" {sweep.phase or sweep.state}"]
-    if sweep.state is not State.COMPLETE:
-        return [symbol("broken"), f" {sweep.state}"]
-    if sweep.problems or ran.ok + ran.refused + ran.unsupported < ran.planned:
-        return [symbol("broken"), " incomplete"]
-    return str(sweep.state)
-
-
-def index_page(sweeps: Sequence[Sweep], older: str) -> str:
-    """`older` is the token of the next page. Links are relative, to work behind a proxy."""
-    rows: list[list[Content]] = [
-        [
-            tag("a", tag("code", sweep.id), href=f"sweeps/{quote(sweep.id, safe='')}"),
-            moment(sweep.created_at),
-            words.subject(sweep),
-            sweep.schedule,
-            _state(sweep),
-            f"{sweep.coverage.ok:,} of {sweep.coverage.planned:,}" * bool(sweep.coverage.planned),
-            _found(sweep, Severity.ERROR),
-            _found(sweep, Severity.WARNING),
-            words.took(sweep),
-        ]
-        for sweep in sweeps
+def _row(verdict: Verdict) -> list[Content]:
+    sweep = verdict.sweep
+    return [
+        tag("a", tag("code", sweep.id), href=sweep_address(sweep.id, "")),
+        tag("span.outcome", symbol(verdict.mark), verdict.in_a_list),
+        moment(sweep.created_at),
+        words.subject(sweep),
+        sweep.schedule,
+        f"{sweep.coverage.ok:,} of {sweep.coverage.planned:,}" * bool(sweep.coverage.planned),
+        _found(verdict, Severity.ERROR),
+        _found(verdict, Severity.WARNING),
+        words.took(sweep),
     ]
-    header = ["Sweep", "Created", "Suites", "Schedule", "State", "Ok", "Errors", "Warnings", "Took"]
-    listing = table(header, rows, numbers=range(5, 9))
+
+
+def index_page(sweeps: Sequence[Verdict], older: str) -> str:
+    """`older` is the token of the next page."""
+    rows = list(map(_row, sweeps))
+    header = ["Sweep", "Verdict", "Created", "Suites", "Schedule", "Ok", "Errors", "Warnings"]
+    listing = table([*header, "Took"], rows, numbers=range(5, 9))
     if not sweeps:
         listing = tag("p.card.empty", "There are no sweeps yet.")
     more = tag("p", tag("a", "Older sweeps", href=f"?page={quote(older)}")) if older else None
     links = tag(
         "nav", tag("a", "Latest", href="sweeps/latest"), tag("a", "Metrics", href="metrics")
     )
-    lead = "Newest first. The counts include waived findings."
+    lead = "Newest first. The verdicts and counts leave out waived findings."
     main = tag("main", section("sweeps", "Sweeps", listing, more, lead=lead))
     return document("Sweeps", top_bar(links, home="./"), main)
 

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from samebits.records import Finding, Kind, Severity
+from samebits.records import Finding, Kind, Severity, Status
 from samebits_daemon.model.checks import GRADCHECKS
 from samebits_daemon.model.findings import NO_VERDICT, RACES
 from samebits_daemon.model.gaps import BROKEN
@@ -13,14 +13,25 @@ from samebits_daemon.report.markup import tag
 MARKS = {
     "error": ("\N{MULTIPLICATION X}", "error"),
     "warning": ("\N{BLACK UP-POINTING TRIANGLE}", "warning"),
-    "broken": ("!", "did not finish"),
+    "broken": ("!", "a gap"),
     "waived": ("W", "waived"),
     "unjudged": ("\N{WHITE CIRCLE}", "not judged"),
     "undecided": ("?", NO_VERDICT),
-    "declined": ("\N{EN DASH}", "could not run"),
+    "declined": ("\N{EN DASH}", "a harmless gap"),
     "tolerated": ("~", "within nondet_tol"),
     "rounding": ("\N{ALMOST EQUAL TO}", "within rounding"),
     "clean": ("\N{CHECK MARK}", "no finding"),
+}
+ADVICE = {  # the next step after a gap
+    Status.ERROR: "Fix what raised the exception, and sweep again. If the check does not suit your"
+    " workload, leave it out with skip=.",
+    Status.CRASHED: "The process that ran it died. Sweep this workload alone with --match to see"
+    " whether it dies again, and read the node's kernel log.",
+    Status.TIMEOUT: "If it is only slow, sweep again with a longer --timeout.",
+    Status.LOST: "Its node went away, or the sweep was cancelled. Sweep again.",
+    Status.REFUSED: "torch has no deterministic form of this op. Use another op, or a config with"
+    " warn_only=true.",
+    Status.UNSUPPORTED: "This check cannot be made here. That does not fail the sweep.",
 }
 _OF_RACES = (*RACES, Kind.SUSPECT_DEVICE)
 

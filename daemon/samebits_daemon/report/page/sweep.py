@@ -9,14 +9,15 @@ from samebits_daemon.report.grid import Grid
 from samebits_daemon.report.markup import tag
 from samebits_daemon.report.page import fleet
 from samebits_daemon.report.page.data import page_data
-from samebits_daemon.report.page.frame import document, section, top_bar
-from samebits_daemon.report.page.verdict import headline, verdict
+from samebits_daemon.report.page.frame import document, section, sweep_address, top_bar
+from samebits_daemon.report.page.verdict import verdict_section
+from samebits_daemon.report.verdicts import verdict_of
 
 _LINKS = {
     "map": "Heat map",
     "baseline": "Baseline",
     "findings": "Findings",
-    "gaps": "Did not run",
+    "gaps": "Gaps",
     "errors": "Error units",
     "agreement": "Agreement",
     "configs": "Configs",
@@ -37,6 +38,7 @@ def sweep_page(
 ) -> str:
     """`server` goes into the commands that it suggests, and `home` is the index's URL."""
     report = grid.report
+    verdict = verdict_of(report.sweep, report.findings, fail_on)
     drawn: list[Element | None] = []
     if grid.cells:
         drawn = [
@@ -45,9 +47,9 @@ def sweep_page(
             fleet.baseline(report.diff),
             section(
                 "gaps",
-                "What did not run",
+                "Gaps",
                 tag("div", id="gaps-body"),
-                lead="None of this is evidence, for or against.",
+                lead="These observations gave no result, so they are no evidence, for or against.",
             ),
             section("errors", "Error distributions", tag("div", id="errors-body"), lead=_UNITS),
         ]
@@ -59,13 +61,15 @@ def sweep_page(
     no_script = tag("p.card.empty", "The rest needs JavaScript. Or run ", whole, id="no-script")
     main = tag(
         "main",
-        verdict(report, fail_on),
+        verdict_section(grid, verdict, fail_on, home),
         [no_script, tag("div", id="filters", role="search")] if grid.cells else None,
         sections,
     )
     return document(
-        f"{headline(report, fail_on)[0]}: {words.subject(report.sweep)}, {report.sweep.id}",
+        f"{verdict.word}: {words.subject(report.sweep)}, {report.sweep.id}",
         top_bar(tag("nav", links, aria_label="Sections"), home=home),
         main,
-        data=page_data(grid, server) if grid.cells else None,
+        data=page_data(grid, server, sweep_address(report.sweep.id, home) if home else "")
+        if grid.cells
+        else None,
     )

@@ -4,45 +4,45 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from samebits.records import Kind, Report, Severity, State, Status
+from samebits.records import Kind, Report, Severity, State
 from samebits_daemon.model.findings import fails
-from samebits_daemon.model.gaps import gap_counts
+from samebits_daemon.model.gaps import BROKEN, gap_counts
 from samebits_daemon.model.names import count
 from samebits_daemon.report import words
-from samebits_daemon.report.grid import judged
+from samebits_daemon.report.grid import Grid
 from samebits_daemon.report.markup import Content, tag
-from samebits_daemon.report.page.frame import moment
-from samebits_daemon.report.page.marks import symbol
+from samebits_daemon.report.page.frame import moment, sweep_address
+from samebits_daemon.report.page.marks import ADVICE, symbol
+from samebits_daemon.report.verdicts import Verdict, judged
 from samebits_daemon.report.words import some_of
 
 _ALARMS_SHOWN = 4
-_BY_EXIT_STATUS = [
-    ("Passed", "clean"),
-    ("Failed", "error"),
-    ("Rejected", "broken"),
-    ("Incomplete", "broken"),
-]
 
 
-def headline(report: Report, fail_on: Severity) -> tuple[str, str]:
-    """The verdict in a word or two, and its mark."""
-    if not report.sweep.state.finished:
-        return "Not finished", "unjudged"
-    status = report.exit_status(fail_on)
-    if status == 0 and any(
-        f.severity is not Severity.INFO for f in report.findings if not f.waiver
-    ):
-        return "Passed, with warnings", "warning"
-    return _BY_EXIT_STATUS[status]
+def verdict_section(grid: Grid, verdict: Verdict, fail_on: Severity, home: str | None) -> Element:
+    report = grid.report
+    why = [tag("p.why", _why(report, fail_on)), _baseline(report, home)]
+    text = tag("div", tag("h1", verdict.word), why, _facts(report))
+    hero = tag(f"div.hero.is-{verdict.mark}", symbol(verdict.mark), text, _counts(report, verdict))
+    alarms = _lines([*_alarm_lines(report), *_gap_lines(grid)])
+    return tag("section", hero, alarms, _figures(report), id="verdict", aria_label="Verdict")
 
 
-def verdict(report: Report, fail_on: Severity) -> Element:
-    word, mark = headline(report, fail_on)
-    text = tag("div", tag("h1", word), tag("p.why", _why(report, fail_on)), _facts(report))
-    hero = tag(f"div.hero.is-{mark}", symbol(mark), text, _counts(report))
-    return tag(
-        "section", hero, _alarms(report), _figures(report), id="verdict", aria_label="Verdict"
-    )
+def _baseline(report: Report, home: str | None) -> Element | None:
+    """It does not say "new": a schedule may have reported a finding that the baseline lacks."""
+    diff = report.diff
+    if not (before := diff.before if diff else report.sweep.request.baseline):
+        return None
+    name = tag("code", before)
+    link = tag("a", name, href=sweep_address(before, home)) if home else name
+    said = "nothing was compared"
+    if diff and diff.compared:
+        said = f"{len(diff.changed):,} of {count(diff.compared, 'result')} changed"
+    if diff and diff.new:
+        said += (
+            f", and it lacks {count(len(diff.new), 'other finding' if diff.changed else 'finding')}"
+        )
+    return tag("p.why", "Against the baseline ", link, f", {said}.")
 
 
 def _why(report: Report, fail_on: Severity) -> str:
@@ -64,8 +64,9 @@ def _why(report: Report, fail_on: Severity) -> str:
         found += f" in {count(sweep.coverage.ok, 'ok observation')}."
     if sweep.state is State.CANCELLED:
         found += " The sweep was cancelled."
-    if broken := gap_counts(sweep.coverage)[0]:
-        found += f" {count(broken, 'observation')} did not finish."
+    for status in BROKEN:
+        if number := getattr(sweep.coverage, status):
+            found += f" {count(number, 'observation')} {words.GAPS[status]}."
     return found + "".join(f" {each}." for each in words.left_out(sweep))
 
 
@@ -82,11 +83,11 @@ def _facts(report: Report) -> Element:
     return tag("ul.facts", (tag("li", fact) for fact in facts))
 
 
-def _counts(report: Report) -> Element | None:
+def _counts(report: Report, verdict: Verdict) -> Element | None:
     ran = report.sweep.coverage
     if not report.sweep.state.finished or not ran.planned:
         return None
-    unwaived = Counter(finding.severity for finding in report.findings if not finding.waiver)
+    unwaived = verdict.unwaived
     known = judged(report.sweep) or bool(report.findings)
     broken, declined = gap_counts(ran)
 
@@ -99,11 +100,13 @@ def _counts(report: Report) -> Element | None:
         plural = unwaived[severity] != 1 and severity is not Severity.INFO
         return tile(unwaived[severity], severity + "s" * plural, mark, "findings")
 
+    ways = [word for status, word in words.GAPS.items() if getattr(ran, status)]
+    way = ways[0] if len(ways) == 1 else "gaps"
     tiles = [
         found(Severity.ERROR, "error"),
         found(Severity.WARNING, "warning"),
         found(Severity.INFO, "rounding"),
-        tile(broken + declined, "did not run", "broken" if broken else "declined", "gaps"),
+        tile(broken + declined, way, "broken" if broken else "declined", "gaps"),
     ]
     extras = [
         f"{number:,} {label}"
@@ -113,8 +116,7 @@ def _counts(report: Report) -> Element | None:
         )
         if number
     ]
-    gaps = [f"{getattr(ran, s):,} {s}" for s in Status if s is not Status.OK and getattr(ran, s)]
-    caption = ", ".join([f"{ran.ok:,} of {count(ran.planned, 'observation')} ok", *gaps])
+    caption = ", ".join([f"{ran.ok:,} of {count(ran.planned, 'observation')} ok", *words.gaps(ran)])
     caption += f". Findings: {', '.join(extras)}" * bool(extras)
     bar = _bar({"clean": ran.ok, "declined": declined, "broken": broken})
     return tag("div.counts", tag("div.tiles", tiles), bar, tag("p.caption", caption))
@@ -139,8 +141,11 @@ def _figures(report: Report) -> Element | None:
     return _lines([_line("rounding", label, f"{text}.") for label, text in labelled])
 
 
-def _alarms(report: Report) -> Element | None:
-    return _lines(list(_alarm_lines(report)))
+def _gap_lines(grid: Grid) -> Iterator[Element]:
+    gaps = [(gap.status, place.workload) for place, cell in grid.cells.items() for gap in cell.gaps]
+    for status in BROKEN:
+        if names := some_of((name for own, name in gaps if own is status), 3):
+            yield _line("broken", words.GAPS[status].capitalize(), f"{names}. {ADVICE[status]}")
 
 
 def _lines(lines: list[Element]) -> Element | None:

@@ -7,10 +7,11 @@ from rich.cells import cell_len
 from rich.console import Console, Group
 from rich.text import Text
 
-from samebits.records import Baseline, Device, Severity, Sweep, Waiver
+from samebits.records import Baseline, Device, Severity, Waiver
 from samebits_daemon.report import words
 from samebits_daemon.report.terminal.screen import Screen, to_text
 from samebits_daemon.report.terminal.sections import MARGIN, STYLES
+from samebits_daemon.report.verdicts import Verdict
 
 
 def columns(console: Console, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> str:
@@ -46,27 +47,27 @@ def devices_text(
     return table + (to_text(console, Group(Text(), *remarks)) if remarks else "")
 
 
-def _found(sweep: Sweep, severity: Severity) -> Text:
-    if not sweep.state.finished or not sweep.coverage.planned:
+def _found(verdict: Verdict, severity: Severity) -> Text:
+    if not verdict.has_counts:
         return Text("-")
-    number = words.findings_with(severity, sweep.configs)
+    number = verdict.unwaived[severity]
     return Text(f"{number:,}", STYLES[severity] if number else "")
 
 
-def sweeps_text(console: Console, sweeps: Iterable[Sweep]) -> str:
-    def row(sweep: Sweep) -> list[Text]:
-        ran = sweep.coverage
+def sweeps_text(console: Console, verdicts: Iterable[Verdict]) -> str:
+    def row(verdict: Verdict) -> list[Text]:
+        sweep, ran = verdict.sweep, verdict.sweep.coverage
         ok = f"{ran.ok:,} of {ran.planned:,}" if ran.planned else ""
         schedule = "" if sweep.schedule == "adhoc" else f" ({sweep.schedule})"
         return [
-            *cells(sweep.id, words.created(sweep), sweep.state, ok),
-            _found(sweep, Severity.ERROR),
-            _found(sweep, Severity.WARNING),
+            *cells(sweep.id, words.created(sweep), verdict.in_a_list, ok),
+            _found(verdict, Severity.ERROR),
+            _found(verdict, Severity.WARNING),
             *cells(words.subject(sweep) + schedule),
         ]
 
-    header = ["id", "created", "state", "ok", "errors", "warnings", "suites"]
-    return columns(console, header, map(row, sweeps))
+    header = ["id", "created", "verdict", "ok", "errors", "warnings", "suites"]
+    return columns(console, header, map(row, verdicts))
 
 
 def baselines_text(console: Console, baselines: Iterable[Baseline]) -> str:

@@ -21,7 +21,7 @@ from samebits_daemon.model.findings import NO_VERDICT
 from samebits_daemon.model.gaps import DECLINED
 from samebits_daemon.model.names import count
 from samebits_daemon.report.terminal.screen import Screen, Section
-from samebits_daemon.report.words import findings_with, hardware, one_line, some_of
+from samebits_daemon.report.words import GAPS, findings_with, hardware, one_line, some_of
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ MARGIN = 9  # holds the longest label, and a space
 _ID_DIGITS = 16
 _INFO_KINDS = 4  # no verdict, and the three mismatches
 _DEVICES_BY_NAME = 4
+_LONGEST_NAME = 60
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -152,7 +153,7 @@ def in_full(screen: Screen, findings: Iterable[Finding]) -> Iterator[RenderableT
 def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
     def draw_group(group: list[Finding]) -> RenderableType:
         first = _worst(group)
-        title = f"{first.kind}: {first.workload}"
+        title = f"{first.kind}: {screen.cell(first.workload, _LONGEST_NAME)}"
         if group[1:]:
             title += f" ({'' if screen.everything else 'worst of '}{len(group):,} findings)"
         # In the label, where they are never cut or wrapped.
@@ -161,7 +162,7 @@ def findings(screen: Screen, groups: Sequence[list[Finding]]) -> Section:
             "" if screen.everything else f"{one_line(first.id)[:_ID_DIGITS]} ",
             ("new " * first.new, "bold magenta"),
         )
-        heading = screen.paragraph(title, lines=1, label=label, style="bold")
+        heading = screen.paragraph(title, lines=3, label=label, style="bold")
         if screen.everything:
             return Group(heading, *in_full(screen, group))
         return Group(heading, screen.paragraph(first.message, lines=8, label=Text("  ")))
@@ -195,6 +196,23 @@ def info(screen: Screen, findings: Sequence[Finding]) -> Section:
     return Section(min(len(kinds), 1), lambda _: Group(*map(line, kinds[:_INFO_KINDS])), "")
 
 
+def forms(screen: Screen, findings: Sequence[Finding]) -> Section:
+    """The worst of each workload's form, among findings that are otherwise only counted."""
+    groups = grouped((f for f in findings if f.variant), lambda f: (f.suite, f.workload, f.variant))
+
+    def draw(one: Finding) -> RenderableType:
+        size = f"up to {one.max_abs or 0:.2g}, "
+        size += NO_VERDICT if one.undecided else f"{one.error_units or 0:.2g} error units"
+        text = f"{screen.cell(one.workload, _LONGEST_NAME)}, {one.variant}: {size}"
+        label = Text.assemble(
+            ("form".ljust(MARGIN), STYLES[Severity.INFO]), f"{one_line(one.id)[:_ID_DIGITS]} "
+        )
+        return screen.paragraph(text, lines=3, label=label)
+
+    worst = sorted(map(_worst, groups), key=lambda one: -(one.error_units or 0))
+    return listing(worst, draw, "form", share=3)
+
+
 def tolerances(screen: Screen, report: Report) -> Section:
     """The `nondet_tol` that the gradchecks needed. If theirs was enough, no finding shows it."""
     lines = [
@@ -214,7 +232,7 @@ def gaps(screen: Screen, observations: Iterable[Observation]) -> Section:
     def draw(group: list[Observation]) -> RenderableType:
         status, reason = group[0].status, group[0].reason
         names = some_of((one.workload for one in group), 2)
-        text = f"{len(group):,} {status} in {names}" + (f": {reason}" if reason else "")
+        text = f"{len(group):,} {GAPS[status]} in {names}" + (f": {reason}" if reason else "")
         style = "bold" if status in DECLINED else "bold magenta"
         return Group(
             labelled(screen, "gap", style, text, 3),
@@ -244,4 +262,6 @@ def notes(screen: Screen, texts: Sequence[str]) -> Section:
 
 
 def figures(screen: Screen, label: str, texts: Sequence[str]) -> Section:
-    return listing(texts, lambda text: labelled(screen, label, "cyan", text, 3), f"{label} figure")
+    return listing(
+        texts, lambda text: labelled(screen, label, "cyan", text, 3), f"figure of {label}"
+    )

@@ -26,6 +26,9 @@ def report_text(
     findings, info, waived = changes.finding_sections(
         screen, report.findings, report.waivers, fail_on
     )
+    is_listed = everything or fail_on is Severity.INFO
+    counted = [f for f in report.findings if f.severity is Severity.INFO and not f.waiver]
+    forms = sections.forms(screen, [] if is_listed else counted)
     devices = sections.devices(screen, report)
     absent = sections.absent(screen, report)
     baseline = changes.baseline_sections(screen, report.diff)
@@ -41,13 +44,13 @@ def report_text(
         [configs, agreeing],
         baseline,
         [findings],
-        [soak, errors, info, waived, needed, gaps, problems, notes],
+        [soak, errors, info, forms, waived, needed, gaps, problems, notes],
     ]
     blocks = [block for block in blocks if any(section.size for section in block)]
 
     header = _header(screen, report)
     room = LINES - screen.height(header) - len(blocks) - 1 - CLOSING_LINES
-    lesser = [agreeing, info, waived, needed, notes]
+    lesser = [agreeing, info, forms, waived, needed, notes]
     screen.fit(
         [configs, findings, problems, soak, absent, devices, *baseline, gaps, *lesser], room, errors
     )
@@ -55,7 +58,7 @@ def report_text(
     parts = [header, *drawn([devices, absent])]
     for block in blocks:
         parts += [Text(), *drawn(block)] if drawn(block) else []
-    unseen = 0 if everything else len(report.findings) - findings.shown
+    unseen = 0 if everything else len(report.findings) - findings.shown - forms.shown
     others = (
         problems,
         gaps,
@@ -80,7 +83,8 @@ def _header(screen: Screen, report: Report) -> RenderableType:
     def line(label: str, text: str, lines: int, style: str = "bold") -> RenderableType:
         return sections.labelled(screen, label, style, text, lines)
 
-    state = str(sweep.state)
+    # Not "complete", which would stand above the verdict "Incomplete" if a workload raised.
+    state = "finished" if sweep.state is State.COMPLETE else str(sweep.state)
     if took := words.took(sweep):
         state += f" {'in' if sweep.state is State.COMPLETE else 'after'} {took}"
     schedule = "" if sweep.schedule == "adhoc" else f", schedule {sweep.schedule}"
@@ -112,11 +116,8 @@ def _verdict(report: Report, fail_on: Severity) -> Text:
     if not ran.ok and not failing:
         return Text.assemble(word, " nothing was checked.")
     caveats = words.waived(report.findings)
-    broken, declined = gap_counts(ran)
-    if broken:
-        caveats.append(f"{broken:,} did not finish")
-    if declined:
-        caveats.append(f"{declined:,} could not run")
+    ways = words.gaps(ran)
+    caveats += [count(sum(gap_counts(ran)), "gap")] if ways[2:] else ways
     caveats += words.left_out(sweep)
     if sweep.problems:
         caveats.append(count(len(sweep.problems), "problem"))

@@ -4,19 +4,20 @@ import gzip
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TypeVar
 
-from samebits.records import Report, Sweep
+from samebits.records import Finding, Report, Severity, Sweep, Waiver
 from samebits_daemon.report.columns import folded
 from samebits_daemon.report.commands import command
 from samebits_daemon.report.grid import Grid, fill
 from samebits_daemon.report.page.index import index_page
 from samebits_daemon.report.page.sweep import sweep_page
+from samebits_daemon.report.verdicts import Verdict, listed_verdict
 from samebits_daemon.store import Store
 
 T = TypeVar("T")
@@ -47,11 +48,21 @@ class Pages:
         self._store = store
         self._making = threading.Lock()
         self._kept: OrderedDict[Hashable, bytes] = OrderedDict()  # the oldest first
+        self._verdicts: Mapping[Hashable, Verdict] = {}  # those of the last index
         self._scrapes = 0
         self._scraped = threading.Condition()
 
     def index(self, token: str) -> bytes:
-        return packed(index_page(*self._store.sweeps.page_sweeps(_SWEEPS_IN_THE_INDEX, token)))
+        sweeps, older = self._store.sweeps.page_sweeps(_SWEEPS_IN_THE_INDEX, token)
+        waivers, known = self._waivers(), self._verdicts
+        keys: dict[Hashable, Sweep] = {
+            (sweep.id, sweep.revision, sweep.state, waivers): sweep for sweep in sweeps
+        }
+        self._verdicts = verdicts = {
+            key: known.get(key) or listed_verdict(sweep, self._findings, has_waivers=bool(waivers))
+            for key, sweep in keys.items()
+        }
+        return packed(index_page(list(verdicts.values()), older))
 
     def sweep(self, sweep_id: str) -> bytes:
         sweep = self._store.sweeps.get_sweep(sweep_id)
@@ -93,11 +104,15 @@ class Pages:
         """Return the page's cache key. A finished sweep's page changes only with the waivers."""
         if not sweep.state.finished:
             return sweep.id, sweep.state, time.monotonic() // _UNFINISHED_SECONDS
+        return sweep.id, sweep.revision, self._waivers(), self.server
+
+    def _waivers(self) -> frozenset[Waiver]:
         now = datetime.now(UTC)
-        waivers = frozenset(
-            one for one in self._store.waivers.list_waivers() if one.expires_at > now
-        )
-        return sweep.id, sweep.revision, waivers, self.server
+        return frozenset(one for one in self._store.waivers.list_waivers() if one.expires_at > now)
+
+    def _findings(self, sweep_id: str, severities: Iterable[Severity] = ()) -> Iterator[Finding]:
+        found = self._store.findings.list_findings(sweep_id, severities=severities)
+        return self._pausing_for_scrapes(found)
 
     def _make(self, sweep: Sweep) -> str:
         found = sum(some.count for config in sweep.configs for some in config.findings)
@@ -109,7 +124,7 @@ class Pages:
         report = Report(
             sweep=sweep,
             devices=tuple(self._store.sweeps.list_devices(sweep.id)),
-            findings=tuple(self._pausing_for_scrapes(self._store.findings.list_findings(sweep.id))),
+            findings=tuple(self._findings(sweep.id)),
             diff=self._store.baselines.get_diff(sweep.id),
             waivers=tuple(self._store.waivers.list_waivers()),
         )

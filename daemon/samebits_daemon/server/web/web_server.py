@@ -60,8 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/metrics/daemon":
             self._metrics(self.server.daemon_registry, query)
         elif path == "/healthz":
-            self._head(HTTPStatus.OK, {"Content-Type": "text/plain", "Content-Length": "3"})
-            self.wfile.write(b"ok\n")
+            headers = {"Content-Type": "text/plain", "Content-Length": "3"}
+            self._answer(HTTPStatus.OK, headers, io.BytesIO(b"ok\n"))
         else:
             try:
                 self._page(path, query)
@@ -69,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
                 home = "../" * (path.count("/") - 1) or "./"
                 page = message_page(error.status.phrase, error.reason, home)
                 self._send(error.status, packed(page))
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
 
     def log_message(self, format: str, *args: Any) -> None:
         """Log nothing, since scrapes would fill the log."""
@@ -86,8 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="The store cannot be read")
             return
         headers = {"Content-Type": kind, "Content-Length": str(len(body))}
-        self._head(HTTPStatus.OK, headers | ({"Content-Encoding": "gzip"} if zipped else {}))
-        self.wfile.write(body)
+        headers |= {"Content-Encoding": "gzip"} if zipped else {}
+        self._answer(HTTPStatus.OK, headers, io.BytesIO(body))
 
     def _takes_gzip(self) -> bool:
         return gzip_accepted(self.headers.get("Accept-Encoding", ""))
@@ -153,15 +156,21 @@ class _Handler(BaseHTTPRequestHandler):
             headers["WWW-Authenticate"] = 'Basic realm="samebits", charset="UTF-8"'
         if status is HTTPStatus.SERVICE_UNAVAILABLE:
             headers["Retry-After"] = "5"
-        self._head(status, headers)
         source = io.BytesIO(page)
-        shutil.copyfileobj(source if as_it_is else gzip.GzipFile(fileobj=source), self.wfile)
+        self._answer(status, headers, source if as_it_is else gzip.GzipFile(fileobj=source))
 
-    def _head(self, status: HTTPStatus, headers: dict[str, str]) -> None:
+    def _answer(self, status: HTTPStatus, headers: dict[str, str], body: io.BufferedIOBase) -> None:
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
+        if self.command != "HEAD":
+            shutil.copyfileobj(body, self.wfile)
+
+
+def _reachable(address: Address) -> str:
+    everywhere = address.host in ("0.0.0.0", "::")
+    return str(address._replace(host=socket.gethostname()) if everywhere else address)
 
 
 def _is_foreign(host_header: str) -> bool:
@@ -195,6 +204,7 @@ class WebServer(ThreadingTCPServer):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self.guard, self.tls, self.loopback = guard, tls, address.loopback
+        self._address = address
         self.pages = Pages(store)
         self.page_slots = threading.BoundedSemaphore(PAGE_REQUESTS)
         self._silent: dict[Any, socket.socket] = {}  # by peer, the oldest first
@@ -211,8 +221,12 @@ class WebServer(ThreadingTCPServer):
 
     def suggest(self, grpc: Address) -> None:
         """Set the address that the commands on the pages give to `--server`."""
-        everywhere = grpc.host in ("0.0.0.0", "::")
-        self.pages.server = str(grpc._replace(host=socket.gethostname()) if everywhere else grpc)
+        self.pages.server = _reachable(grpc)
+
+    @property
+    def pages_url(self) -> str:
+        address = self._address._replace(port=self.server_address[1])
+        return f"http{'s' * bool(self.tls)}://{_reachable(address)}/"
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, peer = super().get_request()

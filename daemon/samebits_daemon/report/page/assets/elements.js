@@ -2,6 +2,7 @@
 // only as text nodes and attribute values: the page's policy forbids parsing markup.
 
 const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
 const marks = new Map(data.marks.map((mark, rank) => [mark.name, { ...mark, rank }]));
 const rank = (item) => marks.get(item.mark).rank;
 
@@ -53,12 +54,12 @@ function figures(pairs) {
 }
 
 /** Draws the items in batches, so that a long list does not slow the page. */
-function paged(items, step, draw, noun) {
+function paged(items, step, draw) {
   let shown = 0;
   const next = () => {
     const drawn = items.slice(shown, shown + step).map(draw);
     shown += step;
-    button.textContent = `Show more (${count(Math.max(items.length - shown, 0), noun)} left)`;
+    button.textContent = `Show more (${whole(Math.max(items.length - shown, 0))} left)`;
     return drawn;
   };
   const onclick = () => {
@@ -72,40 +73,10 @@ function paged(items, step, draw, noun) {
 }
 
 /** A row whose inside is drawn when it is first opened. */
-function fold(summary, inside) {
-  const details = make("details", {}, make("summary", {}, summary));
-  const open = () => details.append(make("div.inside", {}, inside()));
-  details.addEventListener("toggle", open, { once: true });
+function fold(summary, inside, isOpen = false) {
+  const details = make("details", isOpen ? { open: "" } : {}, make("summary", {}, summary));
+  const draw = () => details.append(make("div.inside", {}, inside()));
+  if (isOpen) draw();
+  else details.addEventListener("toggle", draw, { once: true });
   return details;
 }
-
-// What the reader has chosen. It is kept in the address, so that a view can be linked to.
-const chosen = new Map(new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : ""));
-
-function choose(name, value) {
-  if (value) chosen.set(name, value);
-  else chosen.delete(name);
-  try {
-    history.replaceState(null, "", `#${new URLSearchParams([...chosen])}`);
-  } catch {
-    // A sandboxed frame has no address to keep it in.
-  }
-}
-
-function menu(name, label, options, redraw) {
-  const option = ([value, text]) => make("option", { value }, text);
-  const onchange = () => {
-    choose(name, select.value);
-    redraw();
-  };
-  const all = [["", `${label}: all`], ...options].map(option);
-  const select = make("select", { name, "aria-label": label, onchange }, all);
-  if (options.some(([value]) => value === chosen.get(name))) select.value = chosen.get(name);
-  else chosen.delete(name);
-  select.hidden = options.length < 2 && !chosen.has(name);
-  return select;
-}
-
-const allows = (name, value) => !chosen.has(name) || chosen.get(name) === String(value);
-const inView = (item) => allows("config", item.config) && allows("device", item.column);
-const sought = () => (chosen.get("search") ?? "").trim().toLowerCase();

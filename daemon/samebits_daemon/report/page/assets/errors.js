@@ -57,6 +57,6 @@ function drawErrors(root) {
   fill(
     root,
     byDtype.length ? charts : make("div.card", {}, empty("No result here has an accuracy verdict.")),
-    sought() && make("p.caption", {}, "These cover every workload, whatever is searched for."),
+    sought() && make("p.caption", {}, "The search does not narrow these."),
   );
 }

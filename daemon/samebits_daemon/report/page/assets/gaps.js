@@ -1,4 +1,6 @@
-const gapMark = (gap) => (data.brokenStatuses.includes(gap.status) ? "broken" : "declined");
+const gapMark = (gap) => data.statuses[gap.status].mark;
+const gapWords = (gaps) => distinct(gaps.map((gap) => gap.status)).join(", ");
+const gapAdvice = (gap) => make("p.advice", {}, data.statuses[gap.status].advice);
 const gapReason = (gap) => data.reasons[gap.reason] || "no reason was recorded";
 
 function gapCard(gap) {
@@ -8,15 +10,14 @@ function gapCard(gap) {
     {},
     make("header", {}, symbol(gapMark(gap)), title, make("span.caption", {}, `first: ${gap.first}`)),
     make("p.reason", {}, gapReason(gap)),
+    gapAdvice(gap),
   );
 }
 
-/** One row for each status and reason, those that broke first. */
+/** One row for each status and reason, those that broke first. Returns how many gaps they hold. */
 function drawGaps(root) {
-  const text = sought();
   const all = data.cells.flatMap((cell) => (cell.gaps ?? []).map((gap) => ({ ...gap, cell })));
-  const fits = (gap) => `${data.workloads[gap.cell.row]} ${gapReason(gap)}`.toLowerCase().includes(text);
-  const found = all.filter((gap) => inView(gap.cell) && (!text || fits(gap)));
+  const found = all.filter((gap) => inView(gap.cell) && gapFits(gap, gap.cell));
   const groups = [...Map.groupBy(found, (gap) => `${gap.status} ${gap.reason}`).values()]
     .map((gaps) => ({ gaps, mark: gapMark(gaps[0]), total: sum(gaps, (gap) => gap.count) }))
     .sort((a, b) => rank(a) - rank(b) || b.total - a.total);
@@ -33,12 +34,14 @@ function drawGaps(root) {
     const summary = [
       symbol(mark),
       make("span.kind", {}, gaps[0].status),
-      make("span.what", {}, make("strong", {}, names), make("span.faint", {}, `: ${gapReason(gaps[0])}`)),
+      make("span.what", {}, make("strong", {}, names), make("span.faint.cut", {}, gapReason(gaps[0]))),
       make("span.amount", {}, count(total, "observation")),
     ];
-    return fold(summary, () => [make("p.reason", {}, gapReason(gaps[0])), paged(gaps, 20, place, "place")]);
+    const inside = () => [make("p.reason", {}, gapReason(gaps[0])), gapAdvice(gaps[0]), paged(gaps, 20, place)];
+    return fold(summary, inside, groups.length === 1 && Boolean(sought()));
   };
   let nothing = "No gap fits the filters.";
   if (!all.length) nothing = data.judged ? "Every planned observation ran." : "No gap has been recorded.";
-  fill(root, make("div.card.list", {}, groups.length ? paged(groups, 10, row, "row") : empty(nothing)));
+  fill(root, make("div.card.list", {}, groups.length ? paged(groups, 10, row) : empty(nothing)));
+  return sum(groups, (group) => group.total);
 }

@@ -1,9 +1,13 @@
 const CELLS_IN_A_STEP = 2000;
+// By key: how many cells down, and how many to the right.
+const MOVES = {
+  ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1],
+  PageUp: [-10, 0], PageDown: [10, 0], Home: [0, -Infinity], End: [0, Infinity],
+};
 
 const letter = (at) => (at < 26 ? String.fromCharCode(65 + at) : String(at + 1));
 const placeKey = (row, config, column) => `${row}-${config}-${column}`;
 const cellAt = new Map(data.cells.map((cell) => [placeKey(cell.row, cell.config, cell.column), cell]));
-const findingsByRow = Map.groupBy(data.findings, (finding) => finding.row);
 
 const compact = digits({ notation: "compact" });
 
@@ -36,7 +40,7 @@ const VIEWS = {
   },
 };
 
-/** A cell's class and text. One that did not run keeps its own mark in every view. */
+/** A cell's class and text. One that has only gaps keeps its own mark in every view. */
 function look(cell, view) {
   if (!view.field || !cell.ok) return [cell.mark, marks.get(cell.mark).symbol];
   if (cell[view.field] === undefined) return ["unmeasured", "\u00b7"];
@@ -46,7 +50,8 @@ function look(cell, view) {
 
 function legend(view) {
   const entry = (sample, text) => make("li", {}, sample, text);
-  const present = new Set(data.cells.filter((cell) => !view.field || !cell.ok).map((cell) => cell.mark));
+  const present = Map.groupBy(data.cells.filter((cell) => !view.field || !cell.ok), (cell) => cell.mark);
+  const meaning = (mark) => distinct(present.get(mark).flatMap((cell) => cellLabel(cell).split(", "))).join(", ");
   const shade = (at, text) => entry(make(`span.mark.heat${at}`), text);
   const shades = view.field && [
     entry(null, view.meaning),
@@ -57,8 +62,8 @@ function legend(view) {
   const partly = data.cells.some((cell) => cell.ok && cell.gaps);
   return [
     shades,
-    data.marks.filter(({ name }) => present.has(name)).map(({ name, label }) => entry(symbol(name), label)),
-    partly && entry(make("span.mark.waived.partly"), "some did not run"),
+    data.marks.filter(({ name }) => present.has(name)).map(({ name }) => entry(symbol(name), meaning(name))),
+    partly && entry(make("span.mark.waived.partly"), "has gaps too"),
   ];
 }
 
@@ -74,42 +79,17 @@ function columnKey() {
   return make("ul.key.columns", {}, data.columns.map(entry));
 }
 
-function cellDetail(row, config, column) {
-  const cell = cellAt.get(placeKey(row, config, column));
-  const { name, hardware } = data.columns[column];
-  const heading = [
-    make("h3", {}, cell && symbol(cell.mark), data.workloads[row]),
-    make("p.caption", {}, `under ${data.configs[config]} on ${name}`, make("br"), hardware),
-  ];
-  if (!cell) return [heading, make("p", {}, "No observation was recorded here.")];
-  const gaps = cell.gaps ?? [];
-  const own = (finding) => finding.config === config && finding.columns.includes(column);
-  const findings = (findingsByRow.get(row) ?? []).filter(own);
-  return [
-    heading,
-    figures({
-      observations: `${whole(cell.ok)} of ${whole(cell.ok + sum(gaps, (gap) => gap.count))} ok`,
-      runs: cell.runs,
-      "largest error": cell.units !== undefined && `${figure(cell.units)} units`,
-    }),
-    !cell.findings && cell.ok && make("p", {}, data.judged ? "No finding in what ran." : "Not judged."),
-    gaps.filter((gap) => gapMark(gap) === "broken").map(gapCard),
-    paged(findings, 5, findingCard, "finding"),
-    unlisted(cell.findings - findings.length),
-    gaps.filter((gap) => gapMark(gap) !== "broken").map(gapCard),
-  ];
-}
-
-/** The workloads that pass the filters, worst first, each as its cells. */
+/** The workloads that pass the filters, worst first. Each has its worst cell that fits the search. */
 function rowsInView(view) {
-  const text = sought();
-  const named = new Set(text ? findingsInView(data.findings).map((finding) => finding.row) : []);
-  const fits = (row) => named.has(row) || data.workloads[row].toLowerCase().includes(text);
+  const places = ({ row, config, columns }) => columns.map((column) => placeKey(row, config, column));
+  const named = new Set(sought() ? findingsInView(data.findings).flatMap(places) : []);
+  const isNamed = (cell) => named.has(placeKey(cell.row, cell.config, cell.column));
   const notable = (cell) => cell.gaps || rank(cell) < marks.get("rounding").rank;
   const measure = (cell) => Number(cell[view.field] ?? -1);
   const graver = (a, b) => measure(b) - measure(a) || rank(a) - rank(b) || !a.gaps - !b.gaps;
-  return [...Map.groupBy(data.cells.filter(inView), (cell) => cell.row)]
-    .filter(([row, cells]) => fits(row) && (!chosen.has("notable") || cells.some(notable)))
+  const cells = data.cells.filter((cell) => inView(cell) && (cellFits(cell) || isNamed(cell)));
+  return [...Map.groupBy(cells, (cell) => cell.row)]
+    .filter(([, cells]) => !chosen.has("notable") || cells.some(notable))
     .map(([row, cells]) => ({ row, worst: cells.reduce((a, b) => (graver(b, a) < 0 ? b : a)) }))
     .sort((a, b) => graver(a.worst, b.worst) || a.row - b.row);
 }
@@ -127,8 +107,8 @@ function heatHead(configs, columns) {
 }
 
 function heatTable(rows, view, detail) {
-  const configs = [...data.configs.keys()].filter((at) => allows("config", at));
-  const columns = [...data.columns.keys()].filter((at) => allows("device", at));
+  const configs = [...data.configs.keys()].filter(allowsConfig);
+  const columns = [...data.columns.keys()].filter(allowsColumn);
   const step = Math.max(5, Math.min(60, Math.floor(CELLS_IN_A_STEP / configs.length / columns.length)));
   const drawn = []; // the cells' elements, by row and then from the left
   const body = make("tbody");
@@ -148,52 +128,64 @@ function heatTable(rows, view, detail) {
     const cell = cellAt.get(place);
     const [kind, text] = cell ? look(cell, view) : ["unmeasured", ""];
     const partly = cell?.ok && cell.gaps;
-    const says = (cell ? marks.get(cell.mark).label : "no observation") + (partly ? ", some did not run" : "");
+    const says = partly && cell.mark === "broken" ? `some ${cellLabel(cell)}` : cell ? cellLabel(cell) : "no observation";
+    const besides = partly && cell.mark !== "broken" ? `, some ${gapWords(cell.gaps)}` : "";
     const measured = view.field && cell?.ok ? `, ${text}` : "";
-    const title = `${data.workloads[row]} under ${data.configs[config]} on ${data.columns[column].name}: ${says}${measured}`;
+    const title = `${data.workloads[row]} under ${data.configs[config]} on ${data.columns[column].name}: ${says}${besides}${measured}`;
     const attributes = { role: "gridcell", tabindex: -1, "data-place": place, title, "aria-label": title };
     return make(`td.${kind}${partly ? ".partly" : ""}`, attributes, text);
   };
   const grow = () => {
     for (const { row } of rows.slice(drawn.length, drawn.length + step)) {
       const cells = configs.map((config) => columns.map((column) => drawCell(row, config, column)));
-      const name = make("th", { scope: "row", title: data.workloads[row] }, make("div", {}, data.workloads[row]));
+      const name = make("th", { scope: "row" }, make("div", {}, data.workloads[row]));
       body.append(make("tr", {}, name, cells.map((some) => [make("td.between", { "aria-hidden": true }), some])));
       drawn.push(cells.flat());
     }
   };
-  const onkeydown = (event) => {
-    const y = selected.parentElement.sectionRowIndex;
-    const x = drawn[y].indexOf(selected);
-    const last = drawn[y].length - 1;
-    const moves = {
-      ArrowUp: [y - 1, x], ArrowDown: [y + 1, x], ArrowLeft: [y, x - 1], ArrowRight: [y, x + 1],
-      PageUp: [y - 10, x], PageDown: [y + 10, x], Home: [y, 0], End: [y, last],
-    };
-    if (!moves[event.key] || event.altKey || event.metaKey) return;
-    event.preventDefault();
-    const [toY, toX] = moves[event.key];
-    if (toY >= drawn.length) grow();
-    const clamp = (value, most) => Math.max(0, Math.min(value, most));
-    drawn[clamp(toY, drawn.length - 1)][clamp(toX, last)].focus();
+  const remember = (step) => {
+    const [row, config, column] = selected.dataset.place.split("-");
+    choose({ workload: data.workloads[row], under: data.configs[config], on: data.columns[column].name }, step);
   };
-  const onfocusin = ({ target }) => {
+  const onkeydown = (event) => {
+    if (!MOVES[event.key] || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const y = selected.parentElement.sectionRowIndex;
+    const [down, right] = MOVES[event.key];
+    while (y + down >= drawn.length && drawn.length < rows.length) grow();
+    const at = (items, index) => items[Math.max(0, Math.min(index, items.length - 1))];
+    select(at(at(drawn, y + down), drawn[y].indexOf(selected) + right));
+    selected.focus({ preventScroll: true });
+    keepInView(selected, detail);
+  };
+  // Not while a key is held down: browsers limit how often the address may change.
+  const onkeyup = (event) => {
+    if (!MOVES[event.key] && event.key !== "Tab") return;
+    remember("keys");
+    keepInView(selected, detail);
+  };
+  const onfocusin = ({ target }) => target !== selected && select(target);
+  const onclick = ({ target }) => {
+    if (!target.dataset.place) return;
     select(target);
-    choose("cell", target.dataset.place);
+    remember();
+    keepInView(target, detail);
   };
 
   grow();
   const { row, config, column } = rows[0].worst;
-  const wanted = rows.findIndex((each) => chosen.get("cell")?.startsWith(`${each.row}-`));
+  const place = chosenPlace();
+  const wanted = rows.findIndex((each) => each.row === place[0]);
   while (drawn.length <= wanted) grow();
-  const find = (y, place) => drawn[y]?.find((element) => element.dataset.place === place);
-  select(find(wanted, chosen.get("cell")) ?? find(0, placeKey(row, config, column)));
-  const attributes = { role: "grid", "aria-labelledby": "map-title", onkeydown, onfocusin };
+  const find = (y, key) => drawn[y]?.find((element) => element.dataset.place === key);
+  select(find(wanted, placeKey(...place)) ?? find(0, placeKey(row, config, column)));
+  const attributes = { role: "grid", "aria-labelledby": "map-title", onkeydown, onkeyup, onfocusin, onclick };
   return { table: make("table.heat", attributes, heatHead(configs, columns), body), grow, selected };
 }
 
 function setUpMap(root) {
-  const [sheet, key, tally] = [make("div.sheet"), make("ul.key.legend"), make("output")];
+  // Firefox would make the scrolling sheet a stop for the Tab key, before its selected cell.
+  const [sheet, key, tally] = [make("div.sheet", { tabindex: -1 }), make("ul.key.legend"), make("output")];
   const detail = make("aside.card.detail", { "aria-label": "The selected cell", tabindex: 0 });
   const draw = () => {
     const name = Object.hasOwn(VIEWS, chosen.get("view")) ? chosen.get("view") : "";
@@ -204,20 +196,24 @@ function setUpMap(root) {
     fill(key, legend(VIEWS[name]));
     detail.hidden = !rows.length;
     sheet.onscroll = null;
-    if (!rows.length) return fill(sheet, empty("No workload fits the filters."));
+    if (!rows.length) {
+      fill(sheet, empty("No workload fits the filters."));
+      fill(detail);
+      return 0;
+    }
     const { table, grow, selected } = heatTable(rows, VIEWS[name], detail);
     fill(sheet, table);
     const growIfNearEnd = () => {
       while (sheet.scrollTop + 2 * sheet.clientHeight > sheet.scrollHeight && table.tBodies[0].rows.length < rows.length) grow();
     };
-    const below = selected.getBoundingClientRect().top - table.getBoundingClientRect().top;
-    sheet.scrollTop = below - sheet.clientHeight / 2;
+    const [cell, corner] = [selected, table].map((each) => each.getBoundingClientRect());
+    sheet.scrollTo(cell.right - corner.left + 16 - sheet.clientWidth, cell.top - corner.top - sheet.clientHeight / 2);
     sheet.onscroll = growIfNearEnd;
     growIfNearEnd();
+    return rows.length;
   };
   const change = (name, value) => {
-    choose(name, value);
-    choose("cell", "");
+    choose({ [name]: value, ...NO_CELL });
     draw();
   };
   const views = Object.entries(VIEWS).map(([value, { label }]) =>
