@@ -2,45 +2,46 @@
 
 const plain = (text) => text.normalize("NFKC").toLowerCase();
 const sought = () => plain(chosen.get("search") ?? "").trim();
-const ids = new Set([...data.findings, ...data.gone].map((finding) => plain(finding.id)));
 const waivers = new Map(data.waivers);
 const columnTexts = data.columns.map(({ name, hardware, role, devices }) => [name, hardware, role, ...devices].join("\n"));
 
-// Cells share most of their texts, so each text is searched once for each word.
 let search = { text: "", words: [] };
 
-function fits(texts) {
+function currentSearch() {
   const text = chosen.get("search") ?? "";
   if (text !== search.text) {
-    const words = sought().split(/\s+/).filter(Boolean).map((word) => [word, new Map()]);
-    search = { text, words, id: ids.has(sought()) && sought() };
+    const wanted = sought();
+    const isId = [data.findings, data.gone].some((findings) => findings.some(({ id }) => id === wanted));
+    // A whole id means that finding alone.
+    search = { text, words: wanted.split(/\s+/).filter(Boolean), id: isId && wanted, known: new Map() };
   }
-  if (!search.words.length) return true;
-  const all = texts().filter(Boolean);
-  // A whole id means that finding alone.
-  if (search.id) return all.some((each) => each.length === search.id.length && plain(each) === search.id);
-  const has = (each, word, known) => known.get(each) ?? known.set(each, plain(each).includes(word)).get(each);
-  return search.words.every(([word, known]) => all.some((each) => has(each, word, known)));
+  return search;
 }
 
-const findingFits = (finding) =>
-  fits(() => [
-    finding.id,
-    finding.workload,
-    finding.message,
-    finding.kind,
-    finding.severity,
-    finding.check,
-    finding.dtype,
-    finding.configName,
-    finding.devices,
-    finding.against,
-    marks.get(finding.mark).label,
-    finding.new && "new",
-    finding.waiver,
-    waivers.get(finding.waiver),
-    (finding.figures ??= Object.entries(findingFigures(finding)).filter(([, value]) => value).flat().join("\n")),
-  ]);
+/** Cells share most of their texts, and some are long, so each is searched only once. */
+function fits(texts) {
+  const { words, id, known } = currentSearch();
+  if (!words.length || id) return !id;
+  const wordsIn = (text) => {
+    if (!known.has(text)) known.set(text, words.filter((word) => plain(text).includes(word)));
+    return known.get(text);
+  };
+  const found = texts().filter(Boolean).flatMap(wordsIn);
+  return words.every((word) => found.includes(word));
+}
+
+function findingFits(finding) {
+  const { words, id } = currentSearch();
+  if (id) return finding.id === id;
+  return words.every((word) => (finding.text ??= findingText(finding)).includes(word));
+}
+
+function findingText(finding) {
+  const fields = ["id", "workload", "message", "kind", "severity", "check", "dtype", "configName", "devices", "against", "waiver"];
+  const figures = Object.entries(findingFigures(finding)).filter(([, value]) => value);
+  const more = [marks.get(finding.mark).label, finding.new && "new", waivers.get(finding.waiver), ...figures.flat()];
+  return plain([...fields.map((field) => finding[field]), ...more].filter(Boolean).join("\n"));
+}
 
 const placeTexts = ({ row, config, column }) => [data.workloads[row], data.configs[config], columnTexts[column]];
 const gapFits = (gap, cell) => fits(() => [...placeTexts(cell), gap.status, gapReason(gap), gap.first, data.statuses[gap.status].advice]);
