@@ -165,7 +165,9 @@ def test_a_section_keeps_the_view_and_back_restores_each_earlier_one(latest):
     assert latest.run("return document.querySelector('[type=search]').value") == ""
 
 
-@pytest.mark.parametrize("size", [DESKTOP, (1200, 560), PHONE], ids=str)
+@pytest.mark.parametrize(
+    "size", [DESKTOP, PHONE, pytest.param((1200, 560), marks=pytest.mark.slow)], ids=str
+)
 def test_the_cell_and_its_panel_stay_in_view(latest, size):
     def both_are_seen():
         return latest.is_seen("[aria-selected]") and latest.is_seen(".detail")
