@@ -76,7 +76,9 @@ class NodeCheck:
             self._step = "looking for devices"
             scratch = Scratch()
             inputs = BlobStore(scratch.folder / "golden")
-            agent = self._agent = Agent(os.environ, scratch, inputs)
+            # Threads that spin while they wait make a check many times slower on a busy node.
+            environment = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}
+            agent = self._agent = Agent(environment, scratch, inputs)
             devices = self._chosen(agent)
             self._step = f"reading {self._folder.path}"
             self._devices = [self._prepared(device, inputs) for device in devices]
