@@ -254,6 +254,8 @@ class Case:
         return replace(self, traits=None)
 
     def _takes(self, check: Check) -> bool:
+        if not CHECKS[check].needs:
+            return True
         traits = self.traits or Traits(differentiable=bool(self.upstream), variants=("unknown",))
         declared = {*DECLARED_FORMS} & {*traits.variants}  # these are run for a random case too
         met = {
