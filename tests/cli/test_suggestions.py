@@ -41,7 +41,10 @@ def test_a_later_report_suggests_commands_that_reach_the_sweeps_devices(samebits
         finding_id = title.split()[2]
         page = (samebits.folder / "page.html").read_text()
         data = json.loads(re.search('id="data">(.*?)</script>', page)[1])
-        assert [finding_id.join(parts) for parts in data["commands"]] == commands
+        *reruns, waive = commands
+        assert [finding_id.join(parts[::2]) for parts in data["commands"]] == reruns
+        assert waive.endswith(" --reason '' --expires 30d")
+        commands = [*reruns, waive.replace("''", "'a known fault'")]
 
         variables = {"SAMEBITS_HOME": str(samebits.home)}
         explained, _, waived = (run_as_printed(each, elsewhere, variables) for each in commands)

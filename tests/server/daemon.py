@@ -56,8 +56,10 @@ def started(home, *options, environment=None):
         ) as process,
     ):
         try:
-            ready = re.search(r"gRPC on (\S+) and http://(\S+)/metrics", process.stdout.readline())
+            line = process.stdout.readline()
+            ready = re.search(r"gRPC on (\S+) and http://(\S+)/metrics", line)
             assert ready, log.read_text()
+            assert re.search(rf"\(pages: https?://\S+:{ready[2].rpartition(':')[2]}/\)", line)
             yield Daemon(ready[1], ready[2], process, log)
         finally:
             process.terminate()
