@@ -51,6 +51,22 @@ def engine():
             inside(*remove)
 
 
+def closed_network(inside, addresses):
+    """Makes a network with no way out. Returns the options that join it, for each host's name."""
+    inside(
+        *podman(),
+        "network",
+        "create",
+        "--internal",
+        "--disable-dns",
+        "--subnet=10.77.0.0/24",
+        "closed",
+    )
+    common = ["--network=closed", "--dns=127.0.0.1", "--pids-limit=-1"]
+    common += [f"--add-host={name}:{address}" for name, address in addresses.items()]
+    return {name: [*common, f"--ip={address}"] for name, address in addresses.items()}
+
+
 def build(tag, file, *options):
     """Only this reaches the network, for Debian's packages. Unchanged layers are kept."""
     if subprocess.run([*podman(), "image", "exists", BASE]).returncode:
@@ -66,4 +82,6 @@ def build(tag, file, *options):
 @cache
 def shipped_image():
     tag = compose()["services"]["samebits"]["image"]
-    return build(tag, DEPLOY / "Dockerfile", f"--build-arg=PYTHON_IMAGE={BASE}")
+    return build(
+        tag, DEPLOY / "Dockerfile", "--build-arg=BUILD=cpu", f"--build-arg=PYTHON_IMAGE={BASE}"
+    )

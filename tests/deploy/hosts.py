@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-from tests.deploy.containers import BASE, build, engine, podman
+from tests.deploy.containers import BASE, build, closed_network, engine, podman
 from tests.deploy.namespaces import TOOLS, Namespace
 from tests.deploy.shipped import ROOT
 from tests.runner.devices.command import PLUGIN
@@ -83,16 +83,12 @@ class Host:
 @contextmanager
 def hosts(*names):
     with engine() as inside:
-        network = ["--internal", "--disable-dns", "--subnet=10.77.0.0/24", "fleet"]
-        inside(*podman(), "network", "create", *network)
-        known = [f"--add-host={name}:{address}" for name, address in ADDRESSES.items()]
-        known.append(f"--add-host=samebits.example:{ADDRESSES['head']}")
+        joining = closed_network(inside, ADDRESSES | {"samebits.example": ADDRESSES["head"]})
         for name in names:
             # systemd needs SYS_ADMIN to confine a unit, and a test NET_ADMIN to cut a link.
             options = ["--cap-add=SYS_ADMIN,NET_ADMIN,SYS_NICE", "--shm-size=2g"]
-            options += [f"--name={name}", f"--hostname={name}", "--dns=127.0.0.1", *known]
+            options += [f"--name={name}", f"--hostname={name}", *joining[name]]
             options += [f"--volume={PLUGIN}:/srv/plugin:ro"]
-            options += ["--network=fleet", f"--ip={ADDRESSES[name]}", "--pids-limit=-1"]
             inside(*podman(), "run", "--detach", *options, machine_image(), "/sbin/init")
         made = [Host(name, inside) for name in names]
         for host in made:

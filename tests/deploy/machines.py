@@ -80,7 +80,8 @@ def kubernetes(folder, secrets):
     }
 
 
-def _pod(machine, pod, node_name, secrets):
+def prepare_pod(machine, pod, node_name, secrets):
+    """Fills the pod's volumes in the machine's folder, and returns its environment."""
     (container,) = pod["containers"]
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     for mount in container["volumeMounts"]:
@@ -97,6 +98,11 @@ def _pod(machine, pod, node_name, secrets):
         else:
             value = re.sub(r"\$\((\w+)\)", lambda name: environment[name[1]], variable["value"])
         environment[variable["name"]] = value
+    return environment
+
+
+def _pod(machine, pod, node_name, secrets):
+    (container,), environment = pod["containers"], prepare_pod(machine, pod, node_name, secrets)
     probes = [container.get(name, {}) for name in ("readinessProbe", "livenessProbe")]
     ports = [probe["tcpSocket"]["port"] for probe in probes if "tcpSocket" in probe]
     command = list(map(machine, container["args"]))

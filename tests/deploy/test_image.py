@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
 
-from tests.deploy.containers import BASE, build, engine, podman, shipped_image
+from tests.deploy.containers import BASE, build, closed_network, engine, podman, shipped_image
 from tests.deploy.hosts import SMALL_GATE
+from tests.deploy.machines import Machine, prepare_pod
 from tests.deploy.namespaces import TOOLS
-from tests.deploy.shipped import DEPLOY, ROOT, compose, make_secrets, tool
+from tests.deploy.shipped import DEPLOY, ROOT, compose, make_secrets, pods, tool
 from tests.docs.manual import inline_code
 from tests.runner.devices.command import PLUGIN
 from tests.server.daemon import eventually
@@ -19,10 +21,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 SWEEP = ["samebits", "run", "--match=matvec", "--check=forward", "--processes=1", "--json"]
 
 
-def confined(*options):
+def confined(*options, network=("--network=none",)):
     """The command that runs another in the image, with no more rights than a pod has."""
-    rights = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=all", "--network=none"]
-    rights += ["--security-opt=no-new-privileges"]
+    rights = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=all"]
+    rights += ["--security-opt=no-new-privileges", *network]
     rights += [f"--tmpfs={folder}:exec,mode=1777" for folder in ("/tmp", "/home/samebits")]
     return [*podman(), "run", "--rm", *rights, *options, shipped_image()]
 
@@ -57,6 +59,37 @@ def test_the_detectors_plug_in_follows_its_contract(tmp_path):
         inside(*confined(f"--volume={files}:/etc/samebits", *simulated), *record)
         assert check() == (0, ["healthy:", "1"])
         assert check("--env=SIM_CARDS=sound,flipping") == (1, ["faulty:", "sim:one/1"])
+
+
+def test_the_pods_sweep_together_and_then_the_worker_exits(tmp_path):
+    """Each pod of the manifests is a container with its own address, but all have this image."""
+    secrets = make_secrets(tmp_path / "secrets")
+    names = {"head": "samebits-head-svc", "daemon": "samebits", "nvidia": "worker"}
+    with engine() as inside:
+        joining = closed_network(
+            inside, {n: f"10.77.0.{i}" for i, n in enumerate(names.values(), 11)}
+        )
+
+        def logs(name):
+            done = inside.run(*podman(), "logs", name)
+            return done.stdout + done.stderr
+
+        for (pod, name), node in zip(names.items(), ("one", "one", "two"), strict=True):
+            spec, machine = pods()[pod]["spec"], Machine(tmp_path / pod)
+            (container,), variables = spec["containers"], prepare_pod(machine, spec, node, secrets)
+            options = [f"--env={key}={value}" for key, value in variables.items()]
+            options += ["--detach", f"--name={name}", "--env=PYTHONUNBUFFERED=1", "--shm-size=2g"]
+            for mount in container["volumeMounts"]:
+                if (path := mount["mountPath"]).startswith(("/etc", "/var")):
+                    options += [f"--volume={machine(path)}:{path}:U"]
+            run = confined(*options, network=joining[name])
+            inside(*(word for word in run if word != "--rm"), *container["args"])
+            eventually(lambda name=name: re.search("Ray runtime started|Ray is ready", logs(name)))
+        command = [*podman(), "exec", "samebits", *SWEEP, "--server=localhost:7447"]
+        report = json.loads(inside(*command))
+        assert [each["id"] for each in report["devices"]] == ["cpu:one.ray-head", "cpu:two"]
+        assert inside(*podman(), "wait", "worker", timeout=300) == "0\n"
+        assert "The sweep has ended." in logs("worker")
 
 
 def prometheus_image():

@@ -1,14 +1,19 @@
 """Cards that other processes use, on made-up drivers and copies of /proc and /sys."""
 
 import os
+import shutil
+import subprocess
 from dataclasses import replace
 
+import psutil
 import pytest
 
-from samebits import Inventory, SweepRequest, UnavailableError
+from samebits import Inventory, Status, SweepRequest, UnavailableError
 from samebits_daemon.dispatch.node import nvidia_smi
 from samebits_daemon.dispatch.node.card_users import with_users
+from samebits_daemon.dispatch.node.probing import Prober
 from samebits_daemon.dispatch.process.interpreters import OWN_COMMAND, bootstrap_command
+from samebits_daemon.messages import Probed, Result
 from samebits_daemon.sweep.execution.resume import gone_or_changed
 from samebits_daemon.sweep.planning.device_selection import select
 from tests.dispatch.test_cards import NVIDIA, Machine, device
@@ -111,6 +116,19 @@ def test_a_container_sees_the_hosts_pids_or_only_memory(node):
 def test_on_the_host_the_caller_excuses_nobody_else(node):
     node.process(ME, PARENT, maps="/dev/nvidia2")
     assert node.nvidia((JOB, 4096))
+
+
+def test_a_probe_tells_real_processes_apart(node):
+    cards = [device("nvidia", pci_address=address) for address in ADDRESSES]
+    answer = Result(Status.OK, answer=Probed(tuple(cards), ()))
+    shutil.rmtree(node.root / "proc")
+    (node.root / "proc").symlink_to("/proc")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        listing = f"{ADDRESSES[0]}, {child.pid}, 512\n{ADDRESSES[1]}, {os.getppid()}, 512"
+        environment = node.nvidia_smi({"--query-compute-apps": listing})
+        found = Prober("n", environment, {}, lambda *_: answer, node.root).inventory()
+    parent = f"{psutil.Process().parent().name()[:15]} (pid {os.getppid()}, 512 MiB)"
+    assert [card.used_by for card in found.devices] == ["", parent]
 
 
 def test_a_driver_that_hangs_does_not_stop_the_probe(node, monkeypatch):

@@ -127,6 +127,8 @@ def test_devices_that_are_gone_or_changed_get_nothing(tmp_path):
     cpu, card = fleet.measure().tolerances
     assert (cpu.atol, card.atol, card.status) == (0, None, "lost")
     assert "have changed since the sweep" in card.refusal
+    fleet.devices = [CPU, replace(CARDS[0], used_by="python (pid 7)")]
+    assert "is in use by python (pid 7)" in fleet.measure().tolerances[1].refusal
     fleet.devices = [device("elsewhere")]
     with pytest.raises(UnavailableError, match="cpu is not among the devices here"):
         fleet.measure()
