@@ -27,7 +27,7 @@ services:
       - { source: read-token, target: /etc/samebits/secrets/read-token }
     tmpfs: # compiled kernels are loaded from both
       - /tmp:exec,mode=1777
-      - /home/samebits:exec,uid=10001,gid=10001,mode=700
+      - /home/samebits:exec,mode=1777 # podman takes no uid here
     shm_size: 1gb
     stop_grace_period: 30s
     healthcheck:
