@@ -68,8 +68,8 @@ def of_a_sweep(observations, findings, seconds, cpu, memory, stored):
     )
 
 
-def of_a_scrape(seconds, series, **_):
-    return f"{seconds:.2f} s for {series:,.0f} series"
+def of_a_scrape(seconds, cpu, series):
+    return f"{seconds:.2f} s ({cpu:.2f} CPU-s) for {series:,.0f} series"
 
 
 def main():

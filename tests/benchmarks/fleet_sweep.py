@@ -42,9 +42,10 @@ def scrape_figures(folder, devices):
         with in_process(store, SimulatedFleet(devices), schedules=schedules) as daemon:
             eventually(lambda: "samebits_device_peers{" in daemon.scrape())  # all is counted
             scrape.scrape(daemon.http)
-            sweep = swept(daemon.address)
+            swept(daemon.address)
+            began = time.process_time()
             seconds, series = scrape.scrape(daemon.http)
-    return {"seconds": seconds, "series": series, "observations": sweep.coverage.ok}
+            return {"seconds": seconds, "cpu": time.process_time() - began, "series": series}
 
 
 if __name__ == "__main__":

@@ -150,7 +150,8 @@ class Pruner:
         for part in ("inputs", "results"):
             for manifest in self._manifests(order.kept):
                 digests = getattr(manifest, part)
-                if sum(unclaimed.get(digest, 0) for digest in digests) > max(room, 0):
+                size = sum(unclaimed.get(digest, 0) for digest in digests)
+                if size > max(room, 0) or not unclaimed:
                     break
                 room -= sum(unclaimed.pop(digest, 0) for digest in digests)
         with self._database.trouble():
