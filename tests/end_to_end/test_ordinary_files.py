@@ -51,7 +51,7 @@ def test_through_a_daemon_whose_nodes_lack_the_files(tmp_path, monkeypatch, torc
             shutil.rmtree(root / folder)
         eventually(lambda: client.get_sweep(sweep.id).state.finished, 500)
         report = client.get_report(sweep.id)
-        assert len(report.devices) == 2
+        assert (report.sweep.error, len(report.devices)) == ("", 2)
         assert [gap for gap in report.gaps if gap.status != "unsupported"] == []
         alarms = [each for each in report.findings if each.severity != "info"]
         assert {each.workload for each in alarms} == {"unsteady"}

@@ -98,6 +98,12 @@ def test_an_installed_library_is_not_replaced_by_its_checkout(root, tmp_path, mo
     )
 
 
+def test_a_project_on_the_python_path_is_still_sent(root, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ".")
+    file = project(root, "checks/x.py", "from lib.m import K", {"lib/m.py": "K = 2"})
+    assert list(read_suite(file).neighbours) == ["lib/m.py"]
+
+
 def test_what_is_not_sent_is_found_in_the_folder_or_named(root):
     by_name = "import importlib, pathlib\nK = importlib.import_module('lib.late').K"
     by_name += " * int(pathlib.Path(__file__).with_name('k.txt').read_text())"

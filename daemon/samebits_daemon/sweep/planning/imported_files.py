@@ -101,7 +101,7 @@ class ImportedFiles:
         for folder in (self._root if self._own[1:] else None, _current_folder()):
             if folder and (found := _files_of(module, [folder])):
                 if top not in self._installed:
-                    self._installed[top] = _is_installed(top, found[-1][1])
+                    self._installed[top] = _is_installed(top, *found[-1])
                 return [] if self._installed[top] else found
         return []
 
@@ -133,13 +133,18 @@ def _files_of(module: Sequence[str], folders: Sequence[Path]) -> list[tuple[Path
     return found
 
 
-def _is_installed(name: str, file: str) -> bool:
+def _is_installed(name: str, folder: Path, file: str) -> bool:
     """Whether a library of this name has this file. Such a library may have compiled parts too.
 
     It asks a Python that starts as a runner does, since ours may have the current folder first.
     """
     command = [sys.executable, "-P", "-c", _WHERE_INSTALLED, name]
-    places = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    # `PYTHONPATH=.` installs nothing: another node would lack the folder.
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    others = (each for each in entries if each and Path(each).resolve() != folder.resolve())
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(others)}
+    said = subprocess.run(command, env=variables, capture_output=True, text=True)
+    places = said.stdout.splitlines()
     return any((Path(place).parent / file).is_file() for place in places if place)
 
 
