@@ -20,14 +20,14 @@ services:
     volumes:
       - ./settings:/etc/samebits/settings:ro
       - store:/var/lib/samebits
+      - home:/home/samebits # for caches; under podman, a tmpfs would belong to root
     secrets:
       - { source: tls.crt, target: /etc/samebits/secrets/tls.crt }
       - { source: tls.key, target: /etc/samebits/secrets/tls.key }
       - { source: operator-token, target: /etc/samebits/secrets/operator-token }
       - { source: read-token, target: /etc/samebits/secrets/read-token }
-    tmpfs: # compiled kernels are loaded from both
+    tmpfs: # compiled kernels are loaded from it
       - /tmp:exec,mode=1777
-      - /home/samebits:exec,mode=1777 # podman takes no uid here
     shm_size: 1gb
     stop_grace_period: 30s
     healthcheck:
@@ -76,6 +76,7 @@ services:
 
 volumes:
   store:
+  home:
   prometheus:
   grafana:
 

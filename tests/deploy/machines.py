@@ -59,6 +59,8 @@ def compose(folder, secrets):
     for source, target, *_ in (each.split(":") for each in service["volumes"]):
         if source.startswith("."):
             shutil.copytree(DEPLOY / "compose" / source, machine(target))
+        else:
+            machine.folder(target)
     for secret in service["secrets"]:
         file = Path(shipped.compose()["secrets"][secret["source"]]["file"])
         machine.folder(Path(secret["target"]).parent)

@@ -25,7 +25,7 @@ def confined(*options, network=("--network=none",)):
     """The command that runs another in the image, with no more rights than a pod has."""
     rights = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=all"]
     rights += ["--security-opt=no-new-privileges", *network]
-    rights += [f"--tmpfs={folder}:exec,mode=1777" for folder in ("/tmp", "/home/samebits")]
+    rights += ["--tmpfs=/tmp:exec,mode=1777", "--volume=/home/samebits"]
     return [*podman(), "run", "--rm", *rights, *options, shipped_image()]
 
 
@@ -108,11 +108,12 @@ def test_compose_serves_is_scraped_reloads_and_restarts(tmp_path):
     folder = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
     make_secrets(folder / "secrets")
     settings, socket = folder / "compose/settings/samebits.toml", "unix:///run/podman.sock"
+    environment = {"PATH": os.defpath, "DOCKER_HOST": socket, "COMPOSE_INTERACTIVE_NO_CLI": "1"}
     with engine() as inside:
 
         def docker_compose(arguments):
             script = f"cd {folder}/compose && {tool('docker-compose')} {arguments}"
-            return inside("sh", "-c", script, env={"PATH": os.defpath, "DOCKER_HOST": socket})
+            return inside("sh", "-c", script, env=environment)
 
         def fetch(url):
             return inside.run("curl", "--silent", "--globoff", url).stdout
@@ -123,8 +124,9 @@ def test_compose_serves_is_scraped_reloads_and_restarts(tmp_path):
         try:
             docker_compose("up --detach --no-build samebits prometheus")
             eventually(lambda: "Ray is ready" in docker_compose("logs samebits"))
-            through = f"exec -T samebits {' '.join(SWEEP)} --server=localhost:7447"
-            (device,) = json.loads(docker_compose(through))["devices"]
+            docker_compose("exec -T samebits touch /home/samebits/cache")
+            sweep = ["exec", "samebits_samebits_1", *SWEEP, "--server=localhost:7447"]
+            (device,) = json.loads(inside(*podman(), *sweep))["devices"]
             assert device["id"] == "cpu:samebits"
             inside(*podman(), "healthcheck", "run", "samebits_samebits_1")
             query = "http://127.0.0.1:9090/api/v1/query?query=samebits_device_peers"
