@@ -35,7 +35,8 @@ services:
         - CMD
         - python
         - -c
-        - import http.client as h; c = h.HTTPConnection("127.0.0.1", 9447); c.request("GET", "/healthz"); assert c.getresponse().status == 200
+        # No spaces, because podman splits the arguments at them.
+        - c=__import__("http.client").client.HTTPConnection("127.0.0.1",9447);c.request("GET","/healthz");exit(c.getresponse().status!=200)
       start_period: 60s
 
   prometheus:
