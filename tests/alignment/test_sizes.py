@@ -51,7 +51,7 @@ def jump(seed, dtype, error):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 def test_two_correct_forms_have_no_jump(seed, dtype):
     assert jump(seed, dtype, 0.0) is None
 

@@ -39,7 +39,10 @@ def test_a_wrong_result_is_inaccurate(swept, workload, check, least_units):
     (found,) = swept.findings(workload)
     assert (found.kind, found.severity, found.check) == ("inaccurate", "error", check)
     assert found.error_units >= least_units
-    assert "beyond the rounding limit" in found.message
+    words = (
+        "rounding cannot explain that" if least_units == math.inf else "beyond the rounding limit"
+    )
+    assert words in found.message
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits import Client, NotFoundError
+from samebits_daemon.model.names import is_printable
 from samebits_daemon.server.logs import Formatter
 from tests.server.daemon import SAMEBITS, eventually, started
 
@@ -33,7 +34,7 @@ def test_no_text_makes_a_second_entry(text):
     first, *rest = Formatter("text").format(logged).splitlines()
     assert re.match(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z INFO schedule ", first)
     assert all(line.startswith("    ") for line in rest)
-    assert "".join([first, *rest]).isprintable()
+    assert is_printable("".join([first, *rest]))
 
 
 def test_fields_come_from_the_template_and_a_sweep_keeps_its_schedule():

@@ -92,7 +92,14 @@ def test_sketches_estimate_a_relative_difference_within_a_factor_of_ten(size, sh
         )
         estimates.append(math.dist(ours, theirs) / math.sqrt(len(ours)) / norm / share)
     assert 0.5 < sorted(estimates)[10] < 2
-    assert sum(0.1 < each < 10 for each in estimates) >= 17
+    assert sum(0.1 < each < 10 for each in estimates) >= 19
+
+
+def test_a_tensor_of_tiny_values_has_a_norm():
+    ((_, (norm, *_)),) = results(
+        torch.randn(100, generator=torch.Generator().manual_seed(0)) * 1e-30
+    )
+    assert 1e-30 < norm < 1e-28
 
 
 @pytest.mark.parametrize("size", [3000, 300_000])

@@ -173,20 +173,21 @@ class Transfer:
 
 def _add_up(sums: _Sums, results: Results) -> None:
     digests, sketches = results
-    floats = [0.0] * len(sums.rows) if sums.sketches is None else sums.sketches.tolist()
-    large = floats[len(sums.rows) :]
-    for number, ticket in enumerate(sums.large):
-        sketches[ticket] = large[number * (SKETCH + 1) : (number + 1) * (SKETCH + 1)]
-    for (ticket, row, sketch), digest, value in zip(
-        sums.rows, sums.digests.tolist(), floats, strict=False
+    # The norm and the projections of each copied row, and then of each large tensor.
+    floats = [] if sums.sketches is None else sums.sketches.view(-1, SKETCH + 1).tolist()
+    sketches.update(zip(sums.large, floats[len(sums.rows) :], strict=True))
+    for at, ((ticket, row, sketch), digest) in enumerate(
+        zip(sums.rows, sums.digests.tolist(), strict=True)
     ):
         weight, factors = _weights_of_row(row)
         digests[ticket] += digest * weight
-        if sketch and abs(value) < _LARGEST:
+        if sketch and (values := floats[at])[0] < _LARGEST:
             total = sketches.get(ticket) or sketches.setdefault(ticket, [0.0] * (SKETCH + 1))
-            total[0] = math.hypot(total[0], value)
+            # The squares of tiny values underflow on the device, but their projections do not.
+            norm = max(values[0], math.hypot(*values[1:]) / SKETCH)
+            total[0] = math.hypot(total[0], norm)
             for number, factor in enumerate(factors, 1):
-                total[number] += value * factor
+                total[number] += values[number] * factor
 
 
 class _Queue:
@@ -201,8 +202,8 @@ class _Queue:
         self._elements = self._buffer.view(-1).view(dtype)
         columns = _weight(torch.arange(_ROW, device=device))
         self._column_weights = columns[: self._words]
-        self._column_factors = _factor(columns, 0).float() / 256
-        self._row_factors = self._column_factors[None, :0]
+        self._column_factors = [_factor(columns, number).float() / 256 for number in range(SKETCH)]
+        self._row_factors = self._column_factors[0][None, :0]
         self._used = 0  # rows of the buffer
         self._forget()
 
@@ -234,13 +235,17 @@ class _Queue:
         words, self._used = self._buffer[: self._used], 0
         self._row_digests.append((words >> _SHIFT).add_(words).mul_(self._column_weights).sum(1))
         if _has_sketch(self._dtype):
-            self._row_sketches.append(self._sketch_rows(words.view(self._dtype)))
+            # A tensor may have only one row, so each projection needs its own column factors.
+            rows = words.view(self._dtype).float()
+            projections = [torch.mv(rows, factors) for factors in self._column_factors]
+            norms = torch.linalg.vector_norm(rows, dim=1)
+            self._row_sketches.append(torch.stack([norms, *projections], 1).view(-1))
         words.zero_()
 
     def _sketch_rows(self, rows: Tensor) -> Tensor:
         most = _ROWS_ON_A_CPU if rows.is_cpu else _ROWS_ON_A_CARD
         if rows.dtype is torch.float32 or len(rows) <= most:
-            return torch.mv(rows.float(), self._column_factors)
+            return torch.mv(rows.float(), self._column_factors[0])
         return torch.cat([self._sketch_rows(block) for block in rows.split(most)])
 
     def sketch(self, ticket: int, rows: Tensor) -> None:

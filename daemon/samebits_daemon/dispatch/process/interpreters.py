@@ -11,6 +11,7 @@ from pathlib import Path
 
 from samebits.errors import InvalidRequestError
 from samebits_daemon.dispatch.process import bootstrap
+from samebits_daemon.model.names import is_printable
 
 Interpreters = Mapping[str, str]  # by name: the absolute path of a Python, or of its environment
 
@@ -28,7 +29,7 @@ def check_name(name: str) -> str:
 
 def absolute(text: str, folder: Path = Path()) -> str:
     """Make the path absolute. Symlinks are kept: a venv's Python links to one without its torch."""
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or not is_printable(text):
         raise InvalidRequestError(f"{text!r} is not the path of a Python")
     path = folder / os.path.expanduser(text)  # noqa: PTH111  (Path's raises on an unknown user)
     if "/" not in text and not path.exists() and (command := shutil.which(text)):

@@ -10,6 +10,7 @@ from samebits.errors import InvalidRequestError, NotFoundError
 from samebits.records import Baseline, Check, Diff, FlagValue, State, Sweep
 from samebits_daemon.model.evidence import Reference
 from samebits_daemon.model.flags.values import Flags
+from samebits_daemon.model.names import is_printable
 from samebits_daemon.store.db.codec import decode, encode
 from samebits_daemon.store.db.database import Database, chunks, upsert
 from samebits_daemon.store.repositories.sweeps import read_sweep, sweep_key
@@ -48,7 +49,7 @@ class BaselineRepository:
 
         The default schedule is the sweep's own.
         """
-        if not schedule.isprintable() or schedule != schedule.strip() or len(schedule) > 200:
+        if not is_printable(schedule) or schedule != schedule.strip() or len(schedule) > 200:
             raise InvalidRequestError(f"{schedule[:200]!r} is not the name of a schedule")
         with self._database.writing() as connection:
             key = sweep_key(connection, sweep_id)
