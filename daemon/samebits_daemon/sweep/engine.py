@@ -11,16 +11,15 @@ from samebits.errors import InvalidRequestError, LimitError, SamebitsError
 from samebits.records import ConfigSummary, State, Sweep
 from samebits_daemon.dispatch.fleet import Fleet
 from samebits_daemon.dispatch.task_dispatcher import CANCELLED, TaskDispatcher
-from samebits_daemon.judge.evidence import JudgeContext
 from samebits_daemon.judge.summary.totals import SweepTotals
 from samebits_daemon.model.configs import Config
 from samebits_daemon.model.names import listed
 from samebits_daemon.model.plan import Plan
-from samebits_daemon.model.rounding import RoundingLimits
 from samebits_daemon.store import Store
 from samebits_daemon.store.db.database import StoreError
 from samebits_daemon.sweep.baseline.new_findings import NewFindingMarker
 from samebits_daemon.sweep.baseline.service import against_baseline
+from samebits_daemon.sweep.evidence.context import judge_context
 from samebits_daemon.sweep.evidence.distances import Distances
 from samebits_daemon.sweep.evidence.known_references import KnownReferences
 from samebits_daemon.sweep.evidence.references import References
@@ -189,17 +188,7 @@ def _judge(
 ) -> Sweep:
     made = references.for_observed(planned, recorded.ran)
     distances = Distances(store)
-    context = JudgeContext(
-        devices={device.id: device for device in selection.devices},
-        configs={config.name: config.flags for config in configs},
-        read_back=recorded.read_back,
-        reference_torch=selection.cpus[0].torch,
-        limits=RoundingLimits.asked_by(progress.sweep.request),
-        distance=distances.between,
-        local=distances.local,
-        processes=progress.sweep.request.processes,
-        timeout_seconds=progress.sweep.request.timeout_seconds,
-    )
+    context = judge_context(progress.sweep.request, selection, configs, recorded, distances)
     totals = SweepTotals(selection.devices, progress.sweep.reference_device)
     judging = SweepJudge(store, progress, references, distances, totals)
     judging.run(context, made, len(planned))
