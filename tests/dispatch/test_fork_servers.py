@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -68,6 +69,18 @@ def test_nothing_passes_from_one_runner_to_the_next(starter, tmp_path, monkeypat
 def test_a_variable_that_an_import_may_read_gets_another_server(starter, tmp_path):
     usual = look(starter, tmp_path)
     assert look(starter, tmp_path, flags={"aten_isa": "default"})["agent"] != usual["agent"]
+
+
+def test_a_runner_that_will_observe_imports_torch_with_its_own_thread_count(starter, tmp_path):
+    preparing = look(starter, tmp_path, flags={"threads": 1})
+    job = jobs.deeds(CPU, tmp_path, "look", flags={"threads": 1})
+    with closing(Agent(os.environ, Scratch(), starter=starter)) as node:
+        jobs.run(node, replace(job, process=0, observes_later=True))
+    observing = jobs.noted(tmp_path, "seen")
+    assert observing["agent"] != preparing["agent"]
+    assert (
+        b"\0OMP_NUM_THREADS=1\0" in b"\0" + Path(f"/proc/{observing['agent']}/environ").read_bytes()
+    )
 
 
 READS = """

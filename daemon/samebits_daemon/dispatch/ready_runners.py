@@ -49,7 +49,9 @@ class ReadyRunners:
                 self._node.finish(self._started.pop().job)
 
     def _start_next(self, job: Job, stopped: Callable[[], bool]) -> None:
-        loading = replace(job, tasks=tuple(map(Load, job.suites)), keep_alive=True)
+        loading = replace(
+            job, tasks=tuple(map(Load, job.suites)), keep_alive=True, observes_later=True
+        )
         for flags, process in self._upcoming[: self._together]:
             started = self._node.start(replace(loading, flags=dict(flags), process=process))
             self._started.append(ReadyRunner((flags, process), started))

@@ -219,6 +219,7 @@ class Job(Message, frozen=True):
     # memory layout with no other runner.
     process: int | None = None
     processes: int = 1  # how many numbers later jobs will use, so that they can be got ready
+    observes_later: bool = False  # it only imports now, and a job that continues it will observe
 
 
 class Batch(Message, frozen=True):

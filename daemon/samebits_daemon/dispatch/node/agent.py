@@ -166,6 +166,7 @@ class Agent:
                 memory_limit_gib=job.memory_limit_gib,
                 process=job.process,
                 processes=job.processes,
+                observes_later=job.observes_later,
             )
         )
 

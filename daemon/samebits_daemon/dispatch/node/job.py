@@ -75,6 +75,7 @@ class RunningJob:
         memory_limit_gib: float | None = None,
         process: int | None = None,
         processes: int = 1,
+        observes_later: bool = False,
     ) -> None:
         self.outputs = outputs
         self._resources = resources
@@ -89,7 +90,11 @@ class RunningJob:
         self._keep_alive = keep_alive
         self._wanted = wanted or {}
         self._process, self._processes = process, processes
-        self._prepares = bool(tasks) and isinstance(tasks[0], Probe | Load | Freeze | Examination)
+        self._prepares = (
+            not observes_later
+            and bool(tasks)
+            and isinstance(tasks[0], Probe | Load | Freeze | Examination)
+        )
         self._suites = {suite.name: suite for suite in suites}
 
         self._runner: RunnerProcess | None = None
