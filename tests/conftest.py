@@ -1,7 +1,12 @@
 import os
 
 import pytest
+import torch
 from hypothesis import settings
+
+from samebits import Device
+from samebits._workload import declared
+from samebits_daemon.runner.devices.flags import ActiveFlags
 
 _OF_THE_USER = ("SAMEBITS_STORE_URL", "SAMEBITS_TOKEN", "SAMEBITS_TLS")
 _LONG = (
@@ -28,6 +33,18 @@ def _never_the_real_home(tmp_path_factory):
         # Tests run several runners on few cores, where threads that spin starve each other.
         patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _the_same_process_for_each_file():
+    """Loading a workload file changes the process, and a worker gets files in no fixed order."""
+    flags = ActiveFlags({}, Device(id="cpu:here", node="here", vendor="cpu", model="", torch=""))
+    dtype, workloads = torch.get_default_dtype(), [*declared]
+    torch.manual_seed(0)
+    yield
+    declared[:] = workloads
+    torch.set_default_dtype(dtype)
+    assert flags.restore()
 
 
 def pytest_collection_modifyitems(items):
