@@ -63,6 +63,7 @@ class CapturedCall:
     source: str = ""  # the user's FILE:LINE
     draws: bool = False  # whether it drew random numbers in the job
     terms: int = 0  # the most that its kernel may add up in the result's own dtype
+    without_terms: str = ""  # an output that is no such sum
 
 
 class Reduction(StrEnum):

@@ -21,6 +21,8 @@ from samebits_daemon.messages import (
     Examination,
     Freeze,
     Load,
+    Perturb,
+    PerturbElements,
     Probe,
     ReadBack,
     Result,
@@ -37,11 +39,15 @@ from samebits_daemon.tensors.blob_store import BlobStore
 START_SECONDS = 300.0  # a cold import of torch from a network file system takes minutes
 LOAD_SECONDS = 60.0
 _BYTES_PER_DEADLINE = 256 << 20
+_DEADLINES_FOR_FLOORS = 8  # a set of floors runs the reference 5 to 18 times
 
 
 def _time_factor(task: Task) -> int:
     """samebits' own runs of a case have one thread, and pass over its inputs many times."""
-    return 1 + task.case.size // _BYTES_PER_DEADLINE if isinstance(task, Examination) else 1
+    if not isinstance(task, Examination):
+        return 1
+    runs = _DEADLINES_FOR_FLOORS if isinstance(task, Perturb | PerturbElements) else 1
+    return runs * (1 + task.case.size // _BYTES_PER_DEADLINE)
 
 
 @dataclass(frozen=True, kw_only=True)

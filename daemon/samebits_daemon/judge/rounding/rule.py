@@ -37,11 +37,13 @@ def _is_noise_around_zero(scored: Score) -> bool:
 
 
 def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[Score]:
+    return [_allowing_for_long_sums(evidence, each) for each in _scores(evidence, result, other)]
+
+
+def _scores(evidence: CheckEvidence, result: str, other: str) -> list[Score]:
     scores = [by_largest(evidence, each) for each in comparable(evidence, result, other)]
     reference = evidence.reference
     if not reference or not reference.elementwise or reference.reason:
-        return scores
-    if _is_large_captured(evidence, sum(each.difference.size for each in scores)):
         return scores
     needs_elements = partial(_needs_elements, against_reference=_is_reference(evidence, other))
     if not any(map(needs_elements, scores)):
@@ -55,9 +57,16 @@ def scores_by_output(evidence: CheckEvidence, result: str, other: str) -> list[S
     ]
 
 
-def _is_large_captured(evidence: CheckEvidence, elements: int) -> bool:
-    """A real step has dozens of such results, and the floors of each would take a minute."""
-    return evidence.case.captured is not None and elements > _MANY_ELEMENTS
+def _allowing_for_long_sums(evidence: CheckEvidence, scored: Score) -> Score:
+    """A captured op that adds in its own dtype may lose half an error unit in each addition."""
+    call, difference = evidence.case.captured, scored.difference
+    if not call or scored.rating is not Rating.BEYOND or difference.output == call.without_terms:
+        return scored
+    # Many such errors partly cancel. And however many terms a sum loses, it stays near its size.
+    lost = min(call.terms / 2, scored.limit * math.sqrt(call.terms))
+    if scored.units <= scored.limit + lost and difference.max_abs <= 2 * difference.scale:
+        return replace(scored, rating=Rating.UNDECIDED, doubt=Doubt.LONG_SUM)
+    return scored
 
 
 def comparable(evidence: CheckEvidence, result: str, other: str) -> Distance:
@@ -121,12 +130,8 @@ def _by_element(
 def allowing_for_choices(evidence: CheckEvidence, scored: Score, *sides: Observed) -> Score:
     """Gives no verdict on an op with several right answers, unless both sides chose the same one.
 
-    The runner makes that choice for eager code, but cannot for compiled code. A captured op that
-    adds in its own dtype has several too, as far apart as the errors of its terms add up to.
+    The runner makes that choice for eager code, but cannot for compiled code.
     """
-    terms = evidence.case.captured.terms if evidence.case.captured else 0
-    if scored.rating is Rating.BEYOND and scored.units <= scored.limit * math.sqrt(terms):
-        return replace(scored, rating=Rating.UNDECIDED, doubt=Doubt.LONG_SUM)
     op = evidence.case.traits.not_unique if evidence.case.traits else ""
     if op and scored.rating is Rating.BEYOND and not all(s.runs.canonical for s in sides):
         return replace(scored, rating=Rating.UNDECIDED, doubt=f"{op} has several right answers")
@@ -146,8 +151,9 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     error, scale, tiny = difference.max_abs, difference.scale, rounding.tiny
     fails_without_floor = error > limit * eps * (scale + tiny)  # subnormals count in full
     unit = rounding.unit(scale, 0.0)
-    # A floor for every transform costs seconds, and below the limit it changes no verdict.
-    costly = evidence.check is Check.TRANSFORMS or _is_large_captured(evidence, difference.size)
+    # These floors cost seconds each, and below the limit a floor changes no verdict.
+    is_large = evidence.case.captured is not None and difference.size > _MANY_ELEMENTS
+    costly = evidence.check is Check.TRANSFORMS or is_large
     enough = limit if costly else 1
     if error <= enough * unit and not fails_without_floor:
         return scored(Rating.ROUNDING, error / unit)

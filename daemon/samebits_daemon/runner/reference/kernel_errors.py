@@ -19,7 +19,7 @@ _AS_ACCURATE_AS_THEIR_ARGUMENTS = re.compile(
     r"|minimum|mul|neg|pow|reciprocal|r?sqrt|r?sub|silu|to_copy|where"
     r"|((leaky_)?relu|sigmoid)(_backward)?|(tanh|threshold)_backward"
     r"|(b?add)?b?mm|(add)?mv|dot|(cum)?sum|mean|var|std|linalg_vector_norm"
-    r"|(safe_)?softmax|(log_)?softmax_backward_data|native_(batch|group|layer)_norm(_legit)?"
+    r"|(safe_)?softmax|softmax_backward_data|native_(batch|group|layer)_norm(_legit)?"
     r"|cat|stack|embedding_(bag|dense_backward)|index_(add|put|put_impl)|scatter_add"
     r"|(adaptive_)?(avg|max)_pool.*|upsample_nearest.*|(mse|nll)_loss.*|fused_(adamw?|sgd)"
 )
@@ -49,6 +49,8 @@ def cancels_against(op: Op, given: list[Tensor], result: Tensor) -> Terms | None
         return Terms(reduce(torch.maximum, sizes).clamp_min(_LEAST_CONSTANT) * upstream)
     if name in ("log_softmax", "logsumexp"):  # a sum that is near 1 is rounded before its logarithm
         return Terms(torch.ones(()), in_float32=False)
+    if name == "log_softmax_backward_data" and sizes:  # it rounds a probability that is near 1
+        return Terms(sizes[0])
     if name in ("cdist_forward", "euclidean_dist"):  # the root of x² + y² - 2xy, which cancels
         squares = sum(_size(each).square().sum(-1).amax() for each in given if each.numel())
         return Terms(

@@ -1,7 +1,5 @@
 """Makes a workload of each op in a capture, and refuses any that is not a tensor op."""
 
-import math
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +10,7 @@ from samebits.errors import InvalidRequestError
 from samebits.records import Status
 from samebits_daemon.model.captures import CapturedOp, parse_index
 from samebits_daemon.model.cases import CapturedCall, Suite, WorkloadInfo
+from samebits_daemon.suites.capture.long_sums import longest_sum, without_long_sum
 from samebits_daemon.suites.capture.samples import sample_of, texts_in
 from samebits_daemon.suites.workload import Call, CallParts, Sample, Workload
 from samebits_daemon.tensors.blob_store import BlobStore
@@ -35,12 +34,6 @@ _UNSPECIFIED = {
     "_scaled_dot_product_efficient_attention": (1,),
     "_efficient_attention_forward": (1,),
 }
-# On some device, these add one term after another in their result's dtype. In bfloat16, a bias's
-# gradient is then off by several per cent. Others add in float32, or in pairs.
-_SUMS_IN_OWN_DTYPE = re.compile(
-    r"(\w*(norm|embedding|convolution|attention|pool|pad|upsample|grid_sampler|unfold)\w*_backward"
-    r"|index_(add|put|reduce)|scatter|put|col2im|nll_loss|cumsum|(linalg_vector_|foreach_)?norm)\w*"
-)
 
 
 def captured_workloads(suite: Suite, tensors: BlobStore) -> list[Workload]:
@@ -61,7 +54,12 @@ def _workload(entry: CapturedOp, tensors: BlobStore) -> Workload:
         return op if is_plain else partial(replayed, op, entry.on_host, unspecified)
 
     dtypes = (entry.dtype,)
-    about = CapturedCall(source=entry.source, draws=entry.draws, terms=_terms(entry))
+    about = CapturedCall(
+        source=entry.source,
+        draws=entry.draws,
+        terms=longest_sum(entry),
+        without_terms=without_long_sum(entry),
+    )
     return Workload(
         info=WorkloadInfo(name=entry.name, dtypes=dtypes, only=dtypes, captured=about),
         samples=lambda _: [sample_of(entry, tensors)],
@@ -94,12 +92,6 @@ def _unspecified(op: Op, entry: CapturedOp) -> tuple[int, ...]:
     if name in ("native_batch_norm", "cudnn_batch_norm") and entry.args[5:6] == (False,):
         name = "_native_batch_norm_legit_no_training"
     return *schema_of(op).opaque, *_UNSPECIFIED.get(name, ())
-
-
-def _terms(entry: CapturedOp) -> int:
-    if not _SUMS_IN_OWN_DTYPE.fullmatch(entry.op.split(".")[1].lstrip("_")):
-        return 0
-    return min(max((math.prod(each.shape) for each in entry.tensors), default=0), 2**62)
 
 
 def library_for(suite: Suite, workload: str) -> str:
