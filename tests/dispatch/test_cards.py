@@ -6,7 +6,7 @@ import pytest
 
 from samebits.records import Device
 from samebits_daemon.dispatch.device_masks import mask_for
-from samebits_daemon.dispatch.node.unseen_cards import unseen_cards
+from samebits_daemon.dispatch.node.unseen_cards import installed_cards, unseen_cards
 
 NVIDIA, AMD, INTEL = "0x10de", "0x1002", "0x8086"
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
@@ -132,3 +132,17 @@ def test_cards_without_addresses_are_counted(machine):
 def test_a_card_is_masked_within_the_nodes_mask(vendor, environment, mask):
     name = "xpu:1" if vendor == "intel" else "cuda:1"
     assert mask_for(device(vendor, torch_device=name), environment) == mask
+
+
+def test_installed_cards_are_counted_whoever_may_use_them(machine):
+    assert installed_cards(machine.root) == 0
+    machine.plug("0000:17:00.0", NVIDIA, "nvidia")
+    machine.plug("0000:18:00.0", NVIDIA, "nvidia", given=False)  # outside this container
+    machine.plug("0000:19:00.0", NVIDIA, "vfio-pci")
+    machine.plug("0000:2a:00.0", AMD, "amdgpu", "0x120000")
+    assert installed_cards(machine.root) == 4
+    machine.plug("0000:17:00.1", NVIDIA, "snd_hda_intel", "0x040300")
+    machine.plug("0000:00:02.0", INTEL, "i915")
+    machine.plug("0000:17:00.4", NVIDIA, "nvidia")
+    (machine.root / "sys/bus/pci/devices/0000:17:00.4/physfn").mkdir()
+    assert installed_cards(machine.root) == 4

@@ -52,6 +52,17 @@ def test_a_flipped_bit_names_its_card_and_the_folder_is_only_read(golden, tmp_pa
     assert contents(golden) == before
 
 
+def test_a_node_that_lacks_a_card_is_unknown_until_it_is_recorded(golden, tmp_path):
+    (file,) = shutil.copytree(golden, tmp_path / "golden").glob("*.json")
+    recorded = json.loads(file.read_text())
+    (here,) = recorded["card_counts"]
+    file.write_text(json.dumps(recorded | {"card_counts": [here + 1]}))
+    said = gate("sound", "check", file.parent, *PATIENT, status=3).stdout
+    assert said.startswith(f"unknown: this node has {here} GPU")
+    gate("sound", "record", *NARROW, "-o", file.parent, status=0)
+    assert json.loads(file.read_text())["card_counts"] == [here, here + 1]
+
+
 def test_a_hung_card_does_not_hang_the_check(golden):
     assert gate("hanging", "check", golden, "--budget", 5, status=3).stdout.startswith("unknown: ")
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samebits.records import Status
+from samebits_daemon.gate.devices import missing_cards
 from samebits_daemon.gate.verdicts import NodeVerdict, judge
 from samebits_daemon.messages import Result
 from tests.gate.scripted import HANGS, RIGHT, ScriptedNode, gives, ran
@@ -93,3 +94,24 @@ def test_a_node_is_healthy_only_if_all_of_it_was_tested():
     assert NodeVerdict((healthy,), ("A card cannot be opened.",)).verdict == "unknown"
     assert NodeVerdict().verdict == "unknown"
     assert NodeVerdict((unknown, faulty), ("A card cannot be opened.",)).verdict == "faulty"
+
+
+@pytest.mark.parametrize(
+    ("installed", "recorded", "expected"),
+    [
+        (7, [(8,)], 8),
+        (7, [(4, 8)], 8),
+        (3, [(4, 8)], 4),
+        (0, [(8,)], 8),
+        (4, [(4,), (8,)], 8),
+        (8, [(8,)], None),
+        (4, [(4, 8)], None),
+        (8, [(1,)], None),
+        (2, [()], None),
+    ],
+)
+def test_a_missing_card_is_noticed(installed, recorded, expected):
+    problems = missing_cards(installed, recorded)
+    assert [f"a recorded node had {expected}." in each for each in problems] == [True] * bool(
+        expected
+    )

@@ -16,9 +16,10 @@ from samebits.records import Device
 from samebits_daemon.dispatch.concurrency import parallel_map
 from samebits_daemon.dispatch.fleet import NodeLostError
 from samebits_daemon.dispatch.node.agent import Agent
+from samebits_daemon.dispatch.node.unseen_cards import installed_cards
 from samebits_daemon.dispatch.process.scratch import Scratch
 from samebits_daemon.gate.device_run import DeviceRun
-from samebits_daemon.gate.devices import cards_or_cpu, differences
+from samebits_daemon.gate.devices import cards_or_cpu, differences, missing_cards
 from samebits_daemon.gate.golden import GoldenFolder
 from samebits_daemon.gate.verdicts import DeviceVerdict, NodeVerdict, Verdict, judge
 from samebits_daemon.model.names import listed
@@ -82,8 +83,10 @@ class NodeCheck:
             devices = self._chosen(agent)
             self._step = f"reading {self._folder.path}"
             self._devices = [self._prepared(device, inputs) for device in devices]
-            self._step = ""
             runs = [each for each in self._devices if isinstance(each, DeviceRun)]
+            recorded = [each.golden.card_counts for each in runs]
+            self._problems += missing_cards(installed_cards(), recorded)
+            self._step = ""
             parallel_map(partial(self._guarded, agent), runs)
         except Exception as error:
             self._failed(error)

@@ -65,6 +65,7 @@ class Golden(Struct, kw_only=True):
     format: int = FORMAT
     recorded_at: datetime
     device: Device  # one of those that it was recorded on
+    card_counts: tuple[int, ...] = ()  # the GPUs of each node that it was recorded on
     suites: tuple[GoldenSuite, ...]
     configs: dict[Text, dict[Text, FlagValue]]
     cases: dict[Text, Case]  # by id

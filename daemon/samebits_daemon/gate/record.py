@@ -9,6 +9,7 @@ from pathlib import Path
 from samebits.errors import InvalidRequestError, UnavailableError
 from samebits.records import Check, Device, Kind, Observation, State, Status, Sweep, SweepRequest
 from samebits_daemon.dispatch.local_fleet import LocalFleet
+from samebits_daemon.dispatch.node.unseen_cards import installed_cards
 from samebits_daemon.gate.devices import cards_or_cpu
 from samebits_daemon.gate.golden import Expected, Golden, GoldenFolder, GoldenSuite
 from samebits_daemon.judge.peers import against_autotuning
@@ -38,6 +39,7 @@ class Recorded:
 
     devices: tuple[str, ...]
     model: str
+    cards: int = 0  # on the node's PCI bus, of any kind
     file: str = ""
     results: int = 0
     seconds: float = 0.0  # that a check will compute for, without starting processes
@@ -67,7 +69,9 @@ def record(
             for group in dict.fromkeys(device.peer_group for device in devices)
         ]
         for golden, recorded in kinds:
-            _require_agreement(folder, golden, recorded)
+            if earlier := _earlier(folder, golden):
+                _require_agreement(folder, golden, earlier, recorded)
+                golden.card_counts = tuple(sorted({*golden.card_counts, *earlier.card_counts}))
         for golden, recorded in kinds:
             try:
                 recorded.file = str(folder.write(golden, store.tensors))
@@ -120,7 +124,7 @@ def _require_healthy(store: Store, sweep: Sweep) -> None:
 def _kind(
     store: Store, sweep_id: str, plan: Plan, peers: Sequence[Device]
 ) -> tuple[Golden, Recorded]:
-    recorded = Recorded(tuple(each.id for each in peers), peers[0].model)
+    recorded = Recorded(tuple(each.id for each in peers), peers[0].model, installed_cards())
     cases = {(c.suite, c.workload, c.sample, c.dtype): c for c in store.cases.get_cases(sweep_id)}
     alike: dict[tuple[str, Check, str], tuple[Case, list[Observation]]] = {}
     for each in store.observations.list_observations(sweep_id):
@@ -157,6 +161,7 @@ def _kind(
     golden = Golden(
         recorded_at=now(),
         device=peers[0],
+        card_counts=(recorded.cards,),
         suites=tuple(suites),
         configs={config.name: config.flags for config in plan.configs},
         cases=kept,
@@ -179,14 +184,17 @@ def _reasons_to_leave_out(
             yield "kernels are chosen by timing"
 
 
-def _require_agreement(folder: GoldenFolder, golden: Golden, recorded: Recorded) -> None:
-    """Recording again on a faulty node must not replace right results with wrong ones."""
+def _earlier(folder: GoldenFolder, golden: Golden) -> Golden | None:
     try:
-        earlier = folder.read(golden.device)
+        return folder.read(golden.device)
     except InvalidRequestError:  # damaged, or for older suites: recording again is the remedy
-        return
-    if earlier is None:
-        return
+        return None
+
+
+def _require_agreement(
+    folder: GoldenFolder, golden: Golden, earlier: Golden, recorded: Recorded
+) -> None:
+    """Recording again on a faulty node must not replace right results with wrong ones."""
     digests = {
         (each.case, each.check, each.config): each.digest
         for each in earlier.results

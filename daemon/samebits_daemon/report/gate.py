@@ -106,6 +106,8 @@ def recorded_text(kinds: Sequence["Recorded"]) -> str:
         devices = count(len(kind.devices), "device")
         yield f"Recorded {count(kind.results, 'result')} of {kind.model}, on {devices}."
         yield f"file      {kind.file}"
+        if kind.cards:
+            yield f"node      {count(kind.cards, 'GPU')} on its PCI bus; a check expects as many"
         yield f"time      a check computes for about {kind.seconds:.1f} s, after starting torch"
         for why, workloads in kind.left_out.items():
             yield f"left out  cases of {listed(workloads)}: {why}"

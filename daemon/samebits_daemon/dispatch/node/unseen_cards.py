@@ -71,15 +71,26 @@ def listed_cards(environment: Mapping[str, str], root: Path = Path("/")) -> list
     ]
 
 
+def installed_cards(root: Path = Path("/")) -> int:
+    """How many cards are on the PCI bus. Masks, containers and partitions do not change it."""
+    folders = list((root / "sys/bus/pci/devices").glob("*"))
+    cards = [folder for vendor_id in _VENDORS for folder in _on_bus(vendor_id, folders)]
+    return sum(not (folder / "physfn").exists() for folder in cards)
+
+
 def _cards(vendor_id: str, folders: Sequence[Path], root: Path) -> list[_Card]:
+    on_bus = _on_bus(vendor_id, folders)
+    return [_Card(folder.name, _driver(folder)) for folder in on_bus if _is_ours(folder, root)]
+
+
+def _on_bus(vendor_id: str, folders: Sequence[Path]) -> list[Path]:
     vendor = _VENDORS[vendor_id]
     return [
-        _Card(folder.name, _driver(folder))
+        folder
         for folder in folders
         if read(folder / "vendor") == vendor_id
         and read(folder / "class").startswith(vendor.classes)
         and not _is_built_in(folder, vendor)
-        and _is_ours(folder, root)
     ]
 
 
