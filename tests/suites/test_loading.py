@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from samebits import InvalidRequestError
-from samebits_daemon.suites import loading
+from samebits_daemon.messages import Freeze, Load
+from samebits_daemon.suites import neighbours
 from samebits_daemon.suites.loading import load_suite
 from samebits_daemon.sweep.planning.sources import read_suite
+from tests.runner.large_cases import Runner
 from tests.suites.projects import project, write
 
 PACKAGE = {"pkg/__init__.py": "", "pkg/util.py": "K = 2"}
@@ -22,7 +24,7 @@ def root(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(sys, "argv", ["runner"])
     yield root
-    loading._forget_neighbours()
+    neighbours._remove_modules()
 
 
 def constant(suite):
@@ -146,3 +148,33 @@ def test_a_script_shows_its_own_message_and_points_to_trace(root, script, said):
     assert said in str(raised.value)
     assert "samebits trace -- python " in str(raised.value)
     assert "my train.py' ARGUMENTS" in str(raised.value)
+
+
+LATE_IMPORT = """
+import samebits, torch
+
+@samebits.workload(inputs=lambda: (torch.ones(()),))
+def scaled(x):
+    from util import K
+    return x * K
+"""
+
+
+def test_an_import_inside_a_function_finds_its_own_files_module(root):
+    """A soak or a rerun goes back and forth between files, in one runner."""
+    runner, cases = Runner(root, LATE_IMPORT), {}
+    for name, factor in (("two", 2), ("three", 3)):
+        (root / name).mkdir()
+        (root / name / "util.py").write_text(f"K = {factor}")
+        (root / name / f"{name}.py").write_text(LATE_IMPORT)
+        runner.answer(Load(read_suite(root / name / f"{name}.py")))
+        (cases[factor],) = runner.answer(Freeze(name, "scaled", "")).cases
+    for factor in (2, 3, 2, 3):
+        (output,) = runner.outputs(runner.observe(cases[factor]).kept[0]).values()
+        assert output.item() == factor
+
+
+def test_a_file_does_not_find_the_modules_of_an_earlier_one(root):
+    load_suite(read_suite(project(root, "a/x.py", "from util import K", {"a/util.py": "K = 2"})))
+    with pytest.raises(InvalidRequestError, match="No module named 'util'"):
+        load_suite(read_suite(project(root, "b/y.py", "from util import K", {})))

@@ -161,6 +161,8 @@ class Worker:
             )
         _default_to(default_dtype)
         self._last = workloads[name]
+        if self._last.neighbours:
+            self._last.neighbours.activate()
         return suite, self._last
 
     def _prepared(self, case: Case, check: Check) -> PreparedCase:

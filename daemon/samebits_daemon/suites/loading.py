@@ -1,23 +1,20 @@
 """Turns a suite into its workloads. A user's file is run from the source that came with it."""
 
 import importlib
-import importlib.abc
 import importlib.util
-import linecache
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
-from pathlib import Path
-from types import ModuleType
 from typing import Any, TextIO, cast
 
 from samebits._workload import declared
 from samebits.errors import InvalidRequestError
 from samebits_daemon.model.cases import Suite
 from samebits_daemon.suites.capture.workloads import captured_workloads
+from samebits_daemon.suites.neighbours import Neighbours, SourceLoader
 from samebits_daemon.suites.workload import Workload, from_declaration
 from samebits_daemon.tensors.blob_store import BlobStore
 from samebits_daemon.torch_core.classes import SUITE_MODULE, current_classes
@@ -50,8 +47,8 @@ def load_suite(suite: Suite, tensors: BlobStore | None = None) -> dict[str, Work
 
 
 def _load_file(suite: Suite, tensors: BlobStore | None) -> list[Workload]:
-    _forget_neighbours()
-    sys.meta_path.insert(0, _Neighbours(suite))
+    neighbours = Neighbours(suite)
+    neighbours.activate()
     declared.clear()
     with _explaining_failures(suite):
         if suite.module:
@@ -59,13 +56,15 @@ def _load_file(suite: Suite, tensors: BlobStore | None) -> list[Workload]:
         else:
             _run_alone(suite, tensors)
     classes = current_classes()
-    return [replace(from_declaration(each), classes=classes) for each in declared]
+    return [
+        replace(from_declaration(each), classes=classes, neighbours=neighbours) for each in declared
+    ]
 
 
 def _run_alone(suite: Suite, tensors: BlobStore | None) -> None:
     # Not under the file's own name: a user's `random.py` must not replace the library's.
     name = SUITE_MODULE + suite.digest
-    loader = _Source(suite.path, suite.source)
+    loader = SourceLoader(suite.path, suite.source)
     module = importlib.util.module_from_spec(ModuleSpec(name, loader))
     sys.modules[name] = module
     if suite.tensors and tensors:  # samebits.check wrote it
@@ -125,50 +124,3 @@ def _exit_message(error: SystemExit, printed: str) -> str:
 def _for_a_script(suite: Suite) -> str:
     script = shlex.quote(suite.path)
     return f"To check a whole script, run `samebits trace -- python {script} ARGUMENTS`"
-
-
-def _forget_neighbours() -> None:
-    """Two files in different folders may each have a neighbour of the same name."""
-    loaders = {
-        n: getattr(m, "__dict__", {}).get("__loader__") for n, m in list(sys.modules.items())
-    }
-    for name, loader in loaders.items():
-        if any(isinstance(each, _Source) for each in (loader, loaders.get(name.partition(".")[0]))):
-            del sys.modules[name]
-
-
-class _Source(importlib.abc.Loader):
-    def __init__(self, path: str, source: bytes) -> None:
-        self._path, self._source = path, source
-
-    def exec_module(self, module: ModuleType) -> None:
-        code = compile(self._source, self._path, "exec", dont_inherit=True)
-        # So that tracebacks, `inspect` and torch.jit find the text on a node without the file.
-        lines = importlib.util.decode_source(self._source).splitlines(keepends=True)
-        linecache.cache[self._path] = (len(self._source), None, lines, self._path)
-        module.__file__ = self._path
-        exec(code, module.__dict__)
-
-
-class _Neighbours(importlib.abc.MetaPathFinder):
-    """Finds the modules that were read with a workload file."""
-
-    def __init__(self, suite: Suite) -> None:
-        self._folder = Path(suite.path).parent
-        self._files, self._folders = suite.neighbours, suite.folders
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        stem = fullname.replace(".", "/")
-        inside = [file for file in self._files if file.startswith(f"{stem}/")]
-        is_package = bool(inside)
-        file = f"{stem}/__init__.py" if is_package else f"{stem}.py"
-        if not is_package and file not in self._files:
-            return None
-        folder = Path(self._folders.get(inside[0] if inside else file, self._folder))
-        loader = _Source(str(folder / file), self._files.get(file, b""))
-        spec = ModuleSpec(fullname, loader, is_package=is_package)
-        if is_package:  # for compiled modules and imports by name, if this node has the folder
-            spec.submodule_search_locations = [str(folder / stem)]
-        return spec

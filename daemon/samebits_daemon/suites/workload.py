@@ -17,6 +17,7 @@ from samebits.records import Check
 from samebits_daemon.model.cases import Case, WorkloadInfo, parse_check
 from samebits_daemon.model.dtypes import CONVERTIBLE, parse_dtype
 from samebits_daemon.model.names import is_printable
+from samebits_daemon.suites.neighbours import Neighbours
 from samebits_daemon.torch_core.captured import Captured, module_state
 from samebits_daemon.torch_core.classes import Classes
 
@@ -67,6 +68,7 @@ class Workload:
     reference_state: frozenset[str] = frozenset()  # the names of the state that it uses
     is_users: bool = False
     classes: Classes = field(default_factory=dict)  # those that its inputs may have
+    neighbours: Neighbours | None = None  # a function may import one when it is called
 
 
 def _caller(function: Callable[..., Any], names: Collection[str] | None) -> Call:
