@@ -91,13 +91,27 @@ def test_a_package_is_found_from_any_folder_and_edits_count(root, monkeypatch):
     assert (constant(first), constant(second)) == (2, 5)
 
 
-def test_an_installed_library_is_not_replaced_by_its_checkout(root, tmp_path, monkeypatch):
-    write(tmp_path / "site", {"kernels/__init__.py": "K = 2"})
+@pytest.mark.parametrize("module", ["kernels/__init__.py", "kernels.py"])
+def test_an_edit_of_a_checkout_wins_over_its_installed_copy(root, tmp_path, monkeypatch, module):
+    write(tmp_path / "site", {module: "K = 2"})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    unbuilt = {"kernels/__init__.py": "from ._compiled import K"}
-    assert (
-        read_suite(project(root, "checks/x.py", "from kernels import K", unbuilt)).neighbours == {}
-    )
+    file = project(root, "checks/x.py", "from kernels import K", {module: "K = 2"})
+    assert read_suite(file).neighbours == {}
+    write(root, {module: "K = 3"})
+    assert constant(read_suite(file)) == 3
+
+
+def test_an_edited_checkout_without_its_compiled_parts_is_refused(root, tmp_path, monkeypatch):
+    sources = {"kernels/__init__.py": "from .ops import K", "kernels/ops.py": "K = 2"}
+    write(tmp_path / "site", sources | {"kernels/_C.so": ""})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    file = project(root, "checks/x.py", "from kernels import K", sources)
+    assert read_suite(file).neighbours == {}
+    write(root, {"kernels/ops.py": "K = 3"})
+    with pytest.raises(InvalidRequestError, match=r"ops\.py differs from the installed kernels"):
+        read_suite(file)
+    write(root, {"kernels/_C.so": ""})
+    assert constant(read_suite(file)) == 3
 
 
 def test_a_project_on_the_python_path_is_still_sent(root, monkeypatch):

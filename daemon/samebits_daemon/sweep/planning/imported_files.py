@@ -46,7 +46,7 @@ class ImportedFiles:
     """What a workload file imports, directly or not. Files go by their path from an import root.
 
     They are looked for beside the file and in `folders`, and then above its package and in the
-    current folder. From those last two, an installed library is left out.
+    current folder. From those last two, a library that is installed unchanged is left out.
     """
 
     def __init__(self, path: Path, source: bytes, folders: Sequence[Path]) -> None:
@@ -101,7 +101,7 @@ class ImportedFiles:
         for folder in (self._root if self._own[1:] else None, _current_folder()):
             if folder and (found := _files_of(module, [folder])):
                 if top not in self._installed:
-                    self._installed[top] = _is_installed(top, *found[-1])
+                    self._installed[top] = _uses_installed(top, *found[-1])
                 return [] if self._installed[top] else found
         return []
 
@@ -133,8 +133,28 @@ def _files_of(module: Sequence[str], folders: Sequence[Path]) -> list[tuple[Path
     return found
 
 
-def _is_installed(name: str, folder: Path, file: str) -> bool:
-    """Whether a library of this name has this file. Such a library may have compiled parts too.
+def _uses_installed(name: str, folder: Path, file: str) -> bool:
+    """Whether an installed library can stand for its checkout in `folder`: it has the same code."""
+    installed = _installed_copy(name, folder, file)
+    if installed is None:
+        return False
+    copies = (each.relative_to(installed.parent) for each in [installed, *installed.rglob("*.py")])
+    both = (each for each in copies if (folder / each).is_file())
+    edited = next(
+        (x for x in both if read_source(folder / x) != read_source(installed.parent / x)), None
+    )
+    compiled = (each.relative_to(installed.parent) for each in installed.rglob("*.so"))
+    if edited and not all((folder / each).exists() for each in compiled):
+        raise InvalidRequestError(
+            f"{folder / edited} differs from the installed {name}, and its folder lacks the "
+            f"compiled parts of {installed}. To test your edits, use `pip install -e`. To test "
+            "the installed library, run samebits and keep the workload file outside that folder"
+        )
+    return edited is None
+
+
+def _installed_copy(name: str, folder: Path, file: str) -> Path | None:
+    """The folder or module of a library of this name that has this file.
 
     It asks a Python that starts as a runner does, since ours may have the current folder first.
     """
@@ -144,8 +164,8 @@ def _is_installed(name: str, folder: Path, file: str) -> bool:
     others = (each for each in entries if each and Path(each).resolve() != folder.resolve())
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(others)}
     said = subprocess.run(command, env=variables, capture_output=True, text=True)
-    places = said.stdout.splitlines()
-    return any((Path(place).parent / file).is_file() for place in places if place)
+    places = map(Path, filter(None, said.stdout.splitlines()))
+    return next((place for place in places if (place.parent / file).is_file()), None)
 
 
 def _parsed(path: Path, source: bytes) -> ast.Module:
