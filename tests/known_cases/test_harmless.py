@@ -62,7 +62,6 @@ def test_a_result_that_is_all_cancellation_scores_low_or_gets_no_verdict(
 @pytest.mark.parametrize(
     ("workload", "reason"),
     [
-        ("rms_norm_in_float32", "drops to float32 inside"),
         ("relu_at_zeros", "sits on a kink"),
         ("overlapping_unpool", "collide"),
         ("draw", "draws from a distribution"),

@@ -95,9 +95,20 @@ def test_a_wrong_lambda_fails_on_a_ray_cluster_and_can_be_explained_afterwards(h
     assert list(home.iterdir()) == [home / "tests"]
 
 
-def test_a_declared_form_is_checked_by_default(home):
+@pytest.mark.parametrize("checks", [(), ["forward"]])
+def test_a_declared_form_is_checked_whichever_checks_are_named(home, checks):
     with pytest.raises(samebits.CheckFailedError, match="variant_mismatch"):
-        samebits.check(doubled, torch.ones(2), same_as=torch.neg, **QUICKLY)
+        samebits.check(doubled, torch.ones(2), same_as=torch.neg, checks=checks, **QUICKLY)
+
+
+def test_the_callers_autocast_reaches_the_runners(home):
+    with torch.autocast("cpu", torch.bfloat16):
+        report = samebits.check(
+            lambda x: x @ x, torch.randn(8, 8), raise_exception=False, processes=1
+        )
+    configs = ("default,autocast=bfloat16", "deterministic,autocast=bfloat16")
+    assert report.sweep.request.configs == configs
+    assert (report.gaps, report.exit_status()) == ((), 0)
 
 
 @pytest.fixture

@@ -45,8 +45,8 @@ def raises(x):
     raise ValueError("planted")
 
 @samebits.workload(**SHARED)
-def drops_to_float32(x):
-    return x.float().sin()
+def drops_to_float16(x):
+    return x.half().float().sin()
 
 @samebits.workload(**SHARED, skip="gradcheck")
 def noisy(x, calls=[]):
@@ -141,7 +141,7 @@ def test_each_workload_is_one_test_with_its_own_outcome(session):
         "raises": "failure",
         "misspelt": "failure",
         "known_wrong": "skipped",  # as JUnit calls an expected failure
-        "drops_to_float32": "skipped",
+        "drops_to_float16": "skipped",
         "skipped": "skipped",
     }
 
@@ -152,8 +152,8 @@ def test_each_outcome_says_why(session, project):
     assert f"SAMEBITS_HOME={project / 'store'} samebits explain " in ends["wrong"].text
     assert "ValueError: planted" in ends["raises"].text
     assert "did you mean 'deterministic'" in ends["misspelt"].text
-    assert "1 of 2 observations ok" in ends["drops_to_float32"].get("message")
-    assert "it drops to float32 inside" in ends["drops_to_float32"].get("message")
+    assert "1 of 2 observations ok" in ends["drops_to_float16"].get("message")
+    assert "it drops to float16 inside" in ends["drops_to_float16"].get("message")
     assert "FindingWarning: noisy: no finding at or above error" in printed
 
 

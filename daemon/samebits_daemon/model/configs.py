@@ -25,6 +25,7 @@ PRESETS: Mapping[str, Flags] = {
     "compiled": {"compile": True},
     "compiled_deterministic": {"compile": True, "deterministic": True},
 }
+DEFAULT_CONFIGS = "default|deterministic"
 _MOST_IN_A_MATRIX = 256
 _MOST_COUNTED = 10**9
 

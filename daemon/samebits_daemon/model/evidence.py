@@ -172,6 +172,7 @@ class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
     test: LocalTest
     units: float
     lost: float = 0.0  # the share of its magnitude that the output lacks by being zero
+    spread: float = 0.0  # the share of its elements that are over a quarter of the limit
     bias: float = 0.0  # under scale and offset, as a share of the mean magnitude
     index: tuple[int | None, ...] = ()  # of the worst element or slice; None is a whole dimension
     # The remaining fields describe the elements that are over the limit.
@@ -196,7 +197,7 @@ class LocalErrorSettings:
 
 
 # Raise this whenever the way of measuring `Difference` or `LocalError` changes.
-DISTANCE_METHOD = 2
+DISTANCE_METHOD = 3
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +16,7 @@ from samebits_daemon.model.names import count
 from samebits_daemon.model.rounding import Rounding, RoundingLimits
 from samebits_daemon.runner.case.prepared_case import NO_MODE, Mode, PreparedCase
 from samebits_daemon.runner.checks.by_name import pair_named
+from samebits_daemon.runner.checks.gradcheck import in_float64
 from samebits_daemon.runner.checks.pairs import Sides
 from samebits_daemon.runner.checks.repeats import SaveTensors
 from samebits_daemon.runner.reference.float64 import reference
@@ -32,7 +32,7 @@ from samebits_daemon.torch_core.canonical import Canonical
 from samebits_daemon.torch_core.checks.backward import backward_of, with_upstream
 from samebits_daemon.torch_core.errors import UnsupportedError
 from samebits_daemon.torch_core.outputs import Tensors
-from samebits_daemon.torch_core.widening import Widened, float64_default, widen
+from samebits_daemon.torch_core.widening import float64_default, widen
 
 _VANISHES = "the difference vanishes under tracing, which changes timing and memory"
 
@@ -109,17 +109,12 @@ def against_float64(task: m.TraceWidened, prepared: PreparedCase, keep: SaveTens
 def in_gradient(task: m.TraceGradient, prepared: PreparedCase) -> m.Located:
     recorder = EdgeRecorder()
     wide = following(prepared, recorder.follows).converted(widen)
-    with float64_default():
-        mode: Mode = Widened("float64")  # for a workload that holds narrower tensors of its own
-        with suppress(RuntimeError):
-            wide.at(wide.leaves())
-            mode = NO_MODE
-        with mode:
-            function, point = wide.at, wide.leaves()
-            if task.check is Check.GRADGRADCHECK:
-                point = with_upstream(point, wide.upstream_for(wide.at(wide.leaves())))
-                function = backward_of(wide.at)  # type: ignore[assignment]
-            found = wrong_node(recorder, function, point, task.input, wide.upstream_for)
+    with float64_default(), in_float64(wide):
+        function, point = wide.at, wide.leaves()
+        if task.check is Check.GRADGRADCHECK:
+            point = with_upstream(point, wide.upstream_for(wide.at(wide.leaves())))
+            function = backward_of(wide.at)  # type: ignore[assignment]
+        found = wrong_node(recorder, function, point, task.input, wide.upstream_for)
     if found is None:
         raise UnsupportedError("no single node of its graph can be blamed")
     return m.Located(*found)

@@ -5,8 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from samebits.records import Report, Status, SweepRequest
-from samebits_daemon.model.cases import Suite
+import torch
+
+from samebits.records import Check, Report, Status, SweepRequest
+from samebits_daemon.model.cases import DEFAULT_CHECKS, Suite, parse_check
+from samebits_daemon.model.configs import DEFAULT_CONFIGS
 from samebits_daemon.suites.pickled import source_of
 from samebits_daemon.tensors.blob_store import BlobStore, digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
@@ -31,6 +34,7 @@ def check(
     """`declared` has the options of `samebits.workload`."""
     policy = Policy.of(fail_on, allow)
     named = bool(request.checks)
+    request = _under_callers_autocast(_with_declared_forms(request, declared))
 
     def suite(store: BlobStore) -> Suite:
         source, tensors = source_of(
@@ -61,3 +65,26 @@ def check(
         problems = (*report.sweep.problems, *unmet)
         report = replace(report, sweep=replace(report.sweep, problems=problems))
     return report, outcome(name, report, ran, policy, swept.explain, swept.unseeded.get(name, ()))
+
+
+def _with_declared_forms(request: SweepRequest, declared: Mapping[str, Any]) -> SweepRequest:
+    """A form that is declared in the same call is meant to run, whichever checks are named."""
+    declares = declared["same_as"] or declared["invariant"] or declared["batch_dim"] is not None
+    is_skipped = Check.VARIANTS in map(str.lower, declared["skip"])
+    if (
+        not declares
+        or is_skipped
+        or {*map(parse_check, request.checks)} in (set(), {*DEFAULT_CHECKS})
+    ):
+        return request
+    return replace(request, checks=(*request.checks, Check.VARIANTS))
+
+
+def _under_callers_autocast(request: SweepRequest) -> SweepRequest:
+    """`with torch.autocast(...)` around the call does not reach the runners by itself."""
+    kind = next(filter(torch.is_autocast_enabled, ("cuda", "xpu", "cpu")), None)
+    if kind is None:
+        return request
+    flag = "autocast=" + str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
+    configs = request.configs or (DEFAULT_CONFIGS,)
+    return replace(request, configs=tuple(c if "autocast" in c else f"{c},{flag}" for c in configs))

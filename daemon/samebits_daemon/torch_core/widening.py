@@ -70,11 +70,27 @@ class Widened(OpMode):
         mixed = dtypes & set(WIDE) and dtypes - set(WIDE)
         if mixed and not op._schema.is_mutable:
             args, kwargs = tree_map_only(Tensor, widen, (args, kwargs))
+        if op_name(op) == "_grouped_mm" and args[0].dtype is torch.float64:
+            return _grouped_products(*args[:3])
         return op(*args, **kwargs)
 
     def _widen_dtype(self, argument: Any) -> Any:
         known = isinstance(argument, torch.dtype) and FORMATS.get(dtype_name(argument))
         return _wide(argument) if known and known.eps <= self._eps else argument
+
+
+def _grouped_products(a: Tensor, b: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """`_grouped_mm`, which mixtures of experts use, has no float64 kernel."""
+    if offsets is None:
+        return torch.bmm(a, b)
+    ends = offsets.tolist()
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    if a.dim() == b.dim():
+        return torch.stack([torch.mm(a[:, span], b[span]) for span in spans])
+    if a.dim() > b.dim():
+        return _grouped_products(b.mT, a.mT, offsets).mT
+    rest = a.new_zeros(len(a) - ends[-1], b.shape[-1])
+    return torch.cat([*(torch.mm(a[span], b[at]) for at, span in enumerate(spans)), rest])
 
 
 def _with_float32_scales(op: Op, args: Args, kwargs: Kwargs) -> Any:

@@ -19,6 +19,7 @@ from samebits_daemon.model.outputs import is_returned_tensor, is_update
 _NOISE = 2.0**-20  # of its floor: a reference that is smaller than this is a true zero
 _NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
 _MANY_ELEMENTS = 1 << 22
+_WIDESPREAD, _FEWEST = 1 / 4, 64  # a share of an output's elements, and how many it must have
 
 
 def score(evidence: CheckEvidence, result: str, other: str) -> Score:
@@ -90,11 +91,12 @@ def _is_reference(evidence: CheckEvidence, result: str) -> bool:
 
 
 def _needs_elements(scored: Score, *, against_reference: bool) -> bool:
-    """Whether it passed by its largest error, and must now be checked element by element."""
+    """Whether its largest error was excused, and it must now be checked element by element."""
     difference = scored.difference
     # If rounding dominates both results, neither shows how large each element should be.
     exact = against_reference or is_update(difference.output)
     passed = scored.rating is Rating.ROUNDING or (exact and scored.doubt is Doubt.TOO_SENSITIVE)
+    passed |= scored.doubt is Doubt.FLIPPED and difference.size >= _FEWEST
     # Where a kernel reaches a true zero by cancelling, the reference holds only float64's noise.
     has_size = difference.scale > _NOISE * scored.floor
     return passed and has_size and bool(difference.differing) and difference.dtype in FORMATS
@@ -104,6 +106,8 @@ def _by_element(
     evidence: CheckEvidence, scored: Score, error: LocalError, floors: ElementFloors | None
 ) -> Score:
     difference = scored.difference
+    if scored.doubt is Doubt.FLIPPED:
+        return _beyond_flips(evidence, scored, error, floors)
     if error.units > scored.limit:
         scored = replace(scored, units=error.units)
         if floors and floors.thorough:
@@ -124,6 +128,18 @@ def _by_element(
     matters = difference.scale > evidence.rounding(difference.dtype).eps * floors.largest_input
     if matters and difference.max_abs > _NO_DIGIT * difference.scale:
         return replace(scored, doubt=Doubt.NO_DIGIT)
+    return scored
+
+
+def _beyond_flips(
+    evidence: CheckEvidence, scored: Score, error: LocalError, floors: ElementFloors | None
+) -> Score:
+    """A flip excuses the elements that it reaches, whose floors hold it, and not all the others."""
+    if error.spread < _WIDESPREAD:
+        return scored
+    if floors and floors.thorough:
+        return replace(scored, rating=Rating.BEYOND, doubt="")
+    evidence.needs.add(FloorsByElement(thorough=floors is not None))
     return scored
 
 

@@ -68,7 +68,7 @@ class Score:
             among = f"in {each.differing} of {each.size} elements, most " * (each.size != 1)
             return f"{among}in {where}" + f", {each.values}" * bool(each.values)
         if not each.max_abs:
-            return "only in choices that are equally right, such as the sign of a zero"
+            return "only in choices that are equally right, such as its dtype or the sign of a zero"
         return f"by up to {each.max_abs:.2g} in {where}"
 
     def against_limit(self) -> str:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from samebits.records import Check, Status
 from samebits_daemon.messages import Observe
+from samebits_daemon.model.dtypes import coarsest
 from samebits_daemon.model.evidence import Disagreement, Runs
 from samebits_daemon.runner.case.distinct_results import DistinctResults
 from samebits_daemon.runner.case.prepared_case import NO_MODE, Mode, PreparedCase
@@ -143,20 +144,34 @@ def _correctness(wide: PreparedCase, check: Check) -> Disagreement | None:
     if "float64" not in wide.features:
         raise UnsupportedError("this device has no float64")
     _require_dense(wide)
-    # A workload that captures float32 weights runs in float64 only when each op is widened.
-    for mode in (NO_MODE,) if wide.flags.get("compile") else (NO_MODE, Widened("float64")):
-        with float64_default(), mode:
-            try:
+    with float64_default(), in_float64(wide):
+        return _compared(wide, check)
+
+
+def in_float64(wide: PreparedCase) -> Mode:
+    return Widened(dtype) if (dtype := widened_up_to(wide)) else NO_MODE
+
+
+def widened_up_to(wide: PreparedCase) -> str:
+    """The argument of the `Widened` mode that keeps it in float64, or "" if it needs none.
+
+    It may hold float32 weights, or call `.float()`, as a norm does. Raises UnsupportedError.
+    """
+    own = coarsest(wide.case.dtype, "float32") if wide.workload.is_users else "float64"
+    for dtype in ("",) if wide.flags.get("compile") else ("", str(own)):
+        try:
+            with float64_default(), Widened(dtype) if dtype else NO_MODE:
                 wide.at(wide.leaves(), _StaysWide())
-            except UnsupportedError:
+        except UnsupportedError as error:
+            reason = str(error)
+        except Exception as error:  # a kernel's wrapper may refuse float64 in any way
+            status, said = classify(error)
+            if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
                 raise
-            except Exception as error:  # a kernel's wrapper may refuse float64 in any way
-                status, reason = classify(error)
-                if status is Status.REFUSED or isinstance(error, DEVICE_ERRORS):
-                    raise
-                continue
-            return _compared(wide, check)
-    raise UnsupportedError(f"it does not run in float64: {reason}")
+            reason = f"it does not run in float64: {said}"
+        else:
+            return dtype
+    raise UnsupportedError(reason)
 
 
 def _compared(wide: PreparedCase, check: Check) -> Disagreement | None:

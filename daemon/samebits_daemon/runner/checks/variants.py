@@ -128,6 +128,7 @@ def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
     sample, given = prepared.inputs.named(prepared.device)
     leaves = {name: tensor for name, tensor in given.items() if tensor.requires_grad}
     theirs = twin.results(sample, given, written=twin.written)
+    _require_gradients(prepared, ours, theirs, {n: leaves[n] for n in leaves.keys() - sample.state})
     used = _reached(theirs, leaves) if _has_gradients(prepared, leaves, theirs) else set()
     used |= leaves.keys() - sample.state.keys() if used else set()  # an input that it drops counts
     apart = set(as_gradients({name: leaf for name, leaf in leaves.items() if name not in used}))
@@ -151,6 +152,20 @@ def _same_as(prepared: PreparedCase, ours: Tensors) -> FormPair:
     names = ("the workload", f"its same_as function ({prepared.workload.same_as_name})")
     sides = Sides(partial(shared, prepared), form, names)
     return FormPair("same_as", form, sides.part, promised=True, sides=partial(_always, sides))
+
+
+def _require_gradients(
+    prepared: PreparedCase, ours: Tensors, theirs: Tensors, inputs: Tensors
+) -> None:
+    """Weights are left out: they require gradients by default, also in code for inference."""
+    if Check.BACKWARD in prepared.workload.skip or any(x.requires_grad for x in ours.values()):
+        return
+    has_graph = any(each.requires_grad for each in theirs.values())
+    if inputs and has_graph and (lost := _reached(theirs, inputs)):
+        raise ValueError(
+            f"its same_as function has a gradient for {min(lost)}, and the workload has none. "
+            'Look for a detach or a no_grad. If that is meant, add skip=["backward"]'
+        )
 
 
 def _rows(prepared: PreparedCase, results: Tensors, found: Tensors) -> Iterator[FormPair]:

@@ -177,8 +177,11 @@ class Perturbation(OpMode):
         return op(*args, **kwargs)
 
     def _inexact(self, values: Tensor) -> Tensor:
-        snapped = 0.0 if self._grid <= FORMATS["float64"].eps else snap(values, self._grid)
-        return (values - snapped).abs_() > 0  # false for a NaN
+        if self._grid > FORMATS["float64"].eps:
+            return (values - snap(values, self._grid)).abs_() > 0  # false for a NaN
+        # Moving the 3.0 from a `round` would flip a cast that no real rounding can.
+        is_whole = (values == values.round()) & (values.abs() * abs(self._amount) <= 1)
+        return ~(is_whole | values.isnan())
 
     def _noise(self, values: Tensor) -> Tensor:
         return _noise(values.shape, self._generator)

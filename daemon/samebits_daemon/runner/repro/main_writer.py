@@ -10,6 +10,7 @@ from samebits_daemon.messages.repro import ScriptSpec
 from samebits_daemon.model.checks import GRADCHECKS, PAIRED
 from samebits_daemon.model.evidence import LocalTest
 from samebits_daemon.runner.case.prepared_case import NO_MODE, PreparedCase
+from samebits_daemon.runner.checks.gradcheck import widened_up_to
 from samebits_daemon.runner.repro import defects, forms
 from samebits_daemon.runner.repro.call_writer import CallWriter
 from samebits_daemon.runner.repro.expressions import ExpressionWriter, literal
@@ -207,29 +208,26 @@ class MainWriter:
                 f"return not_reentrant(function(leaves), leaves, {upstream}, {nondet_tol=})",
             ]
 
-        constants, eager = f"float64_constants({INPUTS})", []
+        dtype = widened_up_to(self._prepared.converted(widen))
+        # That mode would also widen what `torch.load` allocates, so the files are read before it.
+        constants = f"float64_constants({'each_changed(t, torch.clone)' if dtype else INPUTS})"
+        eager = []
         if self._spec.flags.get("compile"):
             eager = [f"    eager={function(self._call_writer.uncompiled(), constants)},"]
         name = literal(self._spec.wrong_input)
         body = [
-            "torch.set_default_dtype(torch.float64)",
-            *start,
             f"check = {self._call_writer.support.imported(Gradcheck)}(",
             f"    function={function('run', constants)},",
             "    leaves=lambda: each_changed(leaves, lambda x: widen(x).clone()),",
-            f"    upstream_for=lambda outputs: upstream_for(outputs, {upstream}),",
+            "    upstream_for=lambda outputs: upstream_for(outputs, stored),",
             *eager,
             ")",
             f"return is_wrong_gradient(check.mismatch(irregular={{}}, only={name}))",
         ]
-        wide = self._prepared.converted(widen)
-        try:
-            with float64_default():
-                wide.at(wide.leaves())
-        except RuntimeError:
-            why = "# The workload holds narrower tensors of its own. This widens them."
-            return [why, *self._under(Widened, "float64", body)]
-        return body
+        if dtype:
+            why = "# The workload holds or makes narrower tensors of its own. This widens them."
+            body = [why, *self._under(Widened, dtype, body)]
+        return ["torch.set_default_dtype(torch.float64)", *start, f"stored = {upstream}", *body]
 
 
 def _tensor(data: bytes | memoryview, dtype: str) -> torch.Tensor:

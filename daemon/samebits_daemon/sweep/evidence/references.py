@@ -39,7 +39,7 @@ from samebits_daemon.sweep.evidence.reruns import Reruns
 from samebits_daemon.sweep.observation.observe import ObservationPlan, Planned, observe
 
 # Raise this whenever the way of computing references, floors or flips changes.
-_METHOD = 9
+_METHOD = 10
 
 
 class References:

@@ -7,12 +7,16 @@ from samebits.errors import InvalidRequestError, LimitError
 from samebits.records import Check, SweepRequest
 from samebits_daemon.model.cases import Case, WorkloadInfo, only_seeded_here
 from samebits_daemon.model.dtypes import CONVERTIBLE
+from samebits_daemon.model.forms import DECLARED_FORMS
 from samebits_daemon.model.names import listed, matches_any, unknown
 from samebits_daemon.model.plan import Plan
 from samebits_daemon.store import Store
 from samebits_daemon.sweep.planning.baseline_inputs import on_baseline_inputs
 from samebits_daemon.sweep.planning.captures import capture_notes
 from samebits_daemon.sweep.planning.freezer import Freezer
+
+_REFERENCE_UNUSED = "A reference= cannot judge a result that depends on random numbers"
+_FORMS_UNUSED = "A same_as, batch_dim or invariant is not checked without --check variants"
 
 
 def find_cases(
@@ -72,6 +76,11 @@ def unchecked(cases: Sequence[Case], checks: Sequence[Check]) -> Iterator[str]:
             workloads[remark][case.workload] = None
         if case.unseeded:
             workloads[only_seeded_here(case.unseeded)][case.workload] = None
+        if case.declares_reference and case.random:
+            workloads[_REFERENCE_UNUSED][case.workload] = None
+        forms = {*DECLARED_FORMS} & {*(case.traits.variants if case.traits else ())}
+        if forms and Check.VARIANTS not in (*case.checks(checks), *case.skip):
+            workloads[_FORMS_UNUSED][case.workload] = None
         if case.workload not in checked:
             workloads["None of these checks applies"][case.workload] = None
     for remark, names in workloads.items():

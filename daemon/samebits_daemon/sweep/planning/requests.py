@@ -10,7 +10,7 @@ from unicodedata import normalize
 from samebits.errors import InvalidRequestError
 from samebits.records import SweepRequest
 from samebits_daemon.model.cases import DEFAULT_CHECKS, Suite, is_path, parse_check
-from samebits_daemon.model.configs import PRESETS, Config, parse_configs
+from samebits_daemon.model.configs import DEFAULT_CONFIGS, PRESETS, Config, parse_configs
 from samebits_daemon.model.dtypes import parse_dtype
 from samebits_daemon.model.flags.values import Flags
 from samebits_daemon.model.names import unknown
@@ -134,7 +134,7 @@ def _configs(
             texts += [f"{each.name},deterministic=true,warn_only=false" for each in captured]
             found = [each for text in texts for each in parse_configs(text, named)]
         else:
-            found = [*([] if alone else parse_configs("default|deterministic")), *captured]
+            found = [*([] if alone else parse_configs(DEFAULT_CONFIGS)), *captured]
     return {each.name: each for each in found}
 
 

@@ -60,10 +60,21 @@ class InBatches:
             outputs = self.run(rows)
             for place, row in enumerate(rows):
                 own = self.row_of(outputs, place, size)
+                self._require_same_shapes(own, row)
                 gap = max(largest_gap(own[name], self.alone[row][name]) for name in own)
                 if row not in found or gap > found[row][0]:
                     found[row] = gap, rows, place, {name: x.clone() for name, x in own.items()}
         return found
+
+    def _require_same_shapes(self, in_batch: Tensors, row: int) -> None:
+        for name, tensor in in_batch.items():
+            for alone in (self.alone[row][name], self.alone[0][name]):
+                if tensor.shape != alone.shape:
+                    raise ValueError(
+                        f"{name} has shape {list(tensor.shape)} for a row in a batch, and "
+                        f"{list(alone.shape)} for a row alone. Pad it to one length, as "
+                        'total_length= does for a packed sequence, or use invariant="padding"'
+                    )
 
     def form(self, size: int) -> Tensors:
         found = self.farthest(size)
