@@ -207,6 +207,7 @@ def test_a_race_is_found_explained_reproduced_and_measured_without_the_folder(tm
     (tmp_path / "step").rename(tmp_path / "moved")
     explained = samebits(tmp_path, "explain", found["id"], **home).stdout
     assert "aten.index_put_" in explained
+    assert (explained.count("train.py:4"), "workloads.py" in explained) == (2, False)
     assert "deterministic=true" in explained
     samebits(tmp_path, "repro", found["id"], "-o", "bug", **home)
     assert "torch.ops.aten.index_put_.default" in (tmp_path / "bug/repro.py").read_text()
@@ -240,3 +241,24 @@ def test_a_daemon_schedules_it_against_a_baseline(tmp_path):
         scheduled = client.trigger_schedule("nightly").id
         eventually(lambda: client.get_sweep(scheduled).state.finished)
         assert client.get_sweep(scheduled).coverage.ok == first["coverage"]["ok"]
+
+
+BIAS_BEFORE_A_NORM = """
+    import torch
+    from torch import nn
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(2):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(torch.randn(32, 8)), torch.randint(4, (32,))).backward()
+        optimizer.step()
+"""
+
+
+def test_a_sum_that_is_meant_to_cancel_is_no_warning(tmp_path):
+    write(tmp_path, "train.py", BIAS_BEFORE_A_NORM)
+    capture(tmp_path, "--step", "1")
+    report = answer(tmp_path, "run", "step", "--match", "sum*", *QUICK, SAMEBITS_HOME=str(tmp_path))
+    assert report["coverage"]["ok"] == 2
+    assert {each["severity"] for each in report["findings"]} == {"info"}

@@ -24,7 +24,8 @@ TRAIN = """
     if "resume" in sys.argv:
         saved, first = torch.load("step3.pt"), 3
         model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
+        if "fresh" not in sys.argv:
+            optimizer.load_state_dict(saved["optimizer"])
         if "forget" not in sys.argv:
             torch.set_rng_state(saved["generator"])
     for step in range(first, 6):
@@ -60,6 +61,8 @@ def here(tmp_path_factory):
         "logged": (["edited/train.py", "foreach"], [], 0),
         "resumed": (["train.py", "resume"], resumed, 0),
         "forgetful": (["train.py", "resume", "forget"], resumed, 0),
+        "fresh": (["train.py", "resume", "fresh"], resumed, 0),
+        "misnumbered": (["train.py", "resume"], ["--first-step", "4"], 0),
         "killed": (["train.py", "kill"], [], 137),
         "threads": (["train.py", "threads"], [], 0),
         "window": (["train.py", "threads"], ["--steps", "4:5"], 0),
@@ -94,6 +97,18 @@ def test_a_checkpoint_without_the_generators_state_is_named(here):
         "aten.rand",
     )
     assert "checkpoint" in found["advice"]
+
+
+def test_a_checkpoint_without_the_optimisers_state_is_named(here):
+    found = answer(here, "diff", "whole", "fresh", status=1)
+    assert (found["step"], found["first_op"]["phase"]) == (3, "optimiser")
+    assert found["message"] == "an input already differed when fresh resumed"
+    assert ("restores the optimiser" in found["advice"], found["suspects"]) == (True, [])
+
+
+def test_a_resumed_run_whose_steps_are_numbered_otherwise_is_not_called_different(here):
+    found = answer(here, "diff", "misnumbered", "whole", status=3)
+    assert found["message"].endswith("record misnumbered again with --first-step 3.")
 
 
 def test_a_killed_job_is_compared_as_far_as_it_goes(here):

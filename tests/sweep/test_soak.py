@@ -165,3 +165,9 @@ def test_merged_runs_count_each_result(seed):
         for p in processes
     )
     assert reduce(Runs.then, runs).by_digest == sum(processes, Counter())
+
+
+def test_a_soak_that_is_shorter_than_a_start_still_repeats_every_check(store):
+    report = Soaked(store, nodes="a", workloads=5).soak(1, configs=("default", "deterministic"))
+    runs = [each.runs for each in store.observations.list_observations(report.sweep.id)]
+    assert (len(runs), min(runs) > 6) == (10, True)

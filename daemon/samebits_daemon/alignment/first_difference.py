@@ -35,8 +35,13 @@ class Parting:
     sent: dict[str, Origin] = field(default_factory=dict)  # what differed in each collective
 
 
-def first_difference(pairing: Pairing, *, results_differ: bool, same_code: bool = True) -> Parting:
-    """`same_code`: whether an op that only one side ran is a surprise."""
+def first_difference(
+    pairing: Pairing, *, results_differ: bool, same_code: bool = True, since_step: int = 0
+) -> Parting:
+    """`same_code`: whether an op that only one side ran is a surprise.
+
+    The results of the steps before `since_step` are known to agree.
+    """
     found, rules = Parting(), _Rules(pairing, same_code)
     seen: dict[tuple[str, Site], Origin] = {}
     collectives = {event.op: event.name for event in pairing.tables[0].events[COLLECTIVE]}
@@ -44,7 +49,7 @@ def first_difference(pairing: Pairing, *, results_differ: bool, same_code: bool 
         origin, (side, op) = difference.origin, side_and_op(pairing, difference.row)
         table = pairing.tables[side]
         if table.name(op) == RESULTS:
-            if not results_differ:
+            if not results_differ or table.step(op) < since_step:
                 continue  # the same tensors are listed in another order
             found.origin, found.shows_at = origin, difference.row
             break

@@ -33,6 +33,7 @@ ENTROPY = "entropy"  # numpy made a generator with no seed, at this line
 BATCH_NUMBER = "batch"  # the next op is this batch. The name is the number of its first op.
 COLLECTIVE = "collective"  # the next op is a collective. Its name is the same on every rank.
 STATE = "state"  # after the step of this name: a digest, a norm and a sketch of the weights
+FINAL = -1  # as a state's step: the weights at the exit, if an op changed them after the last step
 THREAD = "thread"  # a thread that is not followed called a model of this class
 END = "end"  # the recorder has written everything
 

@@ -18,6 +18,7 @@ from samebits_daemon.model import recordings as kinds
 from samebits_daemon.model.recordings import FAILED_SUFFIX, Request
 from samebits_daemon.model.traces import RESULTS, Site
 from samebits_daemon.recorder import pool_tasks, settings
+from samebits_daemon.recorder.final_weights import FinalWeights
 from samebits_daemon.recorder.generators import Generators
 from samebits_daemon.recorder.job_mode import JobMode
 from samebits_daemon.recorder.mode_stack import set_active
@@ -48,6 +49,7 @@ class Recorder(JobMode, Tracer):
         self._worker: FrameType | None = None
         self._task = ""
         self._models_by_thread: dict[int, str] = {}
+        self._final = FinalWeights()
 
     def note_model_in_thread(self, name: str) -> None:
         self._models_by_thread[threading.get_ident()] = name
@@ -123,6 +125,10 @@ class Recorder(JobMode, Tracer):
         if begun.inputs or outputs:
             super().end(begun, outputs)
 
+    def _set_writer(self, tensor: Tensor, writer: int) -> None:
+        super()._set_writer(tensor, writer)
+        self._final.on_write(tensor)
+
     def _note_generators(self) -> None:
         for change in self._generators.changes():
             self.rows.add_event(*change)
@@ -151,14 +157,18 @@ class Recorder(JobMode, Tracer):
         gradients = [each.grad for each in parameters if each.is_leaf and each.grad is not None]
         self._note_generators()
         self._note_settings()
+        self._add_state(self.step, parameters, gradients)
+        self._final.after_step(self.parts(parameters) if self.in_window else ())
+        self._write()
+
+    def _add_state(self, step: int, parameters: list[Tensor], gradients: list[Tensor]) -> None:
         tickets = [self.digest(each, sketch=True) for each in self.parts(parameters)]
         tickets += [self.digest(each) for each in self.parts(gradients)]
         if self.in_window:
             tensors = zip(self.parts(parameters + gradients), tickets, strict=True)
             inputs = [self.input(tensor, ticket) for tensor, ticket in tensors]
             self.end(Begun(RESULTS, self.sites.here(), inputs, 0), [])
-        self.rows.add_state(self.step, tickets)
-        self._write()
+        self.rows.add_state(step, tickets)
 
     def _write(self, wait: bool = False) -> None:
         self._file = self._file or OpsFile(self.request.folder)
@@ -172,6 +182,8 @@ class Recorder(JobMode, Tracer):
             self._note_settings()
             for thread in self._models_by_thread.keys() - self._threads:
                 self._note(kinds.THREAD, self._models_by_thread[thread], "")
+            if self.in_window and (weights := list(self._final.changed())):
+                self._add_state(kinds.FINAL, weights, [])
             self.rows.add_event(kinds.END)
             self._write(wait=True)
 

@@ -33,6 +33,8 @@ _ADVICE = {
     Cause.DATA: "check how the data is made and ordered: generators, sets and lists of files",
     Cause.COLLECTIVE_ORDER: "use the same ranks and topology, and set NCCL_ALGO and NCCL_PROTO",
 }
+_FROM_STATE = (Cause.OUTSIDE_TORCH, Cause.CONTROL_FLOW)
+_RESTORE = "check that the checkpoint restores the optimiser, the scheduler, buffers and averages"
 _SEEDS = {
     "torch": "torch.manual_seed(0)",
     "random": "random.seed(0)",
@@ -103,10 +105,11 @@ class Diagnoser:
         return found[0], found[1]
 
     def _settings(self, row: int) -> list[dict[str, str]]:
-        return [
-            {each.name: each.value for each in table.events[kinds.SETTING] if each.op <= op}
-            for table, op in zip(self._pairing.tables, self._ops_at(row), strict=True)
-        ]
+        found = []
+        for table, op in zip(self._pairing.tables, self._ops_at(row), strict=True):
+            events = table.events[kinds.SETTING]  # the first may come a few ops into the job
+            found.append({e.name: e.value for e in events if e.op <= max(op, events[0].op)})
+        return found
 
     def diagnose(self, origin: Origin, through_python: Origin | None = None) -> Diagnosis:
         if origin.entry in (*FROM_OUTSIDE, Entry.UNPAIRED):
@@ -202,6 +205,12 @@ class Diagnoser:
                 Cause.AUTOTUNING,
                 "its inputs were equal, but cuDNN chooses its kernel by timing",
             )
+        if settings.get("threads") == "1" and "card" not in settings:
+            why = (
+                "its inputs were equal, and torch had one thread. Its kernel may read "
+                "uninitialised memory, or start threads of its own"
+            )
+            return self._found(row, Cause.RACE, why)
         return self._found(row, Cause.RACE, "a race between threads; its inputs were equal")
 
     def _generator(self, row: int) -> Diagnosis:
@@ -274,6 +283,8 @@ class Diagnoser:
         elif unseeded and cause is not Cause.KERNEL_CHOICE:
             said = f"numpy made a generator with no seed at {listed(unseeded)}, and {why}"
             found = self._found(row, Cause.RANDOM_NUMBERS, said, "give that generator a seed")
+        elif cause in _FROM_STATE and (resumed := self._not_restored(origin, cause, why)):
+            found = resumed
         elif "hash" in likely and origin.entry is Entry.OTHER_TENSOR:
             found = self._found(row, Cause.HASH_SEED, f"{why}; Python's hash seed may decide that")
         elif cause is not Cause.KERNEL_CHOICE:
@@ -281,6 +292,20 @@ class Diagnoser:
             others += ["Python's hash seed, which orders sets of strings"] * ("hash" in likely)
             found = replace(found, divergence=replace(found.divergence, suspects=tuple(others)))
         return replace(found, likely=tuple(likely), unseeded=tuple(unseeded), plain=(cause, why))
+
+    def _not_restored(self, origin: Origin, cause: Cause, why: str) -> Diagnosis | None:
+        """For a resumed run against an unbroken one, whose checkpoint may have left state out."""
+        starts = [process.manifest.first_step for process in self._processes]
+        row, resumed = origin.row, starts.index(max(starts))
+        is_first = self.op(row).step == max(starts)
+        if starts[0] == starts[1] or not (is_first or origin.entry is Entry.ARGUMENT):
+            return None
+        name = self._names[resumed]
+        if origin.entry in (Entry.INPUT, Entry.OTHER_TENSOR):
+            cause, why = Cause.OUTSIDE_TORCH, f"an input already differed when {name} resumed"
+        elif self._pairing.ops[resumed][row] == NONE and not self._pairing.paired[:row].any():
+            cause, why = Cause.OUTSIDE_TORCH, f"{name} resumed after this op, without its result"
+        return self._found(row, cause, why, _RESTORE)
 
     def _other_ops(self, row: int) -> tuple[Cause, str]:
         pairing = self._pairing

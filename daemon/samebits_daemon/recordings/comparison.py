@@ -55,6 +55,8 @@ def compare(one: Recording, other: Recording) -> Compared:
     if why := why_empty(one) or why_empty(other):
         return Compared(Comparison(names=names, identical=None, message=why))
     pairs = _process_pairs(one, other)
+    if pairs and (why := _misnumbered(one, other, *pairs[0])):
+        return Compared(Comparison(names=names, identical=None, message=why))
     results = [
         compare_processes((one.processes[a], other.processes[b]), names, max(a.rank, 0))
         for a, b in pairs
@@ -87,6 +89,24 @@ def _process_pairs(one: Recording, other: Recording) -> list[tuple[ProcessKey, P
     if len(one.processes) == len(other.processes) == 1:  # under `torchrun` or not
         return list(zip(one.processes, other.processes, strict=True))
     return [(key, key) for key in sorted(one.processes.keys() & other.processes.keys())]
+
+
+def _misnumbered(one: Recording, other: Recording, *keys: ProcessKey) -> str:
+    """Says so if a resumed run's first step is another step of the unbroken run."""
+    sides = [(each.name, each.processes[key]) for each, key in zip((one, other), keys, strict=True)]
+    sides.sort(key=lambda side: side[1].manifest.first_step)
+    (name, whole), (resumed_name, resumed) = sides
+    first = resumed.manifest.first_step
+    if first == whole.manifest.first_step or first not in resumed.states.keys() & whole.states:
+        return ""
+    same = [n for n, state in whole.states.items() if state.digest == resumed.states[first].digest]
+    if not same or first in same:
+        return ""
+    return (
+        f"Step {first} of {resumed_name} gave the weights of step {same[0]} of {name}. A step "
+        "that a GradScaler skips is not counted. If this is the right checkpoint, record "
+        f"{resumed_name} again with --first-step {same[0]}."
+    )
 
 
 def _notes_on(recording: Recording, paired: int) -> Iterator[str]:

@@ -65,6 +65,7 @@ class Process:
     settings: dict[str, str]
     sources: dict[str, str]
     states: dict[int, State]
+    final: State | None  # if an op changed the weights after the last step
     ops: int
     has_end: bool
     unseen_models: tuple[str, ...]  # that ran in threads which are not followed
@@ -176,7 +177,8 @@ def _process(path: Path, manifest: Manifest) -> Process:
         raise _damaged(path, error) from None
     facts = (latest[kinds.PROCESS], latest[kinds.SETTING], latest[kinds.SOURCE])
     unseen = tuple(latest[kinds.THREAD])
-    return Process(path, manifest, *facts, states, ops, kinds.END in latest, unseen)
+    final = states.pop(kinds.FINAL, None)
+    return Process(path, manifest, *facts, states, final, ops, kinds.END in latest, unseen)
 
 
 def _by_key(processes: list[Process]) -> dict[ProcessKey, Process]:

@@ -7,12 +7,13 @@ from pathlib import PurePath
 import numpy as np
 
 from samebits_daemon.alignment.first_difference import first_difference
-from samebits_daemon.alignment.origins import Entry, Origin
+from samebits_daemon.alignment.origins import Entry, Origin, side_and_op
 from samebits_daemon.alignment.pairing import NONE, Pairing, pair
 from samebits_daemon.alignment.sizes import Sizes
 from samebits_daemon.model.comparisons import Curves, Divergence, Jump, ScriptOp
 from samebits_daemon.model.flags.cures import Cause
 from samebits_daemon.model.names import count
+from samebits_daemon.model.traces import RESULTS
 from samebits_daemon.recordings.causes import Diagnoser, Diagnosis
 from samebits_daemon.recordings.folder import Process, State
 from samebits_daemon.recordings.generators import NAMES, python_generators
@@ -59,7 +60,16 @@ def compare_processes(
     start = max(each.manifest.start for each in processes)
     origin = None
     if parted is None or parted >= start:
-        parting = first_difference(pairing, results_differ=has_ops, same_code=same_code)
+        last = max(shared, default=0) + 1
+        at_exit = parted is None and _differ_at_exit(processes, same_code)
+        parting = first_difference(
+            pairing,
+            results_differ=has_ops or at_exit,
+            same_code=same_code,
+            since_step=last * at_exit,
+        )
+        if at_exit and parting.origin:
+            parting.origin = _written_by(pairing, parting.origin)
         found.ignored = [diagnoser.op(each.row) for each in parting.ignored]
         diagnosed = {
             each: diagnoser.diagnose(each)
@@ -83,11 +93,42 @@ def compare_processes(
         found.notes += _unpaired_ops(pairing, diagnoser, names)
         ends = (len(pairing.tables[0].ops), len(pairing.tables[1].ops))
         found.notes += [
-            f"The job drew other numbers from {NAMES[each.generator]}. No tensor shows it, but "
-            "what the job computes outside torch may differ."
+            f"The job drew other numbers from {NAMES[each.generator]}. No recorded tensor shows "
+            "it, but what else the job computes may differ."
             for each in python_generators(pairing, ends, ends)
         ]
     return found
+
+
+def _differ_at_exit(processes: tuple[Process, Process], same_code: bool) -> bool:
+    """Whether the weights may differ after the last step, as when a script then prunes them."""
+    one, other = processes
+    if one.is_cut or other.is_cut or max(one.states, default=0) != max(other.states, default=0):
+        return False
+    if one.final and other.final:
+        return one.final.digest != other.final.digest
+    return same_code and one.final != other.final
+
+
+def _written_by(pairing: Pairing, origin: Origin) -> Origin:
+    """Equal values may go to other places. No op's output shows that, but only the weights do."""
+    side, op = side_and_op(pairing, origin.row)
+    if pairing.tables[side].name(op) != RESULTS or not pairing.paired[origin.row]:
+        return origin
+    ours, theirs = (
+        table.inputs[table.inputs_of(int(ops[origin.row]))]
+        for table, ops in zip(pairing.tables, pairing.ops, strict=True)
+    )
+    differ, rows = ours["digest"] != theirs["digest"], []
+    for table, ops, inputs in zip(pairing.tables, pairing.ops, (ours, theirs), strict=True):
+        writers = [table.op_of(each) for each in inputs["writer"][differ].tolist() if each >= 0]
+        late = [each for each in writers if table.step(each) == max(table.steps)]
+        rows.append(np.flatnonzero(np.isin(ops, late)).tolist())
+    row = min(rows[0] + rows[1], default=origin.row)
+    if not pairing.paired[row]:
+        return Origin(row, Entry.UNPAIRED)
+    is_same_tensor = rows[0] == rows[1] and differ.sum() == len(rows[0])  # but another index
+    return Origin(row, Entry.ARGUMENT if is_same_tensor else Entry.OTHER_TENSOR)
 
 
 def _paired(processes: tuple[Process, Process], same_code: bool) -> Pairing:

@@ -27,6 +27,8 @@ def capture_text(done: Captured, folder: str, step: int) -> str:
         "  ops    " + ", ".join(f"{number:,} {phase}" for phase, number in phases.items()),
         *(f"  flags  {spell_flags(each) or 'the defaults'}" for each in done.index.flags),
     ]
+    if {*phases} == {"optimiser"}:
+        lines.append("Each call of an optimiser is a step. For the model's ops, try the next one.")
     for op in {
         op.op.rpartition(".")[0]: op for op in ops if not op.op.startswith("aten.")
     }.values():

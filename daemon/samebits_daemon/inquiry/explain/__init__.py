@@ -1,9 +1,10 @@
 """Explains a finding: the flags that remove it, its cause, and the op at which it begins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from samebits.errors import InvalidRequestError
-from samebits.records import Explanation, Finding, Fix, Kind
+from samebits.records import Explanation, Finding, FirstOp, Fix, Kind
 from samebits_daemon.inquiry.explain.confidence import WANTED
 from samebits_daemon.inquiry.explain.defects import DefectReplay
 from samebits_daemon.inquiry.explain.first_op import TraceResult
@@ -15,7 +16,7 @@ from samebits_daemon.inquiry.explain.races import RaceReplay
 from samebits_daemon.inquiry.explain.replay import FindingReplay
 from samebits_daemon.inquiry.explain.single_run import GradcheckReplay, InaccuracyReplay
 from samebits_daemon.inquiry.inquiry import Inquiry, StoppedError
-from samebits_daemon.model.cases import Draw, Reduction, only_seeded_here
+from samebits_daemon.model.cases import Case, Draw, Reduction, only_seeded_here
 from samebits_daemon.model.flags.cures import Cause
 from samebits_daemon.model.flags.values import spell_flags
 
@@ -191,10 +192,18 @@ class _Explainer:
             closer=self._closer[0],
             fixes=tuple(found.fixes),
             tried=tuple(found.tried),
-            first_op=traced.first_op,
+            first_op=_in_the_job(traced.first_op, replay.case),
             message=" ".join(filter(None, (seen, *sentences, unseeded))),
             notes=tuple(filter(None, [*notes, *_caveats(self._finding, found.fixes)])),
         )
+
+
+def _in_the_job(op: FirstOp | None, case: Case) -> FirstOp | None:
+    """samebits' own code replays a captured op, so it gets the line that ran it in the job."""
+    if op is None or case.captured is None:
+        return op
+    backward = case.workload.endswith(":backward")
+    return replace(op, source=case.captured.source, code="", backward=backward)
 
 
 def _changes(inquiry: Inquiry, replay: FindingReplay) -> list[str]:

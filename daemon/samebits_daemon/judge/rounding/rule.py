@@ -126,6 +126,8 @@ def _by_element(
         return replace(scored, rating=Rating.ROUNDING, doubt="")
     # What is smaller than the rounding of the inputs is as good as zero.
     matters = difference.scale > evidence.rounding(difference.dtype).eps * floors.largest_input
+    # One captured op may be the last of a sum that is meant to cancel, as for a bias before a norm.
+    matters &= evidence.case.captured is None
     if matters and difference.max_abs > _NO_DIGIT * difference.scale:
         return replace(scored, doubt=Doubt.NO_DIGIT)
     return scored

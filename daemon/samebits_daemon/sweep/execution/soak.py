@@ -31,6 +31,7 @@ from samebits_daemon.sweep.progress import Progress
 clock = time.monotonic
 
 _PROCESS_SECONDS, _TASK_SECONDS = 300.0, 1.0  # the most that each should take
+_LEAST_SECONDS = 0.001  # each check gets a turn, even if starting processes has used up the time
 _MOST_TASKS = 5_000  # for one process, unless it has more checks than that
 _MOST_REPEATS = 100_000  # in one task
 _MOST_RESULTS = 8  # a check that has given this many has shown enough, and each one is stored
@@ -89,7 +90,7 @@ class Soaker:
             if not (lanes := [each for each in lanes if any(c.goes_on for c in each.checks)]):
                 return
             for done, lane in enumerate(lanes):
-                share = (self._deadline - clock()) / (len(lanes) - done)
+                share = max((self._deadline - clock()) / (len(lanes) - done), _LEAST_SECONDS)
                 yield from self._in_one_process(lane, min(share, _PROCESS_SECONDS))
 
     def _in_one_process(self, lane: _Lane, seconds: float) -> Routine:
@@ -111,7 +112,8 @@ class Soaker:
                 self._add(lane.device, check, result)
             done += len(step.results)
             self._show_time()
-            if clock() >= until or not all(each.goes_on for each in checks):
+            all_had_a_turn = all(each.observed.runs.soaked for each in checks)
+            if (clock() >= until and all_had_a_turn) or not all(each.goes_on for each in checks):
                 break  # which ends the runner
             yield None
         lane.checks = checks[done % len(checks) :] + checks[: done % len(checks)]
