@@ -26,12 +26,17 @@ def swept(home):
 
 
 @pytest.mark.parametrize("how", ["same_as", "reference"])
-@pytest.mark.parametrize("layer", ["experts0", "experts1", "fake", "int8"])
+@pytest.mark.parametrize("layer", ["experts0", "experts1", "fake", "int8", "filter", "selection"])
 def test_the_mistake_is_an_error_in_each_dtype_and_its_twin_is_not(swept, layer, how):
     assert swept.alarms(f"right_{layer}_{how}") == []
     kind = "variant_mismatch" if how == "same_as" else "inaccurate"
     found = swept.findings(f"wrong_{layer}_{how}", kind=kind, severity="error")
     assert {f.dtype for f in found} == {o.dtype for o in swept.observations(f"wrong_{layer}_{how}")}
+
+
+def test_a_selection_whose_length_flips_has_no_false_error_in_its_gradients(swept):
+    assert swept.findings("selection_with_gradients", check="backward", undecided=True)
+    assert swept.alarms("selection_with_gradients") == []
 
 
 def test_gradients_are_checked_through_a_cast_to_float32(swept):

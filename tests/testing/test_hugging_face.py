@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from transformers import BatchEncoding, GPT2Config, GPT2LMHeadModel, T5Config, T5Model
+from transformers import (
+    BatchEncoding,
+    GPT2Config,
+    GPT2LMHeadModel,
+    T5Config,
+    T5ForConditionalGeneration,
+    T5Model,
+)
 
 import samebits
 from samebits._workload import Declaration
@@ -68,3 +75,15 @@ def test_a_passing_report_gives_the_error_and_how_often_the_top_choice_changes()
 def test_a_misspelt_option_is_not_passed_to_the_model():
     with pytest.raises(InvalidRequestError, match="no option 'repeat': did you mean 'repeats'"):
         samebits.check(language_model(), **BATCH, repeat=100)
+
+
+def test_a_flipped_relu_in_a_16_bit_model_is_no_wrong_row_of_a_gradient():
+    torch.manual_seed(0)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4}
+    config = T5Config(vocab_size=64, decoder_start_token_id=0, **sizes)
+    model = T5ForConditionalGeneration(config).bfloat16().eval()
+    tokens, mask = torch.randint(3, 64, (2, 8)), torch.ones(2, 8, dtype=torch.long)
+    mask[1, 6:] = 0
+    batch = {"input_ids": tokens, "attention_mask": mask, "labels": tokens.clone()}
+    report = samebits.check(model, **batch, checks=["backward"], configs=["default"], processes=1)
+    assert (report.sweep.coverage.ok, report.exit_status("warning")) == (1, 0)

@@ -151,6 +151,8 @@ class Difference:
     same_bits: bool = False
     extra: bool = False  # the second result has no such output
     nans: int = 0  # in the first result
+    infinite: int = 0  # how many elements have an infinite difference
+    sizes: tuple[int, ...] = ()  # the elements of both, if their shapes differ
     values: str = ""  # of integers and booleans, both results' at `index`: "3 for 4"
 
 
@@ -172,7 +174,7 @@ class LocalError(Struct, frozen=True, kw_only=True, omit_defaults=True):
     test: LocalTest
     units: float
     lost: float = 0.0  # the share of its magnitude that the output lacks by being zero
-    spread: float = 0.0  # the share of its elements that are over a quarter of the limit
+    spread: float = 0.0  # the share of its elements that are over half of the limit
     bias: float = 0.0  # under scale and offset, as a share of the mean magnitude
     index: tuple[int | None, ...] = ()  # of the worst element or slice; None is a whole dimension
     # The remaining fields describe the elements that are over the limit.

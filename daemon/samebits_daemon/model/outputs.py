@@ -43,3 +43,13 @@ def is_logits(name: str) -> bool:
 
 def is_returned_tensor(name: str) -> bool:
     return not (is_state(name) or is_text(name))
+
+
+def infinities_name(output: str) -> str:
+    """Among an output's flips: how many of its elements became infinite, or finite."""
+    return f"infinities of {output}"
+
+
+def size_name(output: str) -> str:
+    """Among an output's flips: how many elements it gained or lost."""
+    return f"size of {output}"

@@ -29,13 +29,14 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
         remark = f"only {'the other side' if ours is None else 'this side'} {verb} it"
         return replace(_incomparable(name, ours or theirs, remark), extra=theirs is None)
     if ours.shape != theirs.shape:
-        return _incomparable(name, ours, f"shape {list(ours.shape)} for {list(theirs.shape)}")
+        found = _incomparable(name, ours, f"shape {list(ours.shape)} for {list(theirs.shape)}")
+        return replace(found, sizes=(math.prod(ours.shape), math.prod(theirs.shape)))
     a, b = ours.values(), theirs.values()
     floating = ours.dtype in FORMATS
     if floating != (theirs.dtype in FORMATS) or a.size != b.size:
         return _incomparable(name, ours, f"{ours.dtype} for {theirs.dtype}")
 
-    largest, at, differing, scale, nans = 0.0, 0, 0, 0.0, 0
+    largest, at, differing, scale, nans, infinite = 0.0, 0, 0, 0.0, 0, 0
     for start in range(0, a.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
         gaps, magnitude = (_float_gaps if floating else _integer_gaps)(a[chunk], b[chunk])
@@ -44,6 +45,8 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
         scale = max(scale, magnitude)
         if gaps[worst := int(gaps.argmax())] > largest:
             largest, at = float(gaps[worst]), start + worst
+        if math.isinf(gaps[worst]):
+            infinite += int(np.isinf(gaps).sum())
 
     size = math.prod(ours.shape)
     index = np.unravel_index(at * size // a.size, ours.shape) if size else ()
@@ -58,6 +61,7 @@ def _difference(name: str, ours: Output | None, theirs: Output | None) -> Differ
         remark=f"{float(a[at]):g} for {float(b[at]):g}" if math.isinf(largest) else "",
         same_bits=not differing and ours.dtype == theirs.dtype and a.tobytes() == b.tobytes(),
         nans=nans,
+        infinite=infinite,
         values=f"{a[at]} for {b[at]}" if differing and not floating and not is_text(name) else "",
     )
 

@@ -91,7 +91,7 @@ class LocalErrors:
         return structs.replace(
             wrong if named else max(biased or found, key=lambda each: each.units),
             lost=min(lost, -float(sums[0])) / size if size else 0.0,
-            spread=float(np.mean(units > _SLICE_SHARE * self._rounding.limit)),
+            spread=float(np.mean(units > self._rounding.limit / 2)),
         )
 
     def weights(self, error: LocalError) -> Floats:

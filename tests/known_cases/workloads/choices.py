@@ -120,3 +120,28 @@ def grouped_operands():
 def grouped(flat, stacked, ends):
     pairs = [(flat, stacked, ends), (stacked, flat, ends), (stacked, stacked, None)]
     return [torch._grouped_mm(*each) for each in pairs]
+
+
+def operands():
+    return normal(0, 64, 32), normal(1, 32, 100) / 6
+
+
+def filtered(x, weights, kept=10):
+    logits = x @ weights
+    return logits.masked_fill(logits < logits.topk(kept).values[:, -1:], -torch.inf)
+
+
+def selected(x, weights, threshold=0.5):
+    shares = (x @ weights).sigmoid()
+    return shares[shares > threshold]
+
+
+declare("right_filter", lambda *x: filtered(*x), operands, filtered, ALL)
+declare("wrong_filter", lambda *x: filtered(*x, kept=15), operands, filtered, ALL)
+declare("right_selection", lambda *x: selected(*x), operands, selected, ALL)
+declare("wrong_selection", lambda *x: selected(*x, threshold=0.8), operands, selected, ALL)
+
+
+@samebits.workload(inputs=lambda: [x.requires_grad_() for x in operands()], dtypes=["bfloat16"])
+def selection_with_gradients(x, weights):
+    return selected(x, weights)

@@ -8,16 +8,26 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from samebits.records import Check
 from samebits_daemon.judge.evidence import CheckEvidence, Flips, Floors, FloorsByElement
 from samebits_daemon.judge.rounding.scores import Doubt, Rating, Score, worst
 from samebits_daemon.model.cases import Reduction
 from samebits_daemon.model.dtypes import FORMATS
-from samebits_daemon.model.evidence import Difference, Distance, ElementFloors, LocalError, Observed
-from samebits_daemon.model.outputs import is_returned_tensor, is_update
+from samebits_daemon.model.evidence import (
+    Difference,
+    Distance,
+    ElementFloors,
+    LocalError,
+    LocalTest,
+    Observed,
+)
+from samebits_daemon.model.outputs import infinities_name, is_returned_tensor, is_update, size_name
 
 _NOISE = 2.0**-20  # of its floor: a reference that is smaller than this is a true zero
 _NO_DIGIT, _MOST_LOST = 1 / 4, 1 / 2  # of the largest element, and of an update
+_FEW_GRADIENTS = 8  # more are those of a model
 _MANY_ELEMENTS = 1 << 22
 _WIDESPREAD, _FEWEST = 1 / 4, 64  # a share of an output's elements, and how many it must have
 
@@ -50,12 +60,21 @@ def _scores(evidence: CheckEvidence, result: str, other: str) -> list[Score]:
     if not any(map(needs_elements, scores)):
         return scores
     local = evidence.context.local(result, other, evidence.local_settings)
+    if evidence.check is Check.BACKWARD and len(scores) > _FEW_GRADIENTS:
+        local = {name: _allowing_for_relus(each) for name, each in local.items()}
     return [
         _by_element(evidence, each, local[name], reference.element_floors)
         if needs_elements(each) and (name := each.difference.output) in local
         else each
         for each in scores
     ]
+
+
+def _allowing_for_relus(error: LocalError) -> LocalError:
+    """In a model, one flip moves a whole row of a gradient by twice what a mean is allowed."""
+    if error.test is LocalTest.ELEMENTS:
+        return error
+    return structs.replace(error, units=error.units / 2)
 
 
 def _allowing_for_long_sums(evidence: CheckEvidence, scored: Score) -> Score:
@@ -163,6 +182,8 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     scored = partial(Score, difference, limit)
     if not difference.differing:
         return scored(Rating.ROUNDING, 0.0)
+    if difference.sizes and _is_another_length(evidence, difference):
+        return scored(Rating.BEYOND, math.inf)
     if difference.dtype not in FORMATS:
         return scored(*_discrete(evidence, difference))
 
@@ -176,6 +197,8 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     if error <= enough * unit and not fails_without_floor:
         return scored(Rating.ROUNDING, error / unit)
     if math.isinf(error) and difference.size:
+        if _is_flipped_mask(evidence, difference):
+            return scored(Rating.UNDECIDED, math.inf, Doubt.FLIPPED)
         return scored(Rating.BEYOND, math.inf)
 
     floor = movement(evidence, Floors(), difference)
@@ -188,8 +211,27 @@ def by_largest(evidence: CheckEvidence, difference: Difference) -> Score:
     if floor is None or (flip := movement(evidence, Flips(), difference)) is None:
         return scored(Rating.UNDECIDED, units, Doubt.UNMEASURED)
     if error <= 2 * flip:
-        return scored(Rating.UNDECIDED, units, Doubt.FLIPPED if scale else Doubt.ZERO)
+        is_zero = not (scale or difference.sizes)
+        return scored(Rating.UNDECIDED, units, Doubt.ZERO if is_zero else Doubt.FLIPPED)
     return scored(Rating.BEYOND, units)
+
+
+def _is_another_length(evidence: CheckEvidence, difference: Difference) -> bool:
+    """Whether a selection such as `y[y > 0.5]` gained or lost far more than flips can explain."""
+    gap = max(difference.sizes) - min(difference.sizes)
+    if gap <= _WIDESPREAD * max(difference.sizes):
+        return False
+    moved = movement(evidence, Flips(), replace(difference, output=size_name(difference.output)))
+    return moved is not None and gap > 2 * moved + 2
+
+
+def _is_flipped_mask(evidence: CheckEvidence, difference: Difference) -> bool:
+    """Whether flips explain its infinities, as where a top-k filter fills in `-inf`."""
+    if difference.nans or difference.infinite > _WIDESPREAD * difference.size:
+        return False
+    counted = replace(difference, output=infinities_name(difference.output))
+    moved = movement(evidence, Flips(), counted) or 0.0
+    return moved > 0 and difference.infinite <= 2 * moved + 2
 
 
 def _discrete(evidence: CheckEvidence, difference: Difference) -> tuple[Rating, float, str]:
@@ -205,7 +247,8 @@ def _discrete(evidence: CheckEvidence, difference: Difference) -> tuple[Rating, 
         if math.isinf(moved):
             return Rating.UNDECIDED, math.inf, Doubt.FLIPPED
         if moved and difference.size and difference.differing <= 2 * moved + 2:
-            if 2 * moved >= difference.size:  # garbage would pass as well
+            # Garbage would pass as well, or as much as a decoder makes after one flipped token.
+            if 2 * moved >= difference.size or 2 * difference.differing > difference.size > 8:
                 return Rating.UNDECIDED, difference.differing / moved, Doubt.TOO_SENSITIVE
             return Rating.ROUNDING, difference.differing / moved, ""
     return Rating.BEYOND, math.inf, ""

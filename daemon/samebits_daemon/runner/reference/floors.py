@@ -14,6 +14,7 @@ from torch import Tensor
 
 from samebits.records import Check
 from samebits_daemon.model.dtypes import FORMATS
+from samebits_daemon.model.outputs import infinities_name, size_name
 from samebits_daemon.runner.case.prepared_case import PreparedCase
 from samebits_daemon.runner.reference.float64 import reference
 from samebits_daemon.runner.reference.perturbations import WHOLE, Perturbation, WorstRounding
@@ -117,7 +118,8 @@ def flips(
     run = partial(reference, prepared, check, dtype)
     tries = (partial(run, perturbation=rounder) for rounder in rounders)
     plain = cache(run)
-    moved = _movements(plain, tries)
+    counts: dict[str, float] = {}
+    moved = _movements(plain, (partial(_counting, plain, each, counts) for each in tries))
     results = {name: on_host(plain()[name]) for name in moved if inexact(plain()[name])}
 
     # Whole numbers in a floating-point type, such as a histogram's counts, are integers too.
@@ -127,7 +129,24 @@ def flips(
     # A result of all zeros has no size to measure by, so the size of the inputs is used.
     zero = [name for name, result in results.items() if not result.any()]
     moved |= {name: max(moved[name], eps * prepared.inputs.largest) for name in zero}
-    return moved | dict.fromkeys(_unrepeatable(prepared, plain, run), 0.0)
+    return moved | counts | dict.fromkeys(_unrepeatable(prepared, plain, run), 0.0)
+
+
+def _counting(plain: Run, run: Run, counts: dict[str, float]) -> Tensors:
+    """Runs it, and notes what a flipped mask does to each output: to its size, or its `-inf`."""
+    moved = run()
+    for name in moved.keys() & plain().keys():
+        one, other = plain()[name], moved[name]
+        if one.shape != other.shape:
+            key, count = size_name(name), abs(one.numel() - other.numel())
+        else:
+            key, count = (
+                infinities_name(name),
+                int((on_host(one).isinf() != on_host(other).isinf()).sum()),
+            )
+        if count:
+            counts[key] = max(counts.get(key, 0.0), float(count))
+    return moved
 
 
 def _is_whole(tensor: Tensor) -> bool:
