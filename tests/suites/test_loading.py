@@ -91,26 +91,28 @@ def test_a_package_is_found_from_any_folder_and_edits_count(root, monkeypatch):
     assert (constant(first), constant(second)) == (2, 5)
 
 
-@pytest.mark.parametrize("module", ["kernels/__init__.py", "kernels.py"])
+@pytest.mark.parametrize("module", ["own_kernels/__init__.py", "own_kernels.py"])
 def test_an_edit_of_a_checkout_wins_over_its_installed_copy(root, tmp_path, monkeypatch, module):
     write(tmp_path / "site", {module: "K = 2"})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    file = project(root, "checks/x.py", "from kernels import K", {module: "K = 2"})
+    file = project(root, "checks/x.py", "from own_kernels import K", {module: "K = 2"})
     assert read_suite(file).neighbours == {}
     write(root, {module: "K = 3"})
     assert constant(read_suite(file)) == 3
 
 
 def test_an_edited_checkout_without_its_compiled_parts_is_refused(root, tmp_path, monkeypatch):
-    sources = {"kernels/__init__.py": "from .ops import K", "kernels/ops.py": "K = 2"}
-    write(tmp_path / "site", sources | {"kernels/_C.so": ""})
+    sources = {"own_kernels/__init__.py": "from .ops import K", "own_kernels/ops.py": "K = 2"}
+    write(tmp_path / "site", sources | {"own_kernels/_C.so": ""})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    file = project(root, "checks/x.py", "from kernels import K", sources)
+    file = project(root, "checks/x.py", "from own_kernels import K", sources)
     assert read_suite(file).neighbours == {}
-    write(root, {"kernels/ops.py": "K = 3"})
-    with pytest.raises(InvalidRequestError, match=r"ops\.py differs from the installed kernels"):
+    write(root, {"own_kernels/ops.py": "K = 3"})
+    with pytest.raises(
+        InvalidRequestError, match=r"ops\.py differs from the installed own_kernels"
+    ):
         read_suite(file)
-    write(root, {"kernels/_C.so": ""})
+    write(root, {"own_kernels/_C.so": ""})
     assert constant(read_suite(file)) == 3
 
 
