@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from samebits.records import Check, Report, Status, SweepRequest
 from samebits_daemon.model.cases import DEFAULT_CHECKS, Suite, parse_check
 from samebits_daemon.model.configs import DEFAULT_CONFIGS
@@ -15,6 +13,7 @@ from samebits_daemon.tensors.blob_store import BlobStore, digest_of
 from samebits_daemon.testing.imports import uninstalled_modules
 from samebits_daemon.testing.outcomes import Outcome, Policy, outcome
 from samebits_daemon.testing.sweeping import sweep_suite
+from samebits_daemon.torch_core.autocast import active_autocast
 
 _SUITE = "check"
 
@@ -82,9 +81,8 @@ def _with_declared_forms(request: SweepRequest, declared: Mapping[str, Any]) -> 
 
 def _under_callers_autocast(request: SweepRequest) -> SweepRequest:
     """`with torch.autocast(...)` around the call does not reach the runners by itself."""
-    kind = next(filter(torch.is_autocast_enabled, ("cuda", "xpu", "cpu")), None)
-    if kind is None:
+    if not (dtype := active_autocast()):
         return request
-    flag = "autocast=" + str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
+    flag = f"autocast={dtype}"
     configs = request.configs or (DEFAULT_CONFIGS,)
     return replace(request, configs=tuple(c if "autocast" in c else f"{c},{flag}" for c in configs))
